@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: run test lint bench docs
+
+run: .venv/has-all
+	$(BIN)/optrun optimizer=lamb scheduler=cosine
+
+test: .venv/has-dev
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-bench
+	$(BIN)/python benchmarks/run.py $(ONLY)
+
+docs: .venv/has-all
+	$(BIN)/python docs/generate.py
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# One stamp for each extra of pyproject.toml.
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[$*]'
+	touch $@

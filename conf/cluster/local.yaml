@@ -1,0 +1,2 @@
+# Train on this machine.
+backend: local

@@ -1,0 +1,2 @@
+_target_: blobs
+_doc_: Gaussian clusters, one for each class

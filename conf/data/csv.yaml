@@ -1,0 +1,2 @@
+_target_: csv
+_doc_: 'Your own table: data.path=FILE'

@@ -1,0 +1,2 @@
+_target_: mnist1d
+_doc_: 'MNIST-1D (Greydanus and Kobak): 40 features, 10 classes'

@@ -1,0 +1,2 @@
+_target_: npz
+_doc_: 'Your own arrays: data.path=FILE'

@@ -1,0 +1,2 @@
+_target_: regression
+_doc_: A noisy nonlinear function of Gaussian features

@@ -1,0 +1,2 @@
+_target_: linear
+_doc_: One linear layer

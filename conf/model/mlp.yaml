@@ -1,0 +1,2 @@
+_target_: mlp
+_doc_: A multilayer perceptron

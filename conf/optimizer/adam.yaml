@@ -1,0 +1,7 @@
+_target_: adam
+_doc_: Adam
+lr: 0.01
+_class_: {name: Adam, lr: 0.001}
+_search_:
+  lr: tag(log, interval(0.0003, 0.1))
+  weight_decay: tag(log, interval(1e-05, 0.01))

@@ -1,0 +1,2 @@
+_target_: constant
+_doc_: The same rate throughout

@@ -1,0 +1,2 @@
+_target_: cosine
+_doc_: Half a cosine, down to the floor

@@ -1,0 +1,3 @@
+_target_: exponential
+_doc_: A factor gamma for each step_size steps
+gamma: 0.998

@@ -1,0 +1,2 @@
+_target_: linear
+_doc_: A straight line down to the floor

@@ -1,0 +1,2 @@
+_target_: cosine
+_doc_: OneFlow CosineDecayLR

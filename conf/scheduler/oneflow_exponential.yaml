@@ -1,0 +1,3 @@
+_target_: exponential
+_doc_: OneFlow ExponentialLR
+gamma: 0.998

@@ -1,0 +1,3 @@
+_target_: expression
+_doc_: OneFlow LambdaLR
+expression: 0.998 ** step

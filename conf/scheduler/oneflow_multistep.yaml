@@ -1,0 +1,3 @@
+_target_: multistep
+_doc_: OneFlow MultiStepLR
+milestones: [50%, 75%]

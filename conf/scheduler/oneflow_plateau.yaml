@@ -1,0 +1,2 @@
+_target_: plateau
+_doc_: OneFlow ReduceLROnPlateau

@@ -1,0 +1,3 @@
+_target_: step
+_doc_: OneFlow StepLR
+step_size: 30%

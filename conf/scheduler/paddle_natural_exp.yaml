@@ -1,0 +1,3 @@
+_target_: natural_exp
+_doc_: Paddle NaturalExpDecay
+gamma: 0.002

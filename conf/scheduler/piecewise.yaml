@@ -1,0 +1,4 @@
+_target_: piecewise
+_doc_: Absolute rates between milestones
+milestones: [50%, 75%]
+values: [0.01, 0.003, 0.001]

@@ -1,0 +1,2 @@
+_target_: range_test
+_doc_: 'The learning-rate range test: a geometric rise to lr'

@@ -1,0 +1,3 @@
+_target_: cosine
+_doc_: A ramp, then half a cosine
+warmup_steps: 10%

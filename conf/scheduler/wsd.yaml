@@ -1,0 +1,3 @@
+_target_: wsd
+_doc_: Warmup, stable, decay
+warmup_steps: 5%

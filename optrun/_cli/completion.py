@@ -1,0 +1,68 @@
+"""Shell completion, with Hydra's commands: -sc install=SHELL, uninstall=SHELL and query=SHELL."""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from optrun import _presets
+from optrun._cli.help import COMMANDS
+from optrun._config.compose import Composer, leaf_keys
+from optrun._config.draft import compose_draft
+from optrun._config.overrides import Assignment
+from optrun._errors import InputError
+
+_BASH = """\
+_optrun() {
+  local IFS=$'\\n'
+  COMPREPLY=($(COMP_LINE="${COMP_LINE:0:$COMP_POINT}" optrun -sc query=SHELL 2>/dev/null))
+}
+complete -o nospace -o default -F _optrun optrun"""
+_SCRIPTS = {
+    "install=bash": _BASH.replace("SHELL", "bash"),
+    "install=zsh": "autoload -U +X bashcompinit && bashcompinit\n" + _BASH.replace("SHELL", "zsh"),
+    "install=fish": "complete -c optrun -a '(env COMP_LINE=(commandline -cp) optrun -sc query=fish)'",
+    "uninstall=bash": "complete -r optrun; unset -f _optrun",
+    "uninstall=zsh": "compdef -d optrun; unset -f _optrun",
+    "uninstall=fish": "complete -c optrun -e",
+}
+_GROUPS = (*_presets.GROUPS, "experiment", "cluster")
+
+
+def main(flags: Namespace) -> int:
+    request = " ".join(flags.words)
+    if request in _SCRIPTS:
+        print(_SCRIPTS[request])
+    elif request in ("query=bash", "query=zsh", "query=fish"):
+        *earlier, typed = os.environ.get("COMP_LINE", "").split(" ")
+        for word in _candidates([word for word in earlier[1:] if word], typed):
+            if word.startswith(typed):
+                # bash treats what follows = as a word of its own.
+                word = word.partition("=")[2] if "=" in typed and request == "query=bash" else word
+                print(word + " " * (request == "query=bash" and not word.endswith(("=", "."))))
+    else:
+        raise InputError("-sc takes install=SHELL or uninstall=SHELL, for bash, zsh or fish.")
+    return 0
+
+
+def _candidates(earlier: list[str], typed: str) -> list[str]:
+    composer, (key, equals, value) = Composer(), typed.partition("=")
+    if earlier[:1] in (["report"], ["resume"]):
+        return []  # the shell offers folders
+    if earlier[:1] == ["list"]:
+        return [*_GROUPS, *(name for group in _GROUPS for name in composer.choices(group))]
+    if equals:
+        listed = value[: value.rfind(",") + 1]
+        return [f"{key}={listed}{name}" for name in composer.choices(key)] if key in _GROUPS else []
+    _presets.search_for_modules(str(Path.cwd()))
+    pairs = (word.partition("=") for word in earlier)
+    chosen = [
+        Assignment(group, [name.split(",")[0]]) for group, _, name in pairs if group in _GROUPS and name
+    ]
+    keys = [
+        each for each in leaf_keys(compose_draft(composer, chosen, check=False).config) if "._" not in each
+    ]
+    # One level at a time, so that the first list is short.
+    offered = [
+        f"{each}=" if "." in typed or "." not in each else f"{each.partition('.')[0]}." for each in keys
+    ]
+    return [*(() if earlier else COMMANDS), *(f"{group}=" for group in _GROUPS), *dict.fromkeys(offered)]

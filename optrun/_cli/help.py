@@ -1,0 +1,96 @@
+"""The text of --help."""
+
+COMMANDS = ("plot", "list", "report", "resume", "compare")
+
+_MAIN = """\
+Train tiny models to compare optimizers and learning-rate schedules.
+
+Usage:
+  optrun [KEY=VALUE ...]            train one trial
+  optrun -m KEY=A,B ...             train a sweep
+  optrun compare optimizer=A,B ...  tune each candidate equally, and say which is better
+  optrun plot [KEY=VALUE ...]       draw schedules without training
+  optrun list [GROUP or NAME]       list the choices, or one choice's options and formula
+  optrun report DIR ...             print the table and write report.html for existing runs
+  optrun resume DIR                 finish what was started in DIR
+
+Examples:
+  optrun optimizer=lamb scheduler=cosine
+  optrun -m optimizer=adamw,lion optimizer.lr=0.001,0.003,0.01 seed=0,1,2
+  optrun -m 'optimizer.lr=tag(log,interval(1e-4,1))' search.trials=32
+  optrun experiment=warmup
+
+Main keys (optrun --cfg job prints them all):
+  optimizer=adamw  scheduler=constant  model=mlp  data=mnist1d  experiment=NAME
+  optimizer.lr  scheduler.warmup_steps  model.hidden  train.steps  train.batch_size
+  seed  device  rank_by  out=FOLDER  cluster=dask
+
+Flags:
+  -m, --multirun          sweep over comma lists, range(), glob() and interval()
+  -c, --cfg job           print the configuration and stop; -p GROUP prints one part
+  -cd, --config-dir DIR   also look for configs in DIR, as in ./conf and ./experiments
+  -cn, --config-name NAME use NAME.yaml as the main config
+  -sc install=SHELL       print completion for bash, zsh or fish: eval "$(optrun -sc install=bash)"
+  --version, --help       each command has its own --help
+
+Exit status: 0 done, 1 a trial failed or none completed, 2 bad input, 130 interrupted."""
+
+_HELP = {
+    "train": _MAIN,
+    "plot": """\
+Draw learning-rate schedules without training. The rates are exactly those that training applies.
+
+Usage: optrun plot [KEY=VALUE ...]
+
+Examples:
+  optrun plot                                   warmup, cosine and plateau
+  optrun plot scheduler=cosine,wsd scheduler.warmup_steps=5% train.steps=10000
+  optrun plot scheduler=plateau plot.metrics=outputs/RUN/metrics.csv
+
+Keys, beside those of training:
+  out=FILE           .png, .svg, .pdf or .csv; it is replaced if it exists
+  plot.size=[8,4]    width and height in inches
+  plot.yscale=log    or linear
+  plot.labels=[A,B]  a name for each curve
+  plot.metrics=FILE  a run's metrics.csv, to drive plateau in place of a demonstration curve""",
+    "list": """\
+List what can be chosen.
+
+Usage:
+  optrun list             every name
+  optrun list GROUP       optimizer, scheduler, model, data or experiment, with descriptions;
+                          or the keys of train, search, compare, plot or cluster
+  optrun list NAME        its options, defaults and formula, as in: optrun list lamb""",
+    "report": """\
+Print the table of existing runs, sweeps or comparisons, and write a report. They may still be training.
+
+Usage: optrun report DIR ... [out=PATH]
+
+It writes report.html, which works offline, and each figure as a PDF beside it. They go into the
+first DIR, unless out= names an .html file or a folder.""",
+    "resume": """\
+Finish a run, sweep or comparison that was interrupted or killed. The result is as if it had never stopped.
+
+Usage: optrun resume DIR [cluster=local | cluster=dask | cluster.workers=N | cluster.address=URL]
+
+It uses the trials and paths stored in DIR, and the same cluster unless another is named.""",
+    "compare": """\
+Tune each candidate on an equal budget, train its best setting on fresh seeds, and say which is better.
+
+Usage: optrun compare KEY=A,B ... [KEY=VALUE ...]
+
+Examples:
+  optrun compare optimizer=adamw,lamb,sgd
+  optrun compare optimizer=adamw,my_opt.MyOpt 'optimizer.lr=tag(log,interval(1e-4,0.1))'
+  optrun compare scheduler=cosine,wsd train.batch_size=32,256 compare.by=train.batch_size
+
+Keys, beside those of training:
+  search.trials=32        tuning trials for each candidate, over its preset's search space
+  compare.seeds=8         fresh seeds for each candidate's best setting
+  compare.by=KEY          a verdict for each value of KEY
+  only.CHOICE.KEY=VALUE   a value or an interval for just the trials with that choice""",
+}
+
+
+def help_text(command: str) -> str:
+    return _HELP[command]

@@ -1,0 +1,77 @@
+"""Finds the command, parses its flags, and turns errors into messages and exit statuses."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+import optrun
+from optrun._cli.help import COMMANDS, help_text
+from optrun._errors import InputError, suggest
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See optrun --help.")
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--help", "-h", action="store_true")
+    parser.add_argument("--version", action="store_true")
+    parser.add_argument("--multirun", "-m", action="store_true")
+    parser.add_argument("--cfg", "-c", choices=("job", "hydra", "all"))
+    parser.add_argument("--package", "-p")
+    parser.add_argument("--resolve", action="store_true")
+    parser.add_argument("--config-dir", "-cd", "--config-path", "-cp", action="append", default=[])
+    parser.add_argument("--config-name", "-cn")
+    parser.add_argument("--shell-completion", "-sc", action="store_true")
+    flags = parser.parse_intermixed_args(argv)
+    flags.command = "train"
+    if flags.words and "=" not in flags.words[0] and not flags.words[0].startswith("~"):
+        word = flags.words.pop(0)
+        if word not in COMMANDS:
+            raise InputError(f"{word}: expected a command or KEY=VALUE. {suggest(word, COMMANDS)}")
+        flags.command = word
+    return flags
+
+
+def _dispatch(argv: Sequence[str]) -> int:
+    flags = _parse(argv)
+    if flags.help or flags.version:
+        print(help_text(flags.command) if flags.help else f"optrun {optrun.__version__}")
+        return 0
+    takes_config = flags.command in ("train", "plot", "compare")
+    if not takes_config and (flags.multirun or flags.cfg or flags.config_name):
+        raise InputError(f"optrun {flags.command} takes no -m, --cfg or --config-name.")
+    if (flags.package or flags.resolve) and not flags.cfg:
+        raise InputError("--package and --resolve go with --cfg job.")
+    module = "completion" if flags.shell_completion else "show_config" if flags.cfg else flags.command
+    # Each command imports only what it needs, which is why most of them answer at once.
+    return import_module(f"optrun._cli.{module}").main(flags)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # SIGINT too: a shell starts its background jobs with it ignored.
+    previous = {
+        each: signal.signal(each, signal.default_int_handler) for each in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        return _dispatch(sys.argv[1:] if argv is None else argv)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `optrun list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (InputError, OSError) as error:
+        from optrun._cli.terminal import explain, say_error
+
+        say_error(explain(error))
+        return 2 if isinstance(error, InputError) else 1
+    finally:
+        for each, handler in previous.items():
+            signal.signal(each, handler)

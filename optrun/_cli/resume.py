@@ -1,0 +1,30 @@
+"""optrun resume"""
+
+from argparse import Namespace
+from pathlib import Path
+
+from optrun._cli.outcome import show_results
+from optrun._cli.progress import watch
+from optrun._cli.terminal import say
+from optrun._config.request import Arguments, read_request
+from optrun._errors import InputError
+from optrun._results.folder import RunFolder
+from optrun._study import session
+
+
+def main(flags: Namespace) -> int:
+    overrides = [word for word in flags.words if word.startswith(("cluster=", "cluster."))]
+    paths = [Path(word) for word in flags.words if word not in overrides]
+    if len(paths) != 1:
+        raise InputError(
+            "optrun resume takes one folder. Only cluster keys can change; the rest is stored there."
+        )
+    folder = RunFolder.open(paths[0])
+    if not folder.plan.stacks:
+        raise InputError(f"{paths[0]} is one trial of a sweep. Resume the folder above it.")
+    if folder.is_done:
+        say(f"{folder.path} is finished already.")
+        show_results(folder)
+        return 0
+    cluster = read_request(Arguments(overrides)).settings["cluster"] if overrides else None
+    return watch(lambda listener: session.resume(folder.path, cluster, listener))

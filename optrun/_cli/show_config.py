@@ -1,0 +1,35 @@
+"""--cfg job"""
+
+from argparse import Namespace
+
+import yaml
+
+from optrun._config.request import Arguments, read_request
+from optrun._errors import InputError, suggest
+
+
+def main(flags: Namespace) -> int:
+    request = read_request(
+        Arguments(
+            flags.words, flags.multirun or flags.command != "train", flags.config_dir, flags.config_name
+        )
+    )
+    drafts = request.drafts(request.points())
+    for number, draft in enumerate(drafts):
+        shown = {
+            key: value
+            for key, value in draft.config.items()
+            if flags.cfg in ("all", "hydra" if key == "hydra" else "job")
+        }
+        for part in flags.package.split(".") if flags.package else ():
+            if not isinstance(shown, dict) or part not in shown:
+                raise InputError(
+                    f"--package {flags.package}: there is no such key. {suggest(part, draft.config)}"
+                )
+            shown = shown[part]
+        print(
+            f"--- # trial {number}\n" * (len(drafts) > 1)
+            + yaml.safe_dump(shown, sort_keys=False, allow_unicode=True),
+            end="",
+        )
+    return 0

@@ -1,0 +1,12 @@
+"""optrun [KEY=VALUE ...], with or without -m."""
+
+from argparse import Namespace
+
+from optrun._cli.progress import watch
+from optrun._config.request import Arguments
+from optrun._study.sweep import run_sweep
+
+
+def main(flags: Namespace) -> int:
+    arguments = Arguments(flags.words, flags.multirun, flags.config_dir, flags.config_name)
+    return watch(lambda listener: run_sweep(arguments, listener))

@@ -1,0 +1,1 @@
+"""From overrides to checked trials. All knowledge of Hydra is in this package."""

@@ -1,0 +1,168 @@
+"""Finds YAML files and merges them in the order of Hydra's defaults list.
+
+`hydra.compose` spends 300 ms on Hydra's own settings for every job, which is more than training costs.
+This module asks Hydra for the defaults list alone. That is a private interface; tests/test_config.py
+holds the result equal to `hydra.compose`.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra._internal.config_repository import ConfigRepository
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.defaults_list import create_defaults_list
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from hydra.plugins.config_source import ConfigResult
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from optrun import _presets
+from optrun._errors import InputError, suggest
+
+_REPLACED = {
+    "hydra/launcher": "optrun launches trials itself, stacked and on every core. For more machines, use cluster=dask.",
+    "hydra/sweeper": "optrun searches by itself: use interval(a,b) with search.trials, or optrun compare.",
+}
+
+
+class _Folder(FileConfigSource):
+    """A folder of configs, or with `group` the folder of that one group."""
+
+    def __init__(self, path: Path, group: str = "", hides: str = "") -> None:
+        super().__init__("optrun", str(path))
+        self.folder, self.group, self.hides = path, group, hides
+
+    def _inside(self, config_path: str) -> str | None:
+        first, _, rest = config_path.partition("/")
+        if self.group:
+            return rest if first == self.group else None
+        return None if config_path.removesuffix(".yaml") == self.hides else config_path
+
+    def is_group(self, config_path: str) -> bool:
+        return (inside := self._inside(config_path)) is not None and super().is_group(inside)
+
+    def is_config(self, config_path: str) -> bool:
+        return bool(inside := self._inside(config_path)) and super().is_config(inside or "")
+
+    def list(self, config_path: str, results_filter: Any) -> Any:
+        return [path.stem for path in (self.folder / (self._inside(config_path) or "")).glob("*.yaml")]
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        path = self.folder / self._normalize_file_name(self._inside(config_path) or "")
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+            config = OmegaConf.create(text) if text.strip() else OmegaConf.create({})
+        except (OSError, UnicodeError, yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
+            raise InputError(
+                f"{path} cannot be read as YAML in UTF-8: {' '.join(str(error).split())}"
+            ) from None
+        if not OmegaConf.is_dict(config):
+            raise InputError(f"{path}: expected `key: value` lines, not a list.")
+        header = self._get_header_dict(text)
+        if config_path.startswith("experiment/"):
+            header["package"] = header["package"] or "_global_"
+        return ConfigResult(self.provider, str(path), config, header)
+
+
+class _ImportPaths(_Folder):
+    """Gives every dotted name a preset that holds just its `_target_`."""
+
+    def is_group(self, config_path: str) -> bool:
+        return False
+
+    def is_config(self, config_path: str) -> bool:
+        group, _, name = config_path.partition("/")
+        return group in ("optimizer", "scheduler", "model") and _presets.is_import_path(name)
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        config = OmegaConf.create({"_target_": config_path.partition("/")[2]})
+        return ConfigResult(self.provider, config_path, config, {"package": None})
+
+
+class _Repository(ConfigRepository):
+    def __init__(self, sources: list[Any]) -> None:
+        self.sources = sources
+        self.load_config = functools.cache(self.load_config)  # type: ignore[method-assign]
+
+
+@dataclass(frozen=True)
+class Composed:
+    config: dict[str, Any]
+    choices: dict[str, Any]  # each group's chosen name
+    given: frozenset[str]  # the keys that an experiment set, as opposed to a preset
+
+
+def merge(target: dict[str, Any], source: dict[str, Any]) -> None:
+    for key, value in source.items():
+        if isinstance(value, dict):
+            if not isinstance(target.get(key), dict):
+                target[key] = {}
+            merge(target[key], value)
+        else:
+            target[key] = value
+
+
+def leaf_keys(node: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in node.items():
+        yield from leaf_keys(value, f"{prefix}{key}.") if isinstance(value, dict) else [f"{prefix}{key}"]
+
+
+def refuse_replaced(text: str) -> None:
+    for group, replacement in _REPLACED.items():
+        if group in text:
+            raise InputError(f"{group} is not used: {replacement}")
+
+
+class Composer:
+    def __init__(self, config_dirs: Sequence[str] = (), config_name: str | None = None) -> None:
+        for folder in config_dirs:
+            if not Path(folder).is_dir():
+                raise InputError(f"--config-dir {folder}: there is no such folder.")
+        # The user's files come first. Their config.yaml may be another program's, so it counts only by name.
+        hides = "" if config_name else "config"
+        sources = [_Folder(Path(folder).resolve(), hides=hides) for folder in (*config_dirs, "conf")]
+        sources += [_Folder(root / "experiments", "experiment") for root in (Path.cwd(), _presets.SHIPPED)]
+        sources += [_Folder(_presets.SHIPPED / "conf"), _ImportPaths(Path())]
+        self.repository, self.config_name = _Repository(sources), config_name or "config"
+        self.compose = functools.cache(self._compose)
+        self.is_group = functools.cache(self.repository.group_exists)
+
+    def choices(self, group: str) -> list[str]:
+        return self.repository.get_group_options(group)
+
+    def _compose(self, selections: tuple[tuple[str, str, str], ...]) -> Composed:
+        """`selections` holds the group, the name and the whole override of each choice."""
+        for group, name, _ in selections:
+            if name and not self.repository.config_exists(f"{group}/{name}"):
+                raise InputError(
+                    f"{group}={name}: there is no such {group}. {suggest(name, self.choices(group))}"
+                )
+        try:
+            overrides = OverridesParser.create().parse_overrides([text for _, _, text in selections])
+            listed = create_defaults_list(self.repository, self.config_name, overrides, False, False)
+        except InputError:
+            raise
+        except RecursionError:
+            raise InputError(
+                "A defaults list includes its own file. Give your preset another name."
+            ) from None
+        except (HydraException, ValueError) as error:
+            refuse_replaced(str(error))
+            raise InputError(" ".join(str(error).split("\n\n")[0].split())) from None
+        config: dict[str, Any] = {}
+        given: set[str] = set()
+        for default in listed.defaults:
+            loaded = self.repository.load_config(default.config_path or "")
+            assert loaded
+            node: Any = OmegaConf.to_container(loaded.config)
+            for part in reversed(default.package.split(".") if default.package else []):
+                node = {part: node}
+            merge(config, node)
+            if (default.config_path or "").partition("/")[0] not in _presets.GROUPS:
+                given.update(leaf_keys(node))
+        return Composed(config, dict(listed.overrides.known_choices), frozenset(given))

@@ -1,0 +1,214 @@
+"""One trial's configuration: the chosen presets, every default, and the user's values on top."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from optrun import _presets
+from optrun._config.compose import Composer, leaf_keys, merge
+from optrun._config.overrides import Assignment, spell
+from optrun._config.settings import SECTIONS, TOP
+from optrun._data import data_options
+from optrun._errors import InputError, shorten, suggest
+from optrun._models.architecture import model_options
+from optrun._options import Options, check_values, defaults
+from optrun._rules import built_in_rules
+from optrun._rules.base import RATE, Rule
+from optrun.schedules._schedule import find_curve
+
+_HYDRA_KEYS = ("mode", "run.dir", "sweep.dir", "sweeper.params", "job.name")
+TRIAL_KEYS = (*_presets.GROUPS, "train", "seed", "device", "rank_by")
+
+
+@dataclass
+class Draft:
+    config: dict[str, Any]  # every key, checked
+    choices: dict[str, Any]
+    given: set[str]  # the keys that the user set, on the command line or in an experiment
+    assignments: Sequence[Assignment]
+    search_space: dict[str, str]  # the presets' own
+
+    @property
+    def swept(self) -> dict[str, Any]:
+        return {each.key: each.values[0] for each in self.assignments if each.is_sweep}
+
+
+def options_for(group: str, target: Any) -> tuple[Options, bool]:
+    """A group's declared options, and whether the target is the user's class, which may take any others."""
+    if target is None:
+        raise InputError(
+            f"The {group} names no _target_. Start its file with `defaults: [NAME]` or `_target_: PATH`."
+        )
+    try:
+        if group == "data":
+            return data_options(target), False
+        if group == "scheduler":
+            return find_curve(target).options, False
+        if group == "model" and not _presets.is_import_path(target):
+            return model_options(target), False
+        found = _presets.find_target(group, target, built_in_rules())
+    except _presets.UserCodeError:
+        # Only the trials that use this code fail, with its traceback.
+        return RATE if group == "optimizer" else {}, True
+    if isinstance(found, Rule) and group == "optimizer":
+        return found.options, False
+    if not callable(found):
+        raise InputError(
+            f"{group}={target}: expected a class or a function, and it is a {type(found).__name__}."
+        )
+    return RATE if group == "optimizer" else {}, True
+
+
+def _selection(each: Assignment) -> tuple[str, str, str]:
+    group, name = each.key.partition("@")[0], each.values[0]
+    if group in (*_presets.GROUPS, "cluster", "experiment") and group == each.key:
+        if group == "experiment" and (name is None or each.prefix == "~"):
+            return group, "", "~experiment"
+        if each.prefix == "~" or not isinstance(name, str) or not name:
+            raise InputError(f"{each}: expected the name of one {group}. See optrun list {group}.")
+        return (
+            group,
+            name,
+            f"{group}={spell(name)}",
+        )  # + is Hydra's habit for experiments, and changes nothing
+    return group, name if isinstance(name, str) else "", str(each)
+
+
+def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: bool = True) -> Draft:
+    """Apply assignments of one value each. Without `check`, presets may still lack required values."""
+    is_choice = [
+        composer.is_group(each.key.partition("@")[0]) and not isinstance(each.values[0], dict)
+        for each in assignments
+    ]
+    composed = composer.compose(
+        tuple(_selection(each) for each, chosen in zip(assignments, is_choice, strict=True) if chosen)
+    )
+    config: dict[str, Any] = {group: {} for group in _presets.GROUPS}
+    config |= {name: defaults(options) for name, options in SECTIONS.items()} | defaults(TOP) | {"hydra": {}}
+    merge(config, copy.deepcopy(composed.config))
+    _check_sections(config)
+    for group in _presets.GROUPS:
+        target = config[group].get("_target_")
+        config[group] = {"_target_": target, **defaults(options_for(group, target)[0]), **config[group]}
+    given = set(composed.given)
+    for each, chosen in zip(assignments, is_choice, strict=True):
+        if not chosen:
+            _assign(config, each)
+            given.update(leaf_keys({each.key: each.values[0]}))
+    _check_sections(config)
+    search_space = {
+        f"{group}.{key}": text
+        for group in _presets.GROUPS
+        for key, text in (config[group].get("_search_") or {}).items()
+    }
+    if "${" in repr(config):
+        config = _resolve(config, composed.choices)
+    return Draft(_check(config, check), composed.choices, given, assignments, search_space)
+
+
+def _check_sections(config: dict[str, Any]) -> None:
+    for name in (*_presets.GROUPS, *SECTIONS, "hydra"):
+        if not isinstance(config.get(name), dict):
+            hint = (
+                f"In a file, choose one with `defaults: [override /{name}: NAME]`."
+                if name in _presets.GROUPS
+                else ""
+            )
+            raise InputError(
+                f"{name}={shorten(config.get(name))}: {name} holds keys, as in {name}.KEY=VALUE. {hint}".strip()
+            )
+
+
+def _assign(config: dict[str, Any], each: Assignment) -> None:
+    *parents, last = each.key.split(".")
+    if each.key.startswith("hydra.sweeper.params."):
+        parents, last = parents[:3], each.key.removeprefix("hydra.sweeper.params.")
+    node: Any = config
+    for part in parents:
+        is_open = each.prefix.startswith("+") or parents[0] == "hydra"
+        node = node.setdefault(part, {}) if is_open and isinstance(node, dict) else _child(node, part)
+    if isinstance(node, list) and last.isdecimal() and int(last) < len(node) and not each.prefix:
+        node[int(last)] = each.values[0]
+    elif not isinstance(node, dict) or (
+        last not in node and not each.prefix.startswith("+") and parents[:1] != ["hydra"]
+    ):
+        raise _unknown(config, each)
+    elif each.prefix == "~":
+        node.pop(last, None)
+    else:
+        merge(node, {last: copy.deepcopy(each.values[0])})
+
+
+def _child(node: Any, part: str) -> Any:
+    if isinstance(node, dict) and isinstance(node.get(part), tuple):
+        node[part] = list(node[part])  # a default
+    return node.get(part) if isinstance(node, dict) else None
+
+
+def _unknown(config: dict[str, Any], each: Assignment) -> InputError:
+    group, _, name = each.key.partition(".")
+    if group in _presets.GROUPS and options_for(group, config[group]["_target_"])[1]:
+        return InputError(
+            f"{each}: {config[group]['_target_']} is not optrun's, so add its arguments with +: +{each}"
+        )
+    keys = [key for key in leaf_keys(config) if "._" not in key]
+    if ends_alike := [key for key in keys if key.rpartition(".")[2] == each.key.rpartition(".")[2]]:
+        hint = f"Did you mean {ends_alike[0]}?"
+    elif isinstance(config.get(group), dict) and name:
+        hint = suggest(name, [key for key in config[group] if not key.startswith("_")])
+        hint = hint.replace("Did you mean ", f"Did you mean {group}.")
+    else:
+        hint = suggest(each.key, [*config, "experiment", *keys])
+    return InputError(f"{shorten(each)}: there is no such key. {hint}")
+
+
+def _resolve(config: dict[str, Any], choices: dict[str, Any]) -> dict[str, Any]:
+    if not OmegaConf.has_resolver("now"):
+        OmegaConf.register_new_resolver(
+            "now", lambda pattern: datetime.now().strftime(pattern), use_cache=True
+        )
+
+    def rewrite(node: Any) -> Any:
+        """Hydra's own values are plain keys here, so that a surrounding Hydra app keeps its resolver."""
+        if isinstance(node, dict):
+            return {key: rewrite(value) for key, value in node.items()}
+        return node.replace("${hydra:", "${hydra.") if isinstance(node, str) else node
+
+    full = rewrite(config)
+    name = full["hydra"].get("job", {}).get("name", "optrun")
+    merge(full["hydra"], {"runtime": {"cwd": str(Path.cwd()), "choices": choices}, "job": {"name": name}})
+    try:
+        resolved: Any = OmegaConf.to_container(OmegaConf.create(full), resolve=True)
+    except (OmegaConfBaseException, RecursionError) as error:
+        cause = str(error).split("\n")[0]
+        raise InputError(
+            f"{getattr(error, 'full_key', 'A value')}: {cause}. Write \\${{ for the text ${{."
+        ) from None
+    del resolved["hydra"]["runtime"]
+    return resolved
+
+
+def _check(config: dict[str, Any], with_presets: bool) -> dict[str, Any]:
+    checked = {group: config[group] for group in _presets.GROUPS}
+    for group in _presets.GROUPS if with_presets else ():
+        target, values = config[group].get("_target_"), _presets.option_values(config[group])
+        options, takes_more = options_for(group, target)
+        declared = {name: value for name, value in values.items() if name in options or not takes_more}
+        checked[group] = {"_target_": target, **values, **check_values(options, declared, f"{group}.")}
+    if with_presets and checked["data"].get("path"):
+        checked["data"]["path"] = str(Path(checked["data"]["path"]).expanduser().absolute())
+    for name, options in SECTIONS.items():
+        checked[name] = check_values(options, config[name], f"{name}.")
+    for key in leaf_keys(config["hydra"]):
+        if not key.startswith(_HYDRA_KEYS):
+            raise InputError(
+                f"hydra.{key} is not used. optrun reads only hydra.{', hydra.'.join(_HYDRA_KEYS)}."
+            )
+    rest = {key: value for key, value in config.items() if key not in checked and key != "hydra"}
+    return checked | check_values(TOP, rest) | {"hydra": config["hydra"]}

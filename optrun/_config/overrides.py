@@ -1,0 +1,111 @@
+"""Parses KEY=VALUE arguments with Hydra's grammar, and spells values back."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob, IntervalSweep, Override, Quote, QuotedString, RangeSweep
+from hydra.errors import HydraException
+
+from optrun import _limits
+from optrun._config.interval import Interval
+from optrun._errors import InputError, shorten
+
+# One path: its commas and spaces are not syntax.
+_PATH_KEYS = ("out", "hydra.run.dir", "hydra.sweep.dir", "plot.metrics")
+# Text that is taken as typed where Hydra's grammar has no reading of it.
+_TEXT_KEYS = ("data.path", "data.target", "scheduler.expression", "cluster.address")
+
+
+@dataclass(frozen=True)
+class Assignment:
+    key: str
+    values: list[Any]  # empty for an interval
+    prefix: str = ""  # +, ++ or ~
+    is_sweep: bool = False
+    interval: Interval | None = None
+
+    def fixed(self, value: Any) -> "Assignment":
+        return Assignment(self.key, [value], self.prefix, self.is_sweep)
+
+    def __str__(self) -> str:
+        if self.prefix == "~" and self.values == [None]:
+            return f"~{self.key}"
+        return f"{self.prefix}{self.key}={','.join(map(spell, self.values))}"
+
+
+def spell(value: Any) -> str:
+    """A value as an override writes it."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(spell, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{spell(item)}" for key, item in value.items()) + "}"
+    if not isinstance(value, str):
+        return "null" if value is None else str(value).lower()
+    is_plain = re.fullmatch(r"[A-Za-z_/][\w./-]*|[\d.]+(%|ep)", value, re.ASCII)
+    if is_plain and value.lower() not in ("null", "true", "false", "inf", "nan"):
+        return value
+    return QuotedString(value, Quote.single).with_quotes()
+
+
+@cache
+def _parser() -> OverridesParser:
+    return OverridesParser.create()
+
+
+def parse(argument: str, choices_of: Callable[[str], list[str]]) -> Assignment:
+    """`choices_of` lists a config group, for `glob(...)`."""
+    head, equals, text = argument.partition("=")
+    key = head.lstrip("+~")
+    as_typed = Assignment(key, [text], head[: -len(key)])
+    if key in _PATH_KEYS and equals and text != "null" and not text.startswith(("'", '"')):
+        return as_typed
+    try:
+        override = _parser().parse_overrides([argument])[0]
+    except (HydraException, RecursionError) as error:
+        if key.endswith(_TEXT_KEYS) and equals:
+            return as_typed
+        if not equals:
+            raise InputError(f"{shorten(argument)}: expected KEY=VALUE.") from None
+        cause = str(error).split("\n")[0]
+        raise InputError(
+            f"{shorten(argument)}: {shorten(cause)}. Text with spaces, brackets or accents needs quotes "
+            f"inside the shell's: \"{shorten(head)}='some text'\"."
+        ) from None
+    key = override.get_key_element().lstrip("+~")
+    if not override.is_sweep_override():
+        return Assignment(key, [override.value()], as_typed.prefix)
+    if override.is_delete():
+        raise InputError(f"{shorten(argument)}: a key that is deleted cannot be swept.")
+    sweep = override.value()
+    if isinstance(sweep, IntervalSweep):
+        return Assignment(key, [], as_typed.prefix, True, _interval(argument, sweep))
+    values = (
+        sweep.filter(choices_of(key.split(".")[-1]))
+        if isinstance(sweep, Glob)
+        else _listed(argument, override)
+    )
+    if not values:
+        raise InputError(f"{shorten(argument)}: this sweep has no values.")
+    return Assignment(key, values, as_typed.prefix, True)
+
+
+def _interval(argument: str, sweep: IntervalSweep) -> Interval:
+    if sweep.tags - {"log"}:
+        raise InputError(f"{argument}: the only tag of an interval is log.")
+    is_log = "log" in sweep.tags
+    if not (0 if is_log else -1e300) < sweep.start < sweep.end < 1e300:
+        raise InputError(f"{argument}: expected a start {'above 0 and ' * is_log}below the end.")
+    return Interval(sweep.start, sweep.end, is_log)
+
+
+def _listed(argument: str, override: Override) -> list[Any]:
+    sweep = override.value()
+    if isinstance(sweep, RangeSweep) and not (
+        sweep.step and (sweep.stop - sweep.start) / sweep.step <= _limits.TRIALS
+    ):
+        raise InputError(f"{argument}: a sweep is limited to {_limits.TRIALS:,} trials.")
+    return [Override._convert_value(value) for value in override.sweep_iterator()]

@@ -1,0 +1,185 @@
+"""What a command line asks for: its assignments, and the drafts that they expand to."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from optrun import _data, _limits, _presets
+from optrun._config.compose import Composer, refuse_replaced
+from optrun._config.draft import Draft, compose_draft
+from optrun._config.overrides import Assignment, parse, spell
+from optrun._errors import InputError, suggest
+
+Point = list[Assignment]  # one value for each key, or an interval still to be sampled
+
+
+@dataclass
+class Arguments:
+    overrides: Sequence[str]
+    multirun: bool = False
+    config_dirs: Sequence[str] = ()
+    config_name: str | None = None
+
+
+@dataclass
+class Request:
+    composer: Composer
+    assignments: list[Assignment]
+    settings: dict[str, Any]  # the checked keys that hold for the whole command
+    is_sweep: bool
+    repeat_with: list[str]  # what a command needs, beside a trial's overrides, to repeat that trial
+    notes: list[str] = field(default_factory=list)
+
+    def out(self, first: Draft) -> Path | None:
+        """Where to write. It is read from a draft, because it may be built from other keys."""
+        hydra = first.config["hydra"]
+        folders = [
+            hydra.get(name, {}).get("dir")
+            for name in (("sweep", "run") if self.is_sweep else ("run", "sweep"))
+        ]
+        chosen = next((each for each in (first.config["out"], *folders) if each is not None), None)
+        if chosen == "":
+            raise InputError("out= is empty: expected a path.")
+        return None if chosen is None else Path(str(chosen)).expanduser()
+
+    def refuse(self, sections: Iterable[str], command: str) -> None:
+        """Nothing is ignored, so keys that this command would not read are errors."""
+        for each in self.assignments:
+            if each.key.partition(".")[0] in sections:
+                raise InputError(f"{each.key} has no effect on {command}.")
+
+    def points(self) -> list[Point]:
+        """The comma lists crossed in Hydra's order, each point with the `only.` assignments that fit it."""
+        common = [each for each in self.assignments if not each.key.startswith("only.")]
+        special = [each for each in self.assignments if each.key.startswith("only.")]
+        points, used, seen = [], set(), set()
+        for point in _cross(common):
+            names = self._chosen_names(point) if special else []
+            seen.update(names)
+            own = {}
+            for each, name in itertools.product(special, names):
+                if each.key.startswith(prefix := f"only.{name}."):
+                    used.add(each.key)
+                    own[each.key.removeprefix(prefix)] = replace(each, key=each.key.removeprefix(prefix))
+            # A value that only some trials have tells them apart, as a swept one does.
+            extras = _cross([replace(each, is_sweep=self.is_sweep) for each in own.values()])
+            if not _repeats(point, own, common):
+                points += [[*(each for each in point if each.key not in own), *extra] for extra in extras]
+            _check_count(len(points))
+        for each in special:
+            if each.key not in used:
+                name = each.key.split(".")[1]
+                raise InputError(
+                    f"{each.key}: expected only.CHOICE.KEY, and no trial has {name}. {suggest(name, sorted(seen))}"
+                )
+        return points
+
+    def _chosen_names(self, point: Point) -> list[str]:
+        choices = compose_draft(self.composer, _choices_in(self.composer, point), check=False).choices
+        swept = [spell(each.values[0]) for each in point if each.is_sweep and each.values]
+        return [name for name in (*choices.values(), *swept) if isinstance(name, str)]
+
+    def sample(self, point: Point) -> list[Point]:
+        """Replace intervals by `search.trials` quasi-random values, the same each time."""
+        keys = sorted(
+            (each.key for each in point if each.interval), key=lambda key: (key != "optimizer.lr", key)
+        )
+        if not keys:
+            return [point]
+        from scipy.stats import qmc
+
+        count = self.settings["search"]["trials"]
+        # A fixed number of dimensions, so that a second interval does not move the first one's values.
+        sobol = qmc.Sobol(max(len(keys), 16), rng=0).random_base2(math.ceil(math.log2(count)))[:count]
+        return [
+            [
+                each.fixed(each.interval.at(float(row[keys.index(each.key)]))) if each.interval else each
+                for each in point
+            ]
+            for row in sobol
+        ]
+
+    def drafts(self, points: Sequence[Point]) -> list[Draft]:
+        trials = self.settings["search"]["trials"]
+        _check_count(sum(trials if any(each.interval for each in point) else 1 for point in points))
+        drafts = [compose_draft(self.composer, each) for point in points for each in self.sample(point)]
+        if any(each.key == "experiment" and each.is_sweep for each in self.assignments):
+            for draft in drafts:
+                if _sweeper_params(draft.config):
+                    raise InputError(
+                        f"experiment={draft.choices['experiment']} is a sweep itself, so run it alone."
+                    )
+        return drafts
+
+
+def _repeats(point: Point, own: dict[str, Assignment], common: list[Assignment]) -> bool:
+    """Where `only.` replaces a swept key, the sweep's later values would give the same trial again."""
+    firsts = {each.key: each.values[0] for each in common if each.values}
+    return any(each.key in own and each.values and each.values[0] != firsts[each.key] for each in point)
+
+
+def _check_count(count: int) -> None:
+    if count > _limits.TRIALS:
+        raise InputError(f"This sweep has at least {count:,} trials, and the limit is {_limits.TRIALS:,}.")
+
+
+def _cross(assignments: Sequence[Assignment]) -> list[Point]:
+    _check_count(math.prod(len(each.values) or 1 for each in assignments))
+    axes = [[each] if each.interval else [each.fixed(value) for value in each.values] for each in assignments]
+    return [list(point) for point in itertools.product(*axes)]
+
+
+def _choices_in(composer: Composer, assignments: Sequence[Assignment]) -> Point:
+    return [each for each in assignments if composer.is_group(each.key) and len(each.values) == 1]
+
+
+def _sweeper_params(config: dict[str, Any]) -> dict[str, Any]:
+    params = config["hydra"].get("sweeper", {}).get("params") or {}
+    if not isinstance(params, dict):
+        raise InputError("hydra.sweeper.params: expected `KEY: A,B` lines.")
+    return params
+
+
+def is_trial_key(key: str) -> bool:
+    return key.partition(".")[0] not in ("out", "hydra", "search", "compare", "plot", "cluster")
+
+
+def read_request(arguments: Arguments) -> Request:
+    _data.forget()
+    _presets.search_for_modules(str(Path.cwd()))
+    composer = Composer(arguments.config_dirs, arguments.config_name)
+    for text in arguments.overrides:
+        refuse_replaced(text.partition("=")[0])
+    typed = [parse(text, composer.choices) for text in arguments.overrides]
+    for each in typed:
+        if each.is_sweep and not is_trial_key(each.key):
+            raise InputError(f"{each.key} holds for the whole command, so it cannot be swept.")
+    first = [each for each in typed if not each.is_sweep and not each.key.startswith("only.")]
+    early = [each for each in first if not is_trial_key(each.key) or composer.is_group(each.key)]
+    config = compose_draft(composer, early, check=False).config
+    mode = str(config["hydra"].get("mode") or "").upper()
+    if mode not in ("", "RUN", "MULTIRUN"):
+        raise InputError(f"hydra.mode={config['hydra']['mode']}: expected RUN or MULTIRUN.")
+    is_sweep, params = arguments.multirun or mode == "MULTIRUN", _sweeper_params(config)
+    listed = [
+        parse(f"{key}={value if isinstance(value, str) else spell(value)}", composer.choices)
+        for key, value in params.items()
+    ]
+    assignments = list({each.key: each for each in (*(listed if is_sweep else ()), *typed)}.values())
+    for each in assignments:
+        if each.is_sweep and not is_sweep:
+            raise InputError(
+                f"{each.key} has several values. To sweep them, add -m. For a list, write {each.key}=[A,B]; "
+                f"for text with a comma, \"{each.key}='A,B'\"."
+            )
+    flags = [word for folder in arguments.config_dirs for word in ("--config-dir", folder)]
+    flags += ["--config-name", arguments.config_name] if arguments.config_name else []
+    request = Request(
+        composer, assignments, config, is_sweep, flags + ["hydra.mode=RUN"] * (mode == "MULTIRUN")
+    )
+    if params and not is_sweep and not mode:
+        request.notes.append("hydra.sweeper.params applies only to sweeps: add -m to use it.")
+    return request

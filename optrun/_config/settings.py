@@ -1,0 +1,81 @@
+"""The keys that belong to no preset."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from optrun import _limits
+from optrun._options import (
+    TEXT,
+    Kind,
+    Options,
+    Period,
+    Positive,
+    PositiveCount,
+    Seed,
+    Texts,
+    integer,
+    list_of,
+    number,
+    options_of,
+)
+
+
+def _to_device(value: Any) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", TEXT.convert(value)):
+        raise ValueError("Did you mean cuda?" if str(value).lower() == "gpu" else "")
+    return value
+
+
+@dataclass
+class Top:
+    seed: Seed = 0
+    device: Annotated[str, Kind("auto, cpu, cuda, cuda:N or mps", _to_device)] = "auto"
+    rank_by: Literal["val_accuracy", "val_loss", "train_loss"] = "val_accuracy"
+    out: str | None = None
+
+
+@dataclass
+class Train:
+    steps: Annotated[int, integer(1, _limits.STEPS)] = 2000
+    epochs: Positive | None = None
+    batch_size: PositiveCount = 100
+    accumulate: PositiveCount = 1
+    eval_every: Period = "5%"
+    log_every: Period = 1
+    checkpoint_every: Period | None = None
+    precision: Literal["float32", "float64", "bfloat16", "float16"] = "float32"
+    compile: Literal["auto", True, False] = "auto"
+    log_norms: bool = False
+
+
+@dataclass
+class Search:
+    trials: Annotated[int, integer(1, _limits.TRIALS)] = 32
+
+
+@dataclass
+class Compare:
+    seeds: Annotated[int, integer(2, 1000)] = 8
+    by: str | None = None
+
+
+@dataclass
+class Plot:
+    size: Annotated[Any, list_of(number("inches from 2 to 40", lambda x: 2 <= x <= 40), range(2, 3))] = None
+    yscale: Literal["linear", "log"] = "linear"
+    labels: Texts = None
+    metrics: str | None = None
+
+
+@dataclass
+class Cluster:
+    backend: Literal["local", "dask"] = "local"
+    workers: Annotated[int, integer(1, 1024)] | None = None
+    address: str | None = None
+
+
+TOP = options_of(Top)
+SECTIONS: dict[str, Options] = {
+    each.__name__.lower(): options_of(each) for each in (Train, Search, Compare, Plot, Cluster)
+}

@@ -1,0 +1,68 @@
+"""Data sets that are computed, each with 4000 training and 1000 test examples."""
+
+import io
+import random
+import zipfile
+from typing import Annotated
+
+import numpy as np
+
+from optrun._data.dataset import Examples, Split
+from optrun._files import cache_folder, replace_file
+from optrun._options import NonNegative, Seed, integer
+
+_TRAIN, _TOTAL = 4000, 5000
+Width = Annotated[int, integer(1, 10_000)]
+
+
+def _examples(x: np.ndarray, y: np.ndarray, classes: int = 0) -> Examples:
+    names = [str(label) for label in range(classes)] or None
+    return Examples(Split(x[:_TRAIN], y[:_TRAIN]), Split(x[_TRAIN:], y[_TRAIN:]), names)
+
+
+def mnist1d() -> Examples:
+    """The published MNIST-1D, generated once by its authors' package. `seed` changes only the split."""
+    path = cache_folder("data") / "mnist1d.npz"
+    try:
+        with np.load(path) as arrays:
+            return _examples(arrays["x"], arrays["y"], 10)
+    except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+        pass  # absent or damaged
+    from mnist1d.data import make_dataset
+
+    states = random.getstate(), np.random.get_state()  # make_dataset reseeds both
+    made = make_dataset()
+    random.setstate(states[0])
+    np.random.set_state(states[1])
+    x, y = np.concatenate([made["x"], made["x_test"]]), np.concatenate([made["y"], made["y_test"]])
+    np.savez(content := io.BytesIO(), x=x, y=y)
+    replace_file(path, content.getvalue())
+    return _examples(x, y, 10)
+
+
+def spirals(noise: NonNegative = 0.2, seed: Seed = 0) -> Examples:
+    """Three arms of one and a half turns. `noise` is the spread of the angle, in radians."""
+    rng = np.random.default_rng(seed)
+    y, radius = rng.integers(3, size=_TOTAL), rng.uniform(0.05, 1, _TOTAL)
+    angle = 2 * np.pi * (y / 3 + 1.5 * radius) + noise * rng.standard_normal(_TOTAL)
+    return _examples(2 * radius[:, None] * np.stack([np.cos(angle), np.sin(angle)], 1), y, 3)
+
+
+def blobs(
+    features: Width = 16,
+    classes: Annotated[int, integer(2, 1000)] = 4,
+    noise: NonNegative = 1.5,
+    seed: Seed = 0,
+) -> Examples:
+    """A centre from N(0, 1) for each class, plus Gaussian noise."""
+    rng = np.random.default_rng(seed)
+    centres, y = rng.standard_normal((classes, features)), rng.integers(classes, size=_TOTAL)
+    return _examples(centres[y] + noise * rng.standard_normal((_TOTAL, features)), y, classes)
+
+
+def regression(features: Width = 8, noise: NonNegative = 0.1, seed: Seed = 0) -> Examples:
+    """y = a·x + sin(2·b·x) + noise, for random unit vectors a and b."""
+    rng = np.random.default_rng(seed)
+    x, directions = rng.standard_normal((_TOTAL, features)), rng.standard_normal((2, features))
+    along_a, along_b = ((x * direction).sum(1) / np.linalg.norm(direction) for direction in directions)
+    return _examples(x, (along_a + np.sin(2 * along_b) + noise * rng.standard_normal(_TOTAL))[:, None])

@@ -1,0 +1,1 @@
+"""Trains a stack of trials. It reads and writes no files but the kernel cache."""

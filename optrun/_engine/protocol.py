@@ -1,0 +1,33 @@
+"""What passes between the process that writes the run folder and those that train. It needs no torch."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from optrun._results.plan import StackPlan
+
+
+@dataclass
+class Job:
+    stack: StackPlan
+    configs: list[dict[str, Any]]  # one for each of the stack's trials
+    checkpoint: bytes | None
+    seconds: float  # return at the first chance after this long
+
+
+@dataclass
+class Outcome:
+    summary: dict[str, Any]
+    weights: bytes | None = None
+    traceback: str | None = None
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    rows: dict[int, str] = field(default_factory=dict)  # new lines of each trial's metrics.csv
+    outcomes: dict[int, Outcome] = field(default_factory=dict)  # of the trials that ended
+    checkpoint: bytes | None = None  # None once every trial has ended
+    must_save: bool = False  # train.checkpoint_every is due
+    will_compile: bool = False  # the next job starts with a build
+    note: str | None = None
+    failure: Outcome | None = None  # an exception ended the whole stack

@@ -1,0 +1,25 @@
+"""The error for bad input, and the wording that its messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something the user can correct. The command line prints it without a traceback and exits 2."""
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """A sentence with the choice nearest to `word`, or with the choices if none is near."""
+    by_lowercase = {choice.lower(): choice for choice in choices}
+    if nearest := get_close_matches(str(word).lower(), by_lowercase, n=1):
+        return f"Did you mean {by_lowercase[nearest[0]]}?"
+    names = list(by_lowercase.values())
+    if not names:
+        return "There is nothing to choose from."
+    return f"Choose from {', '.join(names[:20])}{', ...' if len(names) > 20 else '.'}"
+
+
+def shorten(value: object) -> str:
+    """A value as the command line spells it, cut to fit in a message."""
+    text = "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."

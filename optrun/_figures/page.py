@@ -1,0 +1,49 @@
+"""report.html: one file, with its figures, style and script inside it."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+from matplotlib.figure import Figure
+
+from optrun._figures import style
+from optrun._files import replace_file
+from optrun._results.table import Grid
+
+_CAPTIONS = {
+    "verdict": "Final seeds",
+    "curves": "Training curves",
+    "options": "Result against each option",
+    "heatmap": "Result against two options",
+    "budget": "Best result against the tuning budget",
+}
+
+
+@dataclass
+class Section:
+    title: str
+    summary: str
+    tables: list[tuple[str, str, Grid, list[str]]] = field(
+        default_factory=list
+    )  # title, note, cells, commands
+    figures: dict[str, Figure] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def write_page(sections: Sequence[Section], path: Path) -> list[Path]:
+    pdfs, images = [], []
+    for number, section in enumerate(sections):
+        images.append([])
+        for name, figure in section.figures.items():
+            pdfs.append(path.with_name(f"{path.stem}-{f'{number}-' * (len(sections) > 1)}{name}.pdf"))
+            encoded = base64.b64encode(style.render(figure, "png")).decode()
+            images[-1].append((_CAPTIONS[name], encoded, round(figure.get_figwidth() * 96)))
+            figure.set_layout_engine("none")  # the PDF keeps the layout that was just found
+            style.save(figure, pdfs[-1])
+    template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(
+        Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
+    )
+    replace_file(path, template.render(sections=zip(sections, images, strict=True), title=sections[0].title))
+    return pdfs

@@ -1,0 +1,68 @@
+"""The figure of `optrun plot`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from optrun._figures import style
+
+_WARMUP_END: dict[str, Any] = {"marker": "o", "markerfacecolor": "white", "linestyle": "none", "zorder": 3}
+_CUT: dict[str, Any] = {"marker": "v", "linestyle": "none", "zorder": 3}
+
+
+@dataclass
+class Drawn:
+    label: str
+    rates: list[float]
+    warmup: int
+    cuts: list[int] = field(default_factory=list)  # the first step of each lowered rate
+    metric_title: str = ""
+    observed: dict[int, float] = field(default_factory=dict)
+
+
+@style.styled
+def schedule_figure(curves: Sequence[Drawn], size: Sequence[float] | None, yscale: str) -> Figure:
+    titles = list(dict.fromkeys(each.metric_title for each in curves if each.observed))
+    figure = Figure(tuple(size or (8, 3.9 + 1.3 * len(titles))), layout="constrained")  # type: ignore[arg-type]
+    panels = figure.subplots(
+        1 + len(titles), sharex=True, squeeze=False, height_ratios=[2.6] + [1] * len(titles)
+    )[:, 0]
+    entries, explained = [], set()
+    for index, curve in enumerate(curves):
+        look, rates = style.line_style(index), np.array(curve.rates)
+        # In a small plot, later curves are thinner, so that those they cover still show.
+        width = 1.8 if len(curves) > 4 else 1.5 + 0.55 * (len(curves) - 1 - index)
+        drawstyle = "steps-post" if len(rates) <= 100 else "default"
+        panels[0].plot(
+            rates, linewidth=width, drawstyle=drawstyle, marker="." if len(rates) == 1 else None, **look
+        )
+        entries.append((curve.label, look | {"linewidth": 2}))
+        if 0 < curve.warmup < len(rates):
+            panels[0].plot(curve.warmup, rates[curve.warmup], color=look["color"], **_WARMUP_END)
+        panels[0].plot(curve.cuts, rates[curve.cuts], color=look["color"], **_CUT)
+        if curve.observed:
+            axes = panels[1 + titles.index(curve.metric_title)]
+            if curve.metric_title not in explained:
+                axes.plot(
+                    list(curve.observed), list(curve.observed.values()), ".-", color="#666666", linewidth=1
+                )
+                axes.set_title(style.clip(curve.metric_title, 95), fontsize=9.5)
+                explained.add(curve.metric_title)
+            causes = [cut - 1 for cut in curve.cuts]
+            axes.plot(causes, [curve.observed[step] for step in causes], color=look["color"], **_CUT)
+    panels[0].set(
+        title=style.LABELS["lr"], yscale=yscale if any(max(each.rates) > 0 for each in curves) else "linear"
+    )
+    if panels[0].get_yscale() == "linear":
+        panels[0].set_ylim(bottom=-0.03 * panels[0].get_ylim()[1])
+    style.label_metric_axis(panels[0].yaxis, "lr")
+    style.label_steps(panels[-1])
+    entries += [("end of warmup", _WARMUP_END | {"color": "#444444"})] * any(each.warmup for each in curves)
+    entries += [("plateau cut", _CUT | {"color": "#444444"})] * any(each.cuts for each in curves)
+    style.add_legend(figure, entries)
+    if size:
+        figure.set_size_inches(size[0], size[1])
+    return figure

@@ -1,0 +1,159 @@
+"""Runs jobs on Dask distributed. Workers share no disk with the client."""
+
+import logging
+import math
+import sys
+import tempfile
+import threading
+import time
+import warnings
+from concurrent.futures import Future
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from distributed import Client, LocalCluster, WorkerPlugin
+
+import optrun
+from optrun import _presets
+from optrun._data.dataset import Dataset
+from optrun._engine.protocol import Job, Progress
+from optrun._errors import InputError
+from optrun._launch.executors import ClusterLost, WorkerLost
+
+PATIENCE = 20  # seconds to wait for a worker; a scheduler gets half
+# torch's thread count and generator belong to the process, so a worker's jobs must take turns.
+_one_job = threading.Lock()
+
+
+def _advance(job: Job, data: Dataset, client_version: str) -> Progress:
+    from optrun._engine.task import advance
+
+    if optrun.__version__ != client_version:  # a worker that joined after the start
+        raise ClusterLost(f"a worker has optrun {optrun.__version__}, and this client has {client_version}")
+    with _one_job:
+        return advance(job, data)
+
+
+class _UserModules(WorkerPlugin):
+    """Carries the user's modules to each worker once, also to those that join later."""
+
+    def __init__(self, files: dict[str, bytes]) -> None:
+        self.files = files
+
+    def setup(self, worker: Any) -> None:
+        folder = tempfile.mkdtemp(dir=worker.local_directory)
+        for name, content in self.files.items():
+            path = Path(folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        # A long-lived worker may still hold the modules of an earlier run.
+        packages = {Path(name).parts[0].removesuffix(".py") for name in self.files}
+        for module in [name for name in sys.modules if name.partition(".")[0] in packages]:
+            del sys.modules[module]
+        _presets.search_for_modules(folder)
+
+
+def _user_files(folder: Path, targets: list[str]) -> dict[str, bytes]:
+    """The modules and packages in `folder` that are targets, or that this process has imported."""
+    paths: set[Path] = set()
+    for name in {name.partition(".")[0] for name in (*sys.modules, *targets)} - {"optrun"}:
+        if (folder / f"{name}.py").is_file():
+            paths.add(folder / f"{name}.py")
+        elif (folder / name).is_dir() and str(folder / name) in list(
+            getattr(sys.modules.get(name), "__path__", ())
+        ):
+            paths.update((folder / name).rglob("*.py"))
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+class Cluster:
+    job_seconds = 3.0
+
+    def __init__(self, address: str | None, workers: int, folder: Path, targets: list[str]) -> None:
+        self.data: dict[str, Any] = {}
+        self.remote: set[Any] = set()  # Dask forgets a task that nothing refers to
+        self.counted_at, self.staffed_at, self.workers = -math.inf, time.monotonic(), 0
+        # Dask logs tracebacks for what is reported here in a sentence.
+        logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
+        with ExitStack() as resources:
+            self.client = resources.enter_context(
+                _connect(address or resources.enter_context(_local_cluster(workers)))
+            )
+            self._check_workers()
+            if targets and (files := _user_files(folder, targets)):
+                self.client.register_plugin(_UserModules(files), name="optrun-user-modules")
+            self.resources = resources.pop_all()
+
+    def _check_workers(self) -> None:
+        try:
+            self.client.wait_for_workers(1, timeout=PATIENCE)
+        except TimeoutError:
+            raise InputError(
+                f"cluster.address={self.client.scheduler.address}: no worker joined in {PATIENCE} seconds."
+            ) from None
+        # A lambda travels by value, so this also runs on a worker without optrun.
+        versions = self.client.run(lambda: __import__("optrun").__version__, on_error="return")
+        for worker, found in versions.items():
+            if found != optrun.__version__:
+                has = f"optrun {found}" if isinstance(found, str) else "no optrun"
+                raise InputError(
+                    f"The worker at {worker} has {has}, and this client has optrun {optrun.__version__}."
+                )
+
+    def slots(self) -> int:
+        now = time.monotonic()
+        if now - self.counted_at > 1:
+            if self.client.status != "running":
+                raise ClusterLost("the scheduler went away")
+            self.counted_at, self.workers = now, len(self.client.nthreads())
+            self.staffed_at = now if self.workers else self.staffed_at
+            if now - self.staffed_at > PATIENCE:
+                raise ClusterLost(f"it has had no worker for {PATIENCE} seconds")
+        return 2 * self.workers  # the second job is on its way while the first one trains
+
+    def submit(self, job: Job, data: Dataset) -> Future[Progress]:
+        if data.fingerprint not in self.data or self.data[data.fingerprint].status != "finished":
+            # Workers that join later copy it from the others.
+            [self.data[data.fingerprint]] = self.client.scatter(
+                [data], broadcast=True, hash=False, timeout=PATIENCE
+            )
+        remote = self.client.submit(
+            partial(_advance, job), self.data[data.fingerprint], optrun.__version__, pure=False
+        )
+        self.remote.add(remote)
+        local = Future[Progress]()
+        remote.add_done_callback(partial(self._deliver, local))
+        return local
+
+    def _deliver(self, local: Future[Progress], remote: Any) -> None:
+        try:
+            local.set_result(remote.result())
+        except ClusterLost as error:
+            local.set_exception(error)
+        except BaseException as error:  # a cancelled task raises one that is no Exception
+            local.set_exception(WorkerLost(f"the cluster lost its job ({type(error).__name__})"))
+        self.remote.discard(remote)
+
+    def close(self) -> None:
+        self.resources.close()
+
+
+def _local_cluster(workers: int) -> LocalCluster:
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        silence_logs=logging.CRITICAL + 1,
+    )
+
+
+def _connect(address: Any) -> Client:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return Client(address, timeout=PATIENCE // 2, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"cluster.address={address}: no Dask scheduler answers there. {error}") from None

@@ -1,0 +1,170 @@
+"""Runs the unfinished stacks of a folder, and stores what comes back. Only this process writes."""
+
+import time
+from collections import deque
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from optrun import _data
+from optrun._engine.protocol import Job, Outcome, Progress
+from optrun._launch.executors import Executor, WorkerLost
+from optrun._results.folder import FINISHED, Checkpoint, DamagedCheckpoint, RunFolder
+from optrun._results.plan import StackPlan
+
+CHECKPOINT_SECONDS = 30.0
+_ATTEMPTS = 3
+
+
+class Listener:
+    """Hears how training goes. This one keeps quiet."""
+
+    def note(self, text: str) -> None:
+        pass
+
+    def opened(self, folder: RunFolder) -> None:
+        """From now on the folder can be resumed."""
+
+    def started(self, folder: RunFolder) -> None:
+        """A phase of training begins."""
+
+    def advanced(self, trials: list[int], step: int, ended: list[int], is_compiling: bool) -> None:
+        pass
+
+
+@dataclass
+class _Active:
+    """A stack in training."""
+
+    plan: StackPlan
+    unfinished: list[int]
+    log_sizes: dict[int, int]
+    latest: Checkpoint | None
+    saved_at: float = field(default_factory=time.monotonic)
+    losses: int = 0  # of workers, in a row
+
+
+class Driver:
+    def __init__(self, folder: RunFolder, executor: Executor, listener: Listener) -> None:
+        self.folder, self.executor, self.listener = folder, executor, listener
+        self.active: list[_Active] = []
+        self.running: dict[Future[Progress], _Active] = {}
+        self.waiting: deque[StackPlan] = deque()
+
+    def run(self) -> None:
+        plan = self.folder.plan
+        try:
+            for number, trial in enumerate(plan.trials):
+                if not self.folder.has_trial(number):
+                    self.folder.prepare_trial(number, _data.load(trial.config["data"]).encoding)
+            self.listener.started(self.folder)
+            self.waiting.extend(plan.stacks)
+            while self.waiting or self.running:
+                slots = self.executor.slots()
+                while self.waiting and len(self.running) < slots:
+                    self._start(self.waiting.popleft())
+                if not self.running and self.waiting:
+                    time.sleep(0.2)  # a cluster that has no worker just now
+                for future in wait(self.running, timeout=1, return_when=FIRST_COMPLETED).done:
+                    self._receive(self.running.pop(future), future)
+        except BaseException:
+            self._suspend()
+            raise
+
+    def _start(self, plan: StackPlan) -> None:
+        folder = self.folder
+        unfinished = [trial for trial in plan.trials if folder.summary(trial)["status"] not in FINISHED]
+        if not unfinished:
+            return
+        try:
+            checkpoint = folder.load_checkpoint(plan, unfinished)
+        except DamagedCheckpoint as error:
+            self.listener.note(f"{error}, so these trials start again: {', '.join(map(str, unfinished))}.")
+            folder.discard_checkpoint(plan)
+            checkpoint = None
+        sizes = {
+            trial: folder.rewind_log(trial, checkpoint and checkpoint.log_sizes[trial])
+            for trial in unfinished
+        }
+        self.active.append(stack := _Active(plan, unfinished, sizes, checkpoint))
+        self._mark(stack, "running")
+        self._submit(stack)
+
+    def _mark(self, stack: _Active, status: str) -> None:
+        for trial in stack.unfinished:
+            self.folder.write_summary(
+                trial, {"status": status, "steps": stack.latest.step if stack.latest else 0}
+            )
+
+    def _submit(self, stack: _Active) -> None:
+        configs = [self.folder.plan.trials[trial].config for trial in stack.plan.trials]
+        job = Job(
+            stack.plan, configs, stack.latest.state if stack.latest else None, self.executor.job_seconds
+        )
+        self.running[self.executor.submit(job, _data.load(configs[0]["data"]))] = stack
+
+    def _receive(self, stack: _Active, future: Future[Progress]) -> None:
+        try:
+            progress, stack.losses = future.result(), 0
+        except WorkerLost as error:
+            stack.losses += 1
+            if stack.losses < _ATTEMPTS:
+                return self._submit(stack)
+            cause = f"{error}, {_ATTEMPTS} times in a row. It may have run out of memory."
+            progress = Progress(failure=Outcome({"status": "failed", "error": cause}, traceback=cause))
+        if progress.note:
+            self.listener.note(progress.note)
+        if progress.failure:
+            return self._fail(stack, progress.failure)
+        # A trial that finished after the last checkpoint is trained again beside the others, and ignored.
+        for trial in stack.unfinished:
+            if rows := progress.rows.get(trial):
+                self.folder.append_log(trial, rows)
+                stack.log_sizes[trial] += len(rows)
+        ended = [trial for trial in stack.unfinished if trial in progress.outcomes]
+        self._finish(stack, {trial: progress.outcomes[trial] for trial in ended})
+        self.listener.advanced(stack.unfinished, progress.step, ended, progress.will_compile)
+        if progress.checkpoint is None:
+            return self._retire(stack)
+        stack.latest = Checkpoint(progress.step, dict(stack.log_sizes), progress.checkpoint)
+        is_by_clock = (
+            self.folder.plan.trials[stack.plan.trials[0]].config["train"]["checkpoint_every"] is None
+        )
+        if progress.must_save or (is_by_clock and time.monotonic() - stack.saved_at > CHECKPOINT_SECONDS):
+            self.folder.save_checkpoint(stack.plan, stack.latest)
+            stack.saved_at = time.monotonic()
+        return self._submit(stack)
+
+    def _finish(self, stack: _Active, outcomes: dict[int, Outcome]) -> None:
+        for trial, outcome in outcomes.items():
+            self.folder.finish_trial(trial, outcome.summary, outcome.weights, outcome.traceback)
+            stack.unfinished.remove(trial)
+
+    def _retire(self, stack: _Active) -> None:
+        self.active.remove(stack)
+        self.folder.discard_checkpoint(stack.plan)
+
+    def _fail(self, stack: _Active, failure: Outcome) -> None:
+        if len(stack.plan.trials) == 1:
+            summary = failure.summary | {"steps": stack.latest.step if stack.latest else 0}
+            self._finish(stack, {stack.plan.trials[0]: replace(failure, summary=summary)})
+            self.listener.advanced([], 0, stack.plan.trials, False)
+        else:
+            # Any one of them may be the cause, so each starts again alone.
+            singles = [
+                replace(stack.plan, trials=[trial], shared_batch=True, single=True)
+                for trial in stack.unfinished
+            ]
+            stacks = self.folder.plan.stacks
+            stacks[stacks.index(stack.plan) : stacks.index(stack.plan) + 1] = singles
+            self.folder.save_plan()
+            self.waiting.extendleft(reversed(singles))
+        self._retire(stack)
+
+    def _suspend(self) -> None:
+        """Keep what can be kept. The disk may be the reason for stopping, so this may fail."""
+        for stack in self.active:
+            with suppress(OSError):
+                if stack.latest:
+                    self.folder.save_checkpoint(stack.plan, stack.latest)
+                self._mark(stack, "interrupted")

@@ -1,0 +1,27 @@
+"""Limits on input, set well above real use and checked before anything is allocated."""
+
+import psutil
+
+from optrun._errors import InputError
+
+TRIALS = 20_000
+STEPS = 100_000_000
+LAYERS = 1_000
+PLOT_POINTS = 5_000_000
+PLOT_CURVES = 200
+CANDIDATES = 200
+EXPRESSION_CHARACTERS = 1_000
+CATEGORIES = 1_000
+
+
+def memory() -> int:
+    """The bytes that one model or one data set may take: half of what is installed."""
+    return psutil.virtual_memory().total // 2
+
+
+def check_memory(what: str, size: int) -> None:
+    if size > memory():
+        raise InputError(
+            f"{what} needs about {size // 2**30:,} GiB, and the limit is {memory() / 2**30:.0f} GiB "
+            "(half of this machine's memory)."
+        )

@@ -1,0 +1,1 @@
+"""Stacked models. `architecture` describes them without torch; the other modules compute them."""

@@ -1,0 +1,91 @@
+"""Computes a list of layers for many trials at once.
+
+Activations are [trials, features, batch], which makes each layer one batched matrix product. An input
+that all trials share has a trial axis of 1.
+"""
+
+import math
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from optrun._models.architecture import Layer
+
+Weights = dict[str, Tensor]
+
+
+class Model(Protocol):
+    trainable: list[str]
+
+    def initial_weights(self, seed: int) -> Weights:
+        """One trial's tensors, without a trial axis."""
+
+    def forward(self, weights: Weights, x: Tensor, training: bool) -> Tensor:
+        """From x [trials or 1, batch, features] to outputs [trials, outputs, batch]."""
+
+    def state_dict(self, weights: Weights) -> Weights:
+        """What `model.pt` holds, given one trial's tensors."""
+
+
+class Sequential:
+    def __init__(self, layers: list[Layer]) -> None:
+        self.layers = layers
+        self.trainable = [
+            f"{i}.{part}" for i, layer in enumerate(layers) if layer.weight for part in ("weight", "bias")
+        ]
+
+    def initial_weights(self, seed: int) -> Weights:
+        generator, weights = torch.Generator().manual_seed(seed), {}
+        for index, layer in enumerate(self.layers):
+            if layer.weight:
+                bound = math.prod(layer.weight[1:]) ** -0.5
+                for part, shape in (("weight", layer.weight), ("bias", layer.weight[:1])):
+                    empty = torch.empty(shape, dtype=torch.float32)
+                    weights[f"{index}.{part}"] = empty.uniform_(-bound, bound, generator=generator)
+        return weights
+
+    def forward(self, weights: Weights, x: Tensor, training: bool) -> Tensor:
+        h, batch = x.mT, x.shape[1]
+        for index, layer in enumerate(self.layers):
+            if layer.kind == "linear":
+                h = _affine(weights[f"{index}.weight"], weights[f"{index}.bias"], h)
+            elif layer.kind == "conv":
+                h = _affine(
+                    weights[f"{index}.weight"].flatten(2), weights[f"{index}.bias"], _patches(h, layer)
+                )
+                h = h.view(-1, *layer.output, batch)
+            elif layer.kind in ("flatten", "unflatten"):
+                h = h.reshape(-1, *layer.output, batch)
+            else:
+                h = getattr(functional, layer.kind)(h)
+        return h
+
+    def state_dict(self, weights: Weights) -> Weights:
+        return weights
+
+
+def _affine(weight: Tensor, bias: Tensor, h: Tensor) -> Tensor:
+    if h.shape[0] == 1:  # a shared input makes it one large product
+        product = (weight.flatten(0, 1) @ h[0]).view(-1, weight.shape[1], h.shape[2])
+    else:
+        product = weight.bmm(h)
+    return product + bias[..., None]
+
+
+def _patches(h: Tensor, layer: Layer) -> Tensor:
+    """From [trials, channels, *positions, batch] to [trials, channels·kernel, positions·batch]."""
+    kernel, axes = layer.weight[2], len(layer.weight) - 2
+    h = functional.pad(h, (0, 0, *[kernel // 2] * 2 * axes))
+    for axis in range(2, 2 + axes):
+        # Each offset's slice goes behind the earlier offsets and before the positions.
+        position = 2 * axis - 2
+        count = layer.output[axis - 1]
+        window = [slice(None)] * position
+        offsets = [
+            h[(*window, slice(start, start + (count - 1) * layer.stride + 1, layer.stride))]
+            for start in range(kernel)
+        ]
+        h = torch.stack(offsets, axis)
+    return h.reshape(h.shape[0], math.prod(layer.weight[1:]), -1)

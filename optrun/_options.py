@@ -1,0 +1,199 @@
+"""Options are declared once, as a function's parameters. This module reads and checks them."""
+
+import inspect
+import math
+import re
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from numbers import Real
+from os import PathLike
+from typing import Annotated, Any, Literal
+
+from optrun import _durations
+from optrun._errors import InputError, shorten, suggest
+
+REQUIRED: Any = inspect.Parameter.empty
+
+
+@dataclass(frozen=True)
+class Kind:
+    """The values that an option takes. `convert` raises ValueError, with an optional hint, for others."""
+
+    description: str
+    convert: Callable[[Any], Any]
+    is_number: bool = False  # numbers may differ within a stack; everything else is a switch
+    is_duration: bool = False
+
+
+@dataclass(frozen=True)
+class Option:
+    kind: Kind
+    default: Any
+    nullable: bool
+
+    def check(self, key: str, value: Any) -> Any:
+        if value is None and self.nullable:
+            return None
+        try:
+            return self.kind.convert(value)
+        except (ValueError, OverflowError) as error:
+            message = f"{key}={shorten(value)}: expected {self.kind.description}. {error}"
+            raise InputError(message.strip()) from None
+
+
+Options = Mapping[str, Option]
+
+
+def _to_float(value: Any) -> float:
+    if hasattr(value, "item") and getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, Real | str):
+        raise ValueError
+    try:
+        return float(value)
+    except ValueError:
+        raise ValueError from None
+
+
+def number(description: str, accepts: Callable[[float], bool], is_number: bool = True) -> Kind:
+    def convert(value: Any) -> float:
+        if not accepts(result := _to_float(value)):
+            raise ValueError
+        return result
+
+    return Kind(description, convert, is_number)
+
+
+def integer(lowest: int, highest: int = 10**15) -> Kind:
+    def convert(value: Any) -> int:
+        result = _to_float(value)
+        if not (result.is_integer() and lowest <= result <= highest):
+            raise ValueError
+        return int(result)
+
+    upper = f" to {highest:,}" if highest < 10**15 else ""
+    return Kind(f"a whole number from {lowest}{upper}", convert)
+
+
+def choice(*choices: Any) -> Kind:
+    names = [shorten(each) for each in choices]
+
+    def convert(value: Any) -> Any:
+        if not any(value == each and type(value) is type(each) for each in choices):
+            hint = suggest(shorten(value), names)
+            raise ValueError(hint if hint.endswith("?") else "")
+        return value
+
+    return Kind(f"{', '.join(names[:-1])} or {names[-1]}", convert)
+
+
+def list_of(item: Kind, lengths: range = range(10**9)) -> Kind:
+    def convert(value: Any) -> list[Any]:
+        # A lone value stands for a list of one: model.hidden=64.
+        is_sequence = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+        items = list(value) if is_sequence else [value]
+        if len(items) not in lengths:
+            raise ValueError(f"It cannot have {len(items):,} items.")
+        return [item.convert(each) for each in items]
+
+    return Kind(f"a list, each {item.description}", convert, is_duration=item.is_duration)
+
+
+def _to_text(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | Real | PathLike):
+        raise ValueError
+    return str(value)
+
+
+def _to_pattern(value: Any) -> str:
+    try:
+        return re.compile(_to_text(value)).pattern
+    except re.error as error:
+        raise ValueError(f"In {value}: {error}.") from None
+
+
+def _to_multipliers(value: Any) -> list[list[Any]]:
+    pairs = list(value.items()) if isinstance(value, Mapping) else value
+    if not isinstance(pairs, list | tuple):
+        raise ValueError
+    if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+        raise ValueError
+    return [[_to_pattern(pattern), NON_NEGATIVE.convert(factor)] for pattern, factor in pairs]
+
+
+def _to_period(value: Any) -> int | str:
+    duration = _durations.parse(value)
+    if _durations.to_steps("", duration, 1, 1) == 0:
+        raise ValueError
+    return duration
+
+
+FINITE = number("a number", math.isfinite)
+NON_NEGATIVE = number("a number, 0 or more", lambda x: 0 <= x < math.inf)
+FRACTION = number("a number from 0 to below 1", lambda x: 0 <= x < 1)
+TEXT = Kind("text", _to_text)
+DURATION = Kind("a duration, such as 500, 10% or 3ep", _durations.parse, is_duration=True)
+PATTERNS = list_of(Kind("a regular expression", _to_pattern))
+
+# A rule receives numbers as floats or as tensors along the trial axis, hence `Any`.
+Finite = Annotated[Any, FINITE]
+NonNegative = Annotated[Any, NON_NEGATIVE]
+Positive = Annotated[Any, number("a number above 0", lambda x: 0 < x < math.inf)]
+Fraction = Annotated[Any, FRACTION]
+OpenFraction = Annotated[Any, number("a number between 0 and 1", lambda x: 0 < x < 1)]
+UnitInterval = Annotated[Any, number("a number from 0 to 1", lambda x: 0 <= x <= 1)]
+Count = Annotated[int, integer(0)]
+PositiveCount = Annotated[int, integer(1)]
+Seed = Annotated[int, integer(0, 2**32 - 1)]
+Duration = Annotated[Any, DURATION]
+Durations = Annotated[Any, list_of(DURATION)]
+Period = Annotated[Any, Kind("a duration above 0, such as 500, 10% or 3ep", _to_period, is_duration=True)]
+Texts = Annotated[Any, list_of(TEXT)]
+Patterns = Annotated[Any, PATTERNS]
+Multipliers = Annotated[Any, Kind("a list of [pattern, factor] pairs", _to_multipliers)]
+
+_PLAIN_KINDS = {float: FINITE, int: integer(-(10**15)), bool: choice(True, False), str: TEXT}
+
+
+def _option(annotation: Any, default: Any) -> Option:
+    nullable = default is None
+    if type(None) in typing.get_args(annotation):
+        annotation, nullable = typing.get_args(annotation)[0], True
+    if typing.get_origin(annotation) is Annotated and isinstance(annotation.__metadata__[0], Kind):
+        kind = annotation.__metadata__[0]
+    elif typing.get_origin(annotation) is Literal:
+        kind = choice(*typing.get_args(annotation))
+    else:
+        plain = type(default) if annotation is REQUIRED else annotation
+        kind = _PLAIN_KINDS.get(plain, Kind("any value", lambda value: value))
+    return Option(kind, default, nullable)
+
+
+@cache
+def options_of(function: Callable[..., Any], skip: int = 0) -> Options:
+    """The options that a function, or a dataclass, declares after its first `skip` parameters."""
+    parameters = list(inspect.signature(function, eval_str=True).parameters.values())[skip:]
+    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    return {each.name: _option(each.annotation, each.default) for each in named}
+
+
+def defaults(options: Options) -> dict[str, Any]:
+    """The default of each option, and None for those that have none."""
+    return {name: None if option.default is REQUIRED else option.default for name, option in options.items()}
+
+
+def check_values(options: Options, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Every option's checked value, with defaults filled in. `prefix` precedes names in messages."""
+    for name, value in values.items():
+        if name not in options:
+            hint = suggest(f"{prefix}{name}", [prefix + each for each in options])
+            raise InputError(f"{prefix}{name}={shorten(value)}: there is no such option. {hint}")
+    checked = {}
+    for name, option in options.items():
+        value = values.get(name, option.default)
+        if value is REQUIRED or (value is None and option.default is REQUIRED and not option.nullable):
+            raise InputError(f"{prefix}{name} is required: {option.kind.description}.")
+        checked[name] = option.check(prefix + name, value)
+    return checked

@@ -1,0 +1,79 @@
+"""The shipped YAML presets, and the user's code that a dotted name points to."""
+
+import copy
+import sys
+from functools import cache
+from importlib import import_module, invalidate_caches
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from optrun._errors import InputError, suggest
+
+_PACKAGE = Path(__file__).parent
+# A wheel holds conf/ and experiments/ inside the package; a checkout holds them beside it.
+SHIPPED = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
+GROUPS = ("optimizer", "scheduler", "model", "data")
+# Keys of a preset that describe it and are not options.
+METADATA = ("_doc_", "_class_", "_search_", "_default_lr_")
+
+
+def preset_names(group: str) -> list[str]:
+    return sorted(path.stem for path in (SHIPPED / "conf" / group).glob("*.yaml"))
+
+
+@cache
+def _read(group: str, name: str) -> dict[str, Any]:
+    if name not in preset_names(group):
+        raise InputError(f"{group}={name}: there is no such {group}. {suggest(name, preset_names(group))}")
+    return yaml.safe_load((SHIPPED / "conf" / group / f"{name}.yaml").read_bytes())
+
+
+def load_preset(group: str, name: str) -> dict[str, Any]:
+    """A shipped preset, or the empty preset of an import path."""
+    return {"_target_": name} if is_import_path(name) else copy.deepcopy(_read(group, name))
+
+
+def option_values(node: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in node.items() if key not in ("_target_", *METADATA)}
+
+
+def is_import_path(name: object) -> bool:
+    return isinstance(name, str) and "." in name and all(part.isidentifier() for part in name.split("."))
+
+
+class UserCodeError(Exception):
+    """Importing the user's module raised an exception, which is this one's cause."""
+
+
+def search_for_modules(folder: str) -> None:
+    """Make the modules in `folder` importable."""
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+    invalidate_caches()
+
+
+def import_target(path: str) -> Any:
+    module_name, _, attribute = path.rpartition(".")
+    try:
+        module = import_module(module_name)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+            raise InputError(f"{path}: no module {error.name} is installed or in this folder.") from None
+        raise UserCodeError(f"importing {module_name} raised {type(error).__name__}: {error}") from error
+    if not hasattr(module, attribute):
+        public = [name for name in dir(module) if not name.startswith("_")]
+        raise InputError(f"{path}: {module_name} has no {attribute}. {suggest(attribute, public)}")
+    return getattr(module, attribute)
+
+
+def find_target(group: str, target: object, built_in: dict[str, Any]) -> Any:
+    """What a `_target_` names: a built-in by its plain name, or the user's code by import path."""
+    if is_import_path(target):
+        return import_target(str(target))
+    if not isinstance(target, str) or target not in built_in:
+        raise InputError(
+            f"{group}._target_={target}: expected an import path or a built-in. {suggest(target, built_in)}"
+        )
+    return built_in[target]

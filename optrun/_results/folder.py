@@ -1,0 +1,225 @@
+"""The files of a run folder.
+
+Every file is replaced atomically or, for logs, appended to. A trial counts as finished only once its
+summary says so, and that is written last, so the folder can be resumed after a crash at any point.
+"""
+
+import hashlib
+import json
+import math
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from optrun._errors import InputError
+from optrun._files import replace_file
+from optrun._results import metrics
+from optrun._results.plan import FORMAT, Plan, StackPlan
+
+METRICS = ("train_loss", "val_loss", "val_accuracy", "test_loss", "test_accuracy")
+FINISHED = ("completed", "diverged", "failed")
+_PRIVATE = ".optrun"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    log_sizes: dict[int, int]  # the bytes of each trial's metrics.csv at that step
+    state: bytes
+
+
+class DamagedCheckpoint(Exception):
+    pass
+
+
+def _yaml(value: Any) -> str:
+    return yaml.dump(
+        value, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper), sort_keys=False, allow_unicode=True
+    )
+
+
+def new_default_folder() -> Path:
+    """A folder under outputs/ that no other command has, even one started in the same second."""
+    Path("outputs").mkdir(exist_ok=True)
+    stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+    for attempt in count(1):
+        path = Path("outputs", stamp if attempt == 1 else f"{stamp}_{attempt}")
+        try:
+            path.mkdir()
+            break
+        except FileExistsError:
+            continue
+    return path
+
+
+def check_unused(path: Path) -> None:
+    if (path / _PRIVATE / "plan.json").exists():
+        raise InputError(
+            f"out={path}: it holds a run already. Choose another folder, or finish it with optrun resume."
+        )
+    if path.exists() and (not path.is_dir() or any(each.name != _PRIVATE for each in path.iterdir())):
+        raise InputError(f"out={path}: it is not an empty folder, and a run never writes over files.")
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    (path / _PRIVATE).mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(path / _PRIVATE / "lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"{path} is in use by another optrun process.") from None
+    with lock:
+        yield
+
+
+class RunFolder:
+    def __init__(self, path: Path, plan: Plan) -> None:
+        self.path, self.plan, self._private = path, plan, path / _PRIVATE
+
+    @staticmethod
+    def open(path: Path) -> "RunFolder":
+        file = path / _PRIVATE / "plan.json"
+        if not file.is_file():
+            if (path.absolute().parent / _PRIVATE / "plan.json").is_file() and path.name.isdecimal():
+                return RunFolder.open(path.absolute().parent)._only(int(path.name), path)
+            problem = (
+                "it holds no run. Name the folder that a run printed"
+                if path.is_dir()
+                else "there is no such folder"
+            )
+            raise InputError(f"{path}: {problem}.")
+        try:
+            fields = json.loads(file.read_bytes())
+            _check_format(file, fields)
+            folder = RunFolder(path, Plan.from_json(fields))
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise InputError(f"{file} is damaged, so the run cannot be opened.") from None
+        folder.summary(0)  # refuses a newer format
+        return folder
+
+    def _only(self, trial: int, path: Path) -> "RunFolder":
+        """One trial of a sweep, to be read as a run of its own."""
+        if trial >= len(self.plan.trials):
+            raise InputError(f"{path}: the sweep has no such trial.")
+        return RunFolder(path, replace(self.plan, kind="run", trials=[self.plan.trials[trial]], stacks=[]))
+
+    def save_plan(self) -> None:
+        replace_file(self._private / "plan.json", self.plan.to_json())
+
+    @property
+    def is_done(self) -> bool:
+        return (self._private / "done").exists()
+
+    def mark_done(self) -> None:
+        shutil.rmtree(self._private / "checkpoints", ignore_errors=True)
+        for leftover in self.path.rglob(".*.partial"):  # of a process that was killed while it wrote
+            leftover.unlink()
+        replace_file(self._private / "done", "")
+
+    def trial_path(self, trial: int) -> Path:
+        return self.path if self.plan.kind == "run" else self.path / str(trial)
+
+    def prepare_trial(self, trial: int, encoding: dict[str, Any]) -> None:
+        path, planned = self.trial_path(trial), self.plan.trials[trial]
+        (path / ".hydra").mkdir(parents=True, exist_ok=True)
+        # Escaped, so that Hydra reads the values back as they are.
+        replace_file(path / ".hydra" / "config.yaml", _yaml(planned.config).replace("${", "\\${"))
+        replace_file(path / ".hydra" / "overrides.yaml", _yaml(planned.overrides))
+        if encoding:
+            replace_file(path / "encoding.json", json.dumps(encoding))
+        self.write_summary(trial, {"status": "pending"})
+
+    def has_trial(self, trial: int) -> bool:
+        return (self.trial_path(trial) / "summary.json").exists()
+
+    def summary(self, trial: int) -> dict[str, Any]:
+        file = self.trial_path(trial) / "summary.json"
+        try:
+            found = dict(json.loads(file.read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            found = {}
+        _check_format(file, found)
+        return _full_summary(found)
+
+    def write_summary(self, trial: int, fields: dict[str, Any]) -> None:
+        text = json.dumps(_full_summary(fields), indent=2, allow_nan=False)
+        replace_file(self.trial_path(trial) / "summary.json", text + "\n")
+
+    def finish_trial(
+        self, trial: int, summary: dict[str, Any], weights: bytes | None, traceback: str | None
+    ) -> None:
+        for name, content in (("model.pt", weights), ("traceback.txt", traceback)):
+            if content:
+                replace_file(self.trial_path(trial) / name, content)
+        self.write_summary(trial, summary)
+
+    def log_path(self, trial: int) -> Path:
+        return self.trial_path(trial) / "metrics.csv"
+
+    def rewind_log(self, trial: int, size: int | None) -> int:
+        """Cut the log back to a checkpoint's `size`, or to its header. Returns its size."""
+        if size is None:
+            replace_file(
+                self.log_path(trial),
+                text := metrics.header(self.plan.trials[trial].config["train"]["log_norms"]),
+            )
+            return len(text)
+        os.truncate(self.log_path(trial), size)
+        return size
+
+    def append_log(self, trial: int, rows: str) -> None:
+        with self.log_path(trial).open("ab") as file:
+            file.write(rows.encode())
+
+    def _checkpoint_path(self, stack: StackPlan) -> Path:
+        return self._private / "checkpoints" / f"{stack.trials[0]}-{len(stack.trials)}.checkpoint"
+
+    def save_checkpoint(self, stack: StackPlan, checkpoint: Checkpoint) -> None:
+        body = (
+            json.dumps([checkpoint.step, list(checkpoint.log_sizes.items())]).encode()
+            + b"\n"
+            + checkpoint.state
+        )
+        self._checkpoint_path(stack).parent.mkdir(exist_ok=True)
+        replace_file(self._checkpoint_path(stack), hashlib.sha256(body).hexdigest().encode() + b"\n" + body)
+
+    def load_checkpoint(self, stack: StackPlan, unfinished: list[int]) -> Checkpoint | None:
+        path = self._checkpoint_path(stack)
+        if not path.exists():
+            return None
+        checksum, _, body = path.read_bytes().partition(b"\n")
+        if checksum != hashlib.sha256(body).hexdigest().encode():
+            raise DamagedCheckpoint(f"{path} is damaged")
+        position, _, state = body.partition(b"\n")
+        step, sizes = json.loads(position)
+        for trial in unfinished:
+            log = self.log_path(trial)
+            if not log.exists() or log.stat().st_size < dict(sizes).get(trial, math.inf):
+                raise DamagedCheckpoint(f"{log} does not fit {path}")
+        return Checkpoint(step, dict(sizes), state)
+
+    def discard_checkpoint(self, stack: StackPlan) -> None:
+        self._checkpoint_path(stack).unlink(missing_ok=True)
+
+
+def _full_summary(fields: dict[str, Any]) -> dict[str, Any]:
+    blank = dict.fromkeys((*METRICS, "seconds", "device", "compiled", "versions"))
+    return {"format": FORMAT, "status": "pending", "steps": 0, **blank, **fields}
+
+
+def _check_format(file: Path, fields: dict[str, Any]) -> None:
+    if fields.get("format", FORMAT) != FORMAT:
+        raise InputError(
+            f"{file} has format {fields['format']}, and this optrun reads format {FORMAT}. Upgrade optrun."
+        )

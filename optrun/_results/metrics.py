@@ -1,0 +1,88 @@
+"""metrics.csv: its rows as training writes them, and its curves as figures need them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+COLUMNS = ("step", "lr", "train_loss", "val_loss", "val_accuracy")
+NORMS = ("grad_norm", "update_norm", "weight_norm")
+Curves = dict[str, tuple[np.ndarray, np.ndarray]]  # the steps and the values of each column
+
+
+def header(log_norms: bool) -> str:
+    return ",".join(COLUMNS + NORMS * log_norms) + "\n"
+
+
+def format_rows(
+    steps: Sequence[int], start: int, rates: Sequence[float], measures: np.ndarray, score: Mapping[str, Any]
+) -> str:
+    """`rates` and `measures` (the loss, then any norms) begin at `start`. `score` belongs to the last step."""
+    if not steps:
+        return ""
+    losses = measures[:, 0].tolist()
+    heads = [f"{step},{rates[step - start]!r},{losses[step - start]!r}," for step in steps]
+    tails = [",\n"] * len(steps)
+    tails[-1] = ",".join("" if score.get(name) is None else repr(score[name]) for name in COLUMNS[3:]) + "\n"
+    if measures.shape[1] > 1:
+        norms = (",".join(map(repr, measures[step - start, 1:].tolist())) for step in steps)
+        tails = [f"{tail[:-1]},{each}\n" for tail, each in zip(tails, norms, strict=True)]
+    return "".join(map(str.__add__, heads, tails))
+
+
+def read_curves(path: Path, points: int) -> Curves:
+    """Each column, averaged down to at most twice `points` values. Memory does not grow with the file."""
+    try:
+        file = path.open(encoding="utf-8-sig", errors="replace")
+    except FileNotFoundError:
+        return {}
+    with file:
+        names = file.readline().strip().split(",")
+        series = {
+            name: _Thinned(points, average=name != "lr") for name in names[1:] if name in COLUMNS + NORMS
+        }
+        while lines := file.readlines(2**20):
+            # A line without its end is still being written, or was torn.
+            rows = [
+                row for line in lines if line[-1] == "\n" and len(row := line[:-1].split(",")) == len(names)
+            ]
+            columns = dict(zip(names, zip(*rows, strict=True), strict=False))
+            steps = _floats(columns.get("step", ()))
+            for name, thinned in series.items():
+                values = _floats(columns.get(name, ()))
+                thinned.add(np.stack([steps, values])[:, np.isfinite(steps + values)])
+    return {name: thinned.result() for name, thinned in series.items() if thinned.last.size}
+
+
+def _floats(cells: Sequence[str]) -> np.ndarray:
+    try:
+        return np.array([float(cell) if cell else math.nan for cell in cells])
+    except ValueError:  # a damaged stretch leaves a gap
+        return np.full(len(cells), math.nan)
+
+
+class _Thinned:
+    """Bins of (step, value) whose width doubles whenever there are too many."""
+
+    def __init__(self, points: int, average: bool) -> None:
+        self.points, self.average, self.width = points, average, 1
+        self.bins = self.pending = self.last = np.empty((2, 0))
+
+    def _bin(self, pairs: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+        whole = pairs.shape[1] // width * width
+        grouped = pairs[:, :whole].reshape(2, -1, width)
+        return grouped.mean(2) if self.average else grouped[:, :, 0], pairs[:, whole:]
+
+    def add(self, pairs: np.ndarray) -> None:
+        self.last = pairs[:, -1:] if pairs.size else self.last
+        binned, self.pending = self._bin(np.hstack([self.pending, pairs]), self.width)
+        self.bins = np.hstack([self.bins, binned])
+        while self.bins.shape[1] > 2 * self.points:
+            self.bins, self.width = self._bin(self.bins, 2)[0], self.width * 2
+
+    def result(self) -> tuple[np.ndarray, np.ndarray]:
+        # A rate ends on its true last value; an averaged curve would only gain a noisy one.
+        pairs = self.bins if self.average or self.width == 1 else np.hstack([self.bins, self.last])
+        return pairs[0], pairs[1]

@@ -1,0 +1,60 @@
+"""The plan of a run: everything that is decided before training, and that `resume` needs."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT = 1
+
+
+@dataclass
+class Trial:
+    config: dict[str, Any]  # checked and resolved
+    overrides: list[str]  # what repeats it
+    swept: dict[str, Any]
+    names: dict[str, str]  # of its presets
+    data_fingerprint: str
+    phase: str | None = None  # in a comparison: tune or final
+    candidate: int | None = None
+
+
+@dataclass
+class StackPlan:
+    """Trials that train as one model, and everything about that which could change rounding."""
+
+    trials: list[int]
+    threads: int
+    compile: str  # no, try or must
+    shared_batch: bool
+    single: bool  # whether every stack that shares its compiled step has one trial
+    seconds: float  # an estimate
+
+
+@dataclass
+class Plan:
+    kind: str  # run, sweep or comparison
+    trials: list[Trial]
+    stacks: list[StackPlan]
+    rank_by: str
+    working_directory: str  # where the user's modules are
+    repeat_with: list[str]
+    cluster: dict[str, Any]
+    comparison: dict[str, Any] = field(default_factory=dict)
+
+    def title(self) -> str:
+        def names(group: str) -> str:
+            found = list(dict.fromkeys(trial.names[group] for trial in self.trials))
+            return ", ".join(found) if len(found) <= 3 else f"{len(found)} {group} choices"
+
+        return f"{names('optimizer')} with {names('scheduler')}: {names('model')} on {names('data')}"
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **vars(self)}, default=vars)
+
+    @staticmethod
+    def from_json(fields: dict[str, Any]) -> "Plan":
+        lists = {
+            "trials": [Trial(**each) for each in fields["trials"]],
+            "stacks": [StackPlan(**each) for each in fields["stacks"]],
+        }
+        return Plan(**{key: value for key, value in fields.items() if key != "format"} | lists)

@@ -1,0 +1,25 @@
+"""Update rules. They use tensor methods only, so their options can be read without loading torch."""
+
+import pkgutil
+from functools import cache
+from importlib import import_module
+
+from optrun import _presets
+from optrun._rules.base import Rule
+
+
+@cache
+def built_in_rules() -> dict[str, Rule]:
+    """Every rule in this package, by name: a new one needs no registration."""
+    modules = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
+    found = [value for module in modules for value in vars(module).values() if isinstance(value, Rule)]
+    return {each.update.__name__: each for each in found}
+
+
+def find_rule(target: str) -> Rule | None:
+    """The rule that a `_target_` names. None for a torch optimizer, and for code that fails to import."""
+    try:
+        found = _presets.find_target("optimizer", target, built_in_rules())
+    except _presets.UserCodeError:
+        return None
+    return found if isinstance(found, Rule) else None

@@ -1,0 +1,166 @@
+"""What a rule is, and the options that every rule has."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any, Literal, NamedTuple, overload
+
+from optrun._errors import InputError
+from optrun._options import (
+    Fraction,
+    Multipliers,
+    NonNegative,
+    Options,
+    Patterns,
+    Positive,
+    PositiveCount,
+    UnitInterval,
+    check_values,
+    number,
+    options_of,
+)
+
+NormType = Annotated[float, number("a number above 0, or inf", lambda x: x > 0, is_number=False)]
+PATTERN_OPTIONS = (
+    "exclude_from_weight_decay",
+    "exclude_from_layer_adaptation",
+    "lr_multipliers",
+    "weight_decay_multipliers",
+)
+
+
+@dataclass
+class Shared:
+    weight_decay: NonNegative = 0.0
+    weight_decay_mode: Literal["coupled", "coupled_before_clip", "decoupled", "in_rule"] = "coupled"
+    grad_scale: Positive = 1.0
+    clip_value: Positive | None = None
+    clip_norm: Positive | None = None
+    clip_norm_per_tensor: Positive | None = None
+    clip_norm_type: NormType = 2.0
+    clip_norm_eps: NonNegative = 1e-6
+    exclude_from_weight_decay: Patterns = ()
+    lr_multipliers: Multipliers = ()
+    weight_decay_multipliers: Multipliers = ()
+    master_weights: bool = False
+    lookahead_steps: PositiveCount | None = None
+    lookahead_alpha: UnitInterval = 0.5
+    average: Literal["ema", "window"] | None = None
+    average_decay: Fraction = 0.99
+    average_window: PositiveCount = 100
+
+
+@dataclass
+class _Layerwise:
+    exclude_from_layer_adaptation: Patterns = ()
+    share_exclusions: bool = False
+
+
+@dataclass
+class _Lazy:
+    lazy: bool = False
+
+
+@dataclass
+class _Rate:
+    lr: NonNegative = 1e-3
+
+
+RATE = options_of(_Rate)
+
+
+class Treatment(NamedTuple):
+    """What the name patterns decide for one tensor."""
+
+    lr_factor: float = 1.0
+    decay_factor: float = 1.0
+    adapt: bool = True
+
+
+@dataclass(frozen=True)
+class Rule:
+    update: Callable[..., Any]
+    elementwise: bool = False  # no element reads another, so tensors may be cut into blocks
+    # The fields below serve built-in rules, and are private.
+    trust: Callable[..., Any] | None = None  # (p, ‖w‖, ‖direction‖, **options) -> a factor on the direction
+    after_step: Callable[..., None] | None = None  # work that runs outside the compiled step
+    averaged: Callable[..., Any] | None = None  # the weights to evaluate, where they are not p.w
+    places_decay: bool = False  # the rule itself applies p.weight_decay
+    layerwise: bool = False  # the rule reads p.adapt
+    lazy: bool = False
+    noisy: bool = False
+
+    def __reduce__(self) -> str:
+        return self.update.__name__  # the decorator put this rule in its function's place, so pickle by name
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "__module__", self.update.__module__)
+
+    @cached_property
+    def own_options(self) -> Options:
+        options = dict(options_of(self.update, 1))
+        options |= options_of(self.trust, 3) if self.trust else {}
+        options |= options_of(self.after_step, 1) if self.after_step else {}
+        options |= options_of(_Layerwise) if self.layerwise else {}
+        return options | dict(options_of(_Lazy) if self.lazy else {})
+
+    @cached_property
+    def options(self) -> Options:
+        shared = dict(options_of(Shared))
+        if self.places_decay:
+            shared["weight_decay_mode"] = replace(shared["weight_decay_mode"], default="in_rule")
+        return {**RATE, **self.own_options, **shared}
+
+    def check(self, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+        checked = check_values(self.options, values, prefix)
+        if checked["weight_decay_mode"] == "in_rule" and not self.places_decay:
+            raise InputError(
+                f"{prefix}weight_decay_mode=in_rule: this rule has no place of its own for the decay. "
+                "Choose coupled, coupled_before_clip or decoupled."
+            )
+        return checked
+
+    def split(self, values: Mapping[str, Any]) -> tuple[dict[str, float], dict[str, Any]]:
+        """The numbers, which may differ within a stack, and the switches. A number that is off is a switch."""
+        is_number = {
+            name: self.options[name].kind.is_number and values[name] is not None for name in self.options
+        }
+        numbers = {name: values[name] for name in self.options if is_number[name]}
+        return numbers, {name: values[name] for name in self.options if not is_number[name]}
+
+
+@overload
+def rule(update: Callable[..., Any], /) -> Rule: ...
+@overload
+def rule(*, elementwise: bool = False, **private: Any) -> Callable[[Callable[..., Any]], Rule]: ...
+def rule(update: Callable[..., Any] | None = None, /, *, elementwise: bool = False, **private: Any) -> Any:
+    """Turn `update(p, **options)` into an optimizer.
+
+    The function reads `p.grad`, `p.w`, `p.t` and `p.state(name)`, and returns the direction that is
+    subtracted from the weights, times the rate. It may instead change `p.w` in place and return None.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Rule:
+        return Rule(function, elementwise, **private)
+
+    return decorate(update) if update else decorate
+
+
+def treatment(name: str | None, values: Mapping[str, Any]) -> Treatment:
+    """Apply the name patterns to a tensor's name. Where several multipliers match, the first counts."""
+    if name is None:
+        return Treatment()
+
+    def matches(patterns: list[str]) -> bool:
+        return any(re.search(pattern, name) for pattern in patterns)
+
+    def factor(option: str) -> float:
+        return next((factor for pattern, factor in values[option] if re.search(pattern, name)), 1.0)
+
+    undecayed = values["exclude_from_weight_decay"]
+    unadapted = values.get("exclude_from_layer_adaptation") or (
+        undecayed if values.get("share_exclusions") else []
+    )
+    decay_factor = 0.0 if matches(undecayed) else factor("weight_decay_multipliers")
+    return Treatment(factor("lr_multipliers"), decay_factor, not matches(unadapted))

@@ -1,0 +1,112 @@
+"""Rules that treat a weight as a matrix."""
+
+from typing import Annotated, Literal
+
+from optrun._options import Fraction, NonNegative, Positive, PositiveCount, integer
+from optrun._rules.adam import moments, normalized
+from optrun._rules.base import rule
+from optrun._rules.numbers import Param, Tensor, debias, where
+
+
+@rule
+def muon(
+    p: Param,
+    momentum: Fraction = 0.95,
+    nesterov: bool = True,
+    ns_steps: Annotated[int, integer(1, 99)] = 5,
+    eps: Positive = 1e-7,
+    lr_scaling: Literal["original", "match_rms_adamw"] = "original",
+    beta1: Fraction = 0.9,
+    beta2: Fraction = 0.999,
+    adamw_eps: NonNegative = 1e-8,
+    adamw_lr_ratio: NonNegative = 1.0,
+) -> Tensor:
+    """m = momentum·m + (1 − momentum)·g;  w −= lr·s·orthogonalize(m), by Newton-Schulz steps. Jordan et al., 2024.
+
+    s is √max(1, rows/columns), or 0.2·√max(rows, columns) with `match_rms_adamw`.
+    Tensors that are not matrices get AdamW, at lr·adamw_lr_ratio.
+    """
+    if len(p.shape) != 2:
+        m, v = moments(p, beta1, beta2)
+        return normalized(m, v, debias(beta1, p.t), debias(beta2, p.t), adamw_eps).mul_(adamw_lr_ratio)
+    rows, columns = p.shape
+    m = p.state("m").lerp_(p.grad, 1 - momentum)
+    x = p.grad.lerp(m, momentum) if nesterov else m
+    x = x / p.norm(x).clamp(min=eps)
+    x = _newton_schulz(x.mT, ns_steps).mT if rows > columns else _newton_schulz(x, ns_steps)
+    return x * (
+        max(1, rows / columns) ** 0.5 if lr_scaling == "original" else 0.2 * max(rows, columns) ** 0.5
+    )
+
+
+def _newton_schulz(x: Tensor, steps: int) -> Tensor:
+    for _ in range(steps):
+        gram = x @ x.mT
+        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x
+
+
+def _as_matrix(x: Tensor) -> Tensor:
+    return x.flatten(2)
+
+
+def _preconditioners(p: Param, max_dimension: int) -> list[tuple[int, Tensor, Tensor]]:
+    """For each side of the matrix that is small enough: its axis, gradient covariance and eigenbasis."""
+    sizes = _as_matrix(p.w).shape[1:] if len(p.shape) > 1 else ()
+    return [
+        (axis, p.state(f"covariance{axis}", shape=(size, size)), p.state(f"basis{axis}", shape=(size, size)))
+        for axis, size in enumerate(sizes, 1)
+        if size <= max_dimension
+    ]
+
+
+def _rotate(x: Tensor, sides: list[tuple[int, Tensor, Tensor]], back: bool = False) -> Tensor:
+    shape = x.shape
+    for axis, _, basis in sides:
+        basis = basis.mT if back else basis
+        x = basis.mT @ _as_matrix(x) if axis == 1 else _as_matrix(x) @ basis
+    return x.reshape(shape)
+
+
+def _refresh_eigenbases(
+    p: Param, precondition_frequency: PositiveCount = 10, max_dimension: PositiveCount = 10000
+) -> None:
+    import torch
+
+    if (p.t - 1) % precondition_frequency:
+        return
+    for axis, covariance, basis in _preconditioners(p, max_dimension):
+        # One diverged trial must not make the factorisation of the whole stack fail.
+        covariance = (covariance / covariance.abs().amax((1, 2), keepdim=True)).nan_to_num(0, 0, 0)
+        if p.t == 1:
+            basis.copy_(torch.linalg.eigh(covariance.double()).eigenvectors.flip(2))
+            continue
+        product = covariance @ basis
+        order = (basis * product).sum(1).argsort(dim=1, descending=True, stable=True)
+        basis.copy_(torch.linalg.qr(product.take_along_dim(order[:, None], 2)).Q)
+        v = _as_matrix(p.state("v"))
+        v.copy_(v.take_along_dim(order.unsqueeze(3 - axis), axis))
+
+
+@rule(after_step=_refresh_eigenbases)
+def soap(
+    p: Param,
+    beta1: Fraction = 0.95,
+    beta2: Fraction = 0.95,
+    eps: Positive = 1e-8,
+    max_dimension: PositiveCount = 10000,
+) -> Tensor:
+    """Adam in the eigenbases of the running averages of g·gᵀ and gᵀ·g. Vyas et al., 2024.
+
+    The first step only measures the bases; a power iteration then refreshes them every
+    `precondition_frequency` steps. Vectors, and sides longer than `max_dimension`, are not rotated.
+    """
+    sides, started, t = _preconditioners(p, max_dimension), p.t > 1, where(p.t > 1, p.t - 1, 1)
+    m = p.state("m").lerp_(p.grad, (1 - beta1) * started)
+    v = p.state("v").lerp_(_rotate(p.grad, sides).square(), (1 - beta2) * started)
+    c1, c2 = debias(beta1, t), debias(beta2, t)
+    direction = _rotate(normalized(_rotate(m, sides), v, c1, c2, eps / c2**0.5), sides, back=True)
+    for axis, covariance, _ in sides:
+        g = _as_matrix(p.grad) if axis == 1 else _as_matrix(p.grad).mT
+        covariance.lerp_(g @ g.mT, 1 - (beta2 if isinstance(beta2, float) else beta2.reshape(-1, 1, 1)))
+    return direction

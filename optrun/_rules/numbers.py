@@ -1,0 +1,43 @@
+"""Arithmetic on a rule's numbers, which are floats or tensors along the trial axis."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from optrun.optim._param import Param
+else:
+    Tensor = Param = Any
+
+__all__ = ["Param", "Tensor", "add_scaled", "debias", "is_zero", "log", "where"]
+
+
+def is_zero(number: Any) -> bool:
+    """Whether a number is known to be 0 for every trial, so that work can be skipped."""
+    return isinstance(number, int | float) and number == 0
+
+
+def where(condition: Any, if_true: Any, if_false: Any) -> Any:
+    if isinstance(condition, bool):
+        return if_true if condition else if_false
+    import torch
+
+    return torch.where(condition, if_true, if_false)
+
+
+def log(number: Any) -> Any:
+    return math.log(number) if isinstance(number, int | float) else number.log()
+
+
+def debias(beta: Any, t: Any) -> Any:
+    """1 − beta^t, without the cancellation that float32 suffers for a beta near 1."""
+    return 1 - beta**t if isinstance(beta, int | float) else -(beta.log() * t).expm1()
+
+
+def add_scaled(target: Tensor, source: Tensor, factor: Any) -> Tensor:
+    """target += factor·source, in place and in one pass."""
+    if isinstance(factor, int | float):
+        # torch refuses an `alpha` beyond the tensor's range; such a trial should diverge instead.
+        return target.add_(source, alpha=factor) if abs(factor) < 1e38 else target.add_(source * factor)
+    return target.addcmul_(source, factor)

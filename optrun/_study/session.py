@@ -1,0 +1,164 @@
+"""From trials to a finished folder: the steps that runs, sweeps, comparisons and resuming share."""
+
+from contextlib import closing, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from optrun import _data, _presets
+from optrun._config.request import Request
+from optrun._errors import InputError
+from optrun._files import replace_file
+from optrun._launch import planning
+from optrun._launch.driver import Driver, Listener
+from optrun._launch.executors import Executor, InProcess, Processes
+from optrun._results.folder import FINISHED, RunFolder, check_unused, locked, new_default_folder
+from optrun._results.plan import Plan, Trial
+from optrun._results.table import common_ranking, result_rows, settings_of, to_csv
+from optrun._study import compare
+
+
+def is_local(cluster: dict[str, Any]) -> bool:
+    return cluster["backend"] == "local" and not cluster["workers"] and not cluster["address"]
+
+
+def import_paths(plan: Plan) -> list[str]:
+    targets = {trial.config[group]["_target_"] for trial in plan.trials for group in _presets.GROUPS}
+    return sorted(filter(_presets.is_import_path, targets))
+
+
+def start(
+    request: Request,
+    kind: str,
+    trials: list[Trial],
+    out: Path | None,
+    listener: Listener,
+    comparison: Any = None,
+) -> RunFolder:
+    """Train checked trials in a new folder."""
+    cluster = request.settings["cluster"]
+    if out:
+        check_unused(out)
+    stacks, notes = planning.plan_stacks(trials, range(len(trials)), is_local(cluster))
+    rank_by = common_ranking(trial.config["rank_by"] for trial in trials)
+    plan = Plan(
+        kind, trials, stacks, rank_by, str(Path.cwd()), request.repeat_with, cluster, comparison or {}
+    )
+    with closing(_executor(plan, cluster, is_training=True)) as executor:
+        try:
+            path = out or new_default_folder()
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"The folder {out or 'outputs'} cannot be made: {error.strerror}. Name another with out=."
+            ) from None
+        with locked(path):
+            check_unused(path)  # again: another process may have taken it meanwhile
+            folder = RunFolder(path, plan)
+            folder.save_plan()
+            listener.opened(folder)
+            for note in (*request.notes, *notes):
+                listener.note(note)
+            _complete(folder, executor, listener)
+    return folder
+
+
+def resume(path: Path, cluster: dict[str, Any] | None, listener: Listener) -> RunFolder:
+    """Finish what was started in `path`. `cluster` replaces the one that it was started with."""
+    with locked(path):
+        folder = RunFolder.open(path)
+        plan = folder.plan
+        _data.forget()
+        if paths := import_paths(plan):
+            listener.note(
+                f"Importing {', '.join(paths)}, from {plan.working_directory} or the installed packages."
+            )
+            for searched in (str(Path.cwd()), plan.working_directory):
+                _presets.search_for_modules(searched)
+            for each in paths:
+                with suppress(_presets.UserCodeError):  # which fails just its trials
+                    _presets.import_target(each)
+        for trial in plan.trials:
+            if _data.load(trial.config["data"]).fingerprint != trial.data_fingerprint:
+                source = trial.config["data"].get("path") or trial.names["data"]
+                raise InputError(
+                    f"The data ({source}) has changed since this run started. Restore it, or start a new run."
+                )
+        is_training = plan.kind == "comparison" or any(
+            folder.summary(n)["status"] not in FINISHED for n in range(len(plan.trials))
+        )
+        cluster = cluster or plan.cluster
+        if is_local(cluster):
+            for device in {trial.config["device"] for trial in plan.trials}:
+                planning.uses_gpu(device)
+        with closing(_executor(plan, cluster, is_training)) as executor:
+            listener.opened(folder)
+            _complete(folder, executor, listener)
+    return folder
+
+
+def _executor(plan: Plan, cluster: dict[str, Any], is_training: bool) -> Executor:
+    if not is_training:
+        return InProcess()
+    if not is_local(cluster):
+        return _cluster(plan, cluster)
+    work = sum(stack.seconds for stack in plan.stacks)
+    workers = min(len(plan.stacks), max(1, planning.cores() // max(stack.threads for stack in plan.stacks)))
+    is_parallel = workers > 1 and (work > planning.PARALLEL_SECONDS or plan.kind == "comparison")
+    # A build takes long and starts a compiler, so it belongs in a process that can be ended at once.
+    may_build = any(stack.compile != "no" for stack in plan.stacks)
+    is_bound_here = any(path.startswith("__main__.") for path in import_paths(plan)) or any(
+        planning.uses_gpu(device) for device in {trial.config["device"] for trial in plan.trials}
+    )
+    return Processes(workers) if (is_parallel or may_build) and not is_bound_here else InProcess()
+
+
+def _cluster(plan: Plan, cluster: dict[str, Any]) -> Executor:
+    if cluster["address"] and cluster["workers"]:
+        raise InputError(
+            "cluster.address joins a cluster and cluster.workers starts one: give only one of them."
+        )
+    if not find_spec("distributed"):
+        raise InputError(
+            "cluster=dask needs Dask: install optrun's extra `dask`, or pip install 'dask[distributed]'."
+        )
+    from optrun._launch.cluster import Cluster
+
+    return Cluster(
+        cluster["address"],
+        cluster["workers"] or planning.cores(),
+        Path(plan.working_directory),
+        import_paths(plan),
+    )
+
+
+def _complete(folder: RunFolder, executor: Executor, listener: Listener) -> None:
+    plan = folder.plan
+    Driver(folder, executor, listener).run()
+    if plan.kind == "comparison" and (finals := compare.final_trials(folder)):
+        first = len(plan.trials)
+        plan.trials += finals
+        plan.stacks += planning.plan_stacks(
+            plan.trials, range(first, len(plan.trials)), is_local(plan.cluster)
+        )[0]
+        folder.save_plan()
+        Driver(folder, executor, listener).run()
+    _write_outputs(folder)
+    folder.mark_done()
+
+
+def _write_outputs(folder: RunFolder) -> None:
+    from optrun._figures import style, training
+
+    if folder.plan.kind != "run":
+        rows = result_rows(folder)
+        replace_file(
+            folder.path / "results.csv", to_csv([list(rows[0]), *(list(row.values()) for row in rows)])
+        )
+    shown = compare.shown_settings(folder) if folder.plan.kind == "comparison" else settings_of(folder)
+    style.save(training.overview(shown, folder.plan.rank_by, folder.plan.title()), folder.path / "curves.png")
+    if folder.plan.kind == "comparison":
+        from optrun._study.report import write_report, write_verdict
+
+        write_verdict(folder)
+        write_report([folder], folder.path / "report.html")

@@ -1,0 +1,33 @@
+"""A single run, or a sweep."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from optrun._config.request import Arguments, read_request
+from optrun._config.trials import make_trial
+from optrun._launch.driver import Listener
+from optrun._results.folder import RunFolder
+from optrun._results.table import result_rows
+from optrun._study import session
+
+
+def run_sweep(arguments: Arguments, listener: Listener) -> RunFolder:
+    request = read_request(arguments)
+    request.refuse(("plot", "compare"), "a run or a sweep")
+    points = request.points()
+    if not any(each.interval for point in points for each in point):
+        request.refuse(("search",), "a command without an interval(a,b)")
+    drafts = request.drafts(points)
+    trials = [make_trial(draft) for draft in drafts]
+    return session.start(
+        request, "sweep" if request.is_sweep else "run", trials, request.out(drafts[0]), listener
+    )
+
+
+def run_quietly(overrides: Sequence[str]) -> list[dict[str, Any]]:
+    for each in overrides:
+        if not isinstance(each, str):
+            raise TypeError(
+                f"optrun.run takes overrides as separate strings, such as 'seed=0,1', not {each!r}"
+            )
+    return result_rows(run_sweep(Arguments(overrides, multirun=True), Listener()))

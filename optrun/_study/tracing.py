@@ -1,0 +1,111 @@
+"""Follows schedules through a training that does not happen, for `optrun plot`."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from optrun import _data, _limits
+from optrun._config.draft import Draft
+from optrun._config.overrides import Assignment
+from optrun._config.request import Request
+from optrun._config.timing import Timing, timing_of
+from optrun._config.trials import checked_schedule
+from optrun._errors import InputError
+from optrun._figures.schedules import Drawn
+from optrun._results.table import describe
+from optrun._tables import read_table
+
+
+def drafts_to_plot(request: Request) -> list[Draft]:
+    """One draft for each curve. Seeds would only repeat a curve."""
+    if (
+        not any(each.key in ("scheduler", "experiment") for each in request.assignments)
+        and request.composer.config_name == "config"
+    ):
+        request.assignments.insert(0, Assignment("scheduler", ["warmup", "cosine", "plateau"], is_sweep=True))
+    request.assignments = [each for each in request.assignments if each.key != "seed"]
+    points = request.points()
+    if len(points) > _limits.PLOT_CURVES or len(drafts := request.drafts(points)) > _limits.PLOT_CURVES:
+        raise InputError(f"This plot has more curves than the limit of {_limits.PLOT_CURVES}.")
+    return drafts
+
+
+def _timing(draft: Draft) -> Timing:
+    config = draft.config
+    # Data is loaded only if epochs must be counted.
+    counts_epochs = config["train"]["epochs"] or re.search(
+        r"[\d.]ep'", repr([config["train"], config["scheduler"]])
+    )
+    return timing_of(config["train"], len(_data.load(config["data"]).train.y) if counts_epochs else None)
+
+
+def trace_schedules(drafts: Sequence[Draft], labels: list[str] | None, metrics: str | None) -> list[Drawn]:
+    if labels and len(labels) != len(drafts):
+        raise InputError(
+            f"plot.labels: expected {len(drafts)} labels, one for each curve, and got {len(labels)}."
+        )
+    timings = [_timing(draft) for draft in drafts]
+    schedules = [checked_schedule(draft, timing) for draft, timing in zip(drafts, timings, strict=True)]
+    if (points := sum(each._values["total_steps"] for each in schedules)) > _limits.PLOT_POINTS:
+        raise InputError(
+            f"This plot has {points:,} points, and the limit is {_limits.PLOT_POINTS:,}. Lower train.steps."
+        )
+    if metrics and not any(each._plateau for each in schedules):
+        raise InputError("plot.metrics drives a plateau schedule, and this plot has none.")
+    curves = []
+    for index, (draft, timing, schedule) in enumerate(zip(drafts, timings, schedules, strict=True)):
+        label = labels[index] if labels else describe(draft.swept) or draft.choices.get("scheduler", "lr")
+        curve, total = Drawn(label, [], schedule._warmup), schedule._values["total_steps"]
+        if plateau := schedule._plateau:
+            steps = [*range(timing.eval_every - 1, total - 1, timing.eval_every), total - 1]
+            curve.metric_title = (
+                f"{plateau.monitor} of {metrics}"
+                if metrics
+                else f"Demonstration {plateau.monitor}: made up, not from training"
+            )
+            curve.observed = (
+                _logged(Path(metrics).expanduser(), plateau.monitor, steps)
+                if metrics
+                else _demonstration(steps, plateau.maximize)
+            )
+            for step, value in curve.observed.items():
+                schedule.observe(step, value)
+            curve.cuts = [step for step in plateau.starts[1:] if step < total]
+        curve.rates = schedule._rates(0, total)
+        curves.append(curve)
+    return curves
+
+
+def _demonstration(steps: Sequence[int], maximize: bool) -> dict[int, float]:
+    """A metric that improves, stalls, improves again, and stalls for good."""
+    observed = {}
+    for step in steps:
+        x = (step + 1) / (steps[-1] + 1)
+        # Each stall creeps upward, so that it is one at any threshold.
+        loss = (
+            0.6
+            + 0.4 * math.exp(-12 * min(x, 0.3))
+            + 0.05 * max(0, x - 0.3)
+            - 0.9 * min(max(0, x - 0.45), 0.25)
+        )
+        observed[step] = 1 - loss if maximize else loss
+    return observed
+
+
+def _logged(path: Path, monitor: str, evaluated: Sequence[int]) -> dict[int, float]:
+    table = read_table("plot.metrics", path, header=True)
+    steps = table.numbers(table.find("plot.metrics: column", "step"))
+    values = table.numbers(table.find("scheduler.monitor", monitor), gaps=True)
+    # Every row has a training loss, but training shows it to the schedule only at evaluations.
+    wanted = set(evaluated) if monitor == "train_loss" else range(evaluated[-1] + 1)
+    observed = {
+        int(step): float(value)
+        for step, value in sorted(zip(steps, values, strict=True))
+        if math.isfinite(value) and int(step) in wanted
+    }
+    if not observed:
+        raise InputError(
+            f"plot.metrics={path}: it has no {monitor} within these {evaluated[-1] + 1:,} steps."
+        )
+    return observed

@@ -1,0 +1,237 @@
+"""The adapter that makes a rule a `torch.optim.Optimizer`."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from optrun import _presets
+from optrun._errors import InputError
+from optrun._rules import built_in_rules
+from optrun._rules.base import PATTERN_OPTIONS, Rule, treatment
+from optrun.optim import _pieces, _stage
+from optrun.optim._fused import descend_fused
+from optrun.optim._param import Param, gaussian_noise, working_dtype
+
+_STATE_FORMAT = 1
+# Keys that torch and its schedulers keep in a parameter group.
+_TORCH_KEYS = (
+    "params",
+    "param_names",
+    "initial_lr",
+    "max_lr",
+    "min_lr",
+    "max_momentum",
+    "base_momentum",
+    "swa_lr",
+)
+
+
+def _spread_betas(options: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
+    """Replace torch's `betas` by beta1, beta2 and so on."""
+    values = dict(options)
+    if "betas" in values and "beta2" in rule.options:
+        betas = values.pop("betas")
+        if not isinstance(betas, list | tuple) or len(betas) < 2 or f"beta{len(betas)}" not in rule.options:
+            raise InputError(f"betas={betas}: expected (beta1, beta2).")
+        for index, beta in enumerate(betas, 1):
+            if f"beta{index}" in values:
+                raise InputError(f"betas and beta{index} are both given: keep one.")
+            values[f"beta{index}"] = beta
+    return values
+
+
+def _gather_betas(values: dict[str, Any]) -> dict[str, Any]:
+    if "beta1" in values and "beta2" in values:
+        values["betas"] = (values.pop("beta1"), values.pop("beta2"))
+    return values
+
+
+class Optimizer(torch.optim.Optimizer):
+    """A preset as a torch optimizer. Use `create` or a named class to make one."""
+
+    _seed = 0
+    _is_scheduled = False
+
+    def __init__(self, params: Any, name: str | Rule, /, **options: Any) -> None:
+        self._name = name
+        self._fused = options.pop("fused", False)
+        if not isinstance(self._fused, bool):
+            raise InputError(f"fused={self._fused}: expected True or False.")
+        self._attach()
+        if self._rule.noisy:
+            # Drawn from torch's generator, so that `torch.manual_seed` fixes the noise.
+            self._seed = options.pop("seed") if "seed" in options else int(torch.randint(2**31, ()))
+            if not isinstance(self._seed, int) or self._seed < 0:
+                raise InputError(f"seed={self._seed}: expected a whole number from 0.")
+        values = self._rule.check(self._preset | _spread_betas(options, self._rule))
+        super().__init__(params, _gather_betas(values))
+
+    def _attach(self) -> None:
+        """Set up what is not pickled."""
+        node = {} if isinstance(self._name, Rule) else _presets.load_preset("optimizer", self._name)
+        rule = _presets.find_target("optimizer", node["_target_"], built_in_rules()) if node else self._name
+        if not isinstance(rule, Rule):
+            raise InputError(f"{self._name} is not a rule: decorate its function with optrun.rule.")
+        self._rule, self._preset = rule, _presets.option_values(node)
+        self._scratch = _pieces.Scratch()
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in ("_name", "_fused", "_seed", "_is_scheduled")}
+        return super().__getstate__() | own
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_name" in state:  # load_state_dict comes here too, without it
+            self._attach()
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        own = _spread_betas(
+            {k: v for k, v in param_group.items() if k not in (*_TORCH_KEYS, "name")}, self._rule
+        )
+        inherited = {
+            k: v for k, v in _spread_betas(self.defaults, self._rule).items() if k in self._rule.options
+        }
+        values = self._rule.check(inherited | own)
+        params = param_group["params"]
+        if not isinstance(params, set):  # which torch refuses, for its order
+            # A tied weight is listed once for each use, and must be stepped once.
+            listed = [params] if isinstance(params, Tensor) else list(params)
+            unique: dict[int, Any] = {}
+            for each in listed:
+                unique.setdefault(id(each[1] if isinstance(each, tuple) else each), each)
+            params = list(unique.values())
+            if params and not isinstance(params[0], tuple) and "param_names" not in param_group:
+                for name in PATTERN_OPTIONS:
+                    if values.get(name) and values[name] != self._preset.get(name):
+                        raise InputError(f"{name} matches names, so pass model.named_parameters().")
+        kept_keys = {k: v for k, v in param_group.items() if k in (*_TORCH_KEYS, "name")}
+        super().add_param_group(kept_keys | _gather_betas(values) | {"params": params})
+
+    def _views(self, group: dict[str, Any]) -> Iterator[tuple[Tensor, Param]]:
+        """Each tensor that has elements, as a stack of one trial."""
+        options = _spread_betas(group, self._rule)
+        names = group.get("param_names") or [None] * len(group["params"])
+        for name, tensor in zip(names, group["params"], strict=True):
+            if tensor.numel():
+                state = self.state.get(tensor, {})
+                buffers = {key: value[None] for key, value in state.items() if key != "step"}
+                weight, lr, t = tensor.detach()[None], float(group["lr"]), state.get("step", 0)
+                yield tensor, Param(weight, weight, buffers, options, treatment(name, options), lr, t)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update every tensor that has a gradient, in place."""
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        first_index = 0
+        with torch.no_grad():
+            for group in self.param_groups:
+                self._step_group(group, first_index)
+                first_index += len(group["params"])
+        return loss
+
+    def _step_group(self, group: dict[str, Any], first_index: int) -> None:
+        rule, views, lazy_rows = self._rule, {}, {}
+        for index, (tensor, p) in enumerate(self._views(group), first_index):
+            if (grad := tensor.grad) is None:
+                continue
+            if tensor.is_complex():
+                raise TypeError("optrun's optimizers do not take complex parameters.")
+            if grad.layout != torch.strided and group.get("lazy"):
+                lazy_rows[p] = grad.to_sparse_coo().coalesce().indices()[0].unique()
+            p.grad, p.t, views[tensor] = grad.to_dense()[None], p.t + 1, p
+            if rule.noisy:
+                p.noise = gaussian_noise(self._seed, p.t, index, p.weight)
+        if not views:
+            return
+        _stage.set_clip_factors(list(views.values()))
+        small = {p: None for p in views.values() if p.weight.numel() <= _pieces.SMALL and p not in lazy_rows}
+        for members in [*_pieces.bundles(list(small)), *([p] for p in views.values() if p not in small)]:
+            for p in members:
+                _stage.begin(p)
+            self._descend(members, lazy_rows.get(members[0]))
+            for p in members:
+                if rule.after_step:
+                    p.call(rule.after_step)
+                _stage.finish(rule, p)
+                p.grad = p.weight  # frees the prepared gradient before the next tensor's is made
+        for tensor, p in views.items():
+            state = self.state[tensor]
+            state.update(
+                {name: buffer[0] for name, buffer in p.buffers.items() if name not in state}, step=p.t
+            )
+
+    def _descend(self, members: list[Param], rows: Tensor | None) -> None:
+        rule, p = self._rule, members[0]
+        if len(members) > 1:
+            _pieces.descend_together(rule, members)
+        elif rows is not None:
+            _pieces.descend_on_rows(rule, p, rows)
+        elif self._fused and p.weight.numel() > _pieces.SMALL:
+            descend_fused(rule, p, self._scratch)
+        elif rule.elementwise and p.weight.is_cpu and p.weight.numel() > _pieces.BLOCK:
+            _pieces.descend_in_blocks(rule, p, self._scratch)
+        else:
+            _stage.descend(rule, p)
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Within this block the model holds its averaged weights: those of `average=` or of schedule-free."""
+        views = [view for group in self.param_groups for view in self._views(group) if view[1].t]
+        saved = [p.weight.clone() for _, p in views]
+        try:
+            for _, p in views:
+                p.weight.copy_(_stage.evaluated_weights(self._rule, p))
+            yield
+        finally:
+            for (_, p), weight in zip(views, saved, strict=True):
+                p.weight.copy_(weight)
+
+    def get_lr(self) -> float:
+        """The rate of the first parameter group."""
+        return float(self.param_groups[0]["lr"])
+
+    def set_lr(self, lr: float) -> None:
+        """Set the rate of every parameter group."""
+        if self._is_scheduled:
+            raise RuntimeError("set_lr: an optrun LRScheduler sets this optimizer's rate.")
+        lr = self._rule.options["lr"].check("lr", lr)
+        for group in self.param_groups:
+            group["lr"] = lr
+
+    def get_config(self) -> dict[str, Any]:
+        """The name and the first group's options, as strict JSON: `create(params=..., **config)` takes them."""
+        rule, group = self._rule, _spread_betas(self.param_groups[0], self._rule)
+        name = (
+            self._name if isinstance(self._name, str) else f"{rule.update.__module__}.{rule.update.__name__}"
+        )
+        values = {key: "inf" if group[key] == math.inf else copy.deepcopy(group[key]) for key in rule.options}
+        values["lr"] = float(group.get("initial_lr", group["lr"]))
+        return {"name": name, **values, "fused": self._fused, **({"seed": self._seed} if rule.noisy else {})}
+
+    def state_dict(self) -> dict[str, Any]:
+        about = {"format": _STATE_FORMAT, "rule": self._rule.update.__name__, "seed": self._seed}
+        return super().state_dict() | {"optrun": about}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        about, rule = state_dict.get("optrun", {}), self._rule.update.__name__
+        if about.get("format", 0) > _STATE_FORMAT:
+            raise InputError(f"This state dict has format {about['format']}, and needs a newer optrun.")
+        if about.get("rule") != rule:
+            raise InputError(
+                f"This state dict is from {about.get('rule', 'another library')}, not from {rule}."
+            )
+        super().load_state_dict(state_dict)
+        self._seed = about["seed"]
+        # torch rounds state to the weights' dtype, and shares memory with the dict that it was given.
+        numbers = [number for group in state_dict["param_groups"] for number in group["params"]]
+        tensors = [tensor for group in self.param_groups for tensor in group["params"]]
+        for number, tensor in zip(numbers, tensors, strict=True):
+            for name, value in state_dict["state"].get(number, {}).items():
+                if isinstance(value, Tensor):
+                    fresh = tensor.new_empty(value.shape, dtype=working_dtype(tensor.dtype))
+                    self.state[tensor][name] = fresh.copy_(value)

@@ -1,0 +1,99 @@
+"""One tensor as a rule sees it."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from optrun._options import options_of
+from optrun._rules import numbers
+from optrun._rules.base import Treatment
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    """State and arithmetic are at least float32."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def gaussian_noise(seed: int, t: int, index: int, like: Tensor) -> Tensor:
+    """The noise of step `t` for tensor number `index`. Nothing needs saving to draw it again."""
+    entropy = np.random.SeedSequence([seed, t, index]).generate_state(1, np.uint64)
+    generator = torch.Generator().manual_seed(int(entropy[0]))
+    return torch.randn(like.shape, generator=generator, dtype=working_dtype(like.dtype)).to(like.device)
+
+
+class Param:
+    """A weight, its gradient and its state, each with a leading trial axis.
+
+    Public, for the authors of rules: `w`, `grad`, `lr`, `t`, `shape`, `state`, `norm` and `where`.
+    Numbers are floats, or tensors that broadcast against `w`.
+    """
+
+    where = staticmethod(numbers.where)
+    noise: Tensor
+
+    def __init__(
+        self,
+        weight: Tensor,
+        grad: Tensor,
+        buffers: dict[str, Any],
+        options: Mapping[str, Any],
+        treatment: Treatment,
+        lr: Any,
+        t: Any,
+    ) -> None:
+        self.weight, self.grad, self.buffers, self.options, self.t = weight, grad, buffers, options, t
+        self.treatment, self.adapt, self.base_lr = treatment, treatment.adapt, lr
+        self.lr = lr if treatment.lr_factor == 1 else lr * treatment.lr_factor
+        decay, factor = options["weight_decay"], treatment.decay_factor
+        self.decay = decay if factor == 1 else decay * factor if factor else 0.0
+        # The part of the decay that is the rule's to apply.
+        self.weight_decay = self.decay if options["weight_decay_mode"] == "in_rule" else 0.0
+        self.clip_factor: Tensor | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The tensor's ordinary shape, without the trial axis."""
+        return tuple(self.weight.shape[1:])
+
+    @cached_property
+    def w(self) -> Tensor:
+        """The weight itself, or a contiguous float32 stand-in that `commit` copies back."""
+        dtype = working_dtype(self.weight.dtype)
+        if dtype == self.weight.dtype:
+            return self.weight.contiguous()
+        if self.options["master_weights"]:
+            return self.state("master", self.weight)
+        return self.weight.to(dtype, memory_format=torch.contiguous_format)
+
+    def commit(self) -> None:
+        if self.w is not self.weight:
+            self.weight.copy_(self.w)
+            del self.w
+
+    def state(self, name: str, initial: Any = 0.0, shape: tuple[int, ...] | None = None) -> Tensor:
+        """A tensor that persists between steps, shaped like the weight unless `shape` says otherwise."""
+        if name not in self.buffers:
+            full_shape = self.weight.shape if shape is None else (self.weight.shape[0], *shape)
+            buffer = self.weight.new_empty(full_shape, dtype=working_dtype(self.weight.dtype))
+            self.buffers[name] = (
+                buffer.copy_(initial) if isinstance(initial, Tensor) else buffer.fill_(initial)
+            )
+        return self.buffers[name]
+
+    def scalar_state(self, name: str, initial: float = 0.0) -> Tensor:
+        return self.state(name, initial, (1,) * len(self.shape))
+
+    def norm(self, x: Tensor, order: float = 2) -> Tensor:
+        """Each trial's norm of `x`, shaped to broadcast against it."""
+        if x.ndim == 1:
+            return x.abs()
+        return torch.linalg.vector_norm(x, order, dim=tuple(range(1, x.ndim)), keepdim=True)
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call one of a rule's functions with the options that it names."""
+        names = options_of(function, 1 + len(arguments))
+        return function(self, *arguments, **{name: self.options[name] for name in names})

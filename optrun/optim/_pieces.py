@@ -1,0 +1,109 @@
+"""Ways to run a rule on a library's tensors with few passes over memory and few calls."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from optrun._rules.base import Rule
+from optrun.optim import _stage
+from optrun.optim._param import Param
+
+BLOCK = 2**18  # elements: a block's operands and temporaries stay in cache
+SMALL = 2**13  # elements: below this, calls cost more than copying
+
+
+class _Part(Param):
+    """A part of a tensor, with the same part of its gradient and state."""
+
+    def __init__(self, whole: Param, take: Callable[[Tensor], Tensor], old_state: Collection[str]) -> None:
+        super().__init__(
+            take(whole.w), take(whole.grad), {}, whole.options, whole.treatment, whole.base_lr, whole.t
+        )
+        self.whole, self.take, self.old_state = whole, take, old_state
+        if whole.clip_factor is not None:
+            self.clip_factor = whole.clip_factor.reshape(())
+        if hasattr(whole, "noise"):
+            self.noise = take(whole.noise)
+
+    def state(self, name: str, initial: Any = 0.0, shape: tuple[int, ...] | None = None) -> Tensor:
+        if name not in self.buffers:
+            # A starting value computed from this part says nothing of the others.
+            self.buffers[name] = self.take(
+                self.whole.state(name, 0.0 if isinstance(initial, Tensor) else initial)
+            )
+            if isinstance(initial, Tensor) and name not in self.old_state:
+                self.buffers[name].copy_(initial)
+        return self.buffers[name]
+
+
+class Scratch:
+    """One reused buffer for the direction of the largest tensor. Fresh memory would fault page by page."""
+
+    def __init__(self) -> None:
+        self.buffer = torch.empty(0)
+
+    def like(self, x: Tensor) -> Tensor:
+        if self.buffer.numel() < x.numel() or (self.buffer.dtype, self.buffer.device) != (x.dtype, x.device):
+            self.buffer = x.new_empty(x.numel())
+        return self.buffer[: x.numel()].view_as(x)
+
+
+def descend_in_blocks(rule: Rule, p: Param, scratch: Scratch) -> None:
+    """Run an elementwise rule block by block, so that each tensor crosses the memory bus once."""
+    p.grad, old_state = p.grad.contiguous(), set(p.buffers)
+    blocks = (
+        _Part(p, lambda x, start=start: x.view(1, -1)[:, start : start + BLOCK], old_state)  # type: ignore[misc]
+        for start in range(0, p.w.numel(), BLOCK)
+    )
+    if not rule.trust:
+        for block in blocks:
+            _stage.descend(rule, block)
+        return
+    directions, squares = scratch.like(p.w), []
+    for block in blocks:
+        direction = _stage.direction_of(rule, block)
+        assert direction is not None
+        squares += [x[0].dot(x[0]) for x in (block.w, direction)]
+        block.take(directions).copy_(direction)
+    weight_norm, norm = torch.stack(squares).view(-1, 2).sum(0).sqrt()
+    _stage.descend_with_trust(rule, p, directions, weight_norm, norm)
+
+
+def descend_on_rows(rule: Rule, p: Param, rows: Tensor) -> None:
+    """A lazy update: the other rows keep their weights and state."""
+    part = _Part(p, lambda x: x[:, rows], set(p.buffers))
+    _stage.descend(rule, part)
+    p.w[:, rows] = part.w
+    for name, buffer in part.buffers.items():
+        p.state(name)[:, rows] = buffer
+
+
+def bundles(params: Sequence[Param]) -> Iterator[list[Param]]:
+    """Gather small tensors that are alike in everything but their values."""
+    alike: dict[Any, list[Param]] = {}
+    for p in params:
+        key = (p.shape, p.weight.dtype, p.weight.device, p.treatment, p.t, tuple(sorted(p.buffers)))
+        alike.setdefault(key, []).append(p)
+    for members in alike.values():
+        width = BLOCK // members[0].weight.numel()
+        yield from (members[start : start + width] for start in range(0, len(members), width))
+
+
+def descend_together(rule: Rule, members: Sequence[Param]) -> None:
+    """Step small tensors as the trials of one stack, which keeps their norms apart."""
+    first, weights = members[0], [p.w for p in members]  # `w` comes first: it may add a master copy
+    buffers = {name: torch.cat([p.buffers[name] for p in members]) for name in first.buffers}
+    weight, grad = torch.cat([p.weight for p in members]), torch.cat([p.grad for p in members])
+    stack = Param(weight, grad, buffers, first.options, first.treatment, first.base_lr, first.t)
+    for name in ("clip_factor", "noise"):
+        if getattr(first, name, None) is not None:
+            setattr(stack, name, torch.cat([getattr(p, name) for p in members]))
+    _stage.descend(rule, stack)
+    for name, buffer in buffers.items():
+        torch.split_with_sizes_copy(
+            buffer, [1] * len(members), out=[p.state(name, shape=buffer.shape[1:]) for p in members]
+        )
+    # Last, because a master copy is both a buffer and the weight.
+    torch.split_with_sizes_copy(stack.w, [1] * len(members), out=weights)

@@ -1,0 +1,65 @@
+"""Arithmetic typed as text. simpleeval walks it, so it can do nothing but compute a number."""
+
+import ast
+import math
+from functools import lru_cache
+from typing import Annotated, Any
+
+import simpleeval
+
+from optrun import _limits
+from optrun._errors import InputError, shorten, suggest
+from optrun._options import TEXT, Kind
+
+_FUNCTIONS = {
+    **{name: getattr(math, name) for name in ("cos", "sin", "tanh", "exp", "log", "sqrt", "floor", "ceil")},
+    **{"abs": abs, "min": min, "max": max},
+}
+_NAMES = ("step", "warmup_steps", "total_steps", "pi", "e")
+_SYNTAX = (
+    *(ast.Constant, ast.Name, ast.Load, ast.Call, ast.IfExp, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare),
+    *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.USub, ast.UAdd),
+    *(ast.And, ast.Or, ast.Not, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE),
+)
+# A float power overflows at once, where a power of integers could run for hours.
+_OPERATORS = {**simpleeval.DEFAULT_OPERATORS, ast.Pow: math.pow}
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str) -> tuple[simpleeval.SimpleEval, ast.expr]:
+    if len(text) > _limits.EXPRESSION_CHARACTERS:
+        raise ValueError(f"The limit is {_limits.EXPRESSION_CHARACTERS:,} characters.")
+    try:
+        tree = ast.parse(text.strip(), mode="eval").body
+    except (SyntaxError, MemoryError, RecursionError):
+        raise ValueError("It is not well formed.") from None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.BitXor):
+            raise ValueError("Write a power as **.")
+        is_text = isinstance(node, ast.Constant) and not isinstance(node.value, int | float)
+        if is_text or not isinstance(node, _SYNTAX):
+            raise ValueError("Only numbers, arithmetic, comparisons and `a if c else b` are allowed.")
+        if isinstance(node, ast.Name) and node.id not in (*_NAMES, *_FUNCTIONS):
+            raise ValueError(f"{node.id} is unknown. {suggest(node.id, [*_NAMES, *_FUNCTIONS])}")
+    return simpleeval.SimpleEval(operators=_OPERATORS, functions=_FUNCTIONS), tree
+
+
+def _check(value: Any) -> str:
+    text = TEXT.convert(value)
+    _parse(text)
+    return text
+
+
+Expression = Annotated[str, Kind("an arithmetic expression in step", _check)]
+
+
+def evaluate(text: str, step: int, warmup_steps: int, total_steps: int) -> float:
+    evaluator, tree = _parse(text)
+    evaluator.names = {"step": step, "warmup_steps": warmup_steps, "pi": math.pi, "e": math.e}
+    if total_steps:
+        evaluator.names["total_steps"] = total_steps
+    try:
+        return float(evaluator.eval(text, previously_parsed=tree))
+    except (ArithmeticError, ValueError, TypeError, RecursionError, simpleeval.InvalidExpression) as error:
+        cause = "the result is too large" if isinstance(error, OverflowError) else error
+        raise InputError(f"expression={shorten(text)} fails at step {step}: {cause}.") from None
