@@ -1,5 +1,3 @@
-import sys
+from optrun._cli.main import program
 
-from optrun._cli.main import main
-
-sys.exit(main())
+program()

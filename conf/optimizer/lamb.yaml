@@ -1,6 +1,6 @@
 _target_: lamb
 _doc_: Adam with a trust ratio for each tensor
-lr: 0.03
+lr: 0.01
 weight_decay: 0.01
 _class_: {name: LAMB, lr: 0.001}
 _search_:

@@ -1,16 +1,19 @@
 """Finds the command, parses its flags, and turns errors into messages and exit statuses."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from typing import NoReturn
 
 import optrun
 from optrun._cli.help import COMMANDS, help_text
 from optrun._errors import InputError, suggest
+from optrun._launch.process import head_start
 
 
 class _Parser(argparse.ArgumentParser):
@@ -52,7 +55,16 @@ def _dispatch(argv: Sequence[str]) -> int:
         raise InputError("--package and --resolve go with --cfg job.")
     module = "completion" if flags.shell_completion else "show_config" if flags.cfg else flags.command
     # Each command imports only what it needs, which is why most of them answer at once.
-    return import_module(f"optrun._cli.{module}").main(flags)
+    with head_start() if module in ("train", "compare") else nullcontext():
+        return import_module(f"optrun._cli.{module}").main(flags)
+
+
+def program() -> NoReturn:
+    # Collecting finds nothing while libraries load, and costs a fifth of the time.
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()  # nor is it worth doing on the way out
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

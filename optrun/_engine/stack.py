@@ -9,6 +9,7 @@ from torch import Tensor
 
 from optrun import _presets
 from optrun._engine.batches import Examples, gather, mean_loss
+from optrun._engine.flat import FlatModel
 from optrun._models.stacked import Model, Weights
 from optrun._rules.base import Rule, treatment
 from optrun.optim import _stage
@@ -47,6 +48,7 @@ class Stack:
         self.rule, self.model, self.weights, self.examples = rule, model, weights, examples
         self.buffers: Buffers = {name: {} for name in model.trainable}
         self.device, self.dtype = examples[0].device, working_dtype(examples[0].dtype)
+        self.param = model.param if isinstance(model, FlatModel) else Param
         self.log_norms = configs[0]["train"]["log_norms"]
         self.seeds = [config["seed"] for config in configs]
         values = [rule.split(_presets.option_values(config["optimizer"])) for config in configs]
@@ -107,7 +109,9 @@ class Stack:
             if grad is not None and grad.numel():
                 w = weights[name]
                 params.append(
-                    Param(w, grad, buffers[name], options[w.ndim], self.treatments[name], rates[w.ndim], t)
+                    self.param(
+                        w, grad, buffers[name], options[w.ndim], self.treatments[name], rates[w.ndim], t
+                    )
                 )
                 if noise:
                     params[-1].noise = noise[index]

@@ -20,12 +20,15 @@ def advance(job: Job, data: Dataset) -> Progress:
     """Has no effect but its result, so a job that is lost or abandoned can simply run again."""
     threads = torch.get_num_threads()
     torch.set_num_threads(job.stack.threads)
+    # The moments of dead units decay into subnormal numbers, which are slow. The flag is one thread's.
+    torch.set_flush_denormal(job.stack.threads == 1)
     try:
         with torch.random.fork_rng(devices=[]):
             return _advance(job, data)
     except (Exception, SystemExit) as error:
         return Progress(failure=_failure(error))
     finally:
+        torch.set_flush_denormal(False)
         torch.set_num_threads(threads)
 
 

@@ -19,6 +19,7 @@ from optrun import _presets
 from optrun._config.timing import schedule_of, timing_of
 from optrun._data.dataset import Dataset
 from optrun._engine import batches, devices
+from optrun._engine.flat import FlatModel, can_flatten
 from optrun._engine.foreign import ForeignTrial
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._engine.replay import TabledStep
@@ -51,10 +52,11 @@ class Trainer:
             for name, split in (("train", data.train), ("val", data.val), ("test", data.test))
             if split
         }
-        self.rule, self.model = find_rule(self.config["optimizer"]["_target_"]), self._model()
+        self.size = size = size_of(self.config["model"], data.shape, data.outputs)
+        self.rule = find_rule(self.config["optimizer"]["_target_"])
+        self.model = self._model()
         self.schedules = {trial: schedule_of(config, self.timing) for trial, config in self.configs.items()}
         self.batch = train["batch_size"] * train["accumulate"]
-        size = size_of(self.config["model"], data.shape, data.outputs)
         self.capacity = min(512, max(1, 2**17 // self.batch))
         self.segment = min(
             self.capacity, max(1, 2**30 // max(1, size.products * self.batch * len(self.configs)))
@@ -69,7 +71,12 @@ class Trainer:
         node, data = self.config["model"], self.data
         if _presets.is_import_path(node["_target_"]):
             return UserModule(node, data.shape, data.outputs, self.config["train"]["batch_size"])
-        return Sequential(layers_of(node, data.shape, data.outputs))
+        model = Sequential(layers_of(node, data.shape, data.outputs))
+        is_eager = self.plan.compile == "no" and self.device.type == "cpu"
+        elements = self.size.parameters * len(self.configs)
+        if is_eager and self.rule and can_flatten(self.rule, self.config["optimizer"], elements):
+            return FlatModel(model)
+        return model
 
     def _build_stack(self, state: dict[str, Any] | None) -> None:
         configs, examples = [self.configs[trial] for trial in self.live], self.splits["train"]

@@ -1,5 +1,6 @@
 """A worker process: reads jobs from standard input, and writes their results to standard output."""
 
+import gc
 import os
 import pickle
 import queue
@@ -24,12 +25,15 @@ def main() -> None:
     source, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what the user's code prints must not mix with the results
     sys.stdout = sys.stderr
+    gc.disable()  # collecting while torch loads finds nothing, and takes a fifth of the time
     import optrun._data.dataset  # noqa: F401  # before the thread, so that two imports of numpy do not race
 
     jobs = queue.SimpleQueue[Any]()
     threading.Thread(target=_read_jobs, args=(source, jobs), daemon=True).start()
     from optrun._engine.task import advance
 
+    gc.freeze()
+    gc.enable()
     data: Any = None
     while True:
         job, new_data = jobs.get()

@@ -20,7 +20,8 @@ from optrun import _presets
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Progress
 from optrun._errors import InputError
-from optrun._launch.executors import ClusterLost, WorkerLost
+from optrun._launch.executors import ClusterLost
+from optrun._launch.process import WorkerLost
 
 PATIENCE = 20  # seconds to wait for a worker; a scheduler gets half
 # torch's thread count and generator belong to the process, so a worker's jobs must take turns.

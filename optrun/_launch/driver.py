@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from optrun import _data
 from optrun._engine.protocol import Job, Outcome, Progress
-from optrun._launch.executors import Executor, WorkerLost
+from optrun._launch.executors import Executor
+from optrun._launch.process import WorkerLost
 from optrun._results.folder import FINISHED, Checkpoint, DamagedCheckpoint, RunFolder
 from optrun._results.plan import StackPlan
 

@@ -1,21 +1,12 @@
 """Where jobs run: in this process, or in worker processes on this machine."""
 
-import os
-import pickle
 import queue
-import signal
-import subprocess
-import sys
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from typing import Protocol
 
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Progress
-
-
-class WorkerLost(Exception):
-    """The worker died. The job can run again."""
+from optrun._launch.process import Worker, new_worker
 
 
 class ClusterLost(Exception):
@@ -51,52 +42,13 @@ class InProcess:
         pass
 
 
-class _Worker:
-    """A child that trains the jobs written to its standard input.
-
-    multiprocessing would run the user's main script again in each child, or fork torch's threads.
-    """
-
-    def __init__(self) -> None:
-        self.fingerprint = ""
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "optrun._engine.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # Ctrl-C is for the parent, and one signal ends a compiler too
-        )
-
-    def run(self, job: Job, data: Dataset) -> Progress:
-        assert self.process.stdin and self.process.stdout
-        try:
-            pickle.dump(
-                (job, None if data.fingerprint == self.fingerprint else data), self.process.stdin, protocol=5
-            )
-            self.process.stdin.flush()
-            self.fingerprint = data.fingerprint
-            return pickle.load(self.process.stdout)
-        except (OSError, EOFError, ValueError, pickle.UnpicklingError):
-            self.kill()
-            raise WorkerLost(f"its worker process ended with status {self.process.returncode}") from None
-
-    def kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL) if hasattr(os, "killpg") else self.process.kill()
-        self.process.wait()
-        for pipe in (self.process.stdin, self.process.stdout):
-            with suppress(OSError):
-                assert pipe
-                pipe.close()
-
-
 class Processes:
     job_seconds = 1.0
 
     def __init__(self, count: int) -> None:
         self.count, self.threads, self.is_closed = count, ThreadPoolExecutor(count), False
-        self.started = [_Worker() for _ in range(count)]
-        self.idle = queue.SimpleQueue[_Worker]()
+        self.started = [new_worker() for _ in range(count)]
+        self.idle = queue.SimpleQueue[Worker]()
         for worker in self.started:
             self.idle.put(worker)
 
@@ -110,7 +62,7 @@ class Processes:
     def _run(self, job: Job, data: Dataset) -> Progress:
         worker = self.idle.get()
         if worker.process.poll() is not None and not self.is_closed:
-            self.started.append(worker := _Worker())
+            self.started.append(worker := new_worker())
         try:
             return worker.run(job, data)
         finally:

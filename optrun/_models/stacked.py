@@ -67,11 +67,11 @@ class Sequential:
 
 
 def _affine(weight: Tensor, bias: Tensor, h: Tensor) -> Tensor:
-    if h.shape[0] == 1:  # a shared input makes it one large product
-        product = (weight.flatten(0, 1) @ h[0]).view(-1, weight.shape[1], h.shape[2])
+    if h.shape[0] == 1 and weight.shape[0] != 1:  # a shared input makes it one large product
+        product = (weight.flatten(0, 1) @ h.squeeze(0)).view(-1, weight.shape[1], h.shape[2])
     else:
         product = weight.bmm(h)
-    return product + bias[..., None]
+    return product + bias.unsqueeze(2)
 
 
 def _patches(h: Tensor, layer: Layer) -> Tensor:

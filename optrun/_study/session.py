@@ -1,6 +1,8 @@
 """From trials to a finished folder: the steps that runs, sweeps, comparisons and resuming share."""
 
+import sys
 from contextlib import closing, suppress
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from optrun._files import replace_file
 from optrun._launch import planning
 from optrun._launch.driver import Driver, Listener
 from optrun._launch.executors import Executor, InProcess, Processes
+from optrun._launch.process import dismiss_early_worker
 from optrun._results.folder import FINISHED, RunFolder, check_unused, locked, new_default_folder
 from optrun._results.plan import Plan, Trial
 from optrun._results.table import common_ranking, result_rows, settings_of, to_csv
@@ -98,6 +101,8 @@ def resume(path: Path, cluster: dict[str, Any] | None, listener: Listener) -> Ru
 
 
 def _executor(plan: Plan, cluster: dict[str, Any], is_training: bool) -> Executor:
+    if not is_local(cluster) or import_paths(plan):
+        dismiss_early_worker()  # it was started before the user's modules were on the path
     if not is_training:
         return InProcess()
     if not is_local(cluster):
@@ -107,10 +112,12 @@ def _executor(plan: Plan, cluster: dict[str, Any], is_training: bool) -> Executo
     is_parallel = workers > 1 and (work > planning.PARALLEL_SECONDS or plan.kind == "comparison")
     # A build takes long and starts a compiler, so it belongs in a process that can be ended at once.
     may_build = any(stack.compile != "no" for stack in plan.stacks)
-    is_bound_here = any(path.startswith("__main__.") for path in import_paths(plan)) or any(
-        planning.uses_gpu(device) for device in {trial.config["device"] for trial in plan.trials}
-    )
-    return Processes(workers) if (is_parallel or may_build) and not is_bound_here else InProcess()
+    # A worker loads torch while this process loads matplotlib, and is spared torch's slow exit.
+    wants_worker = is_parallel or may_build or "torch" not in sys.modules
+    has_gpu = any(planning.uses_gpu(device) for device in {trial.config["device"] for trial in plan.trials})
+    if has_gpu or not wants_worker or any(path.startswith("__main__.") for path in import_paths(plan)):
+        return InProcess()
+    return Processes(workers if is_parallel else 1)
 
 
 def _cluster(plan: Plan, cluster: dict[str, Any]) -> Executor:
@@ -134,6 +141,7 @@ def _cluster(plan: Plan, cluster: dict[str, Any]) -> Executor:
 
 def _complete(folder: RunFolder, executor: Executor, listener: Listener) -> None:
     plan = folder.plan
+    import_module("optrun._figures.training")  # now, while the workers are starting
     Driver(folder, executor, listener).run()
     if plan.kind == "comparison" and (finals := compare.final_trials(folder)):
         first = len(plan.trials)

@@ -93,6 +93,10 @@ class Param:
             return x.abs()
         return torch.linalg.vector_norm(x, order, dim=tuple(range(1, x.ndim)), keepdim=True)
 
+    def spread(self, factor: Tensor) -> Tensor:
+        """Make something computed from norms broadcast against the weight."""
+        return factor
+
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call one of a rule's functions with the options that it names."""
         names = options_of(function, 1 + len(arguments))

@@ -85,7 +85,7 @@ def descend(rule: Rule, p: Param) -> None:
 
 def descend_with_trust(rule: Rule, p: Param, direction: Tensor, weight_norm: Tensor, norm: Tensor) -> None:
     assert rule.trust
-    add_scaled(p.w, direction, p.call(rule.trust, weight_norm, norm) * -p.lr)
+    add_scaled(p.w, direction, p.spread(p.call(rule.trust, weight_norm, norm) * -p.lr))
 
 
 def finish(rule: Rule, p: Param) -> None:

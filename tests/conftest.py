@@ -1,0 +1,70 @@
+import os
+import sys
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+from optrun._cli.main import main
+from optrun._figures import style, training
+
+
+def pytest_configure(config):
+    # Not the user's cache; but kept between runs, because a build takes most of a minute.
+    os.environ["OPTRUN_CACHE"] = str(config.rootpath / ".pytest_cache" / "optrun")
+    torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    """Each test starts in a folder of its own, and its modules are forgotten afterwards."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    for name in [name for name in sys.modules if name.startswith("my_")]:
+        del sys.modules[name]
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """For tests that train many times: a figure takes longer than their training."""
+    monkeypatch.setattr(training, "overview", lambda *arguments: None)
+    monkeypatch.setattr(style, "render", lambda *arguments: b"")
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process."""
+
+    def run(*arguments, status=0):
+        result = Result(main([str(each) for each in arguments]), *capsys.readouterr())
+        assert result.status == status, result.out + result.err
+        return result
+
+    return run
+
+
+@pytest.fixture
+def refused(cli, tmp_path):
+    """Checks that bad input exits 2 with one line and writes nothing. Returns the message."""
+
+    def run(*arguments):
+        before = set(tmp_path.rglob("*"))
+        message = cli(*arguments, status=2).err
+        assert message.count("\n") == 1, message
+        assert {path for path in tmp_path.rglob("*") if "__pycache__" not in path.parts} <= before
+        return message
+
+    return run

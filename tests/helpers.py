@@ -1,0 +1,71 @@
+import csv
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+from optrun import _data, _presets
+from optrun._config.request import Arguments, read_request
+from optrun._config.trials import make_trial
+from optrun._engine.protocol import Job
+from optrun._engine.trainer import Trainer
+from optrun._results.plan import StackPlan
+
+ROOT = Path(__file__).parents[1]
+OPTIMIZERS = _presets.preset_names("optimizer")
+SCHEDULES = _presets.preset_names("scheduler")
+CORE = [name for name in OPTIMIZERS if "_class_" in _presets.load_preset("optimizer", name)]
+TINY = ("data=blobs", "data.features=6", "data.classes=6", "model.hidden=[6]", "train.batch_size=32", "train.steps=20")
+
+
+def rows(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def column(path, name):
+    return [float(row[name]) for row in rows(path) if row[name]]
+
+
+def summary(folder):
+    return json.loads(Path(folder, "summary.json").read_text())
+
+
+def weights(folder):
+    return torch.load(Path(folder, "model.pt"), weights_only=True)
+
+
+def assert_same_results(folder, other):
+    logs = sorted(path.relative_to(folder) for path in Path(folder).rglob("metrics.csv"))
+    assert logs
+    for log in logs:
+        first, second = Path(folder, log).parent, Path(other, log).parent
+        assert (first / "metrics.csv").read_bytes() == (second / "metrics.csv").read_bytes(), log
+        assert summary(first) | {"seconds": 0} == summary(second) | {"seconds": 0}
+        if summary(first)["status"] == "completed":
+            torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
+
+
+def trainer_for(*overrides, compile="no"):
+    """The engine alone, with all the trials of a sweep in one stack."""
+    request = read_request(Arguments(overrides, multirun=True))
+    configs = [make_trial(draft).config for draft in request.drafts(request.points())]
+    is_shared = len({config["seed"] for config in configs}) == 1
+    plan = StackPlan(list(range(len(configs))), 1, compile, is_shared, len(configs) == 1, 0)
+    return Trainer(Job(plan, configs, None, 1), _data.load(configs[0]["data"]))
+
+
+def launch(*arguments, **options):
+    """The real command, in a process of its own."""
+    command = [sys.executable, "-P", "-m", "optrun", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)

@@ -1,0 +1,288 @@
+"""What holds for every optimizer. A new preset is tested by being added."""
+
+import ast
+import copy
+import inspect
+import io
+import json
+import pickle
+import statistics
+
+import pytest
+import torch
+from helpers import CORE, OPTIMIZERS, TINY, rows, trainer_for
+
+import optrun
+from optrun import _presets, optim
+from optrun._engine.batches import batch_rows
+from optrun._rules import built_in_rules, find_rule
+from optrun.optim import _pieces
+
+SHAPES = {"fc.weight": (5, 5), "fc.bias": (5,), "norm.gamma": (5,), "conv.weight": (4, 2, 2), "zero": (3,)}
+WRAPPED = {
+    "weight_decay": 0.05,
+    "grad_scale": 0.7,
+    "clip_value": 0.3,
+    "clip_norm": 0.4,
+    "clip_norm_per_tensor": 0.3,
+    "lookahead_steps": 3,
+    "average": "ema",
+    "lr_multipliers": [["bias", 0.5]],
+}
+
+
+def rule_of(name):
+    return find_rule(_presets.load_preset("optimizer", name)["_target_"])
+
+
+def make_params(dtype=torch.float64, shapes=SHAPES):
+    generator = torch.Generator().manual_seed(0)
+    return {name: torch.randn(shape, generator=generator).to(dtype) * (name != "zero") for name, shape in shapes.items()}
+
+
+def create(name, params, **options):
+    torch.manual_seed(0)
+    return optim.create(name, params.items(), **options)
+
+
+def take_steps(optimizer, steps, sparse=False, vary_lr=False):
+    params = [each for group in optimizer.param_groups for each in group["params"]]
+    for step in steps:
+        generator = torch.Generator().manual_seed(step + 1)
+        if vary_lr:
+            optimizer.set_lr(optimizer.get_lr() * 1.1)
+        for each in params:
+            grad = (torch.randn(each.shape, generator=generator) / (1 + step)).to(each.dtype)
+            if sparse:
+                grad[step % len(grad)] = 0
+            each.grad = grad.to_sparse(1) if sparse else grad
+        optimizer.step()
+    with optimizer.averaged():
+        return [each.clone() for each in params]
+
+
+def finish(trainer):
+    while trainer.live:
+        trainer.run_segment()
+    outcomes = trainer.progress.outcomes
+    return {trial: each.weights and torch.load(io.BytesIO(each.weights)) for trial, each in outcomes.items()}
+
+
+def as_overrides(options):
+    return [f"optimizer.{key}={str(value).replace(' ', '')}" for key, value in options.items()]
+
+
+@pytest.mark.parametrize("options", [{}, WRAPPED], ids=["plain", "wrapped"])
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_stack_equals_library(name, options):
+    options = options | ({"min_size": 8, "sparsity": [0.5, 0.8], "rampup_step": 8} if "dgc" in name else {})
+    # The softmax makes the last gradient singular along the classes, so SOAP must not rotate that side.
+    model = ["model.activation=tanh", "train.precision=float64"]
+    task = [*TINY, *model] + ["optimizer.max_dimension=6", "data.classes=7"] * (name == "soap")
+    options |= {"max_dimension": 6} if name == "soap" else {}
+    sweep = ["optimizer.lr=0.01,0.003", "seed=0,1", "scheduler=cosine"]
+    trainer = trainer_for(*task, f"optimizer={name}", *as_overrides(options), *sweep)
+    for trial, actual in finish(trainer).items():
+        config = trainer.configs[trial]
+        torch.manual_seed(config["seed"])
+        net = torch.nn.Sequential(torch.nn.Linear(6, 6), torch.nn.Tanh(), torch.nn.Linear(6, trainer.data.outputs))
+        initial = trainer.model.state_dict(trainer.model.initial_weights(config["seed"]))
+        torch.testing.assert_close(initial, dict(net.state_dict()))
+        net.load_state_dict(initial)
+        noise = {"seed": config["seed"]} if "sgld" in name else {}
+        optimizer = optim.create(name, net.double().named_parameters(), lr=config["optimizer"]["lr"], **options, **noise)
+        scheduler = optim.LRScheduler(optimizer, "cosine", total_steps=20)
+        x, y = (torch.from_numpy(each) for each in trainer.data.train)
+        for batch in batch_rows(trainer.data, config["seed"], 32, 1, 0, 20):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(net(x[batch].double()), y[batch]).backward()
+            optimizer.step()
+            scheduler.step()
+        with optimizer.averaged():
+            torch.testing.assert_close(actual, dict(net.state_dict()), rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize("name", CORE)
+def test_every_number_may_differ_within_a_stack(name):
+    task = [*TINY, f"optimizer={name}", "train.precision=float64", "model.activation=tanh", "train.steps=8"]
+    task += ["optimizer.max_dimension=6", "data.classes=7"] * (name == "soap")
+    numbers = [key for key, option in rule_of(name).options.items() if option.kind.is_number]
+    first, second = (as_overrides(dict.fromkeys(numbers, value) | {"lr": value / 50}) for value in (0.6, 0.8))
+    alone = [trainer_for(*task, *each) for each in (first, second)]
+    stacked = trainer_for(*task, *first, "optimizer.lr=0.012,0.016")
+    stacked.configs[1] = alone[1].config
+    stacked._build_stack(None)
+    together = finish(stacked)
+    for trial, trainer in enumerate(alone):
+        torch.testing.assert_close(together[trial], finish(trainer)[0], rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize("name", CORE)
+def test_nan_in_one_trial_changes_no_other(name):
+    def final_weights(poisoned):
+        trainer = trainer_for(*TINY, f"optimizer={name}", *as_overrides(WRAPPED), "seed=0,1,2", "train.eval_every=20")
+        trainer._drop_ended = lambda: None  # the bad trial stays in the stack throughout
+        for each in trainer.stack.weights.values() if poisoned else ():
+            each[1] = torch.nan
+        while trainer.step < 20:
+            trainer.run_segment()
+        assert trainer.progress.outcomes[1].summary["status"] == ("diverged" if poisoned else "completed")
+        return [each[::2] for each in trainer.stack.weights.values()]
+
+    torch.testing.assert_close(final_weights(True), final_weights(False), rtol=0, atol=0)
+
+
+OTHER_VALUES = {
+    "weight_decay_mode": ["decoupled", "coupled"],
+    "clip_norm_type": [1],
+    "exclude_from_weight_decay": [["fc"]],
+    "exclude_from_layer_adaptation": [["fc.w"]],
+    "lr_multipliers": [{"fc": 0.5}],
+    "weight_decay_multipliers": [{"fc": 0.5}],
+    "average": ["ema"],
+    "lr_scaling": ["match_rms_adamw"],
+    "sparsity": [[0.3]],
+    "upper_bound": [0.5],
+    "lower_bound": [20],
+    "lr_power": [-0.3],
+    "min_size": [0, 100],
+}
+SETTINGS = [
+    {},
+    {"weight_decay": 0.2, "momentum": 0.5, "dampening": 0.3, "centered": True, "l2": 0.5, "lookahead_steps": 2},
+    {"weight_decay": 0.2, "exclude_from_weight_decay": ["bias"], "average": "window", "momentum": 0.5},
+    {"weight_decay": 0.2, "exclude_from_layer_adaptation": ["bias"], "average": "ema", "beta2": 0.8},
+    {"clip_norm": 0.1, "eps": 0.1, "min_size": 0, "sparsity": [0.5, 0.8], "rampup_step": 4},
+    {"dtype": torch.float16, "master_weights": True},
+    {"sparse": True, "weight_decay": 0.2, "momentum": 0.5},
+]
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_every_option_changes_the_result(name):
+    options = rule_of(name).options
+
+    def result(setting):
+        params = make_params(setting.get("dtype", torch.float64))
+        values = {"lr": 0.05} | {key: value for key, value in setting.items() if key in options}
+        return take_steps(create(name, params, **values), range(8), setting.get("sparse", False), vary_lr=True)
+
+    def matters(option, setting, base):
+        current = create(name, make_params(), **{k: v for k, v in setting.items() if k in options}).get_config()[option]
+        usual = [not current] if isinstance(current, bool) else [0.4] if options[option].kind.is_number else [3]
+        changed = (result(setting | {option: value}) for value in OTHER_VALUES.get(option, usual))
+        return any(not all(map(torch.equal, each, base)) for each in changed)
+
+    inert = set(options)
+    for setting in SETTINGS:
+        base = result(setting)
+        assert all(each.isfinite().all() for each in base)
+        inert = {option for option in inert if not matters(option, setting, base)}
+    assert not inert
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_saved_state_continues_exactly(name, dtype):
+    options = WRAPPED | {"master_weights": True}
+    expected = take_steps(create(name, make_params(dtype), **options), range(13))
+    for pause in (0, 1, 7):
+        params = make_params(dtype)
+        take_steps(first := create(name, params, **options), range(pause))
+        copies = [copy.deepcopy(first), pickle.loads(pickle.dumps(first))]
+        torch.save(first.state_dict(), file := io.BytesIO())
+        second = optim.create(name, params.items())
+        second.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+        for optimizer in (second, *copies):
+            torch.testing.assert_close(take_steps(optimizer, range(pause, 13)), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_config_round_trips_through_json(name):
+    first = create(name, make_params(), **WRAPPED, clip_norm_type=float("inf"))
+    config = json.loads(json.dumps(first.get_config(), allow_nan=False))
+    second = optim.create(params=make_params().items(), **config)
+    assert second.get_config() == config
+    torch.testing.assert_close(take_steps(second, range(4)), take_steps(first, range(4)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_rate_of_zero_changes_nothing(name):
+    params = make_params()
+    optimizer = create(name, params, lr=0, weight_decay=0.1)
+    torch.testing.assert_close(take_steps(optimizer, range(3)), list(make_params().values()), rtol=0, atol=0)
+    optimizer.set_lr(0.01)
+    assert all(each.isfinite().all() for each in take_steps(optimizer, range(3)))
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_odd_tensors_and_zero_gradients(name):
+    strided, dense = torch.arange(12.0).view(3, 4).T / 9, torch.arange(12.0).view(3, 4).T.contiguous() / 9
+    empty, scalar, unused, zero = torch.zeros(0, 3), torch.tensor(0.5), torch.ones(2), torch.zeros(3, 3)
+    others = {"empty": empty, "scalar": scalar, "unused": unused, "zero": zero}
+    address, optimizers = strided.data_ptr(), [create(name, {"w": strided} | others), create(name, {"w": dense})]
+    for step in range(3):
+        strided.grad, dense.grad = (torch.arange(12.0).view(4, 3).cos() * step for _ in range(2))
+        empty.grad, scalar.grad, zero.grad = torch.zeros(0, 3), torch.tensor(0.1), torch.zeros(3, 3)
+        for optimizer in optimizers:
+            optimizer.step()
+    assert torch.equal(strided, dense) and strided.data_ptr() == address
+    assert scalar.isfinite() and zero.isfinite().all() and unused.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("name", CORE)
+def test_blocks_and_bundles_equal_whole_tensors(name, monkeypatch):
+    def result(block, small):
+        monkeypatch.setattr(_pieces, "BLOCK", block)
+        monkeypatch.setattr(_pieces, "SMALL", small)
+        shapes = SHAPES | {"second.weight": (5, 5), "third.weight": (5, 5)}
+        return take_steps(create(name, make_params(shapes=shapes), **WRAPPED), range(6))
+
+    whole = result(block=1000, small=0)
+    torch.testing.assert_close(result(block=7, small=0), whole)
+    torch.testing.assert_close(result(block=1000, small=100), whole)
+
+
+@pytest.mark.parametrize("layout", ["to_sparse_coo", "to_sparse_csr"])
+@pytest.mark.parametrize("name", CORE)
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_sparse_gradient_equals_dense(name, layout):
+    grad = torch.eye(4) * torch.tensor([1.0, 0, -2, 3])
+    tensors = [torch.ones(4, 4), torch.ones(4, 4)]
+    for tensor, each in zip(tensors, (grad, getattr(grad, layout)()), strict=True):
+        optimizer = create(name, {"w": tensor})
+        # torch lets a CSR gradient be assigned only through autograd.
+        tensor.requires_grad_().backward(each)
+        optimizer.step()
+        optimizer.step()
+    assert torch.equal(*tensors)
+
+
+@pytest.mark.parametrize("name", CORE)
+def test_state_stays_on_the_weights_device(name):
+    params = {key: each.to("meta") for key, each in make_params(torch.float32).items()}
+    optimizer = create(name, params, **WRAPPED)
+    for each in params.values():
+        each.grad = torch.ones_like(each)
+    optimizer.step()
+    state = [value for each in optimizer.state.values() for value in each.values() if torch.is_tensor(value)]
+    assert state and all(each.is_meta for each in state)
+
+
+def test_every_preset_runs(cli):
+    cli("-m", "optimizer=glob(*)", "train.steps=20", "out=all")
+    assert {row["optimizer"]: row["status"] for row in rows("all/results.csv")} == dict.fromkeys(OPTIMIZERS, "completed")
+
+
+def test_core_presets_learn_the_default_task(no_figures):
+    results = optrun.run(f"optimizer={','.join(name for name in CORE if name != 'sgld')}", "train.log_every=100")
+    assert {row["optimizer"]: row["test_accuracy"] for row in results if not (row["test_accuracy"] or 0) >= 0.5} == {}
+
+
+def test_median_rule_fits_in_twenty_lines():
+    def length(rule):
+        function = ast.parse(inspect.getsource(rule.update)).body[0]
+        docstring = function.body[0]
+        return function.end_lineno - function.lineno - (docstring.end_lineno - docstring.lineno)
+
+    assert statistics.median(map(length, built_in_rules().values())) <= 20
