@@ -50,7 +50,7 @@ def cli(capsys):
 
     def run(*arguments, status=0):
         result = Result(main([str(each) for each in arguments]), *capsys.readouterr())
-        assert result.status == status, result.out + result.err
+        assert status in (result.status, None), result.out + result.err
         return result
 
     return run

@@ -52,7 +52,7 @@ def take_steps(optimizer, steps, sparse=False, vary_lr=False):
         if vary_lr:
             optimizer.set_lr(optimizer.get_lr() * 1.1)
         for each in params:
-            grad = (torch.randn(each.shape, generator=generator) / (1 + step)).to(each.dtype)
+            grad = (torch.randn(each.shape, generator=generator) / (1 + step)).to(each)
             if sparse:
                 grad[step % len(grad)] = 0
             each.grad = grad.to_sparse(1) if sparse else grad
@@ -146,6 +146,7 @@ OTHER_VALUES = {
     "lower_bound": [20],
     "lr_power": [-0.3],
     "min_size": [0, 100],
+    "rampup_step": [7],
 }
 SETTINGS = [
     {},
@@ -153,7 +154,8 @@ SETTINGS = [
     {"weight_decay": 0.2, "exclude_from_weight_decay": ["bias"], "average": "window", "momentum": 0.5},
     {"weight_decay": 0.2, "exclude_from_layer_adaptation": ["bias"], "average": "ema", "beta2": 0.8},
     {"clip_norm": 0.1, "eps": 0.1, "min_size": 0, "sparsity": [0.5, 0.8], "rampup_step": 4},
-    {"dtype": torch.float16, "master_weights": True},
+    {"clip_value": 0.3, "exclude_from_weight_decay": ["bias"], "exclude_from_layer_adaptation": [], "always_adapt": True},
+    {"dtype": torch.float16, "master_weights": True, "beta": 0},
     {"sparse": True, "weight_decay": 0.2, "momentum": 0.5},
 ]
 
@@ -243,19 +245,20 @@ def test_blocks_and_bundles_equal_whole_tensors(name, monkeypatch):
     torch.testing.assert_close(result(block=1000, small=100), whole)
 
 
-@pytest.mark.parametrize("layout", ["to_sparse_coo", "to_sparse_csr"])
 @pytest.mark.parametrize("name", CORE)
 @pytest.mark.filterwarnings("ignore:Sparse CSR")
-def test_sparse_gradient_equals_dense(name, layout):
+def test_sparse_gradients_equal_dense_ones(name):
+    def stepped(tensor, grad):
+        optimizer, tensor.grad = create(name, {"w": tensor}), grad
+        optimizer.step()
+        optimizer.step()
+        return tensor
+
     grad = torch.eye(4) * torch.tensor([1.0, 0, -2, 3])
-    tensors = [torch.ones(4, 4), torch.ones(4, 4)]
-    for tensor, each in zip(tensors, (grad, getattr(grad, layout)()), strict=True):
-        optimizer = create(name, {"w": tensor})
-        # torch lets a CSR gradient be assigned only through autograd.
-        tensor.requires_grad_().backward(each)
-        optimizer.step()
-        optimizer.step()
-    assert torch.equal(*tensors)
+    assert torch.equal(stepped(torch.ones(4, 4), grad.to_sparse_coo()), stepped(torch.ones(4, 4), grad))
+    # torch gives a CSR gradient only to a CSR parameter.
+    compressed = stepped(torch.eye(4).to_sparse_csr(), grad.to_sparse_csr())
+    assert torch.equal(compressed.to_dense(), stepped(torch.ones(4), grad.diag()).diag())
 
 
 @pytest.mark.parametrize("name", CORE)

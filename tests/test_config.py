@@ -239,7 +239,7 @@ def test_list_and_help(cli):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("optrun co", ["compare "]),
+        ("optrun re", ["report ", "resume "]),
         ("optrun optimizer=la", ["lamb ", "lars "]),
         ("optrun -m optimizer=sgd,lam", ["sgd,lamb "]),
         ("optrun optimizer=sgd optimizer.nes", ["optimizer.nesterov="]),

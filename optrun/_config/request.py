@@ -143,6 +143,11 @@ def _sweeper_params(config: dict[str, Any]) -> dict[str, Any]:
     return params
 
 
+def _slot(each: Assignment) -> object:
+    """A later assignment to a key replaces an earlier one, but dictionaries merge."""
+    return id(each) if each.values and isinstance(each.values[0], dict) else each.key
+
+
 def is_trial_key(key: str) -> bool:
     return key.partition(".")[0] not in ("out", "hydra", "search", "compare", "plot", "cluster")
 
@@ -168,7 +173,7 @@ def read_request(arguments: Arguments) -> Request:
         parse(f"{key}={value if isinstance(value, str) else spell(value)}", composer.choices)
         for key, value in params.items()
     ]
-    assignments = list({each.key: each for each in (*(listed if is_sweep else ()), *typed)}.values())
+    assignments = list({_slot(each): each for each in (*(listed if is_sweep else ()), *typed)}.values())
     for each in assignments:
         if each.is_sweep and not is_sweep:
             raise InputError(

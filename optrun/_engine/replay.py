@@ -19,13 +19,15 @@ from optrun.optim import _kernels
 
 # A size that no model has, so that the tracer takes no other axis for the trials'.
 _TRACED_TRIALS = 11
+_TINY_PRODUCTS = 150_000  # multiply-adds in a forward pass, up to which plain loops beat calls to BLAS
 
 
 class TabledStep:
     def __init__(
-        self, stack: Stack, plan: StackPlan, model_config: dict[str, Any], capacity: int, batch: int
+        self, stack: Stack, plan: StackPlan, model_config: dict[str, Any], capacity: int, batch: int, products: int
     ) -> None:
         self.stack, self.plan, self.model_config = stack, plan, model_config
+        self.products = products * batch
         trials, device = len(stack.seeds), stack.device
         self.cursor = torch.zeros(1, dtype=torch.int64, device=device)
         self.first_t = torch.ones((), dtype=torch.float64, device=device)
@@ -86,6 +88,7 @@ class TabledStep:
             [index < 4 for index in range(len(arguments))],
             key,
             has_user_code=stack.rule not in built_in_rules().values(),
+            is_tiny=self.plan.single and self.products <= _TINY_PRODUCTS,
         )
 
     def use_kernel(self, name: str, program: _kernels.Program) -> None:

@@ -95,7 +95,7 @@ class Trainer:
         if state:
             self.stack.buffers = state["buffers"]
         if self.compile != "no" or (self.device.type == "cuda" and isinstance(self.model, Sequential)):
-            self.tabled = TabledStep(self.stack, self.plan, self.config["model"], self.capacity, self.batch)
+            self.tabled = TabledStep(self.stack, self.plan, self.config["model"], self.capacity, self.batch, self.size.products)
 
     def checkpoint(self) -> bytes:
         plateaus = {trial: each._plateau.state() for trial, each in self.schedules.items() if each._plateau}

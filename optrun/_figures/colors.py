@@ -10,11 +10,13 @@ from matplotlib.colors import ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from optrun._figures import style
+from optrun._results.metrics import LARGEST
 from optrun._results.table import Setting, describe, show
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < float("inf")
+    """Whether it can be placed on an axis."""
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < LARGEST
 
 
 def varying(settings: Sequence[Setting]) -> dict[str, list[Any]]:

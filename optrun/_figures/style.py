@@ -88,7 +88,8 @@ def add_legend(figure: Figure, entries: Sequence[tuple[str, dict[str, Any]]]) ->
     """Below the panels, in as many columns as fit. The figure grows to hold it."""
     labels = [clip(label) for label, _ in entries]
     width, height = figure.get_size_inches()
-    columns = min(len(labels), max(1, int(width / (0.8 + 0.08 * max(map(len, labels))))))
+    inches = [0.7 + 0.075 * len(label) for label in labels]
+    columns = len(labels) if sum(inches) < width else max(1, int(width / max(inches)))
     if (rows := math.ceil(len(labels) / columns)) > 2:
         figure.set_size_inches(width, height + 0.21 * rows)
     figure.legend(

@@ -47,7 +47,8 @@ def curves(settings: Sequence[Setting], metric: str, title: str, keys: Sequence[
             )
         if len(settings) == 1 and column == "train_loss" and score == "val_accuracy":
             _draw_mean(axes, logs[0], "val_loss", {"color": style.COLORS[1]}, True)
-            axes.legend(axes.lines, ["training", "validation"])
+            if len(axes.lines) == 2:
+                axes.legend(axes.lines, ["training", "validation"])
         _finish_panel(axes, column, [log[column][1] for seeds in logs for log in seeds if column in log])
     for axes, key in zip(panels[len(columns) :], keys, strict=True):
         search.draw_against(axes, settings, key, metric, coloring)
@@ -99,7 +100,7 @@ def _finish_panel(axes: Axes, column: str, series: Sequence[np.ndarray]) -> None
         and series
         and (drawn := np.concatenate([line.get_ydata() for line in axes.lines])).max() > 0
     ):
-        lowest, highest = drawn[drawn > 0].min(), min(drawn.max(), 1e100)
+        lowest, highest = drawn[drawn > 0].min(), drawn.max()
         if column.endswith("loss") and len(series) > 1:
             # Nor should the trials that blow up flatten those that learn.
             highest = min(highest, 10 * max(min(each[0] for each in series), lowest))

@@ -9,6 +9,7 @@ import numpy as np
 
 COLUMNS = ("step", "lr", "train_loss", "val_loss", "val_accuracy")
 NORMS = ("grad_norm", "update_norm", "weight_norm")
+LARGEST = 1e30  # a log axis cannot be drawn up to the end of the floats
 Curves = dict[str, tuple[np.ndarray, np.ndarray]]  # the steps and the values of each column
 
 
@@ -52,7 +53,7 @@ def read_curves(path: Path, points: int) -> Curves:
             steps = _floats(columns.get("step", ()))
             for name, thinned in series.items():
                 values = _floats(columns.get(name, ()))
-                thinned.add(np.stack([steps, values])[:, np.isfinite(steps + values)])
+                thinned.add(np.stack([steps, values])[:, np.abs(steps + values) < LARGEST])
     return {name: thinned.result() for name, thinned in series.items() if thinned.last.size}
 
 

@@ -5,13 +5,13 @@ Every use of torch's private interfaces is in this file.
 
 import hashlib
 import json
-import os
+import math
 import platform
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,10 @@ from torch import Tensor
 from optrun._files import cache_folder, replace_file
 
 _loaded: dict[str, Any] = {}
+_TINY_SETTINGS: dict[str, Any] = {
+    "aot_inductor.allow_stack_allocation": True,
+    "cpp.enable_floating_point_contract_flag": "fast",
+}
 
 
 @dataclass
@@ -34,6 +38,7 @@ class Program:
     numbers: list[bool]  # for each tensor, whether it holds numbers rather than elements
     key: dict[str, Any]
     has_user_code: bool
+    is_tiny: bool = False  # calls and allocations cost more than arithmetic, so make it one loop nest
 
     def trace(self) -> tuple[torch.fx.GraphModule, list[Tensor]]:
         from torch.fx.experimental import _config
@@ -41,13 +46,14 @@ class Program:
 
         examples = self.examples()
         is_dynamic = any(axis is not None for axis in self.dynamic_axes)
+        rewrites: Any = {torch.ops.aten.bmm.default: _product_as_loops} if self.is_tiny else {}
         # Sizes that merely happen to be equal must not be taken for one size.
         with _config.patch(use_duck_shape=False):  # type: ignore[attr-defined]
-            graph = make_fx(self.function, tracing_mode="symbolic" if is_dynamic else "fake")(*examples)
+            graph = make_fx(self.function, rewrites, "symbolic" if is_dynamic else "fake")(*examples)
         return graph, examples
 
     def name(self) -> str:
-        key = [self.key, self.dynamic_axes, torch.get_num_threads(), _environment()]
+        key = [self.key, self.dynamic_axes, self.is_tiny, torch.get_num_threads(), _environment()]
         if self.has_user_code:
             # The user's rule may call anything, so only its trace says what it computes today.
             graph, _ = self.trace()
@@ -97,8 +103,15 @@ def load(name: str, program: Program, device: torch.device) -> Callable[[Sequenc
     return _loaded[name].run
 
 
-def _store_numbers(graph: torch.fx.GraphModule, is_number_input: list[bool]) -> None:
-    """Make Inductor compute each number once. It would inline `beta**t` into the loop over elements."""
+def _product_as_loops(a: Tensor, b: Tensor) -> Tensor:
+    """`bmm` in a form that Inductor fuses with its neighbours. Four partial sums keep the adders busy."""
+    parts = 4 if a.shape[2] % 4 == 0 and b.stride(2) == 1 else 1
+    terms = [x.unsqueeze(3) * y.unsqueeze(1) for x, y in zip(a.chunk(parts, 2), b.chunk(parts, 1), strict=True)]
+    return reduce(torch.add, terms).sum(2)
+
+
+def _compute_once(graph: torch.fx.GraphModule, is_number_input: list[bool]) -> None:
+    """Make Inductor store numbers and gathered rows. It would redo `beta**t` for every element."""
     from torch._inductor import inductor_prims
 
     inputs = graph.graph.find_nodes(op="placeholder")
@@ -107,13 +120,13 @@ def _store_numbers(graph: torch.fx.GraphModule, is_number_input: list[bool]) -> 
         tensors = [each for each in node.all_input_nodes if isinstance(each.meta.get("val"), Tensor)]
         if tensors and all(each in numbers for each in tensors):
             numbers.add(node)
-    for node in [node for node in graph.graph.nodes if node in numbers and node.op == "call_function"]:
+    for node in [each for each in graph.graph.nodes if each.op == "call_function"]:
         value, readers = node.meta.get("val"), [user for user in node.users if user not in numbers]
-        if readers and isinstance(value, Tensor) and value.is_floating_point():
+        is_costly = node in numbers or node.target is torch.ops.aten.index_select.default
+        if is_costly and readers and isinstance(value, Tensor) and value.is_floating_point():
+            strides = [int(math.prod(value.shape[axis + 1 :])) for axis in range(value.ndim)]
             with graph.graph.inserting_after(node):
-                stored = graph.graph.call_function(
-                    inductor_prims.force_stride_order, (node, [1] * value.ndim)
-                )
+                stored = graph.graph.call_function(inductor_prims.force_stride_order, (node, strides))
             for reader in readers:
                 reader.replace_input_with(node, stored)
     graph.recompile()
@@ -122,14 +135,12 @@ def _store_numbers(graph: torch.fx.GraphModule, is_number_input: list[bool]) -> 
 def _build(program: Program) -> bytes:
     from torch._inductor import aoti_compile_and_package
 
+    settings = {"cpp.threads": torch.get_num_threads(), "compile_threads": 1}
+    settings |= _TINY_SETTINGS if program.is_tiny else {}
     with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:
         graph, examples = program.trace()
-        _store_numbers(graph, program.numbers)
-        size = torch.export.Dim.DYNAMIC
-        shapes = tuple(None if axis is None else {axis: size} for axis in program.dynamic_axes)
+        _compute_once(graph, program.numbers)
+        shapes = tuple(None if axis is None else {axis: torch.export.Dim.DYNAMIC} for axis in program.dynamic_axes)
         exported = torch.export.export(graph, tuple(examples), dynamic_shapes=shapes)
-        settings = {"cpp.threads": torch.get_num_threads(), "compile_threads": 1}
-        path = os.fspath(Path(folder) / "model.pt2")
-        return Path(
-            aoti_compile_and_package(exported, package_path=path, inductor_configs=settings)
-        ).read_bytes()
+        path = aoti_compile_and_package(exported, package_path=f"{folder}/model.pt2", inductor_configs=settings)
+        return Path(path).read_bytes()

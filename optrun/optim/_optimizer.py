@@ -51,6 +51,11 @@ def _gather_betas(values: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
+def _elements(tensor: Tensor) -> Tensor:
+    """Of a sparse parameter, the only kind to which torch gives a CSR gradient, just the stored values."""
+    return tensor if tensor.layout == torch.strided else tensor.values()
+
+
 class Optimizer(torch.optim.Optimizer):
     """A preset as a torch optimizer. Use `create` or a named class to make one."""
 
@@ -120,7 +125,7 @@ class Optimizer(torch.optim.Optimizer):
             if tensor.numel():
                 state = self.state.get(tensor, {})
                 buffers = {key: value[None] for key, value in state.items() if key != "step"}
-                weight, lr, t = tensor.detach()[None], float(group["lr"]), state.get("step", 0)
+                weight, lr, t = _elements(tensor.detach())[None], float(group["lr"]), state.get("step", 0)
                 yield tensor, Param(weight, weight, buffers, options, treatment(name, options), lr, t)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -141,9 +146,12 @@ class Optimizer(torch.optim.Optimizer):
                 continue
             if tensor.is_complex():
                 raise TypeError("optrun's optimizers do not take complex parameters.")
-            if grad.layout != torch.strided and group.get("lazy"):
+            if grad.layout != torch.strided == tensor.layout and group.get("lazy"):
                 lazy_rows[p] = grad.to_sparse_coo().coalesce().indices()[0].unique()
-            p.grad, p.t, views[tensor] = grad.to_dense()[None], p.t + 1, p
+            grad = grad.to_dense()
+            if tensor.layout != torch.strided:
+                grad = _elements(grad.sparse_mask(tensor))
+            p.grad, p.t, views[tensor] = grad[None], p.t + 1, p
             if rule.noisy:
                 p.noise = gaussian_noise(self._seed, p.t, index, p.weight)
         if not views:
@@ -233,5 +241,5 @@ class Optimizer(torch.optim.Optimizer):
         for number, tensor in zip(numbers, tensors, strict=True):
             for name, value in state_dict["state"].get(number, {}).items():
                 if isinstance(value, Tensor):
-                    fresh = tensor.new_empty(value.shape, dtype=working_dtype(tensor.dtype))
+                    fresh = torch.empty(value.shape, dtype=working_dtype(tensor.dtype), device=tensor.device)
                     self.state[tensor][name] = fresh.copy_(value)

@@ -94,7 +94,7 @@ class Schedule:
 
     def observe(self, step: int, metric: float) -> None:
         """Report the metric measured after `step`. Only plateau reacts, from `step + 1` on."""
-        if self._plateau and step >= self._warmup:
+        if self._plateau and max(step, 0) >= self._warmup:
             self._plateau.observe(step, float(metric))
 
     def _rates(self, start: int, stop: int) -> list[float]:

@@ -1,0 +1,60 @@
+"""Timing of whole processes, and tables."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+PEERS = Path(__file__).parent.absolute() / "peers"
+OPTRUN = (sys.executable, "-m", "optrun")
+SPIRALS = ("data=spirals", "model.hidden=[32,32]", "train.batch_size=64")
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float  # the peak of the resident memory of the process and its children, summed
+
+
+def run(*command: str, cold: bool = False) -> Cost:
+    """Run a command in an empty folder. `cold` gives it empty caches of compiled code."""
+    with tempfile.TemporaryDirectory() as folder:
+        caches = {"OPTRUN_CACHE": f"{folder}/cache", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TMPDIR": folder}
+        start, sizes, ended = time.perf_counter(), [0], threading.Event()
+        process = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, env=os.environ | (caches if cold else {}))
+
+        def watch() -> None:
+            while not ended.wait(0.5):
+                with suppress(psutil.Error):
+                    sizes.append(sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+
+        threading.Thread(target=watch, daemon=True).start()
+        process.communicate()
+        seconds = time.perf_counter() - start
+        ended.set()
+        if process.returncode:
+            raise RuntimeError(f"{command} ended with status {process.returncode}")
+        return Cost(seconds, max(sizes) / 1e6)
+
+
+def in_turns(rounds: int, *measures):
+    """Each measure's median. They take turns, so that a slow spell of the machine hits them all."""
+    results = [[measure() for measure in measures] for _ in range(rounds)]
+    return [statistics.median_low(column) for column in zip(*results, strict=True)]
+
+
+def rates(count: int, key: str = "optimizer.lr") -> str:
+    return f"{key}=" + ",".join(f"{1e-4 * 100 ** (index / max(1, count - 1)):.5g}" for index in range(count))
+
+
+def print_table(header: str, rows) -> None:
+    print(f"\n| {header} |\n|{'---|' * (header.count('|') + 1)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)

@@ -1,0 +1,72 @@
+"""The cost of one more step of one trial, against JAX."""
+
+import os
+import subprocess
+import sys
+import timeit
+from contextlib import ExitStack
+from itertools import pairwise
+
+from measure import OPTRUN, PEERS, in_turns, print_table, rates, run
+
+# Widths, batch, trials, and the steps that make a sweep and a single run last some seconds.
+MODELS = (((2, 32, 32, 3), 64, 64, 6000, 150_000), ((40, 100, 100, 10), 100, 64, 800, 30_000), ((784, 128, 10), 128, 16, 800, 10_000))
+SHORT = 20
+
+
+def optrun_step(widths, batch, trials, steps):
+    """Whole processes, long minus short, so that everything a step causes is counted."""
+    data = ("data=blobs", f"data.features={widths[0]}", f"data.classes={widths[-1]}", "data.noise=4")
+    model = (f"model.hidden={list(widths[1:-1])}".replace(" ", ""), f"train.batch_size={batch}")
+    rare = ("train.log_every=100%", "train.eval_every=100%", "train.compile=true", "scheduler=cosine")
+    command = (*OPTRUN, "-m", rates(trials), *data, *model, *rare)
+    for count in (SHORT, SHORT + steps):  # fills the cache
+        run(*command, f"train.steps={count}")
+
+    def measure():
+        short, long = (run(*command, f"train.steps={count}").seconds for count in (SHORT, SHORT + steps))
+        return (long - short) / steps / trials
+
+    return measure
+
+
+def jax_step(stack, widths, batch, trials, steps, cores=((),)):
+    arguments = (",".join(map(str, widths)), batch, trials // len(cores), steps)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    commands = [[sys.executable, PEERS / "jax_sweep.py", *map(str, (*arguments, *core))] for core in cores]
+    processes = [stack.enter_context(subprocess.Popen(command, **pipes)) for command in commands]
+    for process in processes:
+        process.stdout.readline()
+
+    def measure():
+        for process in processes:
+            print(file=process.stdin, flush=True)
+        return max(float(process.stdout.readline()) for process in processes) / steps / (arguments[2] * len(cores))
+
+    return measure
+
+
+def matmul_peak():
+    import torch
+
+    a = torch.randn(2048, 2048)
+    return 2 * 2048**3 / min(timeit.repeat(lambda: a @ a, number=1, repeat=20))
+
+
+def against_jax():
+    peak, cores = matmul_peak(), [(core,) for core in os.sched_getaffinity(0)]
+
+    def rows():
+        for is_sweep in (True, False):
+            for widths, batch, trials, sweep_steps, single_steps in MODELS:
+                size = (widths, batch, trials, sweep_steps) if is_sweep else (widths, batch, 1, single_steps)
+                with ExitStack() as stack:
+                    peers = [jax_step(stack, *size), *([jax_step(stack, *size, cores)] if is_sweep else [])]
+                    ours, *theirs = in_turns(5, optrun_step(*size), *peers)
+                # The first layer needs no gradient of its input.
+                flops = batch * (6 * sum(a * b for a, b in pairwise(widths)) - 2 * widths[0] * widths[1])
+                others = [f"{each * 1e6:.0f} ({each / ours:.2f}×)" for each in theirs] + ["–"]
+                yield "-".join(map(str, widths)), str(batch), str(size[2]), f"{ours * 1e6:.0f}", *others[:2], f"{flops / ours / peak:.0%}"
+
+    print(f"\nMatmul peak: {peak / 1e9:.0f} GFLOPS")
+    print_table("Layers | Batch | Trials | optrun, µs | JAX | JAX, pinned | Share of peak", rows())

@@ -1,0 +1,17 @@
+# @package _global_
+# Does optrun reproduce MNIST-1D's published accuracies: linear 32%, MLP 68%, CNN 94%?
+# The settings are Greydanus and Kobak's. Their networks differ a little from these presets.
+defaults:
+  - override /optimizer: adam
+optimizer:
+  lr: 0.01
+data:
+  val_fraction: 0
+train:
+  steps: 6000
+  log_every: 10
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      model: linear,mlp,cnn

@@ -1,0 +1,94 @@
+"""A real Dask scheduler and workers on loopback, each in a folder of its own."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import TINY, assert_same_results, column, launch, rows, wait_until
+from test_own_code import CODE
+from test_resume import logged_bytes
+
+from optrun._launch import cluster
+
+LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+
+
+class Processes:
+    def __init__(self):
+        self.started = []
+        file = Path("scheduler.json").absolute()
+        self.start("distributed.cli.dask_scheduler", "--port", "0", "--scheduler-file", file)
+        wait_until(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
+        self.address = json.loads(file.read_text())["address"]
+
+    def start(self, module, *arguments, **environment):
+        (folder := Path(f"machine{len(self.started)}")).mkdir()
+        command = [sys.executable, "-m", module, *arguments, *LOOPBACK]
+        self.started.append(subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL, env=os.environ | environment))
+        return self.started[-1]
+
+    def add_worker(self, *arguments):
+        options = ("--nthreads", "1", "--no-nanny", "--local-directory", ".")
+        return self.start("distributed.cli.dask_worker", self.address, *options, *arguments, OPTRUN_CACHE="cache")
+
+
+@pytest.fixture
+def dask():
+    yield (processes := Processes())
+    for process in processes.started:
+        process.kill()
+        process.wait()
+
+
+def test_a_worker_dies_and_then_the_client(dask, cli, no_figures):
+    Path("my_code.py").write_text(CODE)
+    sweep = ("-m", *TINY, "optimizer=my_code.heavy_ball,sgld,lamb", "model.hidden=[6],[7]", "seed=0,1", "scheduler=plateau")
+    sweep += ("train.steps=900", "train.checkpoint_every=50", "train.precision=float64")
+    victim, _ = dask.add_worker(), dask.add_worker()
+    cli(*sweep, "out=local")
+    total = logged_bytes("local")
+
+    client = launch(*sweep, "cluster=dask", f"cluster.address={dask.address}", "out=remote")
+    wait_until(lambda: logged_bytes("remote") > 0.2 * total or client.poll() is not None)
+    victim.kill()
+    wait_until(lambda: logged_bytes("remote") > 0.7 * total or client.poll() is not None)
+    assert client.poll() is None, client.communicate()[0]
+    client.kill()
+    client.communicate()
+    shutil.copytree("remote", "at_home")
+    cli("resume", "remote")
+    cli("resume", "at_home", "cluster=local")
+
+    assert_same_results("remote", "at_home")
+    for row in rows("local/results.csv"):
+        remote, local = (column(f"{name}/{row['trial']}/metrics.csv", "train_loss") for name in ("remote", "local"))
+        assert remote == pytest.approx(local, abs=1e-6)
+    assert not list(Path().glob("machine*/**/metrics.csv"))
+
+
+def test_a_local_cluster(cli):
+    process = launch("compare", *TINY, "optimizer=adam,sgd", "search.trials=2", "compare.seeds=2", "cluster=dask", "cluster.workers=2", "out=run")
+    output = process.communicate()[0]
+    assert process.returncode == 0 and "Traceback" not in output, output
+    assert [row["status"] for row in rows("run/results.csv")] == ["completed"] * 8
+
+
+def test_no_scheduler(refused, monkeypatch):
+    monkeypatch.setattr(cluster, "PATIENCE", 2)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        assert "no Dask scheduler answers" in refused(*TINY, f"cluster.address=tcp://127.0.0.1:{unused.getsockname()[1]}")
+
+
+def test_no_workers_and_then_another_version(dask, cli, monkeypatch):
+    arguments = (*TINY, f"cluster.address={dask.address}", "out=run")
+    with monkeypatch.context() as patch:
+        patch.setattr(cluster, "PATIENCE", 2)
+        assert "no worker joined" in cli(*arguments, status=2).err
+    dask.add_worker("--preload", "import optrun\noptrun.__version__ = '9.9'\n")
+    assert "has optrun 9.9" in cli(*arguments, status=2).err and not Path("run").exists()

@@ -1,0 +1,81 @@
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import TINY, rows
+from scipy import stats
+
+from optrun import _data
+from optrun._figures.search import expected_best
+from optrun._results.folder import RunFolder
+from optrun._study.statistics import estimate, holm, judge
+
+SMALL = ("compare", *TINY, "train.steps=60", "search.trials=4")
+
+
+def verdicts(folder, key="optimizer"):
+    return [(row[key], row["verdict"]) for row in rows(f"{folder}/comparison.csv")]
+
+
+def test_identical_candidates_are_inconclusive_and_a_crippled_one_is_worse(cli, no_figures):
+    cli(*SMALL, "optimizer=adamw,adamw,sgd", "only.sgd.optimizer.lr=1e-7", "out=run")
+    assert verdicts("run") == [("adamw", "inconclusive"), ("adamw", "inconclusive"), ("sgd", "worse")]
+
+
+def test_protocol_and_files(cli):
+    output = cli(*SMALL, "optimizer=sgd,adamw", "only.sgd.optimizer.lr=tag(log,interval(1e-5,1e-3))", "out=run").out
+    assert verdicts("run") == [("adamw", "best"), ("sgd", "worse")]
+    assert "sgd: the best optimizer.lr" in output and "edge of its range" in output
+    for line in rows("run/comparison.csv"):
+        own = [row for row in rows("run/results.csv") if row["optimizer"] == line["optimizer"]]
+        tuning, final = ([row for row in own if row["phase"] == phase] for phase in ("tune", "final"))
+        assert [row["seed"] for row in tuning] == ["0"] * 4 and [int(row["seed"]) for row in final] == list(range(1, 9))
+        best = max(tuning, key=lambda row: (float(row["val_accuracy"]), -float(row["val_loss"])))
+        assert {row["optimizer.lr"] for row in final} == {best["optimizer.lr"]}
+        interval = stats.ttest_1samp([float(row["test_accuracy"]) for row in final], 0).confidence_interval()
+        assert (float(line["ci_low"]), float(line["ci_high"])) == pytest.approx(tuple(interval))
+    assert "| adamw | best |" in Path("run/comparison.md").read_text()
+    assert r"weight\_decay" in Path("run/comparison.tex").read_text() and Path("run/report.html").exists()
+
+
+def test_a_verdict_for_each_value_of_by(cli, no_figures):
+    candidates = ("scheduler=cosine,table", "only.table.scheduler.values=[1e-7]")
+    cli(*SMALL, *candidates, "train.batch_size=8,16", "compare.by=train.batch_size", "compare.seeds=4", "out=run")
+    assert verdicts("run", "train.batch_size") == [("8", "best"), ("8", "worse"), ("16", "best"), ("16", "worse")]
+
+
+def test_a_diverged_seed_scores_as_a_constant_predictor(cli, no_figures):
+    cli(*SMALL, "optimizer=adamw,sgd", "only.sgd.optimizer.lr=1e300", "out=run")
+    data, last = _data.load(RunFolder.open(Path("run")).plan.trials[0].config["data"]), rows("run/comparison.csv")[-1]
+    assert float(last["mean"]) == pytest.approx(np.mean(data.test.y == stats.mode(data.train.y).mode))
+    assert (last["verdict"], last["diverged_final"]) == ("worse", "8")
+
+
+def test_lower_is_better_for_regression(cli, no_figures):
+    cli("compare", "data=regression", "model=mlp,linear", "train.steps=150", "search.trials=4", "compare.seeds=3", "out=run")
+    assert verdicts("run", "model") == [("mlp", "best"), ("linear", "worse")]
+
+
+def test_intervals_cover_at_their_stated_rate():
+    rng = np.random.default_rng(0)
+    estimates = [estimate(rng.normal(3, 2, size=8)) for _ in range(4000)]
+    assert np.mean([each.low <= 3 <= each.high for each in estimates]) == pytest.approx(0.95, abs=0.01)
+
+
+def test_equal_candidates_are_rarely_told_apart():
+    rng = np.random.default_rng(0)
+    outcomes = [judge(rng.normal(size=(4, 8)) + rng.normal(size=8), 1) for _ in range(2000)]
+    assert 0.02 < np.mean([any(each.verdict == "worse" for each in outcome) for outcome in outcomes]) <= 0.05
+
+
+def test_p_values_are_scipys_after_holm():
+    scores = np.random.default_rng(0).normal([[2], [1], [0]], size=(3, 8))
+    raw = [stats.ttest_rel(scores[a], scores[b]).pvalue for a, b in combinations(range(3), 2)]
+    assert [each.p_value for each in judge(scores, 1)[1:]] == pytest.approx(holm(raw)[:2])
+    assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
+
+
+def test_expected_best_is_the_mean_over_all_draws():
+    values = [9.0, 5, 4, 4, 1]
+    assert expected_best(np.array(values)) == pytest.approx([np.mean([max(each) for each in combinations(values, n)]) for n in range(1, 6)])

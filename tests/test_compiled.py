@@ -1,0 +1,153 @@
+"""The compiled step and the fused kernels. Every rule is traced; a few are built, since each build is slow."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import CORE, OPTIMIZERS, TINY, assert_same_results, column, launch, summary, trainer_for
+from test_catalogue import WRAPPED, as_overrides, create, finish, make_params, take_steps
+
+from optrun._config.request import Arguments, read_request
+from optrun._config.trials import make_trial
+from optrun._files import cache_folder
+from optrun._launch.planning import plan_stacks
+from optrun.optim import _fused, _kernels, _pieces
+
+
+def run_trace(name, program, device):
+    """Stands in for `_kernels.load`: the graph that would be compiled, interpreted."""
+    graph, _ = program.trace()
+    _kernels._compute_once(graph, program.numbers)
+    return lambda tensors: graph(*tensors)
+
+
+def assert_trace_equals_eager(monkeypatch, *overrides):
+    monkeypatch.setattr(_kernels, "load", run_trace)
+    task = [*TINY, "train.precision=float64", "scheduler=cosine", "train.eval_every=10", *overrides]
+    eager, traced = trainer_for(*task), trainer_for(*task, compile="must")
+    traced.run_segment()
+    traced.tabled.use_kernel("", traced.tabled.program())
+    torch.testing.assert_close(finish(traced), finish(eager), rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_traced_step_equals_eager(monkeypatch, name):
+    options = {"min_size": 8, "sparsity": [0.5, 0.8], "rampup_step": 8, "rampup_begin_step": 3} if "dgc" in name else {}
+    options |= {"ramp_steps": 9} if name == "ademamix" else {"max_dimension": 6} if name == "soap" else {}
+    task = (f"optimizer={name}", "optimizer.lr=0.01", "model.activation=tanh", "data.classes=7")
+    assert_trace_equals_eager(monkeypatch, *task, *as_overrides(options))
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["optimizer=lamb", *as_overrides(WRAPPED), "seed=0,1", "train.log_norms=true"],
+        ["optimizer=muon", "optimizer.average=window", "optimizer.average_window=3", "optimizer.lr=0.01,0.02"],
+        ["optimizer=dgc", "optimizer.min_size=0", "model.activation=gelu", "seed=0,1"],
+    ],
+)
+def test_traced_stack_of_any_width_equals_eager(monkeypatch, overrides):
+    assert_trace_equals_eager(monkeypatch, *overrides)
+
+
+def test_traced_cnn_equals_eager(monkeypatch):
+    monkeypatch.setattr(sys.modules[__name__], "TINY", [each for each in TINY if "hidden" not in each])
+    assert_trace_equals_eager(monkeypatch, "model=cnn", "model.channels=[3,4]", "optimizer.lr=0.01,0.02")
+
+
+@pytest.mark.parametrize("name", CORE)
+def test_traced_fused_kernel_equals_eager(monkeypatch, name):
+    monkeypatch.setattr(_kernels, "load", run_trace)
+    monkeypatch.setattr(_fused, "_built", {})
+    monkeypatch.setattr(_fused, "_TRACED_LENGTH", 13)
+    monkeypatch.setattr(_pieces, "SMALL", 0)
+    shapes = {"fc.weight": (5, 5), "second.weight": (5, 5)}
+    results = [take_steps(create(name, make_params(shapes=shapes), fused=fused, **WRAPPED), range(6)) for fused in (True, False)]
+    torch.testing.assert_close(*results)
+    assert _fused._built
+
+
+def test_fused_lamb_equals_eager_and_continues_exactly():
+    shapes = {"large": (700, 500), "medium": (101, 99), "bias": (7,)}
+
+    def make(fused):
+        params = make_params(torch.float32, shapes)
+        params["medium"] = params["medium"].T
+        return create("lamb", params, fused=fused, exclude_from_weight_decay=["bias"])
+
+    expected = take_steps(make(True), range(6))
+    torch.testing.assert_close(expected, take_steps(make(False), range(6)))
+    take_steps(paused := make(True), range(3))
+    resumed = create("lamb", dict(zip(shapes, paused.param_groups[0]["params"], strict=True)), fused=True)
+    resumed.load_state_dict(paused.state_dict())
+    torch.testing.assert_close(take_steps(resumed, range(3, 6)), expected, rtol=0, atol=0)
+
+
+def test_compiled_sweep_and_its_cache(cli, no_figures, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPTRUN_CACHE", str(tmp_path / "cache"))
+    task = ("-m", *TINY, "optimizer=lamb", "scheduler=plateau", "optimizer.lr=0.01,1e30,0.03")
+    racing = [launch(*task, "train.compile=true", f"out=race{index}") for index in range(2)]
+    outputs = [process.communicate()[0] for process in racing]
+    assert all("Compiling" in output for output in outputs), outputs
+    assert_same_results("race0", "race1")
+    cli(*task, "train.compile=false", "out=eager")
+    for trial in (0, 2):
+        assert column(f"race0/{trial}/metrics.csv", "train_loss") == pytest.approx(column(f"eager/{trial}/metrics.csv", "train_loss"), abs=1e-4)
+    assert summary("race0/0")["compiled"] and not summary("eager/0")["compiled"]
+    assert summary("race0/1")["status"] == "diverged"
+
+    # Other rates, numbers, steps and widths use the same entry, and load it without dynamo.
+    program = f"""
+import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})
+import torch; torch.set_num_threads(1)
+from helpers import TINY, trainer_for
+from optrun._engine.task import _prepare_step
+trainer = trainer_for(*TINY, "optimizer=lamb", "optimizer.beta1=0.5,0.6", "train.steps=77", compile="must")
+trainer.run_segment()
+assert _prepare_step(trainer, may_build=False)
+trainer.run_segment()
+assert "torch._dynamo" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+    [entry] = cache_folder("kernels").glob("*.pt2")
+    entry.write_bytes(entry.read_bytes()[:-9] + b"123456789")
+    assert "Compiling" in cli(*task, "train.compile=true", "out=rebuilt").out
+    assert_same_results("race0", "rebuilt")
+
+
+def test_compiled_single_run_equals_eager(cli, no_figures):
+    for mode in ("true", "false"):
+        cli(*TINY, "model.hidden=[8]", "train.steps=50", f"train.compile={mode}", f"out={mode}")
+    assert column("true/metrics.csv", "train_loss") == pytest.approx(column("false/metrics.csv", "train_loss"), abs=1e-4)
+    assert summary("true")["compiled"]
+
+
+def planned(*overrides):
+    request = read_request(Arguments(overrides, multirun=True))
+    trials = [make_trial(draft) for draft in request.drafts(request.points())]
+    return plan_stacks(trials, range(len(trials)), is_local=True)
+
+
+def test_auto_compiles_only_long_work_and_needs_a_compiler(monkeypatch, refused):
+    assert planned()[0][0].compile == "no"
+    assert planned("train.steps=1e6")[0][0].compile == "try"
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    stacks, notes = planned("train.steps=1e6", "optimizer=adam,sgd")
+    assert [stack.compile for stack in stacks] == ["no", "no"] and len(notes) == 1 and "compiler" in notes[0]
+    assert "C++ compiler" in refused("train.compile=true")
+
+
+def test_stacks_are_sized_by_bytes():
+    small, large = (planned("seed=range(64)", f"model.hidden=[{width}]")[0] for width in (4, 2000))
+    assert len(small) < len(large)
+    assert sorted(trial for stack in large for trial in stack.trials) == list(range(64))
+
+
+def test_a_diverged_trial_leaves_its_stack():
+    trainer = trainer_for(*TINY, "optimizer=sgd", "optimizer.lr=0.1,1e30,0.2")
+    while trainer.step < 10:
+        trainer.run_segment()
+    assert trainer.live == [0, 2] and all(len(each) == 2 for each in trainer.stack.weights.values())
