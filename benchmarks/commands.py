@@ -16,23 +16,56 @@ def against_a_loop():
     def rows():
         run(*OPTRUN, "train.steps=1")  # caches the data
         cases = [
-            ("`optrun optimizer=lamb scheduler=cosine`", 7, (*COSINE, "optimizer=lamb"), "torch loop", (*LOOP, "widths=[40,100,100,10]", "batch=100")),
+            (
+                "`optrun optimizer=lamb scheduler=cosine`",
+                7,
+                (*COSINE, "optimizer=lamb"),
+                "torch loop",
+                (*LOOP, "widths=[40,100,100,10]", "batch=100"),
+            ),
             ("`optrun plot`", 9, (*OPTRUN, "plot"), "`import torch`", (sys.executable, "-c", "import torch")),
-            ("64 rates × 2000 steps of 2-32-32-3", 1, (*COSINE, "-m", rates(64), *SPIRALS), "torch loop", (*LOOP, "-m", rates(64, "lr"))),
+            (
+                "64 rates × 2000 steps of 2-32-32-3",
+                1,
+                (*COSINE, "-m", rates(64), *SPIRALS),
+                "torch loop",
+                (*LOOP, "-m", rates(64, "lr")),
+            ),
         ]
         for name, rounds, ours, peer, theirs in cases:
             a, b = in_turns(rounds, partial(run, *ours), partial(run, *theirs))
-            yield name, f"{a.seconds:.1f} s", f"{a.megabytes:.0f} MB", f"{peer}: {b.seconds:.1f} s", f"{b.seconds / a.seconds:.2f}×"
+            yield (
+                name,
+                f"{a.seconds:.1f} s",
+                f"{a.megabytes:.0f} MB",
+                f"{peer}: {b.seconds:.1f} s",
+                f"{b.seconds / a.seconds:.2f}×",
+            )
 
     print_table("Command | Time | Memory | Peer | Faster by", rows())
 
 
 def auto():
     def rows():
-        for trials, steps, rounds in ((1, 100, 5), (1, 10_000, 3), (1, 100_000, 1), (64, 10_000, 1), (64, 100_000, 1)):
+        for trials, steps, rounds in (
+            (1, 100, 5),
+            (1, 10_000, 3),
+            (1, 100_000, 1),
+            (64, 10_000, 1),
+            (64, 100_000, 1),
+        ):
             command = (*COSINE, "-m", rates(trials), *SPIRALS, f"train.steps={steps}", "train.log_every=10")
-            a, b = in_turns(rounds, *(partial(run, *command, f"train.compile={mode}", cold=True) for mode in ("auto", "false")))
-            yield str(trials), f"{steps:,}", f"{a.seconds:.1f} s", f"{b.seconds:.1f} s", f"{a.seconds / b.seconds:.2f}"
+            a, b = in_turns(
+                rounds,
+                *(partial(run, *command, f"train.compile={mode}", cold=True) for mode in ("auto", "false")),
+            )
+            yield (
+                str(trials),
+                f"{steps:,}",
+                f"{a.seconds:.1f} s",
+                f"{b.seconds:.1f} s",
+                f"{a.seconds / b.seconds:.2f}",
+            )
 
     print_table("Trials | Steps | Cold `auto` | `false` | Ratio", rows())
 
@@ -47,12 +80,20 @@ def scaling():
     def rows(folder):
         cases = [
             ("Trials: 64, 1024", *(("-m", rates(count), *SPIRALS) for count in (64, 1024))),
-            ("Steps: 10,000, 100,000", *((*SPIRALS, f"train.steps={count}", "train.compile=false") for count in (10**4, 10**5))),
+            (
+                "Steps: 10,000, 100,000",
+                *((*SPIRALS, f"train.steps={count}", "train.compile=false") for count in (10**4, 10**5)),
+            ),
             ("CSV rows: 20,000, 200,000", table(folder, 20_000), table(folder, 200_000)),
         ]
         for name, small, large in cases:
             a, b = run(*COSINE, *small), run(*COSINE, *large)
-            yield name, f"{a.seconds:.1f} s, {b.seconds:.1f} s", f"{b.seconds / a.seconds:.1f}×", f"{a.megabytes:.0f} MB, {b.megabytes:.0f} MB"
+            yield (
+                name,
+                f"{a.seconds:.1f} s, {b.seconds:.1f} s",
+                f"{b.seconds / a.seconds:.1f}×",
+                f"{a.megabytes:.0f} MB, {b.megabytes:.0f} MB",
+            )
 
     with tempfile.TemporaryDirectory() as folder:
         print_table("Size | Time | Growth | Memory", rows(folder))
@@ -60,4 +101,7 @@ def scaling():
 
 def comparison():
     cost = run(*OPTRUN, "compare", "optimizer=adamw,lamb,sgd")
-    print_table("Command | Time | Memory", [("`optrun compare optimizer=adamw,lamb,sgd`", f"{cost.seconds:.0f} s", f"{cost.megabytes:.0f} MB")])
+    print_table(
+        "Command | Time | Memory",
+        [("`optrun compare optimizer=adamw,lamb,sgd`", f"{cost.seconds:.0f} s", f"{cost.megabytes:.0f} MB")],
+    )

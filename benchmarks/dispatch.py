@@ -25,7 +25,15 @@ def start_cluster(stack, cores):
     file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "scheduler.json")
 
     def start(module, *arguments):
-        command = [sys.executable, "-m", f"distributed.cli.{module}", "--scheduler-file", file, *arguments, *LOOPBACK]
+        command = [
+            sys.executable,
+            "-m",
+            f"distributed.cli.{module}",
+            "--scheduler-file",
+            file,
+            *arguments,
+            *LOOPBACK,
+        ]
         process = stack.enter_context(subprocess.Popen(command, cwd=file.parent, stderr=subprocess.DEVNULL))
         stack.callback(process.kill)
         return process
@@ -47,7 +55,9 @@ def dask_workers():
     cores = sorted(os.sched_getaffinity(0))[:2]
     with ExitStack() as stack:
         addresses = [start_cluster(stack, cores[:count]) for count in (1, 2)]
-        one, two = in_turns(1, *(lambda address=address: run(*OPTRUN, "-m", *SWEEP, address) for address in addresses))
+        one, two = in_turns(
+            1, *(lambda address=address: run(*OPTRUN, "-m", *SWEEP, address) for address in addresses)
+        )
         stack.enter_context(chdir(stack.enter_context(tempfile.TemporaryDirectory())))
         jobs, driving, drive = stack.enter_context(counted(Driver, "_submit")), [], Driver.run
 
@@ -61,7 +71,10 @@ def dask_workers():
     client, worker = driving[0] / jobs.call_count, 2 * driving[1] / jobs.call_count
     times = (f"{one.seconds:.0f} s", f"{two.seconds:.0f} s", f"{one.seconds / two.seconds:.2f}×")
     costs = (f"{worker:.1f} s", f"{client * 1e3:.0f} ms", f"{worker / client:.0f}")
-    print_table("One worker | Two workers | Faster by | A job on a worker | On the client | Workers for a client", [times + costs])
+    print_table(
+        "One worker | Two workers | Faster by | A job on a worker | On the client | Workers for a client",
+        [times + costs],
+    )
 
 
 def checkpoints():
@@ -91,4 +104,7 @@ def checkpoints():
         start = time.perf_counter()
         optrun.run(rates(64))
         total = time.perf_counter() - start
-    print_table("Sweep | Time on one core | Loading and saving", [("64 rates, default task", f"{total:.0f} s", f"{sum(spent) / total:.1%}")])
+    print_table(
+        "Sweep | Time on one core | Loading and saving",
+        [("64 rates, default task", f"{total:.0f} s", f"{sum(spent) / total:.1%}")],
+    )

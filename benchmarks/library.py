@@ -42,7 +42,12 @@ def optimizer_steps():
             in_turns(2, *measures)  # allocates and compiles
             times = in_turns(15, *measures)
             for name, seconds in zip(makers, times, strict=True):
-                yield name, f"{seconds * 1e3:.0f}", f"{min(times[:2]) / seconds:.2f}×", f"{passes * size / seconds / bandwidth:.0%}"
+                yield (
+                    name,
+                    f"{seconds * 1e3:.0f}",
+                    f"{min(times[:2]) / seconds:.2f}×",
+                    f"{passes * size / seconds / bandwidth:.0%}",
+                )
 
     print(f"\nMemory bandwidth: {bandwidth / 1e9:.0f} GB/s")
     print_table("Optimizer | ms | Against the faster peer | Share of bandwidth", rows())

@@ -26,14 +26,22 @@ class Cost(NamedTuple):
 def run(*command: str, cold: bool = False) -> Cost:
     """Run a command in an empty folder. `cold` gives it empty caches of compiled code."""
     with tempfile.TemporaryDirectory() as folder:
-        caches = {"OPTRUN_CACHE": f"{folder}/cache", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TMPDIR": folder}
+        caches = {
+            "OPTRUN_CACHE": f"{folder}/cache",
+            "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor",
+            "TMPDIR": folder,
+        }
         start, sizes, ended = time.perf_counter(), [0], threading.Event()
-        process = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, env=os.environ | (caches if cold else {}))
+        process = psutil.Popen(
+            command, cwd=folder, stdout=subprocess.DEVNULL, env=os.environ | (caches if cold else {})
+        )
 
         def watch() -> None:
             while not ended.wait(0.5):
                 with suppress(psutil.Error):
-                    sizes.append(sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+                    sizes.append(
+                        sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
+                    )
 
         threading.Thread(target=watch, daemon=True).start()
         process.communicate()

@@ -10,7 +10,11 @@ from itertools import pairwise
 from measure import OPTRUN, PEERS, in_turns, print_table, rates, run
 
 # Widths, batch, trials, and the steps that make a sweep and a single run last some seconds.
-MODELS = (((2, 32, 32, 3), 64, 64, 6000, 150_000), ((40, 100, 100, 10), 100, 64, 800, 30_000), ((784, 128, 10), 128, 16, 800, 10_000))
+MODELS = (
+    ((2, 32, 32, 3), 64, 64, 6000, 150_000),
+    ((40, 100, 100, 10), 100, 64, 800, 30_000),
+    ((784, 128, 10), 128, 16, 800, 10_000),
+)
 SHORT = 20
 
 
@@ -41,7 +45,11 @@ def jax_step(stack, widths, batch, trials, steps, cores=((),)):
     def measure():
         for process in processes:
             print(file=process.stdin, flush=True)
-        return max(float(process.stdout.readline()) for process in processes) / steps / (arguments[2] * len(cores))
+        return (
+            max(float(process.stdout.readline()) for process in processes)
+            / steps
+            / (arguments[2] * len(cores))
+        )
 
     return measure
 
@@ -66,7 +74,14 @@ def against_jax():
                 # The first layer needs no gradient of its input.
                 flops = batch * (6 * sum(a * b for a, b in pairwise(widths)) - 2 * widths[0] * widths[1])
                 others = [f"{each * 1e6:.0f} ({each / ours:.2f}×)" for each in theirs] + ["–"]
-                yield "-".join(map(str, widths)), str(batch), str(size[2]), f"{ours * 1e6:.0f}", *others[:2], f"{flops / ours / peak:.0%}"
+                yield (
+                    "-".join(map(str, widths)),
+                    str(batch),
+                    str(size[2]),
+                    f"{ours * 1e6:.0f}",
+                    *others[:2],
+                    f"{flops / ours / peak:.0%}",
+                )
 
     print(f"\nMatmul peak: {peak / 1e9:.0f} GFLOPS")
     print_table("Layers | Batch | Trials | optrun, µs | JAX | JAX, pinned | Share of peak", rows())

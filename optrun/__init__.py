@@ -8,9 +8,9 @@ from importlib import import_module
 from typing import Any
 
 from optrun._rules.base import rule
+from optrun._version import VERSION as __version__
 
-__version__ = "0.1.0"
-__all__ = ["rule", "run"]
+__all__ = ["__version__", "rule", "run"]
 
 
 def run(*overrides: str) -> list[dict[str, Any]]:

@@ -18,7 +18,14 @@ ROOT = Path(__file__).parents[1]
 OPTIMIZERS = _presets.preset_names("optimizer")
 SCHEDULES = _presets.preset_names("scheduler")
 CORE = [name for name in OPTIMIZERS if "_class_" in _presets.load_preset("optimizer", name)]
-TINY = ("data=blobs", "data.features=6", "data.classes=6", "model.hidden=[6]", "train.batch_size=32", "train.steps=20")
+TINY = (
+    "data=blobs",
+    "data.features=6",
+    "data.classes=6",
+    "model.hidden=[6]",
+    "train.batch_size=32",
+    "train.steps=20",
+)
 
 
 def rows(path):

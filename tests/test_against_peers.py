@@ -12,11 +12,15 @@ from optrun import optim, schedules
 
 def trajectory(make, shapes=((5, 5), (5,)), steps=20, finish=None):
     generator = torch.Generator().manual_seed(0)
-    params = [torch.randn(shape, generator=generator, dtype=torch.float64).requires_grad_() for shape in shapes]
+    params = [
+        torch.randn(shape, generator=generator, dtype=torch.float64).requires_grad_() for shape in shapes
+    ]
     optimizer = make(params)
     for _ in range(steps):
         for each in params:
-            each.grad = torch.randn(each.shape, generator=generator, dtype=torch.float64) + 0.1 * each.detach()
+            each.grad = (
+                torch.randn(each.shape, generator=generator, dtype=torch.float64) + 0.1 * each.detach()
+            )
         optimizer.step()
     return finish(optimizer, params) if finish else params
 
@@ -39,7 +43,11 @@ TORCH_CASES = {
     "RAdam": adam_options,
     "Adagrad": lambda r: {"lr_decay": r.random(), "initial_accumulator": r.random(), "eps": r.random() / 10},
     "Adadelta": lambda r: {"rho": r.uniform(0.5, 0.99), "eps": r.uniform(1e-6, 0.1)},
-    "RMSprop": lambda r: {"rho": r.uniform(0.5, 0.99), "momentum": r.choice([0, 0.8]), "centered": r.random() < 0.5},
+    "RMSprop": lambda r: {
+        "rho": r.uniform(0.5, 0.99),
+        "momentum": r.choice([0, 0.8]),
+        "centered": r.random() < 0.5,
+    },
 }
 
 
@@ -47,9 +55,15 @@ TORCH_CASES = {
 @pytest.mark.parametrize("name", TORCH_CASES)
 def test_optimizer_equals_torch(name, seed):
     r = random.Random(seed)
-    options = TORCH_CASES[name](r) | {"lr": 10 ** r.uniform(-3, -1), "weight_decay": r.choice([0, r.random()])}
+    options = TORCH_CASES[name](r) | {
+        "lr": 10 ** r.uniform(-3, -1),
+        "weight_decay": r.choice([0, r.random()]),
+    }
     options = options if seed else {}  # the defaults must agree too
-    renamed = {"initial_accumulator": "initial_accumulator_value", **({"rho": "alpha"} if name == "RMSprop" else {})}
+    renamed = {
+        "initial_accumulator": "initial_accumulator_value",
+        **({"rho": "alpha"} if name == "RMSprop" else {}),
+    }
     theirs = {renamed.get(key, key): value for key, value in options.items()}
     expected = trajectory(lambda params: getattr(torch.optim, name)(params, **theirs))
     # torch's NAdam keeps its product of momenta in float32.
@@ -69,13 +83,17 @@ def test_optimizer_equals_torch(name, seed):
     ],
 )
 def test_preset_equals_its_peer(name, peer):
-    torch.testing.assert_close(trajectory(lambda params: optim.create(name, params, lr=0.01)), trajectory(peer))
+    torch.testing.assert_close(
+        trajectory(lambda params: optim.create(name, params, lr=0.01)), trajectory(peer)
+    )
 
 
 def test_ademamix_ramp_equals_its_peer():
     actual = trajectory(lambda params: optim.AdEMAMix(params, 0.01, ramp_steps=12, weight_decay=0.1))
     options = {"t_alpha_beta3": 12, "weight_decay": 0.1, "weight_decouple": True}
-    torch.testing.assert_close(actual, trajectory(lambda params: pytorch_optimizer.AdEMAMix(params, 0.01, **options)))
+    torch.testing.assert_close(
+        actual, trajectory(lambda params: pytorch_optimizer.AdEMAMix(params, 0.01, **options))
+    )
 
 
 def test_soap_equals_its_peer():
@@ -96,7 +114,9 @@ def test_schedule_free_equals_its_peer_at_the_averaged_weights():
 
     options = {"lr": 0.01, "weight_decay": 0.1, "eps": 1e-12}
     actual = trajectory(lambda params: optim.ScheduleFree(params, **options), finish=ours)
-    expected = trajectory(lambda params: pytorch_optimizer.ScheduleFreeAdamW(params, **options), finish=theirs)
+    expected = trajectory(
+        lambda params: pytorch_optimizer.ScheduleFreeAdamW(params, **options), finish=theirs
+    )
     torch.testing.assert_close(actual, expected)
 
 
@@ -153,9 +173,18 @@ def test_sgld_samples_a_gaussian():
 
 
 def schedule_cases(r, total):
-    gamma, floor, size, share = r.uniform(0.3, 0.99), r.uniform(0, 0.05), r.randint(1, 12), r.uniform(0.1, 0.45)
+    gamma, floor, size, share = (
+        r.uniform(0.3, 0.99),
+        r.uniform(0, 0.05),
+        r.randint(1, 12),
+        r.uniform(0.1, 0.45),
+    )
     milestones, power, multiplier = sorted(r.sample(range(total), 3)), r.uniform(0.5, 3), r.randint(1, 3)
-    cycle = {"pct_start": share, "anneal_strategy": r.choice(["cos", "linear"]), "three_phase": r.random() < 0.5}
+    cycle = {
+        "pct_start": share,
+        "anneal_strategy": r.choice(["cos", "linear"]),
+        "three_phase": r.random() < 0.5,
+    }
     wave = {"step_size_up": size, "step_size_down": r.randint(1, 9), "gamma": gamma}
     wave["mode"] = r.choice(["triangular", "triangular2", "exp_range"])
     return {
@@ -170,7 +199,10 @@ def schedule_cases(r, total):
             lambda o: lr_scheduler.CosineAnnealingWarmRestarts(o, size, multiplier, floor),
         ),
         "one_cycle": (cycle, lambda o: lr_scheduler.OneCycleLR(o, 0.1, total, cycle_momentum=False, **cycle)),
-        "cyclic": (wave | {"min_lr": floor}, lambda o: lr_scheduler.CyclicLR(o, floor, 0.1, cycle_momentum=False, **wave)),
+        "cyclic": (
+            wave | {"min_lr": floor},
+            lambda o: lr_scheduler.CyclicLR(o, floor, 0.1, cycle_momentum=False, **wave),
+        ),
     }
 
 
@@ -179,10 +211,16 @@ def test_schedules_equal_torch(seed):
     r = random.Random(seed)
     total = r.randint(15, 70)
     for name, (options, make) in schedule_cases(r, total).items():
-        rate, optimizer = schedules.create(name, 0.1, total_steps=total, **options), torch.optim.SGD([torch.zeros(1)], 0.1)
+        rate, optimizer = (
+            schedules.create(name, 0.1, total_steps=total, **options),
+            torch.optim.SGD([torch.zeros(1)], 0.1),
+        )
         peer = make(optimizer)
         for step in range(total):
-            assert rate(step) == pytest.approx(optimizer.param_groups[0]["lr"], rel=1e-9, abs=1e-15), (name, step)
+            assert rate(step) == pytest.approx(optimizer.param_groups[0]["lr"], rel=1e-9, abs=1e-15), (
+                name,
+                step,
+            )
             optimizer.step()
             peer.step()
 
@@ -191,9 +229,17 @@ def test_schedules_equal_torch(seed):
 def test_plateau_equals_torch(seed):
     r = random.Random(seed)
     options = {"mode": r.choice(["min", "max"]), "threshold_mode": r.choice(["rel", "abs"]), "factor": 0.6}
-    options |= {"patience": r.randint(0, 3), "cooldown": r.randint(0, 3), "threshold": r.random() / 5, "min_lr": 0.002}
+    options |= {
+        "patience": r.randint(0, 3),
+        "cooldown": r.randint(0, 3),
+        "threshold": r.random() / 5,
+        "min_lr": 0.002,
+    }
     ours, theirs = (torch.optim.SGD([torch.zeros(1)], 0.1) for _ in range(2))
-    scheduler, peer = optim.LRScheduler(ours, "plateau", **options), lr_scheduler.ReduceLROnPlateau(theirs, **options)
+    scheduler, peer = (
+        optim.LRScheduler(ours, "plateau", **options),
+        lr_scheduler.ReduceLROnPlateau(theirs, **options),
+    )
     for _ in range(60):
         metric = r.gauss(0, 1)
         scheduler.step(metric)

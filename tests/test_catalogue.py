@@ -37,7 +37,10 @@ def rule_of(name):
 
 def make_params(dtype=torch.float64, shapes=SHAPES):
     generator = torch.Generator().manual_seed(0)
-    return {name: torch.randn(shape, generator=generator).to(dtype) * (name != "zero") for name, shape in shapes.items()}
+    return {
+        name: torch.randn(shape, generator=generator).to(dtype) * (name != "zero")
+        for name, shape in shapes.items()
+    }
 
 
 def create(name, params, **options):
@@ -85,12 +88,16 @@ def test_stack_equals_library(name, options):
     for trial, actual in finish(trainer).items():
         config = trainer.configs[trial]
         torch.manual_seed(config["seed"])
-        net = torch.nn.Sequential(torch.nn.Linear(6, 6), torch.nn.Tanh(), torch.nn.Linear(6, trainer.data.outputs))
+        net = torch.nn.Sequential(
+            torch.nn.Linear(6, 6), torch.nn.Tanh(), torch.nn.Linear(6, trainer.data.outputs)
+        )
         initial = trainer.model.state_dict(trainer.model.initial_weights(config["seed"]))
         torch.testing.assert_close(initial, dict(net.state_dict()))
         net.load_state_dict(initial)
         noise = {"seed": config["seed"]} if "sgld" in name else {}
-        optimizer = optim.create(name, net.double().named_parameters(), lr=config["optimizer"]["lr"], **options, **noise)
+        optimizer = optim.create(
+            name, net.double().named_parameters(), lr=config["optimizer"]["lr"], **options, **noise
+        )
         scheduler = optim.LRScheduler(optimizer, "cosine", total_steps=20)
         x, y = (torch.from_numpy(each) for each in trainer.data.train)
         for batch in batch_rows(trainer.data, config["seed"], 32, 1, 0, 20):
@@ -120,7 +127,9 @@ def test_every_number_may_differ_within_a_stack(name):
 @pytest.mark.parametrize("name", CORE)
 def test_nan_in_one_trial_changes_no_other(name):
     def final_weights(poisoned):
-        trainer = trainer_for(*TINY, f"optimizer={name}", *as_overrides(WRAPPED), "seed=0,1,2", "train.eval_every=20")
+        trainer = trainer_for(
+            *TINY, f"optimizer={name}", *as_overrides(WRAPPED), "seed=0,1,2", "train.eval_every=20"
+        )
         trainer._drop_ended = lambda: None  # the bad trial stays in the stack throughout
         for each in trainer.stack.weights.values() if poisoned else ():
             each[1] = torch.nan
@@ -150,11 +159,23 @@ OTHER_VALUES = {
 }
 SETTINGS = [
     {},
-    {"weight_decay": 0.2, "momentum": 0.5, "dampening": 0.3, "centered": True, "l2": 0.5, "lookahead_steps": 2},
+    {
+        "weight_decay": 0.2,
+        "momentum": 0.5,
+        "dampening": 0.3,
+        "centered": True,
+        "l2": 0.5,
+        "lookahead_steps": 2,
+    },
     {"weight_decay": 0.2, "exclude_from_weight_decay": ["bias"], "average": "window", "momentum": 0.5},
     {"weight_decay": 0.2, "exclude_from_layer_adaptation": ["bias"], "average": "ema", "beta2": 0.8},
     {"clip_norm": 0.1, "eps": 0.1, "min_size": 0, "sparsity": [0.5, 0.8], "rampup_step": 4},
-    {"clip_value": 0.3, "exclude_from_weight_decay": ["bias"], "exclude_from_layer_adaptation": [], "always_adapt": True},
+    {
+        "clip_value": 0.3,
+        "exclude_from_weight_decay": ["bias"],
+        "exclude_from_layer_adaptation": [],
+        "always_adapt": True,
+    },
     {"dtype": torch.float16, "master_weights": True, "beta": 0},
     {"sparse": True, "weight_decay": 0.2, "momentum": 0.5},
 ]
@@ -167,11 +188,17 @@ def test_every_option_changes_the_result(name):
     def result(setting):
         params = make_params(setting.get("dtype", torch.float64))
         values = {"lr": 0.05} | {key: value for key, value in setting.items() if key in options}
-        return take_steps(create(name, params, **values), range(8), setting.get("sparse", False), vary_lr=True)
+        return take_steps(
+            create(name, params, **values), range(8), setting.get("sparse", False), vary_lr=True
+        )
 
     def matters(option, setting, base):
-        current = create(name, make_params(), **{k: v for k, v in setting.items() if k in options}).get_config()[option]
-        usual = [not current] if isinstance(current, bool) else [0.4] if options[option].kind.is_number else [3]
+        current = create(
+            name, make_params(), **{k: v for k, v in setting.items() if k in options}
+        ).get_config()[option]
+        usual = (
+            [not current] if isinstance(current, bool) else [0.4] if options[option].kind.is_number else [3]
+        )
         changed = (result(setting | {option: value}) for value in OTHER_VALUES.get(option, usual))
         return any(not all(map(torch.equal, each, base)) for each in changed)
 
@@ -222,7 +249,10 @@ def test_odd_tensors_and_zero_gradients(name):
     strided, dense = torch.arange(12.0).view(3, 4).T / 9, torch.arange(12.0).view(3, 4).T.contiguous() / 9
     empty, scalar, unused, zero = torch.zeros(0, 3), torch.tensor(0.5), torch.ones(2), torch.zeros(3, 3)
     others = {"empty": empty, "scalar": scalar, "unused": unused, "zero": zero}
-    address, optimizers = strided.data_ptr(), [create(name, {"w": strided} | others), create(name, {"w": dense})]
+    address, optimizers = (
+        strided.data_ptr(),
+        [create(name, {"w": strided} | others), create(name, {"w": dense})],
+    )
     for step in range(3):
         strided.grad, dense.grad = (torch.arange(12.0).view(4, 3).cos() * step for _ in range(2))
         empty.grad, scalar.grad, zero.grad = torch.zeros(0, 3), torch.tensor(0.1), torch.zeros(3, 3)
@@ -274,12 +304,18 @@ def test_state_stays_on_the_weights_device(name):
 
 def test_every_preset_runs(cli):
     cli("-m", "optimizer=glob(*)", "train.steps=20", "out=all")
-    assert {row["optimizer"]: row["status"] for row in rows("all/results.csv")} == dict.fromkeys(OPTIMIZERS, "completed")
+    assert {row["optimizer"]: row["status"] for row in rows("all/results.csv")} == dict.fromkeys(
+        OPTIMIZERS, "completed"
+    )
 
 
 def test_core_presets_learn_the_default_task(no_figures):
-    results = optrun.run(f"optimizer={','.join(name for name in CORE if name != 'sgld')}", "train.log_every=100")
-    assert {row["optimizer"]: row["test_accuracy"] for row in results if not (row["test_accuracy"] or 0) >= 0.5} == {}
+    results = optrun.run(
+        f"optimizer={','.join(name for name in CORE if name != 'sgld')}", "train.log_every=100"
+    )
+    assert {
+        row["optimizer"]: row["test_accuracy"] for row in results if not (row["test_accuracy"] or 0) >= 0.5
+    } == {}
 
 
 def test_median_rule_fits_in_twenty_lines():

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from helpers import TINY, assert_same_results, column, launch, rows, wait_until
 from test_own_code import CODE
-from test_resume import logged_bytes
+from test_resume import logged_bytes, wait_for_logs
 
 from optrun._launch import cluster
 
@@ -29,12 +29,16 @@ class Processes:
     def start(self, module, *arguments, **environment):
         (folder := Path(f"machine{len(self.started)}")).mkdir()
         command = [sys.executable, "-m", module, *arguments, *LOOPBACK]
-        self.started.append(subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL, env=os.environ | environment))
+        self.started.append(
+            subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL, env=os.environ | environment)
+        )
         return self.started[-1]
 
     def add_worker(self, *arguments):
         options = ("--nthreads", "1", "--no-nanny", "--local-directory", ".")
-        return self.start("distributed.cli.dask_worker", self.address, *options, *arguments, OPTRUN_CACHE="cache")
+        return self.start(
+            "distributed.cli.dask_worker", self.address, *options, *arguments, OPTRUN_CACHE="cache"
+        )
 
 
 @pytest.fixture
@@ -47,16 +51,23 @@ def dask():
 
 def test_a_worker_dies_and_then_the_client(dask, cli, no_figures):
     Path("my_code.py").write_text(CODE)
-    sweep = ("-m", *TINY, "optimizer=my_code.heavy_ball,sgld,lamb", "model.hidden=[6],[7]", "seed=0,1", "scheduler=plateau")
+    sweep = (
+        "-m",
+        *TINY,
+        "optimizer=my_code.heavy_ball,sgld,lamb",
+        "model.hidden=[6],[7]",
+        "seed=0,1",
+        "scheduler=plateau",
+    )
     sweep += ("train.steps=900", "train.checkpoint_every=50", "train.precision=float64")
     victim, _ = dask.add_worker(), dask.add_worker()
     cli(*sweep, "out=local")
     total = logged_bytes("local")
 
     client = launch(*sweep, "cluster=dask", f"cluster.address={dask.address}", "out=remote")
-    wait_until(lambda: logged_bytes("remote") > 0.2 * total or client.poll() is not None)
+    wait_for_logs(client, "remote", 0.2 * total)
     victim.kill()
-    wait_until(lambda: logged_bytes("remote") > 0.7 * total or client.poll() is not None)
+    wait_for_logs(client, "remote", 0.7 * total)
     assert client.poll() is None, client.communicate()[0]
     client.kill()
     client.communicate()
@@ -66,13 +77,24 @@ def test_a_worker_dies_and_then_the_client(dask, cli, no_figures):
 
     assert_same_results("remote", "at_home")
     for row in rows("local/results.csv"):
-        remote, local = (column(f"{name}/{row['trial']}/metrics.csv", "train_loss") for name in ("remote", "local"))
+        remote, local = (
+            column(f"{name}/{row['trial']}/metrics.csv", "train_loss") for name in ("remote", "local")
+        )
         assert remote == pytest.approx(local, abs=1e-6)
     assert not list(Path().glob("machine*/**/metrics.csv"))
 
 
 def test_a_local_cluster(cli):
-    process = launch("compare", *TINY, "optimizer=adam,sgd", "search.trials=2", "compare.seeds=2", "cluster=dask", "cluster.workers=2", "out=run")
+    process = launch(
+        "compare",
+        *TINY,
+        "optimizer=adam,sgd",
+        "search.trials=2",
+        "compare.seeds=2",
+        "cluster=dask",
+        "cluster.workers=2",
+        "out=run",
+    )
     output = process.communicate()[0]
     assert process.returncode == 0 and "Traceback" not in output, output
     assert [row["status"] for row in rows("run/results.csv")] == ["completed"] * 8
@@ -82,7 +104,9 @@ def test_no_scheduler(refused, monkeypatch):
     monkeypatch.setattr(cluster, "PATIENCE", 2)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        assert "no Dask scheduler answers" in refused(*TINY, f"cluster.address=tcp://127.0.0.1:{unused.getsockname()[1]}")
+        assert "no Dask scheduler answers" in refused(
+            *TINY, f"cluster.address=tcp://127.0.0.1:{unused.getsockname()[1]}"
+        )
 
 
 def test_no_workers_and_then_another_version(dask, cli, monkeypatch):

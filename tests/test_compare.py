@@ -24,13 +24,17 @@ def test_identical_candidates_are_inconclusive_and_a_crippled_one_is_worse(cli, 
 
 
 def test_protocol_and_files(cli):
-    output = cli(*SMALL, "optimizer=sgd,adamw", "only.sgd.optimizer.lr=tag(log,interval(1e-5,1e-3))", "out=run").out
+    output = cli(
+        *SMALL, "optimizer=sgd,adamw", "only.sgd.optimizer.lr=tag(log,interval(1e-5,1e-3))", "out=run"
+    ).out
     assert verdicts("run") == [("adamw", "best"), ("sgd", "worse")]
     assert "sgd: the best optimizer.lr" in output and "edge of its range" in output
     for line in rows("run/comparison.csv"):
         own = [row for row in rows("run/results.csv") if row["optimizer"] == line["optimizer"]]
         tuning, final = ([row for row in own if row["phase"] == phase] for phase in ("tune", "final"))
-        assert [row["seed"] for row in tuning] == ["0"] * 4 and [int(row["seed"]) for row in final] == list(range(1, 9))
+        assert [row["seed"] for row in tuning] == ["0"] * 4 and [int(row["seed"]) for row in final] == list(
+            range(1, 9)
+        )
         best = max(tuning, key=lambda row: (float(row["val_accuracy"]), -float(row["val_loss"])))
         assert {row["optimizer.lr"] for row in final} == {best["optimizer.lr"]}
         interval = stats.ttest_1samp([float(row["test_accuracy"]) for row in final], 0).confidence_interval()
@@ -41,19 +45,42 @@ def test_protocol_and_files(cli):
 
 def test_a_verdict_for_each_value_of_by(cli, no_figures):
     candidates = ("scheduler=cosine,table", "only.table.scheduler.values=[1e-7]")
-    cli(*SMALL, *candidates, "train.batch_size=8,16", "compare.by=train.batch_size", "compare.seeds=4", "out=run")
-    assert verdicts("run", "train.batch_size") == [("8", "best"), ("8", "worse"), ("16", "best"), ("16", "worse")]
+    cli(
+        *SMALL,
+        *candidates,
+        "train.batch_size=8,16",
+        "compare.by=train.batch_size",
+        "compare.seeds=4",
+        "out=run",
+    )
+    assert verdicts("run", "train.batch_size") == [
+        ("8", "best"),
+        ("8", "worse"),
+        ("16", "best"),
+        ("16", "worse"),
+    ]
 
 
 def test_a_diverged_seed_scores_as_a_constant_predictor(cli, no_figures):
     cli(*SMALL, "optimizer=adamw,sgd", "only.sgd.optimizer.lr=1e300", "out=run")
-    data, last = _data.load(RunFolder.open(Path("run")).plan.trials[0].config["data"]), rows("run/comparison.csv")[-1]
+    data, last = (
+        _data.load(RunFolder.open(Path("run")).plan.trials[0].config["data"]),
+        rows("run/comparison.csv")[-1],
+    )
     assert float(last["mean"]) == pytest.approx(np.mean(data.test.y == stats.mode(data.train.y).mode))
     assert (last["verdict"], last["diverged_final"]) == ("worse", "8")
 
 
 def test_lower_is_better_for_regression(cli, no_figures):
-    cli("compare", "data=regression", "model=mlp,linear", "train.steps=150", "search.trials=4", "compare.seeds=3", "out=run")
+    cli(
+        "compare",
+        "data=regression",
+        "model=mlp,linear",
+        "train.steps=150",
+        "search.trials=4",
+        "compare.seeds=3",
+        "out=run",
+    )
     assert verdicts("run", "model") == [("mlp", "best"), ("linear", "worse")]
 
 
@@ -78,4 +105,6 @@ def test_p_values_are_scipys_after_holm():
 
 def test_expected_best_is_the_mean_over_all_draws():
     values = [9.0, 5, 4, 4, 1]
-    assert expected_best(np.array(values)) == pytest.approx([np.mean([max(each) for each in combinations(values, n)]) for n in range(1, 6)])
+    assert expected_best(np.array(values)) == pytest.approx(
+        [np.mean([max(each) for each in combinations(values, n)]) for n in range(1, 6)]
+    )

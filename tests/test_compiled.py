@@ -1,4 +1,4 @@
-"""The compiled step and the fused kernels. Every rule is traced; a few are built, since each build is slow."""
+"""The compiled step and the fused kernels. Every rule is traced, and a few are built."""
 
 import shutil
 import subprocess
@@ -35,7 +35,11 @@ def assert_trace_equals_eager(monkeypatch, *overrides):
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_traced_step_equals_eager(monkeypatch, name):
-    options = {"min_size": 8, "sparsity": [0.5, 0.8], "rampup_step": 8, "rampup_begin_step": 3} if "dgc" in name else {}
+    options = (
+        {"min_size": 8, "sparsity": [0.5, 0.8], "rampup_step": 8, "rampup_begin_step": 3}
+        if "dgc" in name
+        else {}
+    )
     options |= {"ramp_steps": 9} if name == "ademamix" else {"max_dimension": 6} if name == "soap" else {}
     task = (f"optimizer={name}", "optimizer.lr=0.01", "model.activation=tanh", "data.classes=7")
     assert_trace_equals_eager(monkeypatch, *task, *as_overrides(options))
@@ -45,7 +49,12 @@ def test_traced_step_equals_eager(monkeypatch, name):
     "overrides",
     [
         ["optimizer=lamb", *as_overrides(WRAPPED), "seed=0,1", "train.log_norms=true"],
-        ["optimizer=muon", "optimizer.average=window", "optimizer.average_window=3", "optimizer.lr=0.01,0.02"],
+        [
+            "optimizer=muon",
+            "optimizer.average=window",
+            "optimizer.average_window=3",
+            "optimizer.lr=0.01,0.02",
+        ],
         ["optimizer=dgc", "optimizer.min_size=0", "model.activation=gelu", "seed=0,1"],
     ],
 )
@@ -65,7 +74,10 @@ def test_traced_fused_kernel_equals_eager(monkeypatch, name):
     monkeypatch.setattr(_fused, "_TRACED_LENGTH", 13)
     monkeypatch.setattr(_pieces, "SMALL", 0)
     shapes = {"fc.weight": (5, 5), "second.weight": (5, 5)}
-    results = [take_steps(create(name, make_params(shapes=shapes), fused=fused, **WRAPPED), range(6)) for fused in (True, False)]
+    results = [
+        take_steps(create(name, make_params(shapes=shapes), fused=fused, **WRAPPED), range(6))
+        for fused in (True, False)
+    ]
     torch.testing.assert_close(*results)
     assert _fused._built
 
@@ -95,7 +107,9 @@ def test_compiled_sweep_and_its_cache(cli, no_figures, tmp_path, monkeypatch):
     assert_same_results("race0", "race1")
     cli(*task, "train.compile=false", "out=eager")
     for trial in (0, 2):
-        assert column(f"race0/{trial}/metrics.csv", "train_loss") == pytest.approx(column(f"eager/{trial}/metrics.csv", "train_loss"), abs=1e-4)
+        assert column(f"race0/{trial}/metrics.csv", "train_loss") == pytest.approx(
+            column(f"eager/{trial}/metrics.csv", "train_loss"), abs=1e-4
+        )
     assert summary("race0/0")["compiled"] and not summary("eager/0")["compiled"]
     assert summary("race0/1")["status"] == "diverged"
 
@@ -121,7 +135,9 @@ assert "torch._dynamo" not in sys.modules
 def test_compiled_single_run_equals_eager(cli, no_figures):
     for mode in ("true", "false"):
         cli(*TINY, "model.hidden=[8]", "train.steps=50", f"train.compile={mode}", f"out={mode}")
-    assert column("true/metrics.csv", "train_loss") == pytest.approx(column("false/metrics.csv", "train_loss"), abs=1e-4)
+    assert column("true/metrics.csv", "train_loss") == pytest.approx(
+        column("false/metrics.csv", "train_loss"), abs=1e-4
+    )
     assert summary("true")["compiled"]
 
 

@@ -127,16 +127,38 @@ def test_bad_input(refused, arguments, expected):
     assert expected in refused(*arguments.split())
 
 
-KEYS = [key for key in leaf_keys(yaml.safe_load(yaml.safe_dump(drafts()[0].config))) if not key.startswith("data.")]
+KEYS = [
+    key
+    for key in leaf_keys(yaml.safe_load(yaml.safe_dump(drafts()[0].config)))
+    if not key.startswith("data.")
+]
 
 
 @settings(SEEDED, max_examples=500)
 @given(
     st.sampled_from(["", "+", "++", "~"]),
-    st.one_of(st.sampled_from([*KEYS, "optimizer", "model", "train", "hydra", "experiment"]), st.text("ab._@/", max_size=4)),
+    st.one_of(
+        st.sampled_from([*KEYS, "optimizer", "model", "train", "hydra", "experiment"]),
+        st.text("ab._@/", max_size=4),
+    ),
     st.one_of(
         st.text("01.,-e%[]{}:'$ a=()é\\", max_size=7),
-        st.sampled_from(["null", "nan", "inf", "true", "[]", "{}", "{a:1}", "[[1]]", "???", "range(2)", "glob(x)", "interval(1,2)"]),
+        st.sampled_from(
+            [
+                "null",
+                "nan",
+                "inf",
+                "true",
+                "[]",
+                "{}",
+                "{a:1}",
+                "[[1]]",
+                "???",
+                "range(2)",
+                "glob(x)",
+                "interval(1,2)",
+            ]
+        ),
     ),
 )
 def test_any_override_is_applied_or_refused(prefix, key, text):
@@ -146,7 +168,12 @@ def test_any_override_is_applied_or_refused(prefix, key, text):
     except InputError:
         return
     value = parse(f"{prefix}{key}={text}", Composer().choices).values[:1]
-    if prefix != "~" and value and isinstance(value[0], int | float) and key.partition(".")[0] in trials[0].config:
+    if (
+        prefix != "~"
+        and value
+        and isinstance(value[0], int | float)
+        and key.partition(".")[0] in trials[0].config
+    ):
         applied = OmegaConf.select(OmegaConf.create(trials[0].config), key)
         assert applied in (value[0], [value[0]], [str(value[0])])
 
@@ -173,15 +200,27 @@ def test_sweep_order_is_hydras():
 
 def test_intervals_are_spread_evenly_and_always_alike():
     search = ("optimizer.lr=tag(log,interval(1e-4,1))", "search.trials=16")
-    rates = [each.swept["optimizer.lr"] for each in drafts(*search, "seed=0,1", "train.steps=int(interval(3,5))")]
+    rates = [
+        each.swept["optimizer.lr"] for each in drafts(*search, "seed=0,1", "train.steps=int(interval(3,5))")
+    ]
     assert rates[:16] == rates[16:] == [each.swept["optimizer.lr"] for each in drafts(*search)]
-    assert [sum(10.0**power <= rate < 10.0 ** (power + 1) for rate in rates[:16]) for power in range(-4, 0)] == [4] * 4
+    assert [
+        sum(10.0**power <= rate < 10.0 ** (power + 1) for rate in rates[:16]) for power in range(-4, 0)
+    ] == [4] * 4
     assert {each.config["train"]["steps"] for each in drafts("train.steps=int(interval(3,5))")} == {3, 4, 5}
 
 
 def test_only_sets_and_replaces_for_one_choice():
-    found = drafts("optimizer=sgd,adam", "optimizer.lr=1,2", "only.sgd.optimizer.momentum=0.5,0.9", "only.sgd.optimizer.lr=3")
-    settings = [(each.choices["optimizer"], each.config["optimizer"]["lr"], each.config["optimizer"].get("momentum")) for each in found]
+    found = drafts(
+        "optimizer=sgd,adam",
+        "optimizer.lr=1,2",
+        "only.sgd.optimizer.momentum=0.5,0.9",
+        "only.sgd.optimizer.lr=3",
+    )
+    settings = [
+        (each.choices["optimizer"], each.config["optimizer"]["lr"], each.config["optimizer"].get("momentum"))
+        for each in found
+    ]
     assert settings == [("sgd", 3, 0.5), ("sgd", 3, 0.9), ("adam", 1, None), ("adam", 2, None)]
 
 
@@ -189,7 +228,11 @@ def test_users_files_come_first_however_they_were_saved(cli):
     write("conf/config.yaml", "of_another_program: true\n")
     write("elsewhere/optimizer/adamw.yaml", "\ufeff_target_: lion\r\nlr: 3e-4\r\n")
     config = yaml.safe_load(cli("--config-dir", "elsewhere", "--cfg", "job", "train.steps=1e3").out)
-    assert (config["optimizer"]["_target_"], config["optimizer"]["lr"], config["train"]["steps"]) == ("lion", 3e-4, 1000)
+    assert (config["optimizer"]["_target_"], config["optimizer"]["lr"], config["train"]["steps"]) == (
+        "lion",
+        3e-4,
+        1000,
+    )
 
 
 @pytest.mark.parametrize(
@@ -221,7 +264,13 @@ def test_hydra_mode_sweeper_params_and_folders(cli, no_figures):
 
 
 def test_saved_config_runs_again(cli, no_figures):
-    cli(*TINY, "optimizer=lamb", "scheduler=warmup_cosine", "optimizer.clip_norm_type=inf", "hydra.run.dir=first")
+    cli(
+        *TINY,
+        "optimizer=lamb",
+        "scheduler=warmup_cosine",
+        "optimizer.clip_norm_type=inf",
+        "hydra.run.dir=first",
+    )
     cli("--config-dir", "first/.hydra", "--config-name", "config", "out=second")
     cli(*yaml.safe_load(Path("first/.hydra/overrides.yaml").read_text()), "out=third")
     assert_same_results("first", "second")
@@ -246,7 +295,8 @@ def test_list_and_help(cli):
     ],
 )
 def test_bash_completion(line, expected):
-    script = f'eval "$(optrun -sc install=bash)"; COMP_LINE="{line}" COMP_POINT={len(line)} _optrun; printf "%s\\n" "${{COMPREPLY[@]}}"'
+    script = f'eval "$(optrun -sc install=bash)"; COMP_LINE="{line}" COMP_POINT={len(line)} _optrun; '
+    script += 'printf "%s\\n" "${COMPREPLY[@]}"'
     command = ["bash", "-c", f'PATH="{Path(sys.executable).parent}:$PATH"; {script}']
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines() == expected
 
@@ -255,7 +305,8 @@ def test_commands_that_do_not_train_do_not_load_torch(cli):
     cli(*TINY, "out=run")
     program = (
         "import sys; from optrun._cli.main import main; from optrun import schedules\n"
-        "for each in ('plot', 'list lamb', 'report run', '--help', '--cfg job', 'optimizer.lr=-1'): main(each.split())\n"
+        "for each in ('plot', 'list lamb', 'report run', '--help', '--cfg job', 'optimizer.lr=-1'):\n"
+        "    main(each.split())\n"
         "sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=False).returncode == 0

@@ -19,7 +19,12 @@ from optrun._options import check_values
 
 R = random.Random(0)
 LINES = [["größe", "count", "colour", "Kind"]] + [
-    [f"{R.gauss(0, 3):.2f}", str(R.randint(-5, 900)), R.choice(["red", "blå", "dark green"]), R.choice(["cat", "dog"])]
+    [
+        f"{R.gauss(0, 3):.2f}",
+        str(R.randint(-5, 900)),
+        R.choice(["red", "blå", "dark green"]),
+        R.choice(["cat", "dog"]),
+    ]
     for _ in range(40)
 ]
 
@@ -72,9 +77,16 @@ def test_a_table_as_people_save_it(content):
 def test_encoding_and_standardising():
     data = load_csv(text_of())
     assert data.encoding["features"] == ["größe", "count", "colour=blå", "colour=dark green", "colour=red"]
-    assert data.classes == ["cat", "dog"] and [len(each.y) for each in (data.train, data.val, data.test)] == [29, 3, 8]
+    assert data.classes == ["cat", "dog"] and [len(each.y) for each in (data.train, data.val, data.test)] == [
+        29,
+        3,
+        8,
+    ]
     assert data.train.x.mean(0) == pytest.approx(0, abs=1e-6) and data.train.x.std(0) == pytest.approx(1)
-    restored = np.vstack([each.x for each in (data.train, data.val, data.test)]) * data.encoding["scale"] + data.encoding["mean"]
+    restored = (
+        np.vstack([each.x for each in (data.train, data.val, data.test)]) * data.encoding["scale"]
+        + data.encoding["mean"]
+    )
     assert sorted(restored[:, 0]) == pytest.approx(sorted(float(line[0]) for line in LINES[1:]), abs=1e-5)
     assert load_csv(text_of(LINES[1:])).fingerprint == data.fingerprint  # no header
 
@@ -85,7 +97,10 @@ def test_task_is_inferred_and_can_be_set():
     assert load_csv(numbered).classes == ["-7", "1000"]
     assert set(load_csv(numbered, task="regression").train.y.flat) == {-7, 1000}
     assert load_csv(numbered, task="regression", standardize_target=True).train.y.std() == pytest.approx(1)
-    assert len(load_csv(with_cell(3, 1, "many"), categorical=["count"], drop=["colour"]).encoding["features"]) > 30
+    assert (
+        len(load_csv(with_cell(3, 1, "many"), categorical=["count"], drop=["colour"]).encoding["features"])
+        > 30
+    )
 
 
 @pytest.mark.parametrize(
@@ -114,11 +129,15 @@ def test_a_bad_table_names_the_cause(content, expected):
 
 def test_an_ambiguous_comma_can_be_settled():
     table = "a;y\n" + "1,234;cat\n" * 9 + "1,234;dog\n" * 9
-    assert [load_csv(table, decimal=mark).encoding["mean"][0] for mark in ("comma", "point")] == pytest.approx([1.234, 1234])
+    assert [
+        load_csv(table, decimal=mark).encoding["mean"][0] for mark in ("comma", "point")
+    ] == pytest.approx([1.234, 1234])
 
 
 def test_names_stay_text(cli):
-    Path("a b=é.csv").write_text(text_of().replace("Kind", "=SUM($A) [bold]").replace("colour", "$x_{"), encoding="utf-8")
+    Path("a b=é.csv").write_text(
+        text_of().replace("Kind", "=SUM($A) [bold]").replace("colour", "$x_{"), encoding="utf-8"
+    )
     task = ("data=csv", "data.path=a b=é.csv", "train.batch_size=8", "train.steps=4")
     output = cli("-m", *task, "data.target='=SUM($A) [bold]','$x_{'", "out=run").out
     assert "=SUM($A) [bold]" in output and "40 rows" in output and "2 classes (cat, dog)" in output
@@ -129,7 +148,13 @@ def test_names_stay_text(cli):
 def test_npz():
     x, y = np.arange(60.0).reshape(20, 3), np.array(["b", "a"] * 10)
     np.savez("whole.npz", X=x, y=y)
-    np.savez("split.npz", x_train=x[:15], y_train=np.eye(2)[np.arange(15) % 2], x_test=x[15:], y_test=np.eye(2)[[0] * 5])
+    np.savez(
+        "split.npz",
+        x_train=x[:15],
+        y_train=np.eye(2)[np.arange(15) % 2],
+        x_test=x[15:],
+        y_test=np.eye(2)[[0] * 5],
+    )
     assert load("npz", path="whole.npz").classes == ["a", "b"]
     split = load("npz", path="split.npz", val_fraction=0)
     assert split.test.y.tolist() == [0] * 5 and split.test.x.min() > split.train.x.max()
@@ -178,7 +203,9 @@ def test_download_checks_sums_and_happens_once(monkeypatch, tmp_path):
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}/"
-        monkeypatch.setattr(idx, "DOWNLOADS", {"mnist": (address, sums), "fashion_mnist": (address, ["0" * 32] * 4)})
+        monkeypatch.setattr(
+            idx, "DOWNLOADS", {"mnist": (address, sums), "fashion_mnist": (address, ["0" * 32] * 4)}
+        )
         first = load("mnist")
         with pytest.raises(InputError, match="wrong checksum"):
             load("fashion_mnist")

@@ -13,7 +13,9 @@ from optrun._engine.batches import gather
 def test_step_stays_on_its_device_and_reads_nothing_back(monkeypatch, name):
     # A meta tensor has no values, so reading one raises, as does mixing it with a CPU tensor.
     monkeypatch.setattr(devices, "resolve", lambda name: torch.device("meta"))
-    trainer = trainer_for(*TINY, f"optimizer={name}", *as_overrides(WRAPPED), "seed=0,1", "train.log_norms=true", compile="must")
+    trainer = trainer_for(
+        *TINY, f"optimizer={name}", *as_overrides(WRAPPED), "seed=0,1", "train.log_norms=true", compile="must"
+    )
     stack, tabled = trainer.stack, trainer.tabled
     batch = gather(stack.examples, tabled.rows[0])
     stack.step(stack.weights, stack.buffers, batch, tabled.options, tabled.rates[0], 1, tabled.noise)
@@ -30,7 +32,9 @@ def test_cuda_graph_equals_cpu(cli, no_figures, name):
     for device in ("cuda", "cpu"):
         cli(*task, f"device={device}", f"out={device}")
     assert summary("cuda/0")["device"].startswith("cuda")
-    assert column("cuda/1/metrics.csv", "train_loss") == pytest.approx(column("cpu/1/metrics.csv", "train_loss"), abs=1e-6)
+    assert column("cuda/1/metrics.csv", "train_loss") == pytest.approx(
+        column("cpu/1/metrics.csv", "train_loss"), abs=1e-6
+    )
 
 
 @pytest.mark.cuda
@@ -38,6 +42,14 @@ def test_cuda_graph_equals_cpu(cli, no_figures, name):
 def test_library_on_cuda_equals_cpu(fused):
     results = []
     for device in ("cuda", "cpu"):
-        params = {name: each.to(device) for name, each in make_params(torch.float32, {"w": (700, 500), "b": (7,)}).items()}
-        results.append([each.cpu() for each in take_steps(create("lamb", params, fused=fused and device == "cuda"), range(4))])
+        params = {
+            name: each.to(device)
+            for name, each in make_params(torch.float32, {"w": (700, 500), "b": (7,)}).items()
+        }
+        results.append(
+            [
+                each.cpu()
+                for each in take_steps(create("lamb", params, fused=fused and device == "cuda"), range(4))
+            ]
+        )
     torch.testing.assert_close(*results)

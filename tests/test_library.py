@@ -183,7 +183,9 @@ def test_format_1_state_dicts_still_continue():
     setup = plateau_setup(lr=9)
     for each, state in zip(setup, saved, strict=True):
         each.load_state_dict(state)
-    torch.testing.assert_close(train_with_plateau(*setup, range(8, 14)), train_with_plateau(*plateau_setup(), range(14)))
+    torch.testing.assert_close(
+        train_with_plateau(*setup, range(8, 14)), train_with_plateau(*plateau_setup(), range(14))
+    )
 
 
 def test_foreign_state_dict_is_refused():

@@ -16,6 +16,7 @@ CODE = """
 import os
 
 import torch
+from torch import nn
 
 import optrun
 
@@ -40,17 +41,17 @@ def heavy_ball(p, momentum=0.9):
 def halving(step, every=5):
     if every == 0 and step == 12:
         raise RuntimeError("no schedule today")
-    if every == -1:
-        os._exit(3) if step == 12 else None
+    if every == -1 and step == 12:
+        os._exit(3)
     return 0.5 ** (step // max(every, 1))
 
 
 def plain(in_features, out_features, width=6):
-    return torch.nn.Sequential(torch.nn.Linear(in_features, width), torch.nn.ReLU(), torch.nn.Linear(width, out_features))
+    return nn.Sequential(nn.Linear(in_features, width), nn.ReLU(), nn.Linear(width, out_features))
 
 
 def noisy(in_features, out_features):
-    return torch.nn.Sequential(torch.nn.BatchNorm1d(in_features), torch.nn.Dropout(0.2), plain(in_features, out_features))
+    return nn.Sequential(nn.BatchNorm1d(in_features), nn.Dropout(0.2), plain(in_features, out_features))
 """
 TASK = [each for each in TINY if "hidden" not in each]
 
@@ -67,21 +68,43 @@ def losses(folder):
 @pytest.mark.parametrize(
     ("theirs", "ours"),
     [
-        (["optimizer=torch.optim.AdamW", "+optimizer.betas=[0.8,0.9]"], ["optimizer.beta1=0.8", "optimizer.beta2=0.9"]),
+        (
+            ["optimizer=torch.optim.AdamW", "+optimizer.betas=[0.8,0.9]"],
+            ["optimizer.beta1=0.8", "optimizer.beta2=0.9"],
+        ),
         (["optimizer=pytorch_optimizer.Lion"], ["optimizer=lion"]),
-        (["optimizer=my_code.heavy_ball", "optimizer.momentum=0.5"], ["optimizer=sgd", "optimizer.momentum=0.5"]),
-        (["scheduler=my_code.halving", "scheduler.every=4"], ["scheduler=step", "scheduler.step_size=4", "scheduler.gamma=0.5"]),
+        (
+            ["optimizer=my_code.heavy_ball", "optimizer.momentum=0.5"],
+            ["optimizer=sgd", "optimizer.momentum=0.5"],
+        ),
+        (
+            ["scheduler=my_code.halving", "scheduler.every=4"],
+            ["scheduler=step", "scheduler.step_size=4", "scheduler.gamma=0.5"],
+        ),
     ],
 )
 def test_own_code_equals_the_built_in(cli, theirs, ours):
     for name, choice in (("theirs", theirs), ("ours", ours)):
-        cli("-m", *TINY, "scheduler=cosine", *choice, "optimizer.lr=0.01,0.02", "train.log_norms=true", f"out={name}")
+        cli(
+            "-m",
+            *TINY,
+            "scheduler=cosine",
+            *choice,
+            "optimizer.lr=0.01,0.02",
+            "train.log_norms=true",
+            f"out={name}",
+        )
     for name in ("train_loss", "update_norm"):
-        assert column("theirs/1/metrics.csv", name) == pytest.approx(column("ours/1/metrics.csv", name), abs=1e-4)
+        assert column("theirs/1/metrics.csv", name) == pytest.approx(
+            column("ours/1/metrics.csv", name), abs=1e-4
+        )
 
 
 def test_a_module_is_stacked_and_equals_the_built_in(cli):
-    assert "in 1 stack" in cli("-m", *TASK, "model=my_code.plain", "+model.width=5", "seed=0,1", "out=theirs").out
+    assert (
+        "in 1 stack"
+        in cli("-m", *TASK, "model=my_code.plain", "+model.width=5", "seed=0,1", "out=theirs").out
+    )
     cli(*TASK, "model.hidden=[5]", "seed=1", "out=ours")
     torch.testing.assert_close(weights("theirs/1"), weights("ours"))
 
@@ -94,7 +117,15 @@ def test_a_module_that_cannot_stack_trains_a_trial_at_a_time(cli):
 
 
 def test_lbfgs(cli):
-    cli(*TINY, "optimizer=torch.optim.LBFGS", "optimizer.lr=1", "+optimizer.line_search_fn=strong_wolfe", "train.batch_size=3600", "train.steps=3", "out=run")
+    cli(
+        *TINY,
+        "optimizer=torch.optim.LBFGS",
+        "optimizer.lr=1",
+        "+optimizer.line_search_fn=strong_wolfe",
+        "train.batch_size=3600",
+        "train.steps=3",
+        "out=run",
+    )
     assert summary("run")["train_loss"] < 0.7 * losses("run")[0]
 
 
@@ -130,23 +161,50 @@ def test_a_failing_trial_fails_alone(cli):
 
 def test_a_module_that_fails_to_import_fails_only_its_trials(cli):
     Path("my_broken.py").write_text("import torch\n1 / 0\n")
-    result = cli("compare", *TINY, "optimizer=adam,my_broken.Optimizer", "search.trials=2", "compare.seeds=2", "out=run", status=1)
+    result = cli(
+        "compare",
+        *TINY,
+        "optimizer=adam,my_broken.Optimizer",
+        "search.trials=2",
+        "compare.seeds=2",
+        "out=run",
+        status=1,
+    )
     assert "ZeroDivisionError" in result.err and 'my_broken.py", line 2' in result.err
     assert [row["verdict"] for row in rows("run/comparison.csv")] == ["inconclusive"] * 2
 
 
 def test_a_crashing_worker_fails_only_its_trial():
-    arguments = ("-m", *TINY, "scheduler=my_code.halving", "scheduler.every=5", "optimizer=sgd,adam", "only.adam.scheduler.every=-1")
-    process = launch(*arguments, "train.steps=5000", "train.compile=false", "out=run", env=os.environ | {"OMP_NUM_THREADS": "2"})
+    arguments = (
+        "-m",
+        *TINY,
+        "scheduler=my_code.halving",
+        "scheduler.every=5",
+        "optimizer=sgd,adam",
+        "only.adam.scheduler.every=-1",
+    )
+    process = launch(
+        *arguments,
+        "train.steps=5000",
+        "train.compile=false",
+        "out=run",
+        env=os.environ | {"OMP_NUM_THREADS": "2"},
+    )
     assert "ended with status 3" in process.communicate()[0] and process.returncode == 1
     assert [row["status"] for row in rows("run/results.csv")] == ["completed", "failed"]
 
 
 def test_an_untraceable_rule_trains_eagerly_under_auto(monkeypatch):
-    Path("my_branch.py").write_text("import optrun\n@optrun.rule\ndef rule(p):\n    return p.grad if p.grad.sum() > 0 else p.grad / 2\n")
+    Path("my_branch.py").write_text(
+        "import optrun\n@optrun.rule\ndef rule(p):\n    return p.grad if p.grad.sum() > 0 else p.grad / 2\n"
+    )
     trainer = trainer_for(*TINY, "optimizer=my_branch.rule", compile="try")
     trainer.run_segment()
-    assert _prepare_step(trainer, may_build=True) and trainer.compile == "no" and "eagerly" in trainer.progress.note
+    assert (
+        _prepare_step(trainer, may_build=True)
+        and trainer.compile == "no"
+        and "eagerly" in trainer.progress.note
+    )
     trainer.run_segment()
 
 

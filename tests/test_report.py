@@ -16,7 +16,8 @@ PROBE = """<script>
 addEventListener("load", () => {
   const table = [...document.querySelectorAll("table")].at(-1);
   const heading = [...table.querySelectorAll("th")].find((each) => each.textContent === "lr");
-  const sorted = () => (heading.click(), [...table.tBodies[0].rows].map((row) => row.cells[heading.cellIndex].textContent));
+  const cells = () => [...table.tBodies[0].rows].map((row) => row.cells[heading.cellIndex].textContent);
+  const sorted = () => (heading.click(), cells());
   document.title = JSON.stringify({
     up: sorted(), down: sorted(),
     images: [...document.images].map((each) => [each.alt, each.naturalWidth > 0]),
@@ -29,7 +30,13 @@ addEventListener("load", () => {
 
 def in_browser(page):
     Path("probed.html").write_text(Path(page).read_text(encoding="utf-8") + PROBE, encoding="utf-8")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+    ]
     flags += ["--disable-component-update", "--disable-sync", "--user-data-dir=profile", "--dump-dom"]
     flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = [CHROMIUM, *flags, Path("probed.html").absolute().as_uri()]
@@ -46,7 +53,9 @@ def test_the_page_sorts_shows_its_figures_and_fetches_nothing(cli):
     assert seen["up"] == ["1e-05"] * 2 + ["0.002"] * 2 + ["0.01"] * 2 == seen["down"][::-1]
     assert [is_shown for _, is_shown in seen["images"]] == [True] * 4
     assert seen["requests"] == 0 and seen["headings"] == [folder]
-    assert sorted(path.stem for path in Path(folder).glob("*.pdf")) == [f"report-{name}" for name in ("budget", "curves", "heatmap", "options")]
+    assert sorted(path.stem for path in Path(folder).glob("*.pdf")) == [
+        f"report-{name}" for name in ("budget", "curves", "heatmap", "options")
+    ]
 
 
 def test_several_folders_at_once(cli):

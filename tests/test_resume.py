@@ -26,11 +26,19 @@ FIXTURE = Path(__file__).parent / "fixtures" / "half_finished_format_1"
 
 
 def snapshot(folder):
-    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in Path(folder).rglob("*") if path.is_file()}
+    return {
+        path: (path.read_bytes(), path.stat().st_mtime_ns)
+        for path in Path(folder).rglob("*")
+        if path.is_file()
+    }
 
 
 def logged_bytes(folder):
     return sum(path.stat().st_size for path in Path(folder).glob("*/metrics.csv"))
+
+
+def wait_for_logs(process, folder, size):
+    wait_until(lambda: logged_bytes(folder) > size or process.poll() is not None)
 
 
 def is_gone(process):
@@ -67,7 +75,9 @@ def test_twenty_kills_at_random_moments(cli):
         process = launch("resume", "killed") if kill else launch(*arguments, "out=killed")
         before = logged_bytes("killed")
         # Each life first trains a little, so that the kill finds it at work.
-        wait_until(lambda: logged_bytes("killed") > max(share * total, before, 500) or process.poll() is not None)  # noqa: B023
+        wait_until(
+            lambda: logged_bytes("killed") > max(share * total, before, 500) or process.poll() is not None
+        )
         time.sleep(r.uniform(0, 0.02))
         assert process.poll() is None, (kill, process.communicate()[0])
         workers += psutil.Process(process.pid).children(recursive=True)
@@ -80,7 +90,14 @@ def test_twenty_kills_at_random_moments(cli):
 
 
 def test_a_full_disk_at_every_write(cli, no_figures, monkeypatch):
-    arguments = ("-m", *TINY, "optimizer=sgld", "optimizer.lr=0.01,1e300", "train.steps=6", "train.checkpoint_every=2")
+    arguments = (
+        "-m",
+        *TINY,
+        "optimizer=sgld",
+        "optimizer.lr=0.01,1e300",
+        "train.steps=6",
+        "train.checkpoint_every=2",
+    )
     cli(*arguments, "out=straight")
     real_open = Path.open
 
@@ -125,8 +142,10 @@ def test_a_full_disk_at_every_write(cli, no_figures, monkeypatch):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_leaves_no_process(cli, stop):
-    process = launch("-m", *TINY, "optimizer=sgd,adam", "train.steps=1e6", "train.compile=false", "out=my run")
-    wait_until(lambda: logged_bytes("my run") > 2000)
+    process = launch(
+        "-m", *TINY, "optimizer=sgd,adam", "train.steps=1e6", "train.compile=false", "out=my run"
+    )
+    wait_for_logs(process, "my run", 2000)
     assert "in use by another" in cli("resume", "my run", status=2).err
     workers, sent = psutil.Process(process.pid).children(recursive=True), time.time()
     time.sleep(0.1)
@@ -168,7 +187,14 @@ def test_damage_is_named_and_those_trials_start_again(cli, interrupted, no_figur
 
 def test_changed_data_is_refused(interrupted, refused, cli):
     Path("data.csv").write_text(text := "x,y\n" + "".join(f"{index},{index % 2}\n" for index in range(50)))
-    interrupted("data=csv", "data.path=data.csv", "train.batch_size=4", "train.steps=20", "train.checkpoint_every=5", "out=run")
+    interrupted(
+        "data=csv",
+        "data.path=data.csv",
+        "train.batch_size=4",
+        "train.steps=20",
+        "train.checkpoint_every=5",
+        "out=run",
+    )
     Path("data.csv").write_text(text.replace("49,", "48,"))
     assert "data.csv) has changed" in refused("resume", "run")
     Path("data.csv").write_text(text)
@@ -176,7 +202,14 @@ def test_changed_data_is_refused(interrupted, refused, cli):
 
 
 def test_a_comparison_resumes_in_either_phase(cli, interrupted, no_figures):
-    arguments = ("compare", *TINY, "optimizer=adam,sgd", "search.trials=3", "compare.seeds=2", "train.checkpoint_every=10")
+    arguments = (
+        "compare",
+        *TINY,
+        "optimizer=adam,sgd",
+        "search.trials=3",
+        "compare.seeds=2",
+        "train.checkpoint_every=10",
+    )
     cli(*arguments, "out=straight")
     for jobs in (2, 6):
         interrupted(*arguments, f"out={jobs}", jobs=jobs)
@@ -200,4 +233,6 @@ def test_the_format_1_fixture_reports_and_resumes(cli):
     for number, trial in enumerate(RunFolder.open(Path("run")).plan.trials):
         cli(*trial.overrides, f"out={number}")
         for name in ("lr", "train_loss", "val_loss"):
-            assert column(f"run/{number}/metrics.csv", name) == pytest.approx(column(f"{number}/metrics.csv", name), abs=1e-4)
+            assert column(f"run/{number}/metrics.csv", name) == pytest.approx(
+                column(f"{number}/metrics.csv", name), abs=1e-4
+            )

@@ -30,7 +30,17 @@ def create(name, **options):
 
 @pytest.mark.parametrize(
     ("duration", "steps"),
-    [(500, 500), (1e3, 1000), ("1e3", 1000), ("10%", 25), ("0.01%", 1), ("0%", 0), ("3ep", 108), ("0.5ep", 18), ("1%", 3)],
+    [
+        (500, 500),
+        (1e3, 1000),
+        ("1e3", 1000),
+        ("10%", 25),
+        ("0.01%", 1),
+        ("0%", 0),
+        ("3ep", 108),
+        ("0.5ep", 18),
+        ("1%", 3),
+    ],
 )
 def test_duration(duration, steps):
     assert _durations.to_steps("", _durations.parse(duration), 250, 36) == steps
@@ -52,7 +62,9 @@ def test_a_duration_is_understood_or_refused(value):
     text = str(value).strip().lower()
     scale = 10**12 if text.endswith("%") else 10 if text.endswith("ep") else 1
     assert not isinstance(value, bool)
-    assert warmup == pytest.approx(float(text.removesuffix("%").removesuffix("ep")) * scale, abs=0 if scale == 1 else 1)
+    assert warmup == pytest.approx(
+        float(text.removesuffix("%").removesuffix("ep")) * scale, abs=0 if scale == 1 else 1
+    )
 
 
 @settings(SEEDED, max_examples=1500)
@@ -79,7 +91,9 @@ def test_warmup_composes(name):
 @pytest.mark.parametrize("name", SCHEDULES)
 @pytest.mark.parametrize("lengths", [(1, 0), (1, 1), (5, 5)])
 def test_phases_of_length_zero_and_steps_past_the_end(name, lengths):
-    rate = create(name, total_steps=lengths[0], warmup_steps=lengths[1], **({"decay_steps": 0} if name == "wsd" else {}))
+    rate = create(
+        name, total_steps=lengths[0], warmup_steps=lengths[1], **({"decay_steps": 0} if name == "wsd" else {})
+    )
     assert all(0 <= rate(step) <= 0.1 for step in (*range(8), 10**6))
 
 
@@ -87,7 +101,11 @@ def test_phases_of_length_zero_and_steps_past_the_end(name, lengths):
     ("name", "options", "expected"),
     [
         ("linear", {"warmup_steps": 2, "warmup_start_lr": 0}, [0, 0.5, 1, 0.75, 0.5, 0.25, 0, 0]),
-        ("cosine", {"warmup_steps": 4, "warmup_mode": "constant", "min_ratio": 0.5}, [0.2] * 4 + [1, 0.75, 0.5, 0.5]),
+        (
+            "cosine",
+            {"warmup_steps": 4, "warmup_mode": "constant", "min_ratio": 0.5},
+            [0.2] * 4 + [1, 0.75, 0.5, 0.5],
+        ),
         ("wsd", {"warmup_steps": 0, "decay_steps": 2}, [1, 1, 1, 1, 1, 0.5, 0, 0]),
         ("step", {"warmup_steps": 1, "step_size": 2, "gamma": 0.5}, [0.5, 1, 0.5, 0.5, 0.25]),
         ("exponential", {"warmup_steps": 1, "step_size": 2, "gamma": 0.25}, [0.5, 1, 0.5, 0.25]),
@@ -115,7 +133,21 @@ def test_plateau_ignores_warmup_and_remembers_the_past():
 
 
 @pytest.mark.parametrize(
-    "text", ["9**9**9", "1/step", "-1", "().__class__", "'a'*9", "1<<9", "open(1)", "stp", "2^step", "[1]", "1+" * 600 + "1", "cos"]
+    "text",
+    [
+        "9**9**9",
+        "1/step",
+        "-1",
+        "().__class__",
+        "'a'*9",
+        "1<<9",
+        "open(1)",
+        "stp",
+        "2^step",
+        "[1]",
+        "1+" * 600 + "1",
+        "cos",
+    ],
 )
 def test_bad_expression_is_refused(refused, text):
     message = refused("scheduler=expression", f'scheduler.expression="{text}"', *TINY)

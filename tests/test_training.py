@@ -21,14 +21,20 @@ FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 
 def data_of(folder):
-    return _data.load(json.loads(Path(folder, ".optrun/plan.json").read_text())["trials"][0]["config"]["data"])
+    return _data.load(
+        json.loads(Path(folder, ".optrun/plan.json").read_text())["trials"][0]["config"]["data"]
+    )
 
 
 def assert_reported_scores(net, folder):
     net.load_state_dict(weights(folder))
     x, y = map(torch.from_numpy, data_of(folder).test)
-    assert summary(folder)["test_accuracy"] == pytest.approx((net(x).argmax(1) == y).double().mean().item(), abs=1e-9)
-    assert summary(folder)["test_loss"] == pytest.approx(nn.functional.cross_entropy(net(x), y).item(), rel=1e-4)
+    assert summary(folder)["test_accuracy"] == pytest.approx(
+        (net(x).argmax(1) == y).double().mean().item(), abs=1e-9
+    )
+    assert summary(folder)["test_loss"] == pytest.approx(
+        nn.functional.cross_entropy(net(x), y).item(), rel=1e-4
+    )
 
 
 def test_the_main_command():
@@ -62,14 +68,21 @@ def test_published_fashion_mnist_result(no_figures):
 
 def test_each_trial_of_a_mixed_sweep_equals_its_run_alone(cli, no_figures):
     task = ("train.steps=50", "train.eval_every=2")
-    sweep = ("optimizer=sgd,adam,adamw,lamb", "model.hidden=[100,100],[16]", "scheduler=warmup_cosine,plateau", "seed=0,1")
+    sweep = (
+        "optimizer=sgd,adam,adamw,lamb",
+        "model.hidden=[100,100],[16]",
+        "scheduler=warmup_cosine,plateau",
+        "seed=0,1",
+    )
     cli(*task, "-m", *sweep, "out=sweep")
     results = rows("sweep/results.csv")
     assert list(results[0])[:6] == ["trial", "optimizer", "model.hidden", "scheduler", "seed", "status"]
     for row in results:
         cli(*task, *(f"{key}={row[key]}" for key in list(row)[1:5]), f"out={row['trial']}")
         for name in ("train_loss", "lr"):
-            alone, stacked = (column(f"{folder}{row['trial']}/metrics.csv", name) for folder in ("", "sweep/"))
+            alone, stacked = (
+                column(f"{folder}{row['trial']}/metrics.csv", name) for folder in ("", "sweep/")
+            )
             assert alone == pytest.approx(stacked, abs=1e-3 if name == "train_loss" else 0)
 
 
@@ -96,11 +109,21 @@ def test_a_diverged_trial_is_a_result(cli):
     ended, last = summary("sweep/1"), rows("sweep/1/metrics.csv")[-1]
     assert ended["test_loss"] is None and ended["steps"] == int(last["step"]) + 1
     assert not math.isfinite(float(last["train_loss"]) + float(last["val_loss"] or 0))
-    assert "stopped being finite" in cli(*task, "optimizer.lr=1e30", "train.log_norms=true", "out=alone", status=1).out
+    assert (
+        "stopped being finite"
+        in cli(*task, "optimizer.lr=1e30", "train.log_norms=true", "out=alone", status=1).out
+    )
 
 
 def test_logging_interval_and_epochs(cli, no_figures):
-    cli(*TINY, "train.epochs=2", "train.batch_size=700", "train.log_every=4", "train.eval_every=0.6ep", "out=run")
+    cli(
+        *TINY,
+        "train.epochs=2",
+        "train.batch_size=700",
+        "train.log_every=4",
+        "train.eval_every=0.6ep",
+        "out=run",
+    )
     assert [int(row["step"]) for row in rows("run/metrics.csv")] == [0, 2, 4, 5, 8, 9]
     order = batch_rows(data_of("run"), 0, 700, 1, 0, 10)
     assert len(set(order[:5].flat)) == len(set(order[5:].flat)) == 3500 and (order[0] != order[5]).any()
@@ -123,7 +146,9 @@ def test_precision(cli, no_figures, precision):
 
 def test_norms(cli):
     cli(*TINY, "optimizer=sgd", "optimizer.lr=0.25", "train.log_norms=true", "out=run")
-    gradient, update, weight = (column("run/metrics.csv", f"{name}_norm") for name in ("grad", "update", "weight"))
+    gradient, update, weight = (
+        column("run/metrics.csv", f"{name}_norm") for name in ("grad", "update", "weight")
+    )
     assert update == pytest.approx([0.25 * each for each in gradient], rel=1e-4)
     assert weight[-1] == pytest.approx(math.hypot(*(each.norm() for each in weights("run").values())))
 
@@ -136,20 +161,36 @@ def test_ranking_without_accuracy_or_validation(cli):
 
 @pytest.mark.parametrize(
     ("activation", "module"),
-    [("tanh", nn.Tanh), ("gelu", nn.GELU), ("silu", nn.SiLU), ("sigmoid", nn.Sigmoid), ("elu", nn.ELU), ("leaky_relu", nn.LeakyReLU)],
+    [
+        ("tanh", nn.Tanh),
+        ("gelu", nn.GELU),
+        ("silu", nn.SiLU),
+        ("sigmoid", nn.Sigmoid),
+        ("elu", nn.ELU),
+        ("leaky_relu", nn.LeakyReLU),
+    ],
 )
 def test_activations_are_torchs(cli, no_figures, activation, module):
     cli(*TINY, f"model.activation={activation}", "out=run")
     assert_reported_scores(nn.Sequential(nn.Linear(6, 6), module(), nn.Linear(6, 6)), "run")
 
 
-@pytest.mark.parametrize(("shape", "conv", "flat"), [((9,), nn.Conv1d, 3), ((9, 6), nn.Conv2d, 6), ((2, 9, 6), nn.Conv2d, 6)])
+@pytest.mark.parametrize(
+    ("shape", "conv", "flat"), [((9,), nn.Conv1d, 3), ((9, 6), nn.Conv2d, 6), ((2, 9, 6), nn.Conv2d, 6)]
+)
 def test_cnn_is_torchs(cli, no_figures, shape, conv, flat):
     x = np.random.default_rng(0).normal(size=(200, *shape))
     np.savez("images.npz", x=x, y=np.arange(200) % 3)
     cli("data=npz", "data.path=images.npz", "model=cnn", "model.channels=[4,5]", "train.steps=5", "out=run")
     image = shape if len(shape) == 3 else (1, *shape)
-    layers = (conv(image[0], 4, 3, 2, 1), nn.ReLU(), conv(4, 5, 3, 2, 1), nn.ReLU(), nn.Flatten(), nn.Linear(5 * flat, 3))
+    layers = (
+        conv(image[0], 4, 3, 2, 1),
+        nn.ReLU(),
+        conv(4, 5, 3, 2, 1),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Linear(5 * flat, 3),
+    )
     assert_reported_scores(nn.Sequential(nn.Unflatten(1, image), *layers), "run")
 
 
@@ -163,7 +204,10 @@ def test_a_run_never_writes_over_files(cli, refused, no_figures):
 def test_run_returns_typed_rows_and_leaves_the_caller_alone(capsys, no_figures):
     state = torch.get_rng_state()
     results = optrun.run(*TINY, "optimizer.lr=0.01,0.03")
-    assert [(row["trial"], row["optimizer.lr"], row["status"]) for row in results] == [(0, 0.01, "completed"), (1, 0.03, "completed")]
+    assert [(row["trial"], row["optimizer.lr"], row["status"]) for row in results] == [
+        (0, 0.01, "completed"),
+        (1, 0.03, "completed"),
+    ]
     assert torch.equal(state, torch.get_rng_state()) and capsys.readouterr().out == ""
     with pytest.raises(ValueError, match=r"optimizer\.lr"):
         optrun.run("optimizer.lr=-1")

@@ -1,4 +1,6 @@
-"""AdamW with a cosine in optax, under jit, vmap and scan. Usage: jax_sweep.py WIDTHS BATCH TRIALS STEPS [CORE]
+"""AdamW with a cosine in optax, under jit, vmap and scan.
+
+Usage: jax_sweep.py WIDTHS BATCH TRIALS STEPS [CORE]
 
 It compiles, prints a line, and then for each line that it reads trains once and prints the seconds.
 """
@@ -30,7 +32,9 @@ def batch_loss(layers, rows):
 
 
 def train(lr):
-    layers = [(0.05 * jax.random.normal(keys[3], sizes), jax.numpy.zeros(sizes[1])) for sizes in pairwise(widths)]
+    layers = [
+        (0.05 * jax.random.normal(keys[3], sizes), jax.numpy.zeros(sizes[1])) for sizes in pairwise(widths)
+    ]
     adamw = optax.adamw(optax.cosine_decay_schedule(lr, steps))
 
     def update(carried, rows):

@@ -19,8 +19,8 @@ _PLURALS = {f"{group}s": group for group in _GROUPS} | {"schedule": "scheduler",
 _NOTATION = {
     "optimizer": "w is the weight, g the gradient, t the step from 1, and λ weight_decay. Moments are "
     "m = beta1·m + (1 − beta1)·g and v = beta2·v + (1 − beta2)·g², with ci = 1 − betai^t.",
-    "scheduler": "s is the step, W warmup_steps, T total_steps, x = min(1, (s − W)/(T − W)), and the floor is "
-    "min_lr or min_ratio·lr.",
+    "scheduler": "s is the step, W warmup_steps, T total_steps, x = min(1, (s − W)/(T − W)), and the "
+    "floor is min_lr or min_ratio·lr.",
 }
 
 

@@ -61,7 +61,7 @@ def _show_verdict(folder: RunFolder) -> str | None:
 
 
 def _show_failures(folder: RunFolder, failed: list[int]) -> None:
-    shown = set()
+    shown = set[object]()
     for number in failed:
         cause, path = folder.summary(number).get("error"), folder.trial_path(number) / "traceback.txt"
         label = describe(folder.plan.trials[number].swept)

@@ -25,7 +25,7 @@ from optrun import _presets
 from optrun._errors import InputError, suggest
 
 _REPLACED = {
-    "hydra/launcher": "optrun launches trials itself, stacked and on every core. For more machines, use cluster=dask.",
+    "hydra/launcher": "optrun launches trials itself, on every core. For more machines, use cluster=dask.",
     "hydra/sweeper": "optrun searches by itself: use interval(a,b) with search.trials, or optrun compare.",
 }
 

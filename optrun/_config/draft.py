@@ -116,9 +116,7 @@ def _check_sections(config: dict[str, Any]) -> None:
     for name in (*_presets.GROUPS, *SECTIONS, "hydra"):
         if not isinstance(config.get(name), dict):
             hint = (
-                f"In a file, choose one with `defaults: [override /{name}: NAME]`."
-                if name in _presets.GROUPS
-                else ""
+                f"In a file, write `defaults: [override /{name}: NAME]`." if name in _presets.GROUPS else ""
             )
             raise InputError(
                 f"{name}={shorten(config.get(name))}: {name} holds keys, as in {name}.KEY=VALUE. {hint}".strip()

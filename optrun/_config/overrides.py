@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, IntervalSweep, Override, Quote, QuotedString, RangeSweep
+from hydra.core.override_parser.types import Glob, IntervalSweep, Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from optrun import _limits
@@ -93,7 +93,7 @@ def parse(argument: str, choices_of: Callable[[str], list[str]]) -> Assignment:
     return Assignment(key, values, as_typed.prefix, True)
 
 
-def _interval(argument: str, sweep: IntervalSweep) -> Interval:
+def _interval(argument: str, sweep: Any) -> Interval:
     if sweep.tags - {"log"}:
         raise InputError(f"{argument}: the only tag of an interval is log.")
     is_log = "log" in sweep.tags
@@ -103,8 +103,8 @@ def _interval(argument: str, sweep: IntervalSweep) -> Interval:
 
 
 def _listed(argument: str, override: Override) -> list[Any]:
-    sweep = override.value()
-    if isinstance(sweep, RangeSweep) and not (
+    sweep: Any = override.value()
+    if override.is_range_sweep() and not (
         sweep.step and (sweep.stop - sweep.start) / sweep.step <= _limits.TRIALS
     ):
         raise InputError(f"{argument}: a sweep is limited to {_limits.TRIALS:,} trials.")

@@ -73,7 +73,8 @@ class Request:
             if each.key not in used:
                 name = each.key.split(".")[1]
                 raise InputError(
-                    f"{each.key}: expected only.CHOICE.KEY, and no trial has {name}. {suggest(name, sorted(seen))}"
+                    f"{each.key}: expected only.CHOICE.KEY, and no trial has {name}. "
+                    f"{suggest(name, sorted(seen))}"
                 )
         return points
 

@@ -44,7 +44,8 @@ def _check_schedule(draft: Draft, data: Dataset, timing: Timing) -> None:
     schedule = checked_schedule(draft, timing)
     if schedule._warmup > timing.steps:
         raise InputError(
-            f"scheduler.warmup_steps={node['warmup_steps']}: the warmup is longer than training, {timing.steps:,} steps."
+            f"scheduler.warmup_steps={node['warmup_steps']}: the warmup is longer than training, "
+            f"{timing.steps:,} steps."
         )
     if schedule._plateau and (reason := _why_unmeasured(node["monitor"], data)):
         raise InputError(f"scheduler.monitor={node['monitor']}: {reason}. Set scheduler.monitor=train_loss.")

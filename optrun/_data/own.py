@@ -66,8 +66,8 @@ def _encode_features(table: Table, features: dict[int, np.ndarray]) -> tuple[np.
     for column, found in levels.items():
         if len(found) > _limits.CATEGORIES:
             raise InputError(
-                f"{table.path}, column {table.names[column]}: it holds {len(found):,} different texts, and the "
-                f"limit is {_limits.CATEGORIES:,}. If it names the rows, leave it out with data.drop."
+                f"{table.path}, column {table.names[column]}: it holds {len(found):,} different texts, and "
+                f"the limit is {_limits.CATEGORIES:,}. If it names the rows, leave it out with data.drop."
             )
     _limits.check_memory(
         str(table.path), len(table.rows) * (len(features) + sum(map(len, levels.values()))) * 32

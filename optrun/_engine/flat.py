@@ -1,4 +1,4 @@
-"""A small model's tensors as one vector, so that an eager step calls its rule once and not for each tensor."""
+"""A small model's tensors as one vector, so that an eager step calls its rule only once."""
 
 import math
 from collections.abc import Mapping

@@ -24,7 +24,13 @@ _TINY_PRODUCTS = 150_000  # multiply-adds in a forward pass, up to which plain l
 
 class TabledStep:
     def __init__(
-        self, stack: Stack, plan: StackPlan, model_config: dict[str, Any], capacity: int, batch: int, products: int
+        self,
+        stack: Stack,
+        plan: StackPlan,
+        model_config: dict[str, Any],
+        capacity: int,
+        batch: int,
+        products: int,
     ) -> None:
         self.stack, self.plan, self.model_config = stack, plan, model_config
         self.products = products * batch

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import torch
 
-import optrun
 from optrun import _presets
 from optrun._config.timing import schedule_of, timing_of
 from optrun._data.dataset import Dataset
@@ -29,12 +28,13 @@ from optrun._models.module import UserModule
 from optrun._models.stacked import Model, Sequential, Weights
 from optrun._results.metrics import format_rows
 from optrun._rules import find_rule
+from optrun._version import VERSION
 
 
 @cache
 def _versions() -> dict[str, str]:
     return {
-        "optrun": optrun.__version__,
+        "optrun": VERSION,
         "torch": str(torch.__version__),
         "numpy": np.__version__,
         "python": platform.python_version(),
@@ -95,7 +95,9 @@ class Trainer:
         if state:
             self.stack.buffers = state["buffers"]
         if self.compile != "no" or (self.device.type == "cuda" and isinstance(self.model, Sequential)):
-            self.tabled = TabledStep(self.stack, self.plan, self.config["model"], self.capacity, self.batch, self.size.products)
+            self.tabled = TabledStep(
+                self.stack, self.plan, self.config["model"], self.capacity, self.batch, self.size.products
+            )
 
     def checkpoint(self) -> bytes:
         plateaus = {trial: each._plateau.state() for trial, each in self.schedules.items() if each._plateau}

@@ -33,7 +33,8 @@ class Section:
 
 
 def write_page(sections: Sequence[Section], path: Path) -> list[Path]:
-    pdfs, images = [], []
+    pdfs: list[Path] = []
+    images: list[list[tuple[str, str, int]]] = []
     for number, section in enumerate(sections):
         images.append([])
         for name, figure in section.figures.items():

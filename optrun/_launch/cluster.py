@@ -15,8 +15,7 @@ from typing import Any
 
 from distributed import Client, LocalCluster, WorkerPlugin
 
-import optrun
-from optrun import _presets
+from optrun import _presets, _version
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Progress
 from optrun._errors import InputError
@@ -31,8 +30,8 @@ _one_job = threading.Lock()
 def _advance(job: Job, data: Dataset, client_version: str) -> Progress:
     from optrun._engine.task import advance
 
-    if optrun.__version__ != client_version:  # a worker that joined after the start
-        raise ClusterLost(f"a worker has optrun {optrun.__version__}, and this client has {client_version}")
+    if client_version != _version.VERSION:  # a worker that joined after the start
+        raise ClusterLost(f"a worker has optrun {_version.VERSION}, and this client has {client_version}")
     with _one_job:
         return advance(job, data)
 
@@ -97,10 +96,10 @@ class Cluster:
         # A lambda travels by value, so this also runs on a worker without optrun.
         versions = self.client.run(lambda: __import__("optrun").__version__, on_error="return")
         for worker, found in versions.items():
-            if found != optrun.__version__:
+            if found != _version.VERSION:
                 has = f"optrun {found}" if isinstance(found, str) else "no optrun"
                 raise InputError(
-                    f"The worker at {worker} has {has}, and this client has optrun {optrun.__version__}."
+                    f"The worker at {worker} has {has}, and this client has optrun {_version.VERSION}."
                 )
 
     def slots(self) -> int:
@@ -121,7 +120,7 @@ class Cluster:
                 [data], broadcast=True, hash=False, timeout=PATIENCE
             )
         remote = self.client.submit(
-            partial(_advance, job), self.data[data.fingerprint], optrun.__version__, pure=False
+            partial(_advance, job), self.data[data.fingerprint], _version.VERSION, pure=False
         )
         self.remote.add(remote)
         local = Future[Progress]()

@@ -83,10 +83,8 @@ class Driver:
             self.listener.note(f"{error}, so these trials start again: {', '.join(map(str, unfinished))}.")
             folder.discard_checkpoint(plan)
             checkpoint = None
-        sizes = {
-            trial: folder.rewind_log(trial, checkpoint and checkpoint.log_sizes[trial])
-            for trial in unfinished
-        }
+        saved_sizes = checkpoint.log_sizes if checkpoint else {}
+        sizes = {trial: folder.rewind_log(trial, saved_sizes.get(trial)) for trial in unfinished}
         self.active.append(stack := _Active(plan, unfinished, sizes, checkpoint))
         self._mark(stack, "running")
         self._submit(stack)

@@ -97,7 +97,7 @@ def size_of(config: dict[str, Any], shape: Shape, outputs: int) -> Size:
         return Size(
             found, sum(each[0] for each in found.values() if each), sum(map(math.prod, found.values()))
         )
-    tensors, activations, products = {}, 0, 0
+    tensors, activations, products = dict[str, Shape](), 0, 0
     for index, layer in enumerate(layers_of(config, shape, outputs)):
         if layer.weight:
             tensors |= {f"{index}.weight": layer.weight, f"{index}.bias": layer.weight[:1]}

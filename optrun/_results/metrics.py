@@ -20,7 +20,7 @@ def header(log_norms: bool) -> str:
 def format_rows(
     steps: Sequence[int], start: int, rates: Sequence[float], measures: np.ndarray, score: Mapping[str, Any]
 ) -> str:
-    """`rates` and `measures` (the loss, then any norms) begin at `start`. `score` belongs to the last step."""
+    """`rates` and `measures` (the loss, then any norms) begin at `start`. `score` is the last step's."""
     if not steps:
         return ""
     losses = measures[:, 0].tolist()

@@ -53,7 +53,7 @@ class Plan:
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Plan":
-        lists = {
+        lists: dict[str, Any] = {
             "trials": [Trial(**each) for each in fields["trials"]],
             "stacks": [StackPlan(**each) for each in fields["stacks"]],
         }

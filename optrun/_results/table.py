@@ -128,7 +128,7 @@ def settings_of(folder: RunFolder, numbers: Iterable[int] | None = None) -> list
 
 
 def ranked(settings: Sequence[Setting], metric: str) -> list[Setting]:
-    """Best first. A setting that lost seeds comes after those that lost none: its mean is of the lucky ones."""
+    """Best first. Settings that lost seeds come after the others: their mean is of the lucky ones."""
 
     def order(setting: Setting) -> tuple[float, ...]:
         mean, lost = setting.mean(metric), setting.count("diverged") + setting.count("failed")

@@ -8,11 +8,11 @@ from typing import Any
 
 from optrun._options import Fraction, NonNegative, OpenFraction, PositiveCount
 from optrun._rules.base import rule
-from optrun._rules.numbers import Param, Tensor, add_scaled, debias, log, where
+from optrun._rules.numbers import Param, Tensor, add_ratio, add_scaled, average_square, debias, log, where
 
 
 def moments(p: Param, beta1: Any, beta2: Any) -> tuple[Tensor, Tensor]:
-    return p.state("m").lerp_(p.grad, 1 - beta1), p.state("v").lerp_(p.grad * p.grad, 1 - beta2)
+    return p.state("m").lerp_(p.grad, 1 - beta1), average_square(p.state("v"), p.grad, beta2)
 
 
 def normalized(m: Tensor, v: Tensor, c1: Any, c2: Any, eps: Any) -> Tensor:
@@ -29,7 +29,7 @@ def adam(
     amsgrad: bool = False,
     bias_correction: bool = True,
     eps_before_correction: bool = False,
-) -> Tensor:
+) -> None:
     """Moments;  w −= lr·(m/c1)/(√(v/c2) + eps). Kingma and Ba, 2015.
 
     `amsgrad` uses the running maximum of v. With `eps_before_correction` the divisor is (√v + eps)/√c2.
@@ -38,12 +38,16 @@ def adam(
     if amsgrad:
         v = p.state("v_max").clamp_(min=v)
     c1, c2 = (debias(beta1, p.t), debias(beta2, p.t)) if bias_correction else (1.0, 1.0)
-    return normalized(m, v, c1, c2, eps / c2**0.5 if eps_before_correction else eps)
+    root = v.sqrt().add_(eps if eps_before_correction else eps * c2**0.5)
+    add_ratio(p.w, m, root, -p.lr * c2**0.5 / c1)
 
 
 @rule(elementwise=True)
 def adamax(p: Param, beta1: Fraction = 0.9, beta2: Fraction = 0.999, eps: NonNegative = 1e-8) -> Tensor:
-    """m as in Adam;  u = max(beta2·u, |g| + eps);  w −= lr·(m/c1)/u, or 0 where u is 0. Kingma and Ba, 2015."""
+    """m as in Adam;  u = max(beta2·u, |g| + eps);  w −= lr·(m/c1)/u, or 0 where u is 0.
+
+    Kingma and Ba, 2015.
+    """
     m = p.state("m").lerp_(p.grad, 1 - beta1)
     u = p.state("u").mul_(beta2).clamp_(min=p.grad.abs().add_(eps))
     return (m / (u * debias(beta1, p.t))).masked_fill_(u == 0, 0)
@@ -124,7 +128,7 @@ def schedule_free(
     c is this step's share of the sum of (highest lr so far)^weight_lr_power. Gradients are taken at w,
     and the model is evaluated and saved at x. Defazio et al., 2024.
     """
-    z, v = p.state("z", p.w), p.state("v").lerp_(p.grad * p.grad, 1 - beta2)
+    z, v = p.state("z", p.w), average_square(p.state("v"), p.grad, beta2)
     weight = p.scalar_state("lr_max").clamp_(min=p.lr) ** weight_lr_power
     total = p.scalar_state("weight_sum").add_(weight)
     share = (weight / total).where((total > 0) & (p.lr > 0), 0)

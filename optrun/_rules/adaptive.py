@@ -2,7 +2,7 @@
 
 from optrun._options import Finite, Fraction, NonNegative, Positive
 from optrun._rules.base import rule
-from optrun._rules.numbers import Param, Tensor, debias, is_zero, where
+from optrun._rules.numbers import Param, Tensor, average_square, debias, is_zero, where
 
 
 @rule(elementwise=True, lazy=True)
@@ -25,9 +25,9 @@ def adadelta(p: Param, rho: Fraction = 0.9, eps: Positive = 1e-6) -> Tensor:
 
     Zeiler, 2012.
     """
-    v, u = p.state("v").lerp_(p.grad * p.grad, 1 - rho), p.state("u")
+    v, u = average_square(p.state("v"), p.grad, rho), p.state("u")
     delta = (u + eps).div_(v + eps).sqrt_().mul_(p.grad)
-    u.lerp_(delta * delta, 1 - rho)
+    average_square(u, delta, rho)
     return delta
 
 
@@ -44,9 +44,11 @@ def rmsprop(
     clip_weights: Positive | None = None,
 ) -> None:
     """v = rho·v + (1 − rho)·g²;  a = rho·a + (1 − rho)·g if `centered`, else 0;
-    m = momentum·m + g/(√(v − a²) + eps);  w −= lr·m, then limited to ±clip_weights. Tieleman and Hinton, 2012.
+    m = momentum·m + g/(√(v − a²) + eps);  w −= lr·m, then limited to ±clip_weights.
+
+    Tieleman and Hinton, 2012.
     """
-    variance = p.state("v").lerp_(p.grad * p.grad, 1 - rho)
+    variance = average_square(p.state("v"), p.grad, rho)
     if centered:
         mean = p.state("mean").lerp_(p.grad, 1 - rho)
         variance = variance.addcmul(mean, mean, value=-1).clamp_(min=0)  # rounding can take it below 0
@@ -91,7 +93,7 @@ def ftml(p: Param, beta1: Fraction = 0.6, beta2: Fraction = 0.999, eps: Positive
     """v as in Adam;  d' = (c1/lr)·(√(v/c2) + eps);  z = beta1·z + (1 − beta1)·g − (d' − beta1·d)·w;
     d = d';  w = −z/d. Zheng and Kwok, 2017.
     """
-    v, d, z, moving = p.state("v").lerp_(p.grad * p.grad, 1 - beta2), p.state("d"), p.state("z"), p.lr > 0
+    v, d, z, moving = average_square(p.state("v"), p.grad, beta2), p.state("d"), p.state("z"), p.lr > 0
     new_d = (v / debias(beta2, p.t)).sqrt_().add_(eps).mul_(debias(beta1, p.t) / where(moving, p.lr, 1.0))
     new_z = z.lerp(p.grad, 1 - beta1) - (new_d - beta1 * d) * p.w
     for old, new in ((d, new_d), (z, new_z), (p.w, -new_z / new_d)):

@@ -122,7 +122,7 @@ class Rule:
         return checked
 
     def split(self, values: Mapping[str, Any]) -> tuple[dict[str, float], dict[str, Any]]:
-        """The numbers, which may differ within a stack, and the switches. A number that is off is a switch."""
+        """The numbers, which may differ within a stack, and the switches. A null number is a switch."""
         is_number = {
             name: self.options[name].kind.is_number and values[name] is not None for name in self.options
         }

@@ -1,9 +1,9 @@
 """Rules that scale each tensor's step by a trust ratio."""
 
 from optrun._options import Fraction, NonNegative, Positive
-from optrun._rules.adam import moments, normalized
+from optrun._rules.adam import moments
 from optrun._rules.base import rule
-from optrun._rules.numbers import Param, Tensor, add_scaled, debias, is_zero, where
+from optrun._rules.numbers import Param, Tensor, add_ratio, debias, where
 
 
 def _lamb_trust(
@@ -43,8 +43,7 @@ def lamb(
     """
     m, v = moments(p, beta1, beta2)
     c1, c2 = (debias(beta1, p.t), debias(beta2, p.t)) if bias_correction else (1.0, 1.0)
-    update = normalized(m, v, c1, c2, eps)
-    return update if is_zero(p.weight_decay) else add_scaled(update, p.w, p.weight_decay)
+    return add_ratio(p.w * p.weight_decay, m, v.sqrt().add_(eps * c2**0.5), c2**0.5 / c1)
 
 
 @rule(places_decay=True, layerwise=True)
@@ -58,9 +57,10 @@ def lars(
     zero_norm_fallback: bool = True,
     decay_unadapted: bool = True,
 ) -> Tensor:
-    """q = trust_coefficient·‖w‖/(‖g‖ + λ‖w‖ + eps);  m = momentum·m + q·(g + λw);  w −= lr·m. You et al., 2017.
+    """q = trust_coefficient·‖w‖/(‖g‖ + λ‖w‖ + eps);  m = momentum·m + q·(g + λw);  w −= lr·m.
 
     `trust_clip` replaces q by min(q/lr, 1). With `zero_norm_fallback`, q is 1 if ‖w‖ or ‖g‖ is 0.
+    You et al., 2017.
     """
     g = p.grad + p.weight_decay * p.w if p.adapt or decay_unadapted else p.grad
     if p.adapt:

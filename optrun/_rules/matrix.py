@@ -21,10 +21,10 @@ def muon(
     adamw_eps: NonNegative = 1e-8,
     adamw_lr_ratio: NonNegative = 1.0,
 ) -> Tensor:
-    """m = momentum·m + (1 − momentum)·g;  w −= lr·s·orthogonalize(m), by Newton-Schulz steps. Jordan et al., 2024.
+    """m = momentum·m + (1 − momentum)·g;  w −= lr·s·orthogonalize(m), by Newton-Schulz steps.
 
     s is √max(1, rows/columns), or 0.2·√max(rows, columns) with `match_rms_adamw`.
-    Tensors that are not matrices get AdamW, at lr·adamw_lr_ratio.
+    Tensors that are not matrices get AdamW, at lr·adamw_lr_ratio. Jordan et al., 2024.
     """
     if len(p.shape) != 2:
         m, v = moments(p, beta1, beta2)

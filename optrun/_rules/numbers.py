@@ -10,7 +10,8 @@ if TYPE_CHECKING:
 else:
     Tensor = Param = Any
 
-__all__ = ["Param", "Tensor", "add_scaled", "debias", "is_zero", "log", "where"]
+# torch raises for a factor beyond float32's range, where a trial should just diverge.
+_LARGEST_FACTOR = 1e38
 
 
 def is_zero(number: Any) -> bool:
@@ -38,6 +39,23 @@ def debias(beta: Any, t: Any) -> Any:
 def add_scaled(target: Tensor, source: Tensor, factor: Any) -> Tensor:
     """target += factor·source, in place and in one pass."""
     if isinstance(factor, int | float):
-        # torch refuses an `alpha` beyond the tensor's range; such a trial should diverge instead.
-        return target.add_(source, alpha=factor) if abs(factor) < 1e38 else target.add_(source * factor)
+        return (
+            target.add_(source, alpha=factor)
+            if abs(factor) < _LARGEST_FACTOR
+            else target.add_(source * factor)
+        )
     return target.addcmul_(source, factor)
+
+
+def add_ratio(target: Tensor, numerator: Tensor, denominator: Tensor, factor: Any) -> Tensor:
+    """target += factor·numerator/denominator, in place."""
+    if isinstance(factor, int | float) and abs(factor) < _LARGEST_FACTOR:
+        return target.addcdiv_(numerator, denominator, value=factor)
+    return add_scaled(target, numerator / denominator, factor)
+
+
+def average_square(v: Tensor, g: Tensor, beta: Any) -> Tensor:
+    """v = beta·v + (1 − beta)·g², in place."""
+    return (
+        v.mul_(beta).addcmul_(g, g, value=1 - beta) if isinstance(beta, float) else v.lerp_(g * g, 1 - beta)
+    )

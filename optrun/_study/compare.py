@@ -1,4 +1,4 @@
-"""The protocol of a comparison: an equal tuning budget, then fresh seeds for each candidate's best setting."""
+"""The protocol of a comparison: an equal tuning budget, then fresh seeds for each best setting."""
 
 from dataclasses import replace
 from typing import Any
@@ -59,7 +59,7 @@ def tuning_trials(request: Request) -> tuple[list[Trial], dict[str, Any], Draft]
         )
     if len(points) * (request.settings["search"]["trials"] + seeds) > _limits.TRIALS:
         raise InputError(f"This comparison has more trials than the limit of {_limits.TRIALS:,}.")
-    trials, candidates = [], []
+    trials, candidates = [], list[dict[str, Any]]()
     for index, (point, name) in enumerate(zip(points, names, strict=True)):
         searched = _with_search_space(request, point)
         drafts = request.drafts([searched])

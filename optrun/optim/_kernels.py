@@ -99,14 +99,16 @@ def load(name: str, program: Program, device: torch.device) -> Callable[[Sequenc
                 replace_file(path, package)
         # The public loader imports dynamo, which takes longer than most runs.
         index = -1 if device.index is None else device.index
-        _loaded[name] = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, index)  # type: ignore[call-arg]
+        _loaded[name] = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, index)
     return _loaded[name].run
 
 
 def _product_as_loops(a: Tensor, b: Tensor) -> Tensor:
     """`bmm` in a form that Inductor fuses with its neighbours. Four partial sums keep the adders busy."""
     parts = 4 if a.shape[2] % 4 == 0 and b.stride(2) == 1 else 1
-    terms = [x.unsqueeze(3) * y.unsqueeze(1) for x, y in zip(a.chunk(parts, 2), b.chunk(parts, 1), strict=True)]
+    terms = [
+        x.unsqueeze(3) * y.unsqueeze(1) for x, y in zip(a.chunk(parts, 2), b.chunk(parts, 1), strict=True)
+    ]
     return reduce(torch.add, terms).sum(2)
 
 
@@ -140,7 +142,11 @@ def _build(program: Program) -> bytes:
     with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:
         graph, examples = program.trace()
         _compute_once(graph, program.numbers)
-        shapes = tuple(None if axis is None else {axis: torch.export.Dim.DYNAMIC} for axis in program.dynamic_axes)
+        shapes = tuple(
+            None if axis is None else {axis: torch.export.Dim.DYNAMIC} for axis in program.dynamic_axes
+        )
         exported = torch.export.export(graph, tuple(examples), dynamic_shapes=shapes)
-        path = aoti_compile_and_package(exported, package_path=f"{folder}/model.pt2", inductor_configs=settings)
+        path = aoti_compile_and_package(
+            exported, package_path=f"{folder}/model.pt2", inductor_configs=settings
+        )
         return Path(path).read_bytes()

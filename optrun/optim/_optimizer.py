@@ -14,7 +14,7 @@ from optrun._errors import InputError
 from optrun._rules import built_in_rules
 from optrun._rules.base import PATTERN_OPTIONS, Rule, treatment
 from optrun.optim import _pieces, _stage
-from optrun.optim._fused import descend_fused
+from optrun.optim._fused import FusedStep
 from optrun.optim._param import Param, gaussian_noise, working_dtype
 
 _STATE_FORMAT = 1
@@ -157,11 +157,12 @@ class Optimizer(torch.optim.Optimizer):
         if not views:
             return
         _stage.set_clip_factors(list(views.values()))
+        fused = FusedStep(rule, _spread_betas(group, rule), self._scratch) if self._fused else None
         small = {p: None for p in views.values() if p.weight.numel() <= _pieces.SMALL and p not in lazy_rows}
         for members in [*_pieces.bundles(list(small)), *([p] for p in views.values() if p not in small)]:
             for p in members:
                 _stage.begin(p)
-            self._descend(members, lazy_rows.get(members[0]))
+            self._descend(members, lazy_rows.get(members[0]), fused)
             for p in members:
                 if rule.after_step:
                     p.call(rule.after_step)
@@ -173,14 +174,14 @@ class Optimizer(torch.optim.Optimizer):
                 {name: buffer[0] for name, buffer in p.buffers.items() if name not in state}, step=p.t
             )
 
-    def _descend(self, members: list[Param], rows: Tensor | None) -> None:
+    def _descend(self, members: list[Param], rows: Tensor | None, fused: FusedStep | None) -> None:
         rule, p = self._rule, members[0]
         if len(members) > 1:
             _pieces.descend_together(rule, members)
         elif rows is not None:
             _pieces.descend_on_rows(rule, p, rows)
-        elif self._fused and p.weight.numel() > _pieces.SMALL:
-            descend_fused(rule, p, self._scratch)
+        elif fused and p.weight.numel() > _pieces.SMALL:
+            fused.descend(p)
         elif rule.elementwise and p.weight.is_cpu and p.weight.numel() > _pieces.BLOCK:
             _pieces.descend_in_blocks(rule, p, self._scratch)
         else:
@@ -212,7 +213,7 @@ class Optimizer(torch.optim.Optimizer):
             group["lr"] = lr
 
     def get_config(self) -> dict[str, Any]:
-        """The name and the first group's options, as strict JSON: `create(params=..., **config)` takes them."""
+        """The name and the first group's options, as strict JSON, for `create(params=..., **config)`."""
         rule, group = self._rule, _spread_betas(self.param_groups[0], self._rule)
         name = (
             self._name if isinstance(self._name, str) else f"{rule.update.__module__}.{rule.update.__name__}"

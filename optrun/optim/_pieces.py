@@ -65,7 +65,7 @@ def descend_in_blocks(rule: Rule, p: Param, scratch: Scratch) -> None:
     for block in blocks:
         direction = _stage.direction_of(rule, block)
         assert direction is not None
-        squares += [x[0].dot(x[0]) for x in (block.w, direction)]
+        squares += [x.dot(x) for x in (block.w[0], direction[0])]
         block.take(directions).copy_(direction)
     weight_norm, norm = torch.stack(squares).view(-1, 2).sum(0).sqrt()
     _stage.descend_with_trust(rule, p, directions, weight_norm, norm)

@@ -13,7 +13,7 @@ _STATE_FORMAT = 1
 
 
 class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
-    """Sets each parameter group's rate, with the group's `lr` as its peak. Call `step` once for each update."""
+    """Sets each group's rate, with the group's `lr` as its peak. Call `step` once for each update."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, name: str, **options: Any) -> None:
         # The base class is for isinstance checks. Its constructor would wrap the optimizer's step.

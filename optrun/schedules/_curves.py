@@ -140,7 +140,7 @@ def cosine_restarts(
     period: Period,
     period_multiplier: PositiveCount = 1,
 ) -> float:
-    """A cosine from lr to the floor over `period`, then again over a period `period_multiplier` times longer."""
+    """A cosine from lr to the floor over `period`, then again, each `period_multiplier` times longer."""
     done = step - warmup_steps
     while period_multiplier > 1 and done >= period:
         done, period = done - period, period * period_multiplier
@@ -197,7 +197,10 @@ def cyclic(
     mode: Literal["triangular", "triangular2", "exp_range"] = "triangular",
     gamma: UnitInterval = 1.0,
 ) -> float:
-    """Triangles from the floor to lr. `triangular2` halves each next one; `exp_range` scales by gamma^(s − W)."""
+    """Triangles from the floor to lr.
+
+    `triangular2` halves each next one, and `exp_range` scales them by gamma^(s − W).
+    """
     down = step_size_up if step_size_down is None else step_size_down
     cycles, within = divmod(step - warmup_steps, step_size_up + down)
     height = within / step_size_up if within <= step_size_up else 1 - (within - step_size_up) / down
@@ -209,7 +212,7 @@ def cyclic(
 def range_test(
     step: int, lr: float, warmup_steps: int, total_steps: int, start_ratio: Positive = 1e-4
 ) -> float:
-    """Rises geometrically from lr·start_ratio to lr at the last step, to show where the loss falls fastest."""
+    """Rises geometrically from lr·start_ratio to lr at the last step. Watch where the loss falls."""
     return lr * start_ratio ** (1 - _progress(step, warmup_steps, total_steps - 1))
 
 
