@@ -16,7 +16,7 @@ _PACKAGE = Path(__file__).parent
 SHIPPED = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
 GROUPS = ("optimizer", "scheduler", "model", "data")
 # Keys of a preset that describe it and are not options.
-METADATA = ("_doc_", "_class_", "_search_", "_default_lr_")
+METADATA = ("_doc_", "_class_", "_search_", "_default_lr_", "_partial_")
 
 
 def preset_names(group: str) -> list[str]:

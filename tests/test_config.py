@@ -266,8 +266,8 @@ def test_hydra_mode_sweeper_params_and_folders(cli, no_figures):
 def test_saved_config_runs_again(cli, no_figures):
     cli(
         *TINY,
-        "optimizer=lamb",
-        "scheduler=warmup_cosine",
+        "optimizer=mindspore_lars",
+        "scheduler=piecewise",
         "optimizer.clip_norm_type=inf",
         "hydra.run.dir=first",
     )

@@ -233,3 +233,11 @@ def test_report_imports_nothing_and_resume_says_what_it_imports(cli):
     cli("plot", "plot.metrics=run/metrics.csv")
     assert "my_code" not in sys.modules
     assert "Importing my_code.heavy_ball" in cli("resume", "run").out
+
+
+def test_a_target_in_an_experiment_gets_nothing_of_the_default_preset(cli):
+    Path("experiments").mkdir()
+    Path("experiments/mine.yaml").write_text("optimizer:\n  _target_: torch.optim.SGD\n  lr: 0.1\n")
+    cli(*TINY, "experiment=mine", "out=file")
+    cli(*TINY, "optimizer._target_=torch.optim.SGD", "optimizer.lr=0.1", "out=typed")
+    assert_same_results("file", "typed")

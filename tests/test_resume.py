@@ -75,9 +75,7 @@ def test_twenty_kills_at_random_moments(cli):
         process = launch("resume", "killed") if kill else launch(*arguments, "out=killed")
         before = logged_bytes("killed")
         # Each life first trains a little, so that the kill finds it at work.
-        wait_until(
-            lambda: logged_bytes("killed") > max(share * total, before, 500) or process.poll() is not None
-        )
+        wait_for_logs(process, "killed", max(share * total, before, 500))
         time.sleep(r.uniform(0, 0.02))
         assert process.poll() is None, (kill, process.communicate()[0])
         workers += psutil.Process(process.pid).children(recursive=True)

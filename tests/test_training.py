@@ -220,3 +220,9 @@ def test_a_long_log_is_thinned_and_its_torn_line_dropped():
     steps, losses = curves["train_loss"]
     assert 100 <= len(steps) <= 200 and losses == pytest.approx(2 * steps)
     assert curves["lr"][0][-1] == 199_999 and "val_loss" not in curves
+
+
+def test_training_goes_on_when_its_reader_leaves():
+    process = launch(*TINY, "out=run")
+    process.stdout.close()
+    assert process.wait() == 0 and summary("run")["status"] == "completed"

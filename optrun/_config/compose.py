@@ -155,14 +155,20 @@ class Composer:
             refuse_replaced(str(error))
             raise InputError(" ".join(str(error).split("\n\n")[0].split())) from None
         config: dict[str, Any] = {}
-        given: set[str] = set()
+        given, choices = set[str](), dict(listed.overrides.known_choices)
         for default in listed.defaults:
             loaded = self.repository.load_config(default.config_path or "")
             assert loaded
             node: Any = OmegaConf.to_container(loaded.config)
             for part in reversed(default.package.split(".") if default.package else []):
                 node = {part: node}
-            merge(config, node)
-            if (default.config_path or "").partition("/")[0] not in _presets.GROUPS:
+            if (default.config_path or "").partition("/")[0] not in _presets.GROUPS and not default.primary:
                 given.update(leaf_keys(node))
-        return Composed(config, dict(listed.overrides.known_choices), frozenset(given))
+                for group in _presets.GROUPS:
+                    # The defaults of the chosen preset mean nothing to another target.
+                    if isinstance(node.get(group), dict) and _presets.is_import_path(
+                        node[group].get("_target_")
+                    ):
+                        config[group], choices[group] = {}, node[group]["_target_"]
+            merge(config, node)
+        return Composed(config, choices, frozenset(given))

@@ -115,12 +115,9 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
 def _check_sections(config: dict[str, Any]) -> None:
     for name in (*_presets.GROUPS, *SECTIONS, "hydra"):
         if not isinstance(config.get(name), dict):
-            hint = (
-                f"In a file, write `defaults: [override /{name}: NAME]`." if name in _presets.GROUPS else ""
-            )
-            raise InputError(
-                f"{name}={shorten(config.get(name))}: {name} holds keys, as in {name}.KEY=VALUE. {hint}".strip()
-            )
+            message = f"{name}={shorten(config.get(name))}: {name} holds keys, as in {name}.KEY=VALUE."
+            hint = f" In a file, choose one with `defaults: [override /{name}: NAME]`."
+            raise InputError(message + hint * (name in _presets.GROUPS))
 
 
 def _assign(config: dict[str, Any], each: Assignment) -> None:

@@ -75,7 +75,7 @@ def parse(argument: str, choices_of: Callable[[str], list[str]]) -> Assignment:
             f"{shorten(argument)}: {shorten(cause)}. Text with spaces, brackets or accents needs quotes "
             f"inside the shell's: \"{shorten(head)}='some text'\"."
         ) from None
-    key = override.get_key_element().lstrip("+~")
+    key = override.get_key_element().lstrip("+~").removesuffix("._target_")
     if not override.is_sweep_override():
         return Assignment(key, [override.value()], as_typed.prefix)
     if override.is_delete():

@@ -11,6 +11,7 @@ from optrun._models.stacked import Sequential, Weights
 from optrun._rules.base import PATTERN_OPTIONS, Rule
 from optrun.optim._param import Param
 
+FLAT = "all"  # the name of the one tensor
 _MOST_ELEMENTS = 2**17  # in the whole stack; beyond this the calls no longer matter
 
 
@@ -23,22 +24,22 @@ def can_flatten(rule: Rule, options: Mapping[str, Any], elements: int) -> bool:
 
 class FlatModel:
     def __init__(self, model: Sequential) -> None:
-        self.model, self.trainable = model, ["all"]
+        self.model, self.trainable = model, [FLAT]
         self.shapes = {name: each.shape for name, each in model.initial_weights(0).items()}
         self.sizes = [math.prod(shape) for shape in self.shapes.values()]
 
     def initial_weights(self, seed: int) -> Weights:
-        return {"all": torch.cat([each.flatten() for each in self.model.initial_weights(seed).values()])}
+        return {FLAT: torch.cat([each.flatten() for each in self.model.initial_weights(seed).values()])}
 
     def _split(self, flat: Tensor) -> Weights:
         parts = zip(self.shapes.items(), flat.split_with_sizes(self.sizes, -1), strict=True)
         return {name: part.unflatten(-1, shape) if len(shape) > 1 else part for (name, shape), part in parts}
 
     def forward(self, weights: Weights, x: Tensor, training: bool) -> Tensor:
-        return self.model.forward(self._split(weights["all"]), x, training)
+        return self.model.forward(self._split(weights[FLAT]), x, training)
 
     def state_dict(self, weights: Weights) -> Weights:
-        return {name: each.clone() for name, each in self._split(weights["all"]).items()}
+        return {name: each.clone() for name, each in self._split(weights[FLAT]).items()}
 
     def param(self, *arguments: Any) -> Param:
         p = _FlatParam(*arguments)

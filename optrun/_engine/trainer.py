@@ -18,7 +18,7 @@ from optrun import _presets
 from optrun._config.timing import schedule_of, timing_of
 from optrun._data.dataset import Dataset
 from optrun._engine import batches, devices
-from optrun._engine.flat import FlatModel, can_flatten
+from optrun._engine.flat import FLAT, FlatModel, can_flatten
 from optrun._engine.foreign import ForeignTrial
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._engine.replay import TabledStep
@@ -54,7 +54,6 @@ class Trainer:
         }
         self.size = size = size_of(self.config["model"], data.shape, data.outputs)
         self.rule = find_rule(self.config["optimizer"]["_target_"])
-        self.model = self._model()
         self.schedules = {trial: schedule_of(config, self.timing) for trial, config in self.configs.items()}
         self.batch = train["batch_size"] * train["accumulate"]
         self.capacity = min(512, max(1, 2**17 // self.batch))
@@ -65,13 +64,17 @@ class Trainer:
 
         self.step, self.live, self.compile = 0, list(self.configs), job.stack.compile
         self.seconds = dict.fromkeys(self.configs, 0.0)
-        self._build_stack(self._restore(job.checkpoint) if job.checkpoint else None)
+        state = self._restore(job.checkpoint) if job.checkpoint else None
+        self.model = self._model(state)
+        self._build_stack(state)
 
-    def _model(self) -> Model:
+    def _model(self, state: dict[str, Any] | None) -> Model:
         node, data = self.config["model"], self.data
         if _presets.is_import_path(node["_target_"]):
             return UserModule(node, data.shape, data.outputs, self.config["train"]["batch_size"])
         model = Sequential(layers_of(node, data.shape, data.outputs))
+        if state:  # which may come from another device, so it decides
+            return FlatModel(model) if FLAT in state.get("weights", ()) else model
         is_eager = self.plan.compile == "no" and self.device.type == "cpu"
         elements = self.size.parameters * len(self.configs)
         if is_eager and self.rule and can_flatten(self.rule, self.config["optimizer"], elements):
@@ -94,7 +97,8 @@ class Trainer:
         self.stack = Stack(self.rule, self.model, configs, weights, examples)
         if state:
             self.stack.buffers = state["buffers"]
-        if self.compile != "no" or (self.device.type == "cuda" and isinstance(self.model, Sequential)):
+        is_graphed = self.device.type == "cuda" and self.config["train"]["compile"] is not False
+        if self.compile != "no" or (is_graphed and isinstance(self.model, Sequential)):
             self.tabled = TabledStep(
                 self.stack, self.plan, self.config["model"], self.capacity, self.batch, self.size.products
             )

@@ -48,6 +48,7 @@ def start(
         kind, trials, stacks, rank_by, str(Path.cwd()), request.repeat_with, cluster, comparison or {}
     )
     with closing(_executor(plan, cluster, is_training=True)) as executor:
+        import_module("optrun._figures.training")  # now, while the workers are starting
         try:
             path = out or new_default_folder()
             path.mkdir(parents=True, exist_ok=True)
@@ -141,7 +142,6 @@ def _cluster(plan: Plan, cluster: dict[str, Any]) -> Executor:
 
 def _complete(folder: RunFolder, executor: Executor, listener: Listener) -> None:
     plan = folder.plan
-    import_module("optrun._figures.training")  # now, while the workers are starting
     Driver(folder, executor, listener).run()
     if plan.kind == "comparison" and (finals := compare.final_trials(folder)):
         first = len(plan.trials)
