@@ -34,7 +34,8 @@ def optimizer_table():
         entry = entry_of(Composer(), "optimizer", name)
         class_name = _presets.load_preset("optimizer", name).get("_class_", {}).get("name", "")
         options = settings(name, "optimizer", entry, options_of(Shared))
-        yield f"| `{name}` | {class_name} | {entry.summary} | {entry.target} | {entry.values['lr']:g} | {options} |"
+        lr = entry.values["lr"]
+        yield f"| `{name}` | {class_name} | {entry.summary} | {entry.target} | {lr:g} | {options} |"
 
 
 def schedule_table():

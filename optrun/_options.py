@@ -73,8 +73,9 @@ def integer(lowest: int, highest: int = 10**15) -> Kind:
             raise ValueError
         return int(result)
 
+    lower = f" from {lowest}" if lowest >= 0 else ""
     upper = f" to {highest:,}" if highest < 10**15 else ""
-    return Kind(f"a whole number from {lowest}{upper}", convert)
+    return Kind(f"a whole number{lower}{upper}", convert)
 
 
 def choice(*choices: Any) -> Kind:

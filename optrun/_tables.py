@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -15,18 +16,22 @@ from optrun._errors import InputError, shorten, suggest
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{thousands} '’\u00a0\u202f]\d{{3}})+)"
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{thousands} '’]\d{{3}})+)"
     return re.compile(rf"[-+−]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 
 
 _NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 _TO_PYTHON = {
-    mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(other + " '’\u00a0\u202f"))
-    for mark, other in (".,", ",.")
+    mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(other + " '’")) for mark, other in (".,", ",.")
 }
 # Amounts such as $12, (3.5) or 40% are not read, but they must not pass for categories either.
-_DECORATION = " \u00a0$€£¥%()'-"
+_DECORATION = " $€£¥%()'-"
 _MISSING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null"}
+
+
+def _tidy(cell: str) -> str:
+    """Text that looks the same is the same: macOS splits accents off, and some keyboards type wide digits."""
+    return normalize("NFKC", cell).strip()
 
 
 def _looks_numeric(cell: str) -> bool:
@@ -50,9 +55,7 @@ class Table:
     def find(self, key: str, name: str) -> int:
         """The index of a column, named in any letter case. `key` is the option that named it."""
         exact = [index for index, each in enumerate(self.names) if each == name]
-        found = exact or [
-            i for i, each in enumerate(self.names) if each.casefold() == name.strip().casefold()
-        ]
+        found = exact or [i for i, each in enumerate(self.names) if each.casefold() == _tidy(name).casefold()]
         if not found:
             raise InputError(f"{key}={name}: {self.path} has no such column. {suggest(name, self.names)}")
         if len(found) > 1:
@@ -64,6 +67,16 @@ class Table:
 
     def place(self, column: int, row: int) -> str:
         return f"{self.path}, row {self.rows[row]}, column {self.names[column]}"
+
+    def check_spellings(self, column: int) -> None:
+        """`Cat`, `cat` and `cat.` may be one category or three."""
+        spellings: dict[str, str] = {}
+        for cell in dict.fromkeys(self.columns[column]):
+            if (other := spellings.setdefault(cell.casefold().rstrip("."), cell)) != cell:
+                raise InputError(
+                    f"{self.place(column, self.columns[column].index(cell))}: {cell!r} and {other!r} may be "
+                    "one category. Spell them alike, or keep them apart with data.categorical."
+                )
 
     def numbers(self, column: int, gaps: bool = False) -> np.ndarray:
         """A column's values. With `gaps`, an empty cell is NaN, and so is the `nan` or `inf` of a log."""
@@ -110,7 +123,7 @@ def _read_rows(key: str, path: Path) -> list[tuple[int, list[str]]]:
         rows = clevercsv.read_table(str(path), num_chars=20_000)
     except (OSError, UnicodeError, clevercsv.Error, clevercsv.exceptions.NoDetectionResult) as error:
         raise InputError(f"{key}={path}: it cannot be read as a CSV table. {error}".strip()) from None
-    stripped = ([cell.strip() for cell in row] for row in rows)
+    stripped = ([_tidy(cell) for cell in row] for row in rows)
     return [(number, row) for number, row in enumerate(stripped, 1) if any(row)]
 
 

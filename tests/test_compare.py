@@ -28,7 +28,7 @@ def test_protocol_and_files(cli):
         *SMALL, "optimizer=sgd,adamw", "only.sgd.optimizer.lr=tag(log,interval(1e-5,1e-3))", "out=run"
     ).out
     assert verdicts("run") == [("adamw", "best"), ("sgd", "worse")]
-    assert "sgd: the best optimizer.lr" in output and "edge of its range" in output
+    assert "sgd: the best optimizer.lr" in output and "at the edge of" in output
     for line in rows("run/comparison.csv"):
         own = [row for row in rows("run/results.csv") if row["optimizer"] == line["optimizer"]]
         tuning, final = ([row for row in own if row["phase"] == phase] for phase in ("tune", "final"))

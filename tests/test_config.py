@@ -112,6 +112,12 @@ def test_composition_equals_hydras(tmp_path, overrides):
         ("compare optimizer=adamw", "two candidates"),
         ("compare optimizer=adamw,sgd seed=0,1", "compare.seeds"),
         ("compare optimizer=adamw,sgd compare.by=model", "no list of values"),
+        ("-m optimizer=sgd,adam only.sgd.out=here", "out holds for the whole command"),
+        ("-m rank_by=val_loss,val_accuracy", "rank_by holds for the whole command"),
+        ("plot search.trials=3", "no effect"),
+        ("plot scheduler=cosine,step plot.labels=[a,a]", "must differ"),
+        ("plot scheduler.min_lr=0.001", "no such key for constant"),
+        ("compare data=blobs,regression search.trials=1", "compare.by=data"),
         # Limits
         ("-m seed=range(0,1000000000)", "20,000 trials"),
         ("-m seed=range(0,1000) data.seed=range(0,1000)", "limit is 20,000"),
@@ -310,3 +316,14 @@ def test_commands_that_do_not_train_do_not_load_torch(cli):
         "sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=False).returncode == 0
+
+
+def test_only_may_replace_the_choice_that_it_names():
+    found = drafts("optimizer=adamw,sgd", "only.sgd.optimizer=lion")
+    assert [each.choices["optimizer"] for each in found] == ["adamw", "lion"]
+
+
+def test_a_preset_that_sets_an_option_is_not_searched_over_it():
+    write("conf/optimizer/pinned.yaml", "defaults: [adamw, _self_]\nlr: 0.1\nweight_decay: 0\n")
+    assert list(drafts("optimizer=pinned")[0].search_space) == ["optimizer.lr"]
+    assert len(drafts("optimizer=adamw")[0].search_space) == 2

@@ -68,6 +68,7 @@ def with_cell(row, column, cell):
         "sep=;\n" + text_of(separator=";"),
         text_of([["", *LINES[0]], *([str(index), *line] for index, line in enumerate(LINES[1:]))]),
         text_of().replace("Kind", "KIND "),
+        text_of().replace("blå", "bla\u030a", 1),
     ],
 )
 def test_a_table_as_people_save_it(content):
@@ -110,6 +111,7 @@ def test_task_is_inferred_and_can_be_set():
         ("Title\n\n" + with_cell(3, 1, "n/a"), "row 6, column count: 'n/a' is not"),
         (with_cell(3, 1, "nan"), "row 4, column count"),
         (with_cell(3, 1, "1e999"), "not a finite"),
+        (with_cell(40, 3, "Cat"), "row 41, column Kind: 'Cat' and 'cat' may be one"),
         (with_cell(5, 3, ""), "row 6, column Kind: the target is empty"),
         (with_cell(5, 3, "cat,extra"), "row 6: it has 5 cells"),
         ("a;y\n" + "1,234;cat\n5,678;dog\n" * 9, "decimals or thousands"),

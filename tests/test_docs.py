@@ -66,6 +66,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
         f"import sys; sys.path.insert(0, {str(tmp_path / 'site')!r})\n"
         "from optrun import _presets; from optrun._cli.main import main\n"
         "assert _presets.SHIPPED.parent.name == 'site'\n"
-        "sys.exit(sum(main(each.split()) for each in ('experiment=warmup train.steps=5 out=a', 'plot', 'report a')))"
+        "commands = 'experiment=warmup train.steps=5 out=a', 'plot', 'report a'\n"
+        "sys.exit(sum(main(each.split()) for each in commands))"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -191,3 +191,30 @@ def test_format_1_state_dicts_still_continue():
 def test_foreign_state_dict_is_refused():
     with pytest.raises(ValueError, match="from lion"):
         optim.Adam(model().parameters()).load_state_dict(optim.Lion(model().parameters()).state_dict())
+
+
+def test_state_of_other_shapes_is_refused():
+    with pytest.raises(ValueError, match="other shapes"):
+        optim.Adam([torch.ones(2)]).load_state_dict(optim.Adam([torch.ones(3)]).state_dict())
+
+
+def test_training_cannot_go_on_from_averaged_weights():
+    optimizer = optim.ScheduleFree(model().parameters())
+    for method in (optimizer.step, optimizer.state_dict):
+        with optimizer.averaged(), pytest.raises(RuntimeError, match="outside averaged"):
+            method()
+
+
+def test_master_weights_follow_outside_changes():
+    w = torch.ones(2, dtype=torch.bfloat16)
+    optimizer, w.grad = optim.SGD([w], lr=1e-3, master_weights=True), torch.ones_like(w)
+    optimizer.step()
+    w[0] = 5
+    optimizer.step()
+    assert optimizer.state[w]["master"].tolist() == pytest.approx([4.999, 0.998])
+
+
+def test_a_frozen_group_stays_frozen_under_a_floor():
+    optimizer = optim.SGD(model().parameters(), lr=0)
+    optim.LRScheduler(optimizer, "cosine", total_steps=1, min_lr=0.01).step()
+    assert optimizer.get_lr() == 0

@@ -29,8 +29,9 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def say(text: str = "", style: str = "", label: str = "") -> None:
-    # Lines are not broken, so that paths and commands can be copied.
-    out.print(Text.assemble(plain(label, "bold"), plain(text, style)), soft_wrap=True)
+    # What follows a label is a path or a command. It is not broken, so that it can be copied.
+    keep_whole = bool(label) or not out.is_terminal
+    out.print(Text.assemble(plain(label, "bold"), plain(text, style)), soft_wrap=keep_whole)
 
 
 def say_error(text: str, label: str = "error: ") -> None:

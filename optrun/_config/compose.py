@@ -112,6 +112,14 @@ def leaf_keys(node: dict[str, Any], prefix: str = "") -> Iterator[str]:
         yield from leaf_keys(value, f"{prefix}{key}.") if isinstance(value, dict) else [f"{prefix}{key}"]
 
 
+def _stop_searching_what_is_set(config: dict[str, Any], node: dict[str, Any]) -> None:
+    """A preset that sets an option means it, whatever range it inherits. But every preset has an `lr`."""
+    for group in _presets.GROUPS:
+        if isinstance(config.get(group), dict) and isinstance(node.get(group), dict):
+            for key in node[group].keys() - {"lr"}:
+                (config[group].get("_search_") or {}).pop(key, None)
+
+
 def refuse_replaced(text: str) -> None:
     for group, replacement in _REPLACED.items():
         if group in text:
@@ -170,5 +178,6 @@ class Composer:
                         node[group].get("_target_")
                     ):
                         config[group], choices[group] = {}, node[group]["_target_"]
+            _stop_searching_what_is_set(config, node)
             merge(config, node)
         return Composed(config, choices, frozenset(given))

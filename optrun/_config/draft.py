@@ -160,7 +160,8 @@ def _unknown(config: dict[str, Any], each: Assignment) -> InputError:
         hint = hint.replace("Did you mean ", f"Did you mean {group}.")
     else:
         hint = suggest(each.key, [*config, "experiment", *keys])
-    return InputError(f"{shorten(each)}: there is no such key. {hint}")
+    owner = f" for {config[group]['_target_']}" if group in _presets.GROUPS else ""
+    return InputError(f"{shorten(each)}: there is no such key{owner}. {hint}")
 
 
 def _resolve(config: dict[str, Any], choices: dict[str, Any]) -> dict[str, Any]:

@@ -51,11 +51,15 @@ class Request:
             if each.key.partition(".")[0] in sections:
                 raise InputError(f"{each.key} has no effect on {command}.")
 
+    def refuse_idle_search(self) -> None:
+        if not any(each.interval for each in self.assignments):
+            self.refuse(("search",), "a command without an interval(a,b)")
+
     def points(self) -> list[Point]:
         """The comma lists crossed in Hydra's order, each point with the `only.` assignments that fit it."""
         common = [each for each in self.assignments if not each.key.startswith("only.")]
         special = [each for each in self.assignments if each.key.startswith("only.")]
-        points, used, seen = [], set(), set()
+        points, used, seen, made = [], set(), set(), set()
         for point in _cross(common):
             names = self._chosen_names(point) if special else []
             seen.update(names)
@@ -63,11 +67,16 @@ class Request:
             for each, name in itertools.product(special, names):
                 if each.key.startswith(prefix := f"only.{name}."):
                     used.add(each.key)
+                    _check_varies(each.key.removeprefix(prefix))
                     own[each.key.removeprefix(prefix)] = replace(each, key=each.key.removeprefix(prefix))
             # A value that only some trials have tells them apart, as a swept one does.
             extras = _cross([replace(each, is_sweep=self.is_sweep) for each in own.values()])
-            if not _repeats(point, own, common):
-                points += [[*(each for each in point if each.key not in own), *extra] for extra in extras]
+            kept = [each for each in point if each.key not in own]
+            # Where `only.` replaces a swept key, that sweep's other values would give the same trials again.
+            identity = repr((kept, own))
+            if len(kept) == len(point) or identity not in made:
+                points += [[*kept, *extra] for extra in extras]
+            made.add(identity)
             _check_count(len(points))
         for each in special:
             if each.key not in used:
@@ -116,12 +125,6 @@ class Request:
         return drafts
 
 
-def _repeats(point: Point, own: dict[str, Assignment], common: list[Assignment]) -> bool:
-    """Where `only.` replaces a swept key, the sweep's later values would give the same trial again."""
-    firsts = {each.key: each.values[0] for each in common if each.values}
-    return any(each.key in own and each.values and each.values[0] != firsts[each.key] for each in point)
-
-
 def _check_count(count: int) -> None:
     if count > _limits.TRIALS:
         raise InputError(f"This sweep has at least {count:,} trials, and the limit is {_limits.TRIALS:,}.")
@@ -153,6 +156,11 @@ def is_trial_key(key: str) -> bool:
     return key.partition(".")[0] not in ("out", "hydra", "search", "compare", "plot", "cluster")
 
 
+def _check_varies(key: str) -> None:
+    if not is_trial_key(key) or key == "rank_by":
+        raise InputError(f"{key} holds for the whole command, so it cannot differ between trials.")
+
+
 def read_request(arguments: Arguments) -> Request:
     _data.forget()
     _presets.search_for_modules(str(Path.cwd()))
@@ -161,8 +169,8 @@ def read_request(arguments: Arguments) -> Request:
         refuse_replaced(text.partition("=")[0])
     typed = [parse(text, composer.choices) for text in arguments.overrides]
     for each in typed:
-        if each.is_sweep and not is_trial_key(each.key):
-            raise InputError(f"{each.key} holds for the whole command, so it cannot be swept.")
+        if each.is_sweep:
+            _check_varies(each.key)
     first = [each for each in typed if not each.is_sweep and not each.key.startswith("only.")]
     early = [each for each in first if not is_trial_key(each.key) or composer.is_group(each.key)]
     config = compose_draft(composer, early, check=False).config

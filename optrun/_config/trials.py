@@ -24,10 +24,6 @@ def checked_schedule(draft: Draft, timing: Timing) -> Schedule:
         raise InputError(
             f"optimizer.lr={lr:g}: scheduler={name} holds absolute rates. Set scheduler.values instead."
         )
-    if "scheduler.min_lr" in draft.given and node.get("min_lr", 0) > lr:
-        raise InputError(
-            f"scheduler.min_lr={node['min_lr']:g}: the floor is above the peak, optimizer.lr={lr:g}."
-        )
     schedule = schedule_of(draft.config, timing)
     if curve.function in CURVES:
         # Only an expression can go wrong between the ends.

@@ -43,6 +43,8 @@ def csv(
     def values(column: int) -> np.ndarray:
         if column not in as_text and table.is_numeric(column):
             return _finite(table.numbers(column), f"{path}, column {table.names[column]}")
+        if column not in as_text:
+            table.check_spellings(column)
         return np.array(table.columns[column], dtype=object)
 
     if "" in table.columns[predicted]:

@@ -23,7 +23,7 @@ from optrun._rules import find_rule
 # The working set of one stack. Eager steps want wider stacks, to share their overhead.
 _STACK_BYTES = {"compiled": 4 * 2**20, "eager": 8 * 2**20, "gpu": 2**30}
 _WIDEST = 256
-# What compiling must save. A cold build takes about half of this, and the estimates are rough.
+# What compiling six tensors must save. A cold build takes about half of this, and the estimates are rough.
 _BUILD_SECONDS = 55.0
 _STACKED_BUILD_SECONDS = 70.0
 # Below this much work, starting worker processes costs more than it saves.
@@ -61,7 +61,7 @@ class _Group:
     bytes_each: int
     compiled_step: float  # for one trial
     eager_step: float
-    eager_overhead: float  # for one step of a whole stack
+    tensors: int
     stackable: bool
     compilable: bool
     wish: str | bool  # train.compile
@@ -75,9 +75,8 @@ class _Group:
             return self.steps * (
                 trials * self.compiled_step + math.ceil(trials / self.width("compiled")) * 50e-6
             )
-        return self.steps * (
-            trials * self.eager_step + math.ceil(trials / self.width("eager")) * self.eager_overhead
-        )
+        overhead = 100e-6 * max(2, self.tensors)  # of one step of a whole stack
+        return self.steps * (trials * self.eager_step + math.ceil(trials / self.width("eager")) * overhead)
 
 
 def _stack_key(trial: Trial) -> str:
@@ -107,7 +106,7 @@ def _describe(trials: Sequence[Trial], numbers: list[int], is_local: bool) -> _G
         bytes_each=size.bytes_in_training(batch),
         compiled_step=matmuls + elements * 2e-9,
         eager_step=matmuls + elements * 4e-9 + size.parameters * 4e-9,
-        eager_overhead=100e-6 * max(2, len(size.tensors)),
+        tensors=len(size.tensors),
         stackable=has_rule,
         compilable=has_rule and not on_gpu and not _presets.is_import_path(config["model"]["_target_"]),
         wish=train["compile"],
@@ -118,7 +117,7 @@ def _describe(trials: Sequence[Trial], numbers: list[int], is_local: bool) -> _G
 def _compile_mode(group: _Group, workers: int, is_local: bool, notes: list[str]) -> str:
     count = len(group.trials)
     saved = (group.seconds(count, False) - group.seconds(count, True)) / min(workers, count)
-    build = _STACKED_BUILD_SECONDS if count > workers else _BUILD_SECONDS
+    build = (_STACKED_BUILD_SECONDS if count > workers else _BUILD_SECONDS) * max(1, group.tensors / 6)
     if group.wish is False or (group.wish == "auto" and not (group.compilable and saved > build)):
         return "no"
     if not group.compilable:

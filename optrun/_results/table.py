@@ -34,7 +34,7 @@ def describe(swept: dict[str, Any]) -> str:
 def short_key(key: str, among: Iterable[str]) -> str:
     """A key without its group, where that is still unique."""
     last = key.rpartition(".")[2]
-    return last if sum(each.rpartition(".")[2] == last for each in among) == 1 else key
+    return last if sum(each.rpartition(".")[2] == last for each in (*among, "seed")) == 1 else key
 
 
 def format_metric(metric: str, value: float | None, spread: float | None = None) -> str:

@@ -72,8 +72,11 @@ def tuning_trials(request: Request) -> tuple[list[Trial], dict[str, Any], Draft]
         if common_ranking(each.config["rank_by"] for each in trials) == "val_accuracy"
         else "test_loss"
     )
+    tasks: dict[str, bool] = {}
     for index, candidate in enumerate(candidates):
         data = _data.load(next(trial for trial in trials if trial.candidate == index).config["data"])
+        if tasks.setdefault(repr(candidate["keys"].get(by)), not data.classes) != (not data.classes):
+            raise InputError("Classification and regression cannot be compared. Add compare.by=data.")
         candidate["diverged_score"] = data.constant_predictor_score(metric)
     return trials, {"by": by, "seeds": seeds, "metric": metric, "candidates": candidates}, drafts[0]
 

@@ -43,7 +43,9 @@ def _section(folder: RunFolder) -> Section:
                 [(label, values, each.low, each.high) for label, values, each in scores], scored
             )
         section.figures["curves"] = training.curves(shown_settings(folder), metric, title)
-        searches = {describe(each.keys): each.tuning for each in candidates}
+        # In the order of the curves, so that a candidate has one colour throughout.
+        in_order = sorted(candidates, key=lambda each: each.tuning[0].trials[0])
+        searches = {describe(each.keys): each.tuning for each in in_order}
     else:
         section.figures["curves"] = training.curves(settings, metric, title)
     tried = [setting for each in searches.values() for setting in each]

@@ -14,10 +14,8 @@ from optrun._study import session
 def run_sweep(arguments: Arguments, listener: Listener) -> RunFolder:
     request = read_request(arguments)
     request.refuse(("plot", "compare"), "a run or a sweep")
-    points = request.points()
-    if not any(each.interval for point in points for each in point):
-        request.refuse(("search",), "a command without an interval(a,b)")
-    drafts = request.drafts(points)
+    request.refuse_idle_search()
+    drafts = request.drafts(request.points())
     trials = [make_trial(draft) for draft in drafts]
     return session.start(
         request, "sweep" if request.is_sweep else "run", trials, request.out(drafts[0]), listener

@@ -45,6 +45,8 @@ def trace_schedules(drafts: Sequence[Draft], labels: list[str] | None, metrics: 
         raise InputError(
             f"plot.labels: expected {len(drafts)} labels, one for each curve, and got {len(labels)}."
         )
+    if labels and len({"step", *labels}) <= len(labels):
+        raise InputError("plot.labels: the labels must differ from each other, and from `step`.")
     timings = [_timing(draft) for draft in drafts]
     schedules = [checked_schedule(draft, timing) for draft, timing in zip(drafts, timings, strict=True)]
     if (points := sum(each._values["total_steps"] for each in schedules)) > _limits.PLOT_POINTS:

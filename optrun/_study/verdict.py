@@ -52,10 +52,14 @@ class Candidate:
         found = []
         for key, value in self.settings.items():
             interval, tried = self.ranges[key], [each.swept[key] for each in self.tuning]
-            if value in (min(tried), max(tried)) or not _EDGE <= interval.share_of(value) <= 1 - _EDGE:
+            best = f"{describe(self.keys)}: the best {key}, {value:g},"
+            if not _EDGE <= interval.share_of(value) <= 1 - _EDGE:
                 found.append(
-                    f"{describe(self.keys)}: the best {key}, {value:g}, is at the edge of its range, "
-                    f"{interval.low:g} to {interval.high:g}. A wider range may do better."
+                    f"{best} is at the edge of its range, {interval.low:g} to {interval.high:g}. Widen it."
+                )
+            elif value in (min(tried), max(tried)):
+                found.append(
+                    f"{best} is at the edge of the values tried. Widen its range, or raise search.trials."
                 )
         return found
 

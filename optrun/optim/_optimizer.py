@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from optrun import _presets
-from optrun._errors import InputError
+from optrun._errors import InputError, shorten
 from optrun._rules import built_in_rules
 from optrun._rules.base import PATTERN_OPTIONS, Rule, treatment
 from optrun.optim import _pieces, _stage
@@ -61,6 +61,7 @@ class Optimizer(torch.optim.Optimizer):
 
     _seed = 0
     _is_scheduled = False
+    _is_averaged = False
 
     def __init__(self, params: Any, name: str | Rule, /, **options: Any) -> None:
         self._name = name
@@ -130,6 +131,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every tensor that has a gradient, in place."""
+        self._refuse_while_averaged("step")
         with torch.enable_grad():
             loss = closure() if closure else None
         first_index = 0
@@ -152,6 +154,9 @@ class Optimizer(torch.optim.Optimizer):
             if tensor.layout != torch.strided:
                 grad = _elements(grad.sparse_mask(tensor))
             p.grad, p.t, views[tensor] = grad[None], p.t + 1, p
+            if (master := p.buffers.get("master")) is not None:
+                # The weight may have been clamped, pruned or loaded since the last step.
+                master.copy_(master.where(master.to(tensor.dtype) == p.weight, p.weight))
             if rule.noisy:
                 p.noise = gaussian_noise(self._seed, p.t, index, p.weight)
         if not views:
@@ -192,13 +197,22 @@ class Optimizer(torch.optim.Optimizer):
         """Within this block the model holds its averaged weights: those of `average=` or of schedule-free."""
         views = [view for group in self.param_groups for view in self._views(group) if view[1].t]
         saved = [p.weight.clone() for _, p in views]
+        self._refuse_while_averaged("averaged")
         try:
+            self._is_averaged = True
             for _, p in views:
                 p.weight.copy_(_stage.evaluated_weights(self._rule, p))
             yield
         finally:
+            self._is_averaged = False
             for (_, p), weight in zip(views, saved, strict=True):
                 p.weight.copy_(weight)
+
+    def _refuse_while_averaged(self, method: str) -> None:
+        if self._is_averaged:
+            raise RuntimeError(
+                f"Call {method}() outside averaged(): training cannot go on from those weights."
+            )
 
     def get_lr(self) -> float:
         """The rate of the first parameter group."""
@@ -210,7 +224,7 @@ class Optimizer(torch.optim.Optimizer):
             raise RuntimeError("set_lr: an optrun LRScheduler sets this optimizer's rate.")
         lr = self._rule.options["lr"].check("lr", lr)
         for group in self.param_groups:
-            group["lr"] = lr
+            group.update({key: lr for key in ("lr", "initial_lr") if key in group})
 
     def get_config(self) -> dict[str, Any]:
         """The name and the first group's options, as strict JSON, for `create(params=..., **config)`."""
@@ -219,11 +233,16 @@ class Optimizer(torch.optim.Optimizer):
             self._name if isinstance(self._name, str) else f"{rule.update.__module__}.{rule.update.__name__}"
         )
         values = {key: "inf" if group[key] == math.inf else copy.deepcopy(group[key]) for key in rule.options}
-        values["lr"] = float(group.get("initial_lr", group["lr"]))
+        values["lr"] = float(group["initial_lr" if self._is_scheduled and "initial_lr" in group else "lr"])
         return {"name": name, **values, "fused": self._fused, **({"seed": self._seed} if rule.noisy else {})}
 
+    def _shapes(self) -> list[list[int]]:
+        return [list(tensor.shape) for group in self.param_groups for tensor in group["params"]]
+
     def state_dict(self) -> dict[str, Any]:
+        self._refuse_while_averaged("state_dict")
         about = {"format": _STATE_FORMAT, "rule": self._rule.update.__name__, "seed": self._seed}
+        about["shapes"] = self._shapes()
         return super().state_dict() | {"optrun": about}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -234,6 +253,8 @@ class Optimizer(torch.optim.Optimizer):
             raise InputError(
                 f"This state dict is from {about.get('rule', 'another library')}, not from {rule}."
             )
+        if about["shapes"] != self._shapes():
+            raise InputError(f"This state dict is for tensors of other shapes: {shorten(about['shapes'])}.")
         super().load_state_dict(state_dict)
         self._seed = about["seed"]
         # torch rounds state to the weights' dtype, and shares memory with the dict that it was given.

@@ -16,6 +16,8 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
     """Sets each group's rate, with the group's `lr` as its peak. Call `step` once for each update."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, name: str, **options: Any) -> None:
+        if "lr" in options:
+            raise InputError(f"lr={options['lr']}: the peak is each parameter group's own lr.")
         # The base class is for isinstance checks. Its constructor would wrap the optimizer's step.
         self.optimizer, self.last_epoch = optimizer, 0
         self._name, self._options = name, options

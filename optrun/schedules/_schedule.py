@@ -73,7 +73,7 @@ class Schedule:
     """The rate at each step. Only calling it and `observe` are public."""
 
     def __init__(self, curve: Curve, lr: float, values: dict[str, Any]) -> None:
-        floor = values.get("min_lr", 0.0) or values.get("min_ratio", 0.0) * lr
+        floor = min(lr, values.get("min_lr", 0.0)) or values.get("min_ratio", 0.0) * lr
         known = {**values, "lr": lr, "floor": floor, "step": 0}
         parameters = options_of(curve.function)
         arguments = {name: known[name] for name in parameters}
@@ -150,11 +150,13 @@ def build(
             durations = value if isinstance(value, list) else [value]
             steps = [to_steps(prefix + name, each, total, steps_per_epoch) for each in durations]
             counted[name] = steps if isinstance(value, list) else steps[0]
-    _check_together(curve, counted, checked, prefix)
+    _check_together(curve, lr, counted, checked, prefix)
     return Schedule(curve, lr, counted)
 
 
-def _check_together(curve: Curve, counted: dict[str, Any], given: dict[str, Any], prefix: str) -> None:
+def _check_together(
+    curve: Curve, lr: float, counted: dict[str, Any], given: dict[str, Any], prefix: str
+) -> None:
     def refuse(name: str, reason: str) -> None:
         raise InputError(f"{prefix}{name}={given[name]}: {reason}.")
 
@@ -163,6 +165,8 @@ def _check_together(curve: Curve, counted: dict[str, Any], given: dict[str, Any]
         refuse("warmup_steps", f"the warmup is longer than the schedule's {total:,} steps")
     if counted.get("min_lr") and counted.get("min_ratio"):
         refuse("min_ratio", f"min_lr={given['min_lr']} is a floor too. Set one of them to 0")
+    if 0 < lr < counted.get("min_lr", 0):
+        refuse("min_lr", f"the floor is above the peak, lr={lr:g}")
     if curve.function not in CURVES:
         return
     if "decay_steps" in counted and warmup + counted["decay_steps"] > total:
