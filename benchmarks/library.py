@@ -33,21 +33,21 @@ def optimizer_steps():
     for each in params:
         each.grad = torch.randn_like(each)
     size, a, b = 4 * sum(each.numel() for each in params), torch.ones(2**26), torch.ones(2**26)
-    bandwidth = 3 * a.nbytes / min(timeit.repeat(lambda: a.add_(b), number=1, repeat=20))
+    stream = partial(timeit.timeit, lambda: a.add_(b), number=1)
 
     def rows():
         for passes, makers in GROUPS.items():
             optimizers = [make(params, lr=1e-3, weight_decay=0.01) for make in makers.values()]
             measures = [partial(timeit.timeit, optimizer.step, number=1) for optimizer in optimizers]
             in_turns(2, *measures)  # allocates and compiles
-            times = in_turns(15, *measures)
+            *times, streaming = in_turns(15, *measures, stream)
+            bandwidth = 3 * a.nbytes / streaming
             for name, seconds in zip(makers, times, strict=True):
                 yield (
                     name,
                     f"{seconds * 1e3:.0f}",
                     f"{min(times[:2]) / seconds:.2f}×",
-                    f"{passes * size / seconds / bandwidth:.0%}",
+                    f"{passes * size / seconds / bandwidth:.0%} of {bandwidth / 1e9:.0f} GB/s",
                 )
 
-    print(f"\nMemory bandwidth: {bandwidth / 1e9:.0f} GB/s")
     print_table("Optimizer | ms | Against the faster peer | Share of bandwidth", rows())

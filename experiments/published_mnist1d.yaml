@@ -1,6 +1,6 @@
 # @package _global_
 # Does optrun reproduce MNIST-1D's published accuracies: linear 32%, MLP 68%, CNN 94%?
-# The settings are Greydanus and Kobak's. Their networks differ a little from these presets.
+# The training settings are Greydanus and Kobak's, and the networks are optrun's presets.
 defaults:
   - override /optimizer: adam
 optimizer:

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from optrun._cli.terminal import say, say_error, show_table
+from optrun._cli.terminal import out, say, say_error, show_table
 from optrun._results.folder import RunFolder
-from optrun._results.table import describe, ranked, ranking_grid, settings_of
+from optrun._results.table import counterpart_in_test, describe, ranked, ranking_grid, settings_of
 
 _MOST_ROWS = 64
 
@@ -35,6 +35,8 @@ def _show_ranking(folder: RunFolder) -> str | None:
     metric = folder.plan.rank_by
     order = ranked(settings_of(folder), metric)
     grid = ranking_grid(order[:_MOST_ROWS])
+    if out.is_terminal and grid.width() > out.width:
+        grid = ranking_grid(order[:_MOST_ROWS], (metric, counterpart_in_test(metric)))
     show_table(grid.header, grid.rows, grid.text_columns, mark_first=len(order) > 1)
     if len(folder.plan.trials) > 1:
         spread = " ± is the standard deviation over seeds." * any(len(each.trials) > 1 for each in order)
@@ -49,7 +51,16 @@ def _show_verdict(folder: RunFolder) -> str | None:
 
     candidates = verdict.read_candidates(folder)
     grid = verdict.verdict_grid(candidates, folder.plan.comparison["metric"])
-    show_table(grid.header, grid.rows, grid.text_columns)
+    if out.is_terminal and grid.width() > out.width:
+        # Too narrow for everything, so the settings get a table of their own.
+        at = grid.text_columns - 1
+        lines = [[*row[:at], *row[at + 1 :]] for row in (grid.header, *grid.rows)]
+        show_table(lines[0], lines[1:], at)
+        say()
+        lines = [[*row[: at - 1], row[at]] for row in (grid.header, *grid.rows)]
+        show_table(lines[0], lines[1:], at)
+    else:
+        show_table(grid.header, grid.rows, grid.text_columns)
     say(verdict.legend(folder), "dim")
     for warning in (text for each in candidates for text in each.warnings()):
         say(warning, "yellow")

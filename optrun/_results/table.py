@@ -78,6 +78,10 @@ def command_for(plan: Plan, trial: Trial) -> str:
     return shlex.join(["optrun", *plan.repeat_with, *trial.overrides])
 
 
+def counterpart_in_test(metric: str) -> str:
+    return "test_accuracy" if metric == "val_accuracy" else "test_loss"
+
+
 def common_ranking(metrics: Iterable[str]) -> str:
     """Of the metrics that trials rank by, the one that all of them have."""
     used = set(metrics)
@@ -148,10 +152,13 @@ class Grid:
     rows: list[list[str]]
     text_columns: int  # the leading columns that are names; the others align to the right
 
+    def width(self) -> int:
+        return sum(max(map(len, column)) + 2 for column in zip(self.header, *self.rows, strict=True)) - 2
 
-def ranking_grid(settings: Sequence[Setting]) -> Grid:
+
+def ranking_grid(settings: Sequence[Setting], shown: Sequence[str] = METRICS) -> Grid:
     keys = list({key: None for setting in settings for key in setting.swept})
-    metrics = [name for name in METRICS if any(setting.values(name) for setting in settings)]
+    metrics = [name for name in shown if any(setting.values(name) for setting in settings)]
     has_seeds = any(len(setting.trials) > 1 for setting in settings)
     has_status = any(setting.count("completed") < len(setting.trials) for setting in settings)
 

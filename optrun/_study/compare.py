@@ -11,7 +11,7 @@ from optrun._config.trials import make_trial
 from optrun._errors import InputError, suggest
 from optrun._results.folder import RunFolder
 from optrun._results.plan import Trial
-from optrun._results.table import Setting, common_ranking, ranked, settings_of
+from optrun._results.table import Setting, common_ranking, counterpart_in_test, ranked, settings_of
 from optrun.schedules._schedule import find_curve
 
 # For an optimizer of the user's, whose preset has no search space.
@@ -67,11 +67,7 @@ def tuning_trials(request: Request) -> tuple[list[Trial], dict[str, Any], Draft]
         candidates.append(
             {"keys": name, "ranges": {each.key: vars(each.interval) for each in searched if each.interval}}
         )
-    metric = (
-        "test_accuracy"
-        if common_ranking(each.config["rank_by"] for each in trials) == "val_accuracy"
-        else "test_loss"
-    )
+    metric = counterpart_in_test(common_ranking(each.config["rank_by"] for each in trials))
     tasks: dict[str, bool] = {}
     for index, candidate in enumerate(candidates):
         data = _data.load(next(trial for trial in trials if trial.candidate == index).config["data"])

@@ -1,6 +1,8 @@
 """Ways to run a rule on a library's tensors with few passes over memory and few calls."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,7 +23,7 @@ class _Part(Param):
         super().__init__(
             take(whole.w), take(whole.grad), {}, whole.options, whole.treatment, whole.base_lr, whole.t
         )
-        self.whole, self.take, self.old_state = whole, take, old_state
+        self.whole, self.take, self.old_state, self.w = whole, take, old_state, self.weight
         if whole.clip_factor is not None:
             self.clip_factor = whole.clip_factor.reshape(())
         if hasattr(whole, "noise"):
@@ -53,10 +55,15 @@ class Scratch:
 def descend_in_blocks(rule: Rule, p: Param, scratch: Scratch) -> None:
     """Run an elementwise rule block by block, so that each tensor crosses the memory bus once."""
     p.grad, old_state = p.grad.contiguous(), set(p.buffers)
-    blocks = (
-        _Part(p, lambda x, start=start: x.view(1, -1)[:, start : start + BLOCK], old_state)  # type: ignore[misc]
-        for start in range(0, p.w.numel(), BLOCK)
-    )
+    cuts: dict[int, tuple[Tensor, ...]] = {}
+
+    def take(index: int, x: Tensor) -> Tensor:
+        # One call cuts a whole tensor. An elementwise rule does not miss the trial axis.
+        if id(x) not in cuts:
+            cuts[id(x)] = x.view(-1).split(BLOCK)
+        return cuts[id(x)][index]
+
+    blocks = (_Part(p, partial(take, index), old_state) for index in range(math.ceil(p.w.numel() / BLOCK)))
     if not rule.trust:
         for block in blocks:
             _stage.descend(rule, block)
@@ -65,7 +72,7 @@ def descend_in_blocks(rule: Rule, p: Param, scratch: Scratch) -> None:
     for block in blocks:
         direction = _stage.direction_of(rule, block)
         assert direction is not None
-        squares += [x.dot(x) for x in (block.w[0], direction[0])]
+        squares += [x.dot(x) for x in (block.w, direction)]
         block.take(directions).copy_(direction)
     weight_norm, norm = torch.stack(squares).view(-1, 2).sum(0).sqrt()
     _stage.descend_with_trust(rule, p, directions, weight_norm, norm)
