@@ -150,6 +150,7 @@ def planned(*overrides):
 def test_auto_compiles_only_long_work_and_needs_a_compiler(monkeypatch, refused):
     assert planned()[0][0].compile == "no"
     assert planned("train.steps=1e6")[0][0].compile == "try"
+    assert planned("seed=range(64)", "train.steps=1e5")[0][0].compile == "try"
     monkeypatch.setattr(shutil, "which", lambda name: None)
     stacks, notes = planned("train.steps=1e6", "optimizer=adam,sgd")
     assert [stack.compile for stack in stacks] == ["no", "no"] and len(notes) == 1 and "compiler" in notes[0]

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from optrun._cli.progress import watch
 from optrun._config.request import Arguments, read_request
-from optrun._study import session
+from optrun._study import lifecycle
 from optrun._study.compare import tuning_trials
 
 
@@ -12,7 +12,7 @@ def main(flags: Namespace) -> int:
     request = read_request(Arguments(flags.words, True, flags.config_dir, flags.config_name))
     trials, comparison, draft = tuning_trials(request)
     return watch(
-        lambda listener: session.start(
+        lambda listener: lifecycle.start(
             request, "comparison", trials, request.out(draft), listener, comparison
         )
     )

@@ -9,7 +9,7 @@ from optrun._cli.terminal import say
 from optrun._config.request import Arguments, read_request
 from optrun._errors import InputError
 from optrun._results.folder import RunFolder
-from optrun._study import session
+from optrun._study import lifecycle
 
 
 def main(flags: Namespace) -> int:
@@ -27,4 +27,4 @@ def main(flags: Namespace) -> int:
         show_results(folder)
         return 0
     cluster = read_request(Arguments(overrides)).settings["cluster"] if overrides else None
-    return watch(lambda listener: session.resume(folder.path, cluster, listener))
+    return watch(lambda listener: lifecycle.resume(folder.path, cluster, listener))

@@ -116,7 +116,8 @@ def _describe(trials: Sequence[Trial], numbers: list[int], is_local: bool) -> _G
 
 def _compile_mode(group: _Group, workers: int, is_local: bool, notes: list[str]) -> str:
     count = len(group.trials)
-    saved = (group.seconds(count, False) - group.seconds(count, True)) / min(workers, count)
+    per_worker = math.ceil(count / workers)
+    saved = group.seconds(per_worker, False) - group.seconds(per_worker, True)
     build = (_STACKED_BUILD_SECONDS if count > workers else _BUILD_SECONDS) * max(1, group.tensors / 6)
     if group.wish is False or (group.wish == "auto" and not (group.compilable and saved > build)):
         return "no"

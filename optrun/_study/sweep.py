@@ -8,7 +8,7 @@ from optrun._config.trials import make_trial
 from optrun._launch.driver import Listener
 from optrun._results.folder import RunFolder
 from optrun._results.table import result_rows
-from optrun._study import session
+from optrun._study import lifecycle
 
 
 def run_sweep(arguments: Arguments, listener: Listener) -> RunFolder:
@@ -17,7 +17,7 @@ def run_sweep(arguments: Arguments, listener: Listener) -> RunFolder:
     request.refuse_idle_search()
     drafts = request.drafts(request.points())
     trials = [make_trial(draft) for draft in drafts]
-    return session.start(
+    return lifecycle.start(
         request, "sweep" if request.is_sweep else "run", trials, request.out(drafts[0]), listener
     )
 
