@@ -13,6 +13,7 @@ from optrun._config.trials import make_trial
 from optrun._engine.protocol import Job
 from optrun._engine.trainer import Trainer
 from optrun._results.plan import StackPlan
+from optrun.optim import _kernels
 
 ROOT = Path(__file__).parents[1]
 OPTIMIZERS = _presets.preset_names("optimizer")
@@ -63,6 +64,13 @@ def trainer_for(*overrides, compile="no"):
     is_shared = len({config["seed"] for config in configs}) == 1
     plan = StackPlan(list(range(len(configs))), 1, compile, is_shared, len(configs) == 1, 0)
     return Trainer(Job(plan, configs, None, 1), _data.load(configs[0]["data"]))
+
+
+def run_trace(name, program, device):
+    """Stands in for `_kernels.load`: the graph that would be compiled, interpreted."""
+    graph, _ = program.trace()
+    _kernels._compute_once(graph, program.numbers)
+    return lambda tensors: graph(*tensors)
 
 
 def launch(*arguments, **options):

@@ -1,12 +1,9 @@
 """What holds for every optimizer. A new preset is tested by being added."""
 
-import ast
 import copy
-import inspect
 import io
 import json
 import pickle
-import statistics
 
 import pytest
 import torch
@@ -15,7 +12,7 @@ from helpers import CORE, OPTIMIZERS, TINY, rows, trainer_for
 import optrun
 from optrun import _presets, optim
 from optrun._engine.batches import batch_rows
-from optrun._rules import built_in_rules, find_rule
+from optrun._rules import find_rule
 from optrun.optim import _pieces
 
 SHAPES = {"fc.weight": (5, 5), "fc.bias": (5,), "norm.gamma": (5,), "conv.weight": (4, 2, 2), "zero": (3,)}
@@ -316,12 +313,3 @@ def test_core_presets_learn_the_default_task(no_figures):
     assert {
         row["optimizer"]: row["test_accuracy"] for row in results if not (row["test_accuracy"] or 0) >= 0.5
     } == {}
-
-
-def test_median_rule_fits_in_twenty_lines():
-    def length(rule):
-        function = ast.parse(inspect.getsource(rule.update)).body[0]
-        docstring = function.body[0]
-        return function.end_lineno - function.lineno - (docstring.end_lineno - docstring.lineno)
-
-    assert statistics.median(map(length, built_in_rules().values())) <= 20

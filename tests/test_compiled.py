@@ -7,7 +7,17 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import CORE, OPTIMIZERS, TINY, assert_same_results, column, launch, summary, trainer_for
+from helpers import (
+    CORE,
+    OPTIMIZERS,
+    TINY,
+    assert_same_results,
+    column,
+    launch,
+    run_trace,
+    summary,
+    trainer_for,
+)
 from test_catalogue import WRAPPED, as_overrides, create, finish, make_params, take_steps
 
 from optrun._config.request import Arguments, read_request
@@ -15,13 +25,6 @@ from optrun._config.trials import make_trial
 from optrun._files import cache_folder
 from optrun._launch.planning import plan_stacks
 from optrun.optim import _fused, _kernels, _pieces
-
-
-def run_trace(name, program, device):
-    """Stands in for `_kernels.load`: the graph that would be compiled, interpreted."""
-    graph, _ = program.trace()
-    _kernels._compute_once(graph, program.numbers)
-    return lambda tensors: graph(*tensors)
 
 
 def assert_trace_equals_eager(monkeypatch, *overrides):

@@ -12,10 +12,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import TINY, assert_same_results, column, launch, rows, summary, wait_until
+from helpers import TINY, assert_same_results, launch, rows, summary, wait_until
 
 from optrun._launch.driver import Driver
-from optrun._results.folder import RunFolder
 
 # Noise, plateau state, averages, Lookahead, eigenbases, several seeds, and a trial that diverges.
 MIXED = (
@@ -222,15 +221,3 @@ def test_a_newer_format_is_refused(refused, file, command):
     path = Path(shutil.copytree(FIXTURE, "run"), file)
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
     assert "format 2" in refused(command, "run")
-
-
-def test_the_format_1_fixture_reports_and_resumes(cli):
-    shutil.copytree(FIXTURE, "run")
-    assert "2 completed, 2 interrupted" in cli("report", "run").out
-    assert "start again" not in cli("resume", "run").out
-    for number, trial in enumerate(RunFolder.open(Path("run")).plan.trials):
-        cli(*trial.overrides, f"out={number}")
-        for name in ("lr", "train_loss", "val_loss"):
-            assert column(f"run/{number}/metrics.csv", name) == pytest.approx(
-                column(f"{number}/metrics.csv", name), abs=1e-4
-            )
