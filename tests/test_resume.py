@@ -221,3 +221,18 @@ def test_a_newer_format_is_refused(refused, file, command):
     path = Path(shutil.copytree(FIXTURE, "run"), file)
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
     assert "format 2" in refused(command, "run")
+
+
+def test_a_stored_plan_gets_the_options_that_it_lacks(cli, interrupted, no_figures):
+    arguments = ("-m", *TINY, "optimizer=lamb,sgd", "scheduler=cosine", "train.checkpoint_every=5")
+    cli(*arguments, "out=straight")
+    interrupted(*arguments, "out=run")
+    plan = json.loads((file := Path("run/.optrun/plan.json")).read_text())
+    later = {"optimizer": "clip_norm_eps", "scheduler": "min_ratio", "model": "activation"}
+    later |= {"data": "noise", "train": "accumulate"}
+    for trial in plan["trials"]:
+        for group, name in later.items():
+            del trial["config"][group][name]
+    file.write_text(json.dumps(plan))
+    assert "start again" not in cli("resume", "run").out
+    assert_same_results("straight", "run")

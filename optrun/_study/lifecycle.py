@@ -9,6 +9,7 @@ from typing import Any
 
 from optrun import _data, _presets
 from optrun._config.request import Request
+from optrun._config.stored import with_later_options
 from optrun._errors import InputError
 from optrun._files import replace_file
 from optrun._launch import planning
@@ -83,6 +84,7 @@ def resume(path: Path, cluster: dict[str, Any] | None, listener: Listener) -> Ru
                 with suppress(_presets.UserCodeError):  # which fails just its trials
                     _presets.import_target(each)
         for trial in plan.trials:
+            trial.config = with_later_options(trial.config)
             if _data.load(trial.config["data"]).fingerprint != trial.data_fingerprint:
                 source = trial.config["data"].get("path") or trial.names["data"]
                 raise InputError(
