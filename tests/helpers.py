@@ -13,7 +13,7 @@ from optrun._config.trials import make_trial
 from optrun._engine.protocol import Job
 from optrun._engine.trainer import Trainer
 from optrun._results.plan import StackPlan
-from optrun.optim import _kernels
+from optrun._updates import kernels
 
 ROOT = Path(__file__).parents[1]
 OPTIMIZERS = _presets.preset_names("optimizer")
@@ -67,9 +67,9 @@ def trainer_for(*overrides, compile="no"):
 
 
 def run_trace(name, program, device):
-    """Stands in for `_kernels.load`: the graph that would be compiled, interpreted."""
+    """Stands in for `kernels.load`: the graph that would be compiled, interpreted."""
     graph, _ = program.trace()
-    _kernels._compute_once(graph, program.numbers)
+    kernels._compute_once(graph, program.numbers)
     return lambda tensors: graph(*tensors)
 
 

@@ -13,7 +13,7 @@ import optrun
 from optrun import _presets, optim
 from optrun._engine.batches import batch_rows
 from optrun._rules import find_rule
-from optrun.optim import _pieces
+from optrun._updates import pieces
 
 SHAPES = {"fc.weight": (5, 5), "fc.bias": (5,), "norm.gamma": (5,), "conv.weight": (4, 2, 2), "zero": (3,)}
 WRAPPED = {
@@ -262,8 +262,8 @@ def test_odd_tensors_and_zero_gradients(name):
 @pytest.mark.parametrize("name", CORE)
 def test_blocks_and_bundles_equal_whole_tensors(name, monkeypatch):
     def result(block, small):
-        monkeypatch.setattr(_pieces, "BLOCK", block)
-        monkeypatch.setattr(_pieces, "SMALL", small)
+        monkeypatch.setattr(pieces, "BLOCK", block)
+        monkeypatch.setattr(pieces, "SMALL", small)
         shapes = SHAPES | {"second.weight": (5, 5), "third.weight": (5, 5)}
         return take_steps(create(name, make_params(shapes=shapes), **WRAPPED), range(6))
 

@@ -24,11 +24,11 @@ from optrun._config.request import Arguments, read_request
 from optrun._config.trials import make_trial
 from optrun._files import cache_folder
 from optrun._launch.planning import plan_stacks
-from optrun.optim import _fused, _kernels, _pieces
+from optrun._updates import fused, kernels, pieces
 
 
 def assert_trace_equals_eager(monkeypatch, *overrides):
-    monkeypatch.setattr(_kernels, "load", run_trace)
+    monkeypatch.setattr(kernels, "load", run_trace)
     task = [*TINY, "train.precision=float64", "scheduler=cosine", "train.eval_every=10", *overrides]
     eager, traced = trainer_for(*task), trainer_for(*task, compile="must")
     traced.run_segment()
@@ -72,26 +72,26 @@ def test_traced_cnn_equals_eager(monkeypatch):
 
 @pytest.mark.parametrize("name", CORE)
 def test_traced_fused_kernel_equals_eager(monkeypatch, name):
-    monkeypatch.setattr(_kernels, "load", run_trace)
-    monkeypatch.setattr(_fused, "_built", {})
-    monkeypatch.setattr(_fused, "_TRACED_LENGTH", 13)
-    monkeypatch.setattr(_pieces, "SMALL", 0)
+    monkeypatch.setattr(kernels, "load", run_trace)
+    monkeypatch.setattr(fused, "_built", {})
+    monkeypatch.setattr(fused, "_TRACED_LENGTH", 13)
+    monkeypatch.setattr(pieces, "SMALL", 0)
     shapes = {"fc.weight": (5, 5), "second.weight": (5, 5)}
     results = [
-        take_steps(create(name, make_params(shapes=shapes), fused=fused, **WRAPPED), range(6))
-        for fused in (True, False)
+        take_steps(create(name, make_params(shapes=shapes), fused=is_fused, **WRAPPED), range(6))
+        for is_fused in (True, False)
     ]
     torch.testing.assert_close(*results)
-    assert _fused._built
+    assert fused._built
 
 
 def test_fused_lamb_equals_eager_and_continues_exactly():
     shapes = {"large": (700, 500), "medium": (101, 99), "bias": (7,)}
 
-    def make(fused):
+    def make(is_fused):
         params = make_params(torch.float32, shapes)
         params["medium"] = params["medium"].T
-        return create("lamb", params, fused=fused, exclude_from_weight_decay=["bias"])
+        return create("lamb", params, fused=is_fused, exclude_from_weight_decay=["bias"])
 
     expected = take_steps(make(True), range(6))
     torch.testing.assert_close(expected, take_steps(make(False), range(6)))

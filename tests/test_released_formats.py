@@ -13,7 +13,7 @@ from optrun import optim
 from optrun._launch.executors import InProcess
 from optrun._results.folder import RunFolder
 from optrun._study import lifecycle
-from optrun.optim import _kernels
+from optrun._updates import kernels
 
 FIXTURES = Path(__file__).parent / "fixtures"
 ARCHIVE = FIXTURES / "format_1.zip"
@@ -38,7 +38,7 @@ def assert_same_table(path, expected_path):
 @pytest.mark.parametrize("name", FOLDERS)
 def test_an_interrupted_folder_ends_as_its_release_ended_it(cli, no_figures, monkeypatch, name):
     # The compiled step is interpreted here, to spare a build.
-    monkeypatch.setattr(_kernels, "load", run_trace)
+    monkeypatch.setattr(kernels, "load", run_trace)
     monkeypatch.setattr(lifecycle, "_executor", lambda *arguments, **more: InProcess())
     resumed, expected = Path("interrupted", name), Path("finished", name)
     assert "start again" not in cli("resume", resumed).out

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from optrun._data.dataset import Dataset, Split
 from optrun._models.stacked import Model, Weights
-from optrun.optim._param import working_dtype
+from optrun._updates.param import working_dtype
 
 Examples = tuple[Tensor, Tensor]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from optrun._models.stacked import Sequential, Weights
 from optrun._rules.base import PATTERN_OPTIONS, Rule
-from optrun.optim._param import Param
+from optrun._updates.param import Param
 
 FLAT = "all"  # the name of the one tensor
 _MOST_ELEMENTS = 2**17  # in the whole stack; beyond this the calls no longer matter

@@ -15,7 +15,7 @@ from optrun._engine.batches import gather
 from optrun._engine.stack import Stack
 from optrun._results.plan import StackPlan
 from optrun._rules import built_in_rules
-from optrun.optim import _kernels
+from optrun._updates import kernels
 
 # A size that no model has, so that the tracer takes no other axis for the trials'.
 _TRACED_TRIALS = 11
@@ -71,7 +71,7 @@ class TabledStep:
         cursor.add_(1)
         return []
 
-    def program(self) -> _kernels.Program:
+    def program(self) -> kernels.Program:
         arguments, stack = self._arguments(), self.stack
         axes = [None if self.plan.single else axis for _, axis in arguments]
 
@@ -87,7 +87,7 @@ class TabledStep:
             "model": self.model_config,
             "tensors": [tensors, stack.device],
         }
-        return _kernels.Program(
+        return kernels.Program(
             lambda *tensors: self._step(*tensors),
             lambda: [torch.zeros(size, dtype=dtype, device=stack.device) for size, dtype in tensors],
             axes,
@@ -97,11 +97,11 @@ class TabledStep:
             is_tiny=self.plan.single and self.products <= _TINY_PRODUCTS,
         )
 
-    def use_kernel(self, name: str, program: _kernels.Program) -> None:
+    def use_kernel(self, name: str, program: kernels.Program) -> None:
         tensors = [tensor for tensor, _ in self._arguments()]
         # A compiled step would read a strided tensor as if it were dense, and say nothing.
         assert all(tensor.is_contiguous() for tensor in tensors)
-        self.call = partial(_kernels.load(name, program, self.stack.device), tensors)
+        self.call = partial(kernels.load(name, program, self.stack.device), tensors)
 
     def use_cuda_graph(self) -> None:
         tensors = [tensor for tensor, _ in self._arguments()]

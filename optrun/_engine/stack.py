@@ -12,8 +12,8 @@ from optrun._engine.batches import Examples, gather, mean_loss
 from optrun._engine.flat import FlatModel
 from optrun._models.stacked import Model, Weights
 from optrun._rules.base import Rule, treatment
-from optrun.optim import _stage
-from optrun.optim._param import Param, gaussian_noise, working_dtype
+from optrun._updates import stages
+from optrun._updates.param import Param, gaussian_noise, working_dtype
 
 Buffers = dict[str, dict[str, Tensor]]  # each weight's optimizer state
 
@@ -116,10 +116,10 @@ class Stack:
                 if noise:
                     params[-1].noise = noise[index]
         if not self.log_norms:
-            _stage.update(self.rule, params)
+            stages.update(self.rule, params)
             return [loss.detach()]
         grad_norm, before = total_norm([p.grad for p in params]), [p.w.clone() for p in params]
-        _stage.update(self.rule, params)
+        stages.update(self.rule, params)
         moves = [p.w - old for p, old in zip(params, before, strict=True)]
         return [loss.detach(), grad_norm, total_norm(moves), total_norm([p.w for p in params])]
 
@@ -150,7 +150,7 @@ class Stack:
 
     def evaluated_weights(self, t: int) -> Weights:
         views = self._views(self.eager_options(), t)
-        return self.weights | {name: _stage.evaluated_weights(self.rule, p) for name, p in views.items()}
+        return self.weights | {name: stages.evaluated_weights(self.rule, p) for name, p in views.items()}
 
     def state(self, kept: Sequence[int]) -> dict[str, Any]:
         """The state of the trials at the positions `kept`."""

@@ -11,7 +11,7 @@ from optrun import _presets
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._engine.trainer import Trainer
-from optrun.optim import _kernels
+from optrun._updates import kernels
 
 _unbuildable: dict[str, str] = {}
 
@@ -68,7 +68,7 @@ def _prepare_step(trainer: Trainer, may_build: bool) -> bool:
         name = program.name()
         if name in _unbuildable:
             raise RuntimeError(_unbuildable[name])
-        if not (may_build or _kernels.is_built(name)):
+        if not (may_build or kernels.is_built(name)):
             return False
         tabled.use_kernel(name, program)
     except Exception as error:

@@ -17,7 +17,7 @@ import torch
 from optrun import _presets
 from optrun._config.timing import schedule_of, timing_of
 from optrun._data.dataset import Dataset
-from optrun._engine import batches, devices
+from optrun._engine import batches, devices, pickles
 from optrun._engine.flat import FLAT, FlatModel, can_flatten
 from optrun._engine.foreign import ForeignTrial
 from optrun._engine.protocol import Job, Outcome, Progress
@@ -109,7 +109,9 @@ class Trainer:
         return _to_bytes(position | {"plateaus": plateaus, "stack": self.stack.state(range(len(self.live)))})
 
     def _restore(self, checkpoint: bytes) -> dict[str, Any]:
-        saved = torch.load(io.BytesIO(checkpoint), self.device, weights_only=self.rule is not None)
+        saved = torch.load(
+            io.BytesIO(checkpoint), self.device, None if self.rule else pickles, weights_only=bool(self.rule)
+        )
         self.step, self.live, self.compile, self.seconds = (
             saved[key] for key in ("step", "live", "compile", "seconds")
         )

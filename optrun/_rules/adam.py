@@ -8,7 +8,8 @@ from typing import Any
 
 from optrun._options import Fraction, NonNegative, OpenFraction, PositiveCount
 from optrun._rules.base import rule
-from optrun._rules.numbers import Param, Tensor, add_ratio, add_scaled, average_square, debias, log, where
+from optrun._rules.numbers import add_ratio, add_scaled, average_square, debias, log, where
+from optrun._rules.view import Param, Tensor
 
 
 def moments(p: Param, beta1: Any, beta2: Any) -> tuple[Tensor, Tensor]:

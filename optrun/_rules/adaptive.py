@@ -2,7 +2,8 @@
 
 from optrun._options import Finite, Fraction, NonNegative, Positive
 from optrun._rules.base import rule
-from optrun._rules.numbers import Param, Tensor, average_square, debias, is_zero, where
+from optrun._rules.numbers import average_square, debias, is_zero, where
+from optrun._rules.view import Param, Tensor
 
 
 @rule(elementwise=True, lazy=True)

@@ -3,7 +3,8 @@
 from optrun._options import Fraction, NonNegative, Positive
 from optrun._rules.adam import moments
 from optrun._rules.base import rule
-from optrun._rules.numbers import Param, Tensor, add_ratio, debias, where
+from optrun._rules.numbers import add_ratio, debias, where
+from optrun._rules.view import Param, Tensor
 
 
 def _lamb_trust(

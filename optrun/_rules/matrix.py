@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from optrun._options import Fraction, NonNegative, Positive, PositiveCount, integer
 from optrun._rules.adam import moments, normalized
 from optrun._rules.base import rule
-from optrun._rules.numbers import Param, Tensor, debias, where
+from optrun._rules.numbers import debias, where
+from optrun._rules.view import Param, Tensor
 
 
 @rule

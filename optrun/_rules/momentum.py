@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from optrun._options import FRACTION, Count, Fraction, NonNegative, PositiveCount, UnitInterval, list_of
 from optrun._rules.base import rule
-from optrun._rules.numbers import Param, Tensor, add_scaled, is_zero, where
+from optrun._rules.numbers import add_scaled, is_zero, where
+from optrun._rules.view import Param, Tensor
 
 
 @rule(elementwise=True, lazy=True)

@@ -1,14 +1,9 @@
 """Arithmetic on a rule's numbers, which are floats or tensors along the trial axis."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from optrun.optim._param import Param
-else:
-    Tensor = Param = Any
+from optrun._rules.view import Tensor
 
 # torch raises for a factor beyond float32's range, where a trial should just diverge.
 _LARGEST_FACTOR = 1e38

@@ -13,9 +13,9 @@ from optrun import _presets
 from optrun._errors import InputError, shorten
 from optrun._rules import built_in_rules
 from optrun._rules.base import PATTERN_OPTIONS, Rule, treatment
-from optrun.optim import _pieces, _stage
-from optrun.optim._fused import FusedStep
-from optrun.optim._param import Param, gaussian_noise, working_dtype
+from optrun._updates import pieces, stages
+from optrun._updates.fused import FusedStep
+from optrun._updates.param import Param, gaussian_noise, working_dtype
 
 _STATE_FORMAT = 1
 # Keys that torch and its schedulers keep in a parameter group.
@@ -84,7 +84,7 @@ class Optimizer(torch.optim.Optimizer):
         if not isinstance(rule, Rule):
             raise InputError(f"{self._name} is not a rule: decorate its function with optrun.rule.")
         self._rule, self._preset = rule, _presets.option_values(node)
-        self._scratch = _pieces.Scratch()
+        self._scratch = pieces.Scratch()
 
     def __getstate__(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("_name", "_fused", "_seed", "_is_scheduled")}
@@ -161,17 +161,17 @@ class Optimizer(torch.optim.Optimizer):
                 p.noise = gaussian_noise(self._seed, p.t, index, p.weight)
         if not views:
             return
-        _stage.set_clip_factors(list(views.values()))
+        stages.set_clip_factors(list(views.values()))
         fused = FusedStep(rule, _spread_betas(group, rule), self._scratch) if self._fused else None
-        small = {p: None for p in views.values() if p.weight.numel() <= _pieces.SMALL and p not in lazy_rows}
-        for members in [*_pieces.bundles(list(small)), *([p] for p in views.values() if p not in small)]:
+        small = {p: None for p in views.values() if p.weight.numel() <= pieces.SMALL and p not in lazy_rows}
+        for members in [*pieces.bundles(list(small)), *([p] for p in views.values() if p not in small)]:
             for p in members:
-                _stage.begin(p)
+                stages.begin(p)
             self._descend(members, lazy_rows.get(members[0]), fused)
             for p in members:
                 if rule.after_step:
                     p.call(rule.after_step)
-                _stage.finish(rule, p)
+                stages.finish(rule, p)
                 p.grad = p.weight  # frees the prepared gradient before the next tensor's is made
         for tensor, p in views.items():
             state = self.state[tensor]
@@ -182,15 +182,15 @@ class Optimizer(torch.optim.Optimizer):
     def _descend(self, members: list[Param], rows: Tensor | None, fused: FusedStep | None) -> None:
         rule, p = self._rule, members[0]
         if len(members) > 1:
-            _pieces.descend_together(rule, members)
+            pieces.descend_together(rule, members)
         elif rows is not None:
-            _pieces.descend_on_rows(rule, p, rows)
-        elif fused and p.weight.numel() > _pieces.SMALL:
+            pieces.descend_on_rows(rule, p, rows)
+        elif fused and p.weight.numel() > pieces.SMALL:
             fused.descend(p)
-        elif rule.elementwise and p.weight.is_cpu and p.weight.numel() > _pieces.BLOCK:
-            _pieces.descend_in_blocks(rule, p, self._scratch)
+        elif rule.elementwise and p.weight.is_cpu and p.weight.numel() > pieces.BLOCK:
+            pieces.descend_in_blocks(rule, p, self._scratch)
         else:
-            _stage.descend(rule, p)
+            stages.descend(rule, p)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
@@ -201,7 +201,7 @@ class Optimizer(torch.optim.Optimizer):
         try:
             self._is_averaged = True
             for _, p in views:
-                p.weight.copy_(_stage.evaluated_weights(self._rule, p))
+                p.weight.copy_(stages.evaluated_weights(self._rule, p))
             yield
         finally:
             self._is_averaged = False

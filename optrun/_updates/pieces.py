@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from optrun._rules.base import Rule
-from optrun.optim import _stage
-from optrun.optim._param import Param
+from optrun._updates import stages
+from optrun._updates.param import Param
 
 BLOCK = 2**18  # elements: a block's operands and temporaries stay in cache
 SMALL = 2**13  # elements: below this, calls cost more than copying
@@ -66,22 +66,22 @@ def descend_in_blocks(rule: Rule, p: Param, scratch: Scratch) -> None:
     blocks = (_Part(p, partial(take, index), old_state) for index in range(math.ceil(p.w.numel() / BLOCK)))
     if not rule.trust:
         for block in blocks:
-            _stage.descend(rule, block)
+            stages.descend(rule, block)
         return
     directions, squares = scratch.like(p.w), []
     for block in blocks:
-        direction = _stage.direction_of(rule, block)
+        direction = stages.direction_of(rule, block)
         assert direction is not None
         squares += [x.dot(x) for x in (block.w, direction)]
         block.take(directions).copy_(direction)
     weight_norm, norm = torch.stack(squares).view(-1, 2).sum(0).sqrt()
-    _stage.descend_with_trust(rule, p, directions, weight_norm, norm)
+    stages.descend_with_trust(rule, p, directions, weight_norm, norm)
 
 
 def descend_on_rows(rule: Rule, p: Param, rows: Tensor) -> None:
     """A lazy update: the other rows keep their weights and state."""
     part = _Part(p, lambda x: x[:, rows], set(p.buffers))
-    _stage.descend(rule, part)
+    stages.descend(rule, part)
     p.w[:, rows] = part.w
     for name, buffer in part.buffers.items():
         p.state(name)[:, rows] = buffer
@@ -107,7 +107,7 @@ def descend_together(rule: Rule, members: Sequence[Param]) -> None:
     for name in ("clip_factor", "noise"):
         if getattr(first, name, None) is not None:
             setattr(stack, name, torch.cat([getattr(p, name) for p in members]))
-    _stage.descend(rule, stack)
+    stages.descend(rule, stack)
     for name, buffer in buffers.items():
         torch.split_with_sizes_copy(
             buffer, [1] * len(members), out=[p.state(name, shape=buffer.shape[1:]) for p in members]

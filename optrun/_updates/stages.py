@@ -11,7 +11,7 @@ from torch import Tensor
 
 from optrun._rules.base import Rule
 from optrun._rules.numbers import add_scaled, debias, is_zero, where
-from optrun.optim._param import Param, working_dtype
+from optrun._updates.param import Param, working_dtype
 
 
 def update(rule: Rule, params: Sequence[Param]) -> None:

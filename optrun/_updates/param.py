@@ -26,11 +26,7 @@ def gaussian_noise(seed: int, t: int, index: int, like: Tensor) -> Tensor:
 
 
 class Param:
-    """A weight, its gradient and its state, each with a leading trial axis.
-
-    Public, for the authors of rules: `w`, `grad`, `lr`, `t`, `shape`, `state`, `norm` and `where`.
-    Numbers are floats, or tensors that broadcast against `w`.
-    """
+    """A weight, its gradient and its state. `_rules/view.py` says what a rule may use of it."""
 
     where = staticmethod(numbers.where)
     noise: Tensor
@@ -56,7 +52,6 @@ class Param:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The tensor's ordinary shape, without the trial axis."""
         return tuple(self.weight.shape[1:])
 
     @cached_property
@@ -75,7 +70,6 @@ class Param:
             del self.w
 
     def state(self, name: str, initial: Any = 0.0, shape: tuple[int, ...] | None = None) -> Tensor:
-        """A tensor that persists between steps, shaped like the weight unless `shape` says otherwise."""
         if name not in self.buffers:
             full_shape = self.weight.shape if shape is None else (self.weight.shape[0], *shape)
             buffer = self.weight.new_empty(full_shape, dtype=working_dtype(self.weight.dtype))
@@ -88,7 +82,6 @@ class Param:
         return self.state(name, initial, (1,) * len(self.shape))
 
     def norm(self, x: Tensor, order: float = 2) -> Tensor:
-        """Each trial's norm of `x`, shaped to broadcast against it."""
         if x.ndim == 1:
             return x.abs()
         return torch.linalg.vector_norm(x, order, dim=tuple(range(1, x.ndim)), keepdim=True)

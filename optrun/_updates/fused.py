@@ -8,9 +8,9 @@ from torch import Tensor
 
 from optrun._rules import built_in_rules
 from optrun._rules.base import PATTERN_OPTIONS, Rule
-from optrun.optim import _kernels, _stage
-from optrun.optim._param import Param
-from optrun.optim._pieces import Scratch
+from optrun._updates import kernels, stages
+from optrun._updates.param import Param
+from optrun._updates.pieces import Scratch
 
 # Inductor threads a loop of varying length only if the length that it traces is large.
 _TRACED_LENGTH = 2**20 + 3
@@ -39,14 +39,14 @@ class FusedStep:
         if not all(name in p.buffers for name in state_names):
             # An eager step allocates the state. With tensors for numbers, the rule skips none of it.
             p.options = {**p.options, **dict(zip(self.numbers, values, strict=True))}
-            _stage.descend(rule, p)
+            stages.descend(rule, p)
             return
         tensors = [p.w, p.grad.contiguous(), *(p.buffers[name] for name in state_names), *extras.values()]
         tensors += [self.scratch.like(p.w)] if rule.trust else []
         t = p.w.new_tensor(p.t, dtype=torch.float64)
         norms = kernel([values, t, *(x.view(1, -1) if rule.elementwise else x for x in tensors)])
         if rule.trust:
-            _stage.descend_with_trust(rule, p, tensors[-1], *(norm.reshape(()) for norm in norms))
+            stages.descend_with_trust(rule, p, tensors[-1], *(norm.reshape(()) for norm in norms))
 
     def _build(self, like: Param, extras: list[str], key: Any) -> tuple[Callable[..., Any], list[str]]:
         rule, treatment = self.rule, like.treatment._replace(lr_factor=1.0, decay_factor=1.0)
@@ -64,21 +64,21 @@ class FusedStep:
         w = like.w.new_ones((1, _TRACED_LENGTH) if rule.elementwise else like.w.shape)
         grad, values = w.to(like.grad.dtype, copy=True), w.new_tensor(list(self.numbers.values()))
         given = [w.clone() if name == "noise" else w.new_ones([1] * w.ndim) for name in extras]
-        _stage.descend(rule, view(values, 1, w, grad, state := dict[str, Tensor](), given))
+        stages.descend(rule, view(values, 1, w, grad, state := dict[str, Tensor](), given))
         examples = [values, w.new_ones((), dtype=torch.float64), w, grad, *state.values(), *given]
         examples += [w.clone()] if rule.trust else []
 
         def function(values: Tensor, t: Tensor, w: Tensor, grad: Tensor, *rest: Tensor) -> list[Tensor]:
             p = view(values, t, w, grad, dict(zip(state, rest, strict=False)), rest[len(state) :])
             if not rule.trust:
-                _stage.descend(rule, p)
+                stages.descend(rule, p)
                 return []
-            direction = _stage.direction_of(rule, p)
+            direction = stages.direction_of(rule, p)
             assert direction is not None
             rest[-1].copy_(direction)
             return [p.norm(p.w), p.norm(direction)]
 
-        program = _kernels.Program(
+        program = kernels.Program(
             function,
             lambda: examples,
             [1 if rule.elementwise and x.shape == w.shape else None for x in examples],
@@ -86,4 +86,4 @@ class FusedStep:
             {"rule": rule.update.__name__, "kernel": key},
             has_user_code=rule not in built_in_rules().values(),
         )
-        return _kernels.load(program.name(), program, w.device), list(state)
+        return kernels.load(program.name(), program, w.device), list(state)

@@ -1,0 +1,34 @@
+"""What a rule sees of one tensor. `_updates/param.py` provides it."""
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from torch import Tensor
+else:
+    Tensor = Any
+
+
+class Param(Protocol):
+    """Tensors have a leading trial axis. Numbers are floats, or tensors that broadcast against `w`."""
+
+    w: Tensor
+    grad: Tensor
+    lr: Any
+    t: Any  # the step, from 1
+    shape: tuple[int, ...]  # without the trial axis
+
+    def state(self, name: str, initial: Any = 0.0, shape: tuple[int, ...] | None = None) -> Tensor:
+        """A tensor that persists between steps, shaped like the weight unless `shape` says otherwise."""
+
+    def norm(self, x: Tensor, order: float = 2) -> Tensor:
+        """Each trial's norm of `x`, shaped to broadcast against it."""
+
+    # The rest serves built-in rules, and is private.
+    weight: Tensor  # in its own precision, where `w` is at least float32
+    decay: Any  # λ of this tensor
+    weight_decay: Any  # λ if it is the rule's to apply, else 0
+    adapt: bool  # whether the tensor gets a trust ratio
+    noise: Tensor
+
+    def scalar_state(self, name: str, initial: float = 0.0) -> Tensor:
+        """A state of one number for each trial."""

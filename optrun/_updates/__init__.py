@@ -1,0 +1,1 @@
+"""An update of the weights: the stages around a rule, and the ways to run them fast."""
