@@ -110,23 +110,30 @@ class Stack:
                 w = weights[name]
                 params.append(
                     self.param(
-                        w, grad, buffers[name], options[w.ndim], self.treatments[name], rates[w.ndim], t
+                        self.rule,
+                        w,
+                        grad,
+                        buffers[name],
+                        options[w.ndim],
+                        self.treatments[name],
+                        rates[w.ndim],
+                        t,
                     )
                 )
                 if noise:
                     params[-1].noise = noise[index]
         if not self.log_norms:
-            stages.update(self.rule, params)
+            stages.update(params)
             return [loss.detach()]
         grad_norm, before = total_norm([p.grad for p in params]), [p.w.clone() for p in params]
-        stages.update(self.rule, params)
+        stages.update(params)
         moves = [p.w - old for p, old in zip(params, before, strict=True)]
         return [loss.detach(), grad_norm, total_norm(moves), total_norm([p.w for p in params])]
 
     def _views(self, options: Mapping[int, dict[str, Any]], t: int) -> dict[str, Param]:
         stepped = {name: self.weights[name] for name, state in self.buffers.items() if state}
         return {
-            name: Param(w, w, self.buffers[name], options[w.ndim], self.treatments[name], 0.0, t)
+            name: Param(self.rule, w, w, self.buffers[name], options[w.ndim], self.treatments[name], 0.0, t)
             for name, w in stepped.items()
         }
 
@@ -150,7 +157,7 @@ class Stack:
 
     def evaluated_weights(self, t: int) -> Weights:
         views = self._views(self.eager_options(), t)
-        return self.weights | {name: stages.evaluated_weights(self.rule, p) for name, p in views.items()}
+        return self.weights | {name: stages.evaluated_weights(p) for name, p in views.items()}
 
     def state(self, kept: Sequence[int]) -> dict[str, Any]:
         """The state of the trials at the positions `kept`."""

@@ -39,14 +39,14 @@ class FusedStep:
         if not all(name in p.buffers for name in state_names):
             # An eager step allocates the state. With tensors for numbers, the rule skips none of it.
             p.options = {**p.options, **dict(zip(self.numbers, values, strict=True))}
-            stages.descend(rule, p)
+            stages.descend(p)
             return
         tensors = [p.w, p.grad.contiguous(), *(p.buffers[name] for name in state_names), *extras.values()]
         tensors += [self.scratch.like(p.w)] if rule.trust else []
         t = p.w.new_tensor(p.t, dtype=torch.float64)
         norms = kernel([values, t, *(x.view(1, -1) if rule.elementwise else x for x in tensors)])
         if rule.trust:
-            stages.descend_with_trust(rule, p, tensors[-1], *(norm.reshape(()) for norm in norms))
+            stages.descend_with_trust(p, tensors[-1], *(norm.reshape(()) for norm in norms))
 
     def _build(self, like: Param, extras: list[str], key: Any) -> tuple[Callable[..., Any], list[str]]:
         rule, treatment = self.rule, like.treatment._replace(lr_factor=1.0, decay_factor=1.0)
@@ -55,7 +55,7 @@ class FusedStep:
             values: Tensor, t: Any, w: Tensor, grad: Tensor, state: dict[str, Tensor], given: Any
         ) -> Param:
             options = {**like.options, **{name: values[index] for index, name in enumerate(self.numbers)}}
-            p = Param(w, grad, state, options, treatment, options["lr"], t)
+            p = Param(rule, w, grad, state, options, treatment, options["lr"], t)
             for name, tensor in zip(extras, given, strict=False):
                 setattr(p, name, tensor)
             return p
@@ -64,16 +64,16 @@ class FusedStep:
         w = like.w.new_ones((1, _TRACED_LENGTH) if rule.elementwise else like.w.shape)
         grad, values = w.to(like.grad.dtype, copy=True), w.new_tensor(list(self.numbers.values()))
         given = [w.clone() if name == "noise" else w.new_ones([1] * w.ndim) for name in extras]
-        stages.descend(rule, view(values, 1, w, grad, state := dict[str, Tensor](), given))
+        stages.descend(view(values, 1, w, grad, state := dict[str, Tensor](), given))
         examples = [values, w.new_ones((), dtype=torch.float64), w, grad, *state.values(), *given]
         examples += [w.clone()] if rule.trust else []
 
         def function(values: Tensor, t: Tensor, w: Tensor, grad: Tensor, *rest: Tensor) -> list[Tensor]:
             p = view(values, t, w, grad, dict(zip(state, rest, strict=False)), rest[len(state) :])
             if not rule.trust:
-                stages.descend(rule, p)
+                stages.descend(p)
                 return []
-            direction = stages.direction_of(rule, p)
+            direction = stages.direction_of(p)
             assert direction is not None
             rest[-1].copy_(direction)
             return [p.norm(p.w), p.norm(direction)]

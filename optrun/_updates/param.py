@@ -10,7 +10,7 @@ from torch import Tensor
 
 from optrun._options import options_of
 from optrun._rules import numbers
-from optrun._rules.base import Treatment
+from optrun._rules.base import Rule, Treatment
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -25,6 +25,10 @@ def gaussian_noise(seed: int, t: int, index: int, like: Tensor) -> Tensor:
     return torch.randn(like.shape, generator=generator, dtype=working_dtype(like.dtype)).to(like.device)
 
 
+def _times(number: Any, factor: float) -> Any:
+    return number if factor == 1 else number * factor
+
+
 class Param:
     """A weight, its gradient and its state. `_rules/view.py` says what a rule may use of it."""
 
@@ -33,6 +37,7 @@ class Param:
 
     def __init__(
         self,
+        rule: Rule,
         weight: Tensor,
         grad: Tensor,
         buffers: dict[str, Any],
@@ -41,13 +46,16 @@ class Param:
         lr: Any,
         t: Any,
     ) -> None:
-        self.weight, self.grad, self.buffers, self.options, self.t = weight, grad, buffers, options, t
-        self.treatment, self.adapt, self.base_lr = treatment, treatment.adapt, lr
-        self.lr = lr if treatment.lr_factor == 1 else lr * treatment.lr_factor
-        decay, factor = options["weight_decay"], treatment.decay_factor
-        self.decay = decay if factor == 1 else decay * factor if factor else 0.0
-        # The part of the decay that is the rule's to apply.
-        self.weight_decay = self.decay if options["weight_decay_mode"] == "in_rule" else 0.0
+        self.rule, self.options, self.t = rule, options, t
+        self.shared = options
+        self.weight, self.grad, self.buffers = weight, grad, buffers
+        self.treatment, self.adapt = treatment, treatment.adapt
+        self.base_lr = lr
+        self.lr = _times(lr, treatment.lr_factor)
+        self.decay = (
+            _times(options["weight_decay"], treatment.decay_factor) if treatment.decay_factor else 0.0
+        )
+        self.weight_decay = self.decay if self.shared["weight_decay_mode"] == "in_rule" else 0.0
         self.clip_factor: Tensor | None = None
 
     @property
@@ -60,7 +68,7 @@ class Param:
         dtype = working_dtype(self.weight.dtype)
         if dtype == self.weight.dtype:
             return self.weight.contiguous()
-        if self.options["master_weights"]:
+        if self.shared["master_weights"]:
             return self.state("master", self.weight)
         return self.weight.to(dtype, memory_format=torch.contiguous_format)
 

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from optrun._rules.base import Rule
 from optrun._updates import stages
 from optrun._updates.param import Param
 
@@ -21,7 +20,14 @@ class _Part(Param):
 
     def __init__(self, whole: Param, take: Callable[[Tensor], Tensor], old_state: Collection[str]) -> None:
         super().__init__(
-            take(whole.w), take(whole.grad), {}, whole.options, whole.treatment, whole.base_lr, whole.t
+            whole.rule,
+            take(whole.w),
+            take(whole.grad),
+            {},
+            whole.options,
+            whole.treatment,
+            whole.base_lr,
+            whole.t,
         )
         self.whole, self.take, self.old_state, self.w = whole, take, old_state, self.weight
         if whole.clip_factor is not None:
@@ -52,7 +58,7 @@ class Scratch:
         return self.buffer[: x.numel()].view_as(x)
 
 
-def descend_in_blocks(rule: Rule, p: Param, scratch: Scratch) -> None:
+def descend_in_blocks(p: Param, scratch: Scratch) -> None:
     """Run an elementwise rule block by block, so that each tensor crosses the memory bus once."""
     p.grad, old_state = p.grad.contiguous(), set(p.buffers)
     cuts: dict[int, tuple[Tensor, ...]] = {}
@@ -64,24 +70,24 @@ def descend_in_blocks(rule: Rule, p: Param, scratch: Scratch) -> None:
         return cuts[id(x)][index]
 
     blocks = (_Part(p, partial(take, index), old_state) for index in range(math.ceil(p.w.numel() / BLOCK)))
-    if not rule.trust:
+    if not p.rule.trust:
         for block in blocks:
-            stages.descend(rule, block)
+            stages.descend(block)
         return
     directions, squares = scratch.like(p.w), []
     for block in blocks:
-        direction = stages.direction_of(rule, block)
+        direction = stages.direction_of(block)
         assert direction is not None
         squares += [x.dot(x) for x in (block.w, direction)]
         block.take(directions).copy_(direction)
     weight_norm, norm = torch.stack(squares).view(-1, 2).sum(0).sqrt()
-    stages.descend_with_trust(rule, p, directions, weight_norm, norm)
+    stages.descend_with_trust(p, directions, weight_norm, norm)
 
 
-def descend_on_rows(rule: Rule, p: Param, rows: Tensor) -> None:
+def descend_on_rows(p: Param, rows: Tensor) -> None:
     """A lazy update: the other rows keep their weights and state."""
     part = _Part(p, lambda x: x[:, rows], set(p.buffers))
-    stages.descend(rule, part)
+    stages.descend(part)
     p.w[:, rows] = part.w
     for name, buffer in part.buffers.items():
         p.state(name)[:, rows] = buffer
@@ -98,16 +104,16 @@ def bundles(params: Sequence[Param]) -> Iterator[list[Param]]:
         yield from (members[start : start + width] for start in range(0, len(members), width))
 
 
-def descend_together(rule: Rule, members: Sequence[Param]) -> None:
+def descend_together(members: Sequence[Param]) -> None:
     """Step small tensors as the trials of one stack, which keeps their norms apart."""
     first, weights = members[0], [p.w for p in members]  # `w` comes first: it may add a master copy
     buffers = {name: torch.cat([p.buffers[name] for p in members]) for name in first.buffers}
     weight, grad = torch.cat([p.weight for p in members]), torch.cat([p.grad for p in members])
-    stack = Param(weight, grad, buffers, first.options, first.treatment, first.base_lr, first.t)
+    stack = Param(first.rule, weight, grad, buffers, first.options, first.treatment, first.base_lr, first.t)
     for name in ("clip_factor", "noise"):
         if getattr(first, name, None) is not None:
             setattr(stack, name, torch.cat([getattr(p, name) for p in members]))
-    stages.descend(rule, stack)
+    stages.descend(stack)
     for name, buffer in buffers.items():
         torch.split_with_sizes_copy(
             buffer, [1] * len(members), out=[p.state(name, shape=buffer.shape[1:]) for p in members]

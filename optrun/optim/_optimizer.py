@@ -127,7 +127,10 @@ class Optimizer(torch.optim.Optimizer):
                 state = self.state.get(tensor, {})
                 buffers = {key: value[None] for key, value in state.items() if key != "step"}
                 weight, lr, t = _elements(tensor.detach())[None], float(group["lr"]), state.get("step", 0)
-                yield tensor, Param(weight, weight, buffers, options, treatment(name, options), lr, t)
+                yield (
+                    tensor,
+                    Param(self._rule, weight, weight, buffers, options, treatment(name, options), lr, t),
+                )
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every tensor that has a gradient, in place."""
@@ -171,7 +174,7 @@ class Optimizer(torch.optim.Optimizer):
             for p in members:
                 if rule.after_step:
                     p.call(rule.after_step)
-                stages.finish(rule, p)
+                stages.finish(p)
                 p.grad = p.weight  # frees the prepared gradient before the next tensor's is made
         for tensor, p in views.items():
             state = self.state[tensor]
@@ -180,17 +183,17 @@ class Optimizer(torch.optim.Optimizer):
             )
 
     def _descend(self, members: list[Param], rows: Tensor | None, fused: FusedStep | None) -> None:
-        rule, p = self._rule, members[0]
+        p = members[0]
         if len(members) > 1:
-            pieces.descend_together(rule, members)
+            pieces.descend_together(members)
         elif rows is not None:
-            pieces.descend_on_rows(rule, p, rows)
+            pieces.descend_on_rows(p, rows)
         elif fused and p.weight.numel() > pieces.SMALL:
             fused.descend(p)
-        elif rule.elementwise and p.weight.is_cpu and p.weight.numel() > pieces.BLOCK:
-            pieces.descend_in_blocks(rule, p, self._scratch)
+        elif p.rule.elementwise and p.weight.is_cpu and p.weight.numel() > pieces.BLOCK:
+            pieces.descend_in_blocks(p, self._scratch)
         else:
-            stages.descend(rule, p)
+            stages.descend(p)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
@@ -201,7 +204,7 @@ class Optimizer(torch.optim.Optimizer):
         try:
             self._is_averaged = True
             for _, p in views:
-                p.weight.copy_(stages.evaluated_weights(self._rule, p))
+                p.weight.copy_(stages.evaluated_weights(p))
             yield
         finally:
             self._is_averaged = False
