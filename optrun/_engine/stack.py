@@ -53,7 +53,9 @@ class Stack:
         self.seeds = [config["seed"] for config in configs]
         values = [rule.split(_presets.option_values(config["optimizer"])) for config in configs]
         self.switches = values[0][1]
-        self.treatments = {name: treatment(name, self.switches) for name in model.trainable}
+        self.treatments = {
+            name: treatment(name, rule.shared_values(self.switches)) for name in model.trainable
+        }
         # The rate comes from the schedule, so `lr` is not among the numbers.
         self.numbers = {name: [each[name] for each, _ in values] for name in values[0][0] if name != "lr"}
 

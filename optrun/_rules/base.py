@@ -8,15 +8,18 @@ from typing import Annotated, Any, Literal, NamedTuple, overload
 
 from optrun._errors import InputError
 from optrun._options import (
+    REQUIRED,
     Fraction,
     Multipliers,
     NonNegative,
+    Option,
     Options,
     Patterns,
     Positive,
     PositiveCount,
     UnitInterval,
     check_values,
+    defaults,
     number,
     options_of,
 )
@@ -110,11 +113,27 @@ class Rule:
         shared = dict(options_of(Shared))
         if self.places_decay:
             shared["weight_decay_mode"] = replace(shared["weight_decay_mode"], default="in_rule")
+        for name in self.own_options.keys() & shared.keys():
+            shared[name] = _in_place_of(shared[name], self.own_options[name])
         return {**RATE, **self.own_options, **shared}
+
+    @cached_property
+    def _switched_off(self) -> dict[str, Any]:
+        taken = {
+            name: value for name, value in defaults(options_of(Shared)).items() if name in self.own_options
+        }
+        if "weight_decay" in taken:
+            taken["weight_decay_mode"] = "in_rule"
+        return taken
+
+    def shared_values(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The values for the stages around the rule. An option that the rule declares is its own alone."""
+        return {**values, **self._switched_off} if self._switched_off else values
 
     def check(self, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         checked = check_values(self.options, values, prefix)
-        if checked["weight_decay_mode"] == "in_rule" and not self.places_decay:
+        has_place = self.places_decay or "weight_decay" in self.own_options
+        if self.shared_values(checked)["weight_decay_mode"] == "in_rule" and not has_place:
             raise InputError(
                 f"{prefix}weight_decay_mode=in_rule: this rule has no place of its own for the decay. "
                 "Choose coupled, coupled_before_clip or decoupled."
@@ -128,6 +147,14 @@ class Rule:
         }
         numbers = {name: values[name] for name in self.options if is_number[name]}
         return numbers, {name: values[name] for name in self.options if not is_number[name]}
+
+
+def _in_place_of(shared: Option, own: Option) -> Option:
+    """A rule's option of a shared name. `weight_decay=0` declares a number, though 0 is an int."""
+    if not shared.kind.is_number or isinstance(own.default, bool | str | list | tuple):
+        return own
+    default = shared.default if own.default is REQUIRED else own.default
+    return Option(shared.kind, default, own.nullable or shared.nullable)
 
 
 @overload

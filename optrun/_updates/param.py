@@ -47,11 +47,12 @@ class Param:
         t: Any,
     ) -> None:
         self.rule, self.options, self.t = rule, options, t
-        self.shared = options
+        self.shared = rule.shared_values(options)
         self.weight, self.grad, self.buffers = weight, grad, buffers
         self.treatment, self.adapt = treatment, treatment.adapt
         self.base_lr = lr
         self.lr = _times(lr, treatment.lr_factor)
+        # A plain 0 lets the stages skip the work.
         self.decay = (
             _times(options["weight_decay"], treatment.decay_factor) if treatment.decay_factor else 0.0
         )
@@ -101,4 +102,7 @@ class Param:
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call one of a rule's functions with the options that it names."""
         names = options_of(function, 1 + len(arguments))
-        return function(self, *arguments, **{name: self.options[name] for name in names})
+        # The schedule and the patterns act on these two.
+        current = {"lr": self.lr, "weight_decay": self.decay}
+        values = {name: current[name] if name in current else self.options[name] for name in names}
+        return function(self, *arguments, **values)

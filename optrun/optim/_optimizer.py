@@ -121,6 +121,7 @@ class Optimizer(torch.optim.Optimizer):
     def _views(self, group: dict[str, Any]) -> Iterator[tuple[Tensor, Param]]:
         """Each tensor that has elements, as a stack of one trial."""
         options = _spread_betas(group, self._rule)
+        shared = self._rule.shared_values(options)
         names = group.get("param_names") or [None] * len(group["params"])
         for name, tensor in zip(names, group["params"], strict=True):
             if tensor.numel():
@@ -129,7 +130,7 @@ class Optimizer(torch.optim.Optimizer):
                 weight, lr, t = _elements(tensor.detach())[None], float(group["lr"]), state.get("step", 0)
                 yield (
                     tensor,
-                    Param(self._rule, weight, weight, buffers, options, treatment(name, options), lr, t),
+                    Param(self._rule, weight, weight, buffers, options, treatment(name, shared), lr, t),
                 )
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
