@@ -218,3 +218,15 @@ def test_a_frozen_group_stays_frozen_under_a_floor():
     optimizer = optim.SGD(model().parameters(), lr=0)
     optim.LRScheduler(optimizer, "cosine", total_steps=1, min_lr=0.01).step()
     assert optimizer.get_lr() == 0
+
+
+@pytest.mark.parametrize("shape", [(8, 4, 3, 3), (12, 2, 3)])
+@pytest.mark.parametrize("lr_scaling", ["original", "match_rms_adamw"])
+def test_muon_treats_a_kernel_as_the_matrix_of_its_outputs(shape, lr_scaling):
+    kernel, matrix = torch.zeros(shape), torch.zeros(shape).flatten(1)
+    optimizer = optim.Muon([kernel, matrix], lr=1, lr_scaling=lr_scaling)
+    for step in range(3):
+        kernel.grad = torch.randn(shape, generator=torch.Generator().manual_seed(step))
+        matrix.grad = kernel.grad.flatten(1)
+        optimizer.step()
+    torch.testing.assert_close(kernel.flatten(1), matrix)

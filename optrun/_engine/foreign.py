@@ -11,6 +11,7 @@ from optrun import _presets
 from optrun._engine.batches import Examples, gather, mean_loss
 from optrun._engine.stack import total_norm
 from optrun._models.stacked import Model, Weights
+from optrun.optim._optimizer import Optimizer
 
 
 class ForeignTrial:
@@ -87,3 +88,5 @@ class ForeignTrial:
     def restore(self, state: dict[str, Any]) -> None:
         self.tensors = state["tensors"]
         vars(self.optimizer).update(state["optimizer"])
+        if isinstance(self.optimizer, Optimizer):
+            self.optimizer._add_later_options()

@@ -1,8 +1,8 @@
 """What a rule is, and the options that every rule has."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, overload
 
@@ -81,7 +81,7 @@ class Treatment(NamedTuple):
     adapt: bool = True
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     update: Callable[..., Any]
     elementwise: bool = False  # no element reads another, so tensors may be cut into blocks
@@ -93,6 +93,8 @@ class Rule:
     layerwise: bool = False  # the rule reads p.adapt
     lazy: bool = False
     noisy: bool = False
+    # Where a later option's default is not what the rule did before, the value that older state keeps.
+    earlier: Mapping[str, Any] = field(default_factory=dict)
 
     def __reduce__(self) -> str:
         return self.update.__name__  # the decorator put this rule in its function's place, so pickle by name
@@ -129,6 +131,11 @@ class Rule:
     def shared_values(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """The values for the stages around the rule. An option that the rule declares is its own alone."""
         return {**values, **self._switched_off} if self._switched_off else values
+
+    def later_options(self, stored: Collection[str]) -> dict[str, Any]:
+        """A value for each option that was added after the names in `stored` were saved."""
+        values = defaults(self.options) | dict(self.earlier)
+        return {name: value for name, value in values.items() if name not in stored}
 
     def check(self, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         checked = check_values(self.options, values, prefix)

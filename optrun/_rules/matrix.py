@@ -1,5 +1,6 @@
 """Rules that treat a weight as a matrix."""
 
+import math
 from typing import Annotated, Literal
 
 from optrun._options import Fraction, NonNegative, Positive, PositiveCount, integer
@@ -8,8 +9,12 @@ from optrun._rules.base import rule
 from optrun._rules.numbers import debias, where
 from optrun._rules.view import Param, Tensor
 
+# Muon's authors chose a·x + b·x³ + c·x⁵ for the steepest slope at 0. It takes singular values near to 1,
+# not to 1 exactly, which did their training no harm.
+_A, _B, _C = 3.4445, -4.775, 2.0315
 
-@rule
+
+@rule(earlier={"flatten_kernels": False})
 def muon(
     p: Param,
     momentum: Fraction = 0.95,
@@ -17,6 +22,7 @@ def muon(
     ns_steps: Annotated[int, integer(1, 99)] = 5,
     eps: Positive = 1e-7,
     lr_scaling: Literal["original", "match_rms_adamw"] = "original",
+    flatten_kernels: bool = True,
     beta1: Fraction = 0.9,
     beta2: Fraction = 0.999,
     adamw_eps: NonNegative = 1e-8,
@@ -25,25 +31,26 @@ def muon(
     """m = momentum·m + (1 − momentum)·g;  w −= lr·s·orthogonalize(m), by Newton-Schulz steps.
 
     s is √max(1, rows/columns), or 0.2·√max(rows, columns) with `match_rms_adamw`.
-    Tensors that are not matrices get AdamW, at lr·adamw_lr_ratio. Jordan et al., 2024.
+    A convolution's kernel is the matrix [out, rest]. Vectors, and without `flatten_kernels` kernels too,
+    get AdamW at lr·adamw_lr_ratio. Jordan et al., 2024.
     """
-    if len(p.shape) != 2:
+    if len(p.shape) < 2 or (len(p.shape) > 2 and not flatten_kernels):
         m, v = moments(p, beta1, beta2)
         return normalized(m, v, debias(beta1, p.t), debias(beta2, p.t), adamw_eps).mul_(adamw_lr_ratio)
-    rows, columns = p.shape
     m = p.state("m").lerp_(p.grad, 1 - momentum)
-    x = p.grad.lerp(m, momentum) if nesterov else m
-    x = x / p.norm(x).clamp(min=eps)
+    update = p.grad.lerp(m, momentum) if nesterov else m
+    x = _as_matrix(update / p.norm(update).clamp(min=eps))
+    rows, columns = p.shape[0], math.prod(p.shape[1:])
     x = _newton_schulz(x.mT, ns_steps).mT if rows > columns else _newton_schulz(x, ns_steps)
-    return x * (
-        max(1, rows / columns) ** 0.5 if lr_scaling == "original" else 0.2 * max(rows, columns) ** 0.5
-    )
+    scale = max(1, rows / columns) ** 0.5 if lr_scaling == "original" else 0.2 * max(rows, columns) ** 0.5
+    return (x * scale).reshape(update.shape)
 
 
 def _newton_schulz(x: Tensor, steps: int) -> Tensor:
     for _ in range(steps):
         gram = x @ x.mT
-        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+        polynomial = gram.baddbmm(gram, gram, beta=_B, alpha=_C)  # b·gram + c·gram²
+        x = x.baddbmm(polynomial, x, beta=_A)  # a·x + polynomial·x
     return x
 
 

@@ -94,6 +94,12 @@ class Optimizer(torch.optim.Optimizer):
         super().__setstate__(state)
         if "_name" in state:  # load_state_dict comes here too, without it
             self._attach()
+        self._add_later_options()
+
+    def _add_later_options(self) -> None:
+        """State that an earlier release saved lacks the options that were added since."""
+        for values in (self.defaults, *self.param_groups):
+            values.update(self._rule.later_options(_spread_betas(values, self._rule)))
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         own = _spread_betas(
