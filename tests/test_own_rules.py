@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, weights
+from helpers import TINY, run_trace, weights
 
 import optrun
 from optrun import optim
+from optrun._updates import kernels
 
 RULES = """
 import optrun
@@ -72,3 +73,19 @@ def test_a_rule_that_names_lr_gets_the_scheduled_rate(cli):
     for name in ("my_rules.taking_lr", "sgd"):
         cli("-m", *TINY, f"optimizer={name}", "optimizer.lr=0.1,0.2", "scheduler=cosine", f"out={name}")
     torch.testing.assert_close(weights("my_rules.taking_lr/1"), weights("sgd/1"))
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_in_the_library_a_rule_sees_each_tensor_whole_and_alone(monkeypatch, is_fused):
+    @optrun.rule(elementwise=True)
+    def unit_over_fan_in(p):
+        return p.grad / p.grad.norm() / p.shape[-1]
+
+    monkeypatch.setattr(kernels, "load", run_trace)
+    params = [torch.zeros(shape) for shape in ((2, 3), (2, 3), (600, 500))]
+    optimizer = optim.create(unit_over_fan_in, params, lr=1, fused=is_fused)
+    for index, each in enumerate(params, 1):
+        each.grad = torch.full_like(each, index)
+    optimizer.step()
+    for each in params:
+        torch.testing.assert_close(each, -each.grad / each.grad.norm() / each.shape[-1], rtol=1e-3, atol=0)

@@ -14,7 +14,6 @@ from torch import Tensor
 from optrun._engine.batches import gather
 from optrun._engine.stack import Stack
 from optrun._results.plan import StackPlan
-from optrun._rules import built_in_rules
 from optrun._updates import kernels
 
 # A size that no model has, so that the tracer takes no other axis for the trials'.
@@ -93,7 +92,7 @@ class TabledStep:
             axes,
             [index < 4 for index in range(len(arguments))],
             key,
-            has_user_code=stack.rule not in built_in_rules().values(),
+            has_user_code=not stack.rule.is_built_in,
             is_tiny=self.plan.single and self.products <= _TINY_PRODUCTS,
         )
 

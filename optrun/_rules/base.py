@@ -84,7 +84,7 @@ class Treatment(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Rule:
     update: Callable[..., Any]
-    elementwise: bool = False  # no element reads another, so tensors may be cut into blocks
+    elementwise: bool = False  # no element reads another, so tensors may be joined or cut
     # The fields below serve built-in rules, and are private.
     trust: Callable[..., Any] | None = None  # (p, ‖w‖, ‖direction‖, **options) -> a factor on the direction
     after_step: Callable[..., None] | None = None  # work that runs outside the compiled step
@@ -101,6 +101,10 @@ class Rule:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "__module__", self.update.__module__)
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.update.__module__.startswith(f"{__package__}.")
 
     @cached_property
     def own_options(self) -> Options:

@@ -6,11 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from optrun._rules import built_in_rules
 from optrun._rules.base import PATTERN_OPTIONS, Rule
-from optrun._updates import kernels, stages
+from optrun._updates import kernels, pieces, stages
 from optrun._updates.param import Param
-from optrun._updates.pieces import Scratch
 
 # Inductor threads a loop of varying length only if the length that it traces is large.
 _TRACED_LENGTH = 2**20 + 3
@@ -21,8 +19,9 @@ _built: dict[Any, tuple[Callable[..., Any], list[str]]] = {}
 class FusedStep:
     """One step of one parameter group."""
 
-    def __init__(self, rule: Rule, options: Mapping[str, Any], scratch: Scratch) -> None:
+    def __init__(self, rule: Rule, options: Mapping[str, Any], scratch: pieces.Scratch) -> None:
         self.rule, self.scratch = rule, scratch
+        self.is_shapeless = pieces.may_cut(rule)  # then one kernel serves tensors of every shape
         self.numbers, switches = rule.split(options)
         # Patterns reach a kernel only as a tensor's own rate and decay.
         self.switches = repr({name: value for name, value in switches.items() if name not in PATTERN_OPTIONS})
@@ -30,7 +29,7 @@ class FusedStep:
     def descend(self, p: Param) -> None:
         rule = self.rule
         extras = {name: x for name in ("clip_factor", "noise") if (x := getattr(p, name, None)) is not None}
-        shape = None if rule.elementwise else p.shape
+        shape = None if self.is_shapeless else p.shape
         key = (self.switches, shape, p.w.dtype, p.grad.dtype, p.w.device, p.adapt, *extras)
         if (lookup := (rule, key, torch.get_num_threads())) not in _built:
             _built[lookup] = self._build(p, list(extras), key)
@@ -44,7 +43,7 @@ class FusedStep:
         tensors = [p.w, p.grad.contiguous(), *(p.buffers[name] for name in state_names), *extras.values()]
         tensors += [self.scratch.like(p.w)] if rule.trust else []
         t = p.w.new_tensor(p.t, dtype=torch.float64)
-        norms = kernel([values, t, *(x.view(1, -1) if rule.elementwise else x for x in tensors)])
+        norms = kernel([values, t, *(x.view(1, -1) if self.is_shapeless else x for x in tensors)])
         if rule.trust:
             stages.descend_with_trust(p, tensors[-1], *(norm.reshape(()) for norm in norms))
 
@@ -61,7 +60,7 @@ class FusedStep:
             return p
 
         # An eager step on stand-ins shows which state the rule keeps.
-        w = like.w.new_ones((1, _TRACED_LENGTH) if rule.elementwise else like.w.shape)
+        w = like.w.new_ones((1, _TRACED_LENGTH) if self.is_shapeless else like.w.shape)
         grad, values = w.to(like.grad.dtype, copy=True), w.new_tensor(list(self.numbers.values()))
         given = [w.clone() if name == "noise" else w.new_ones([1] * w.ndim) for name in extras]
         stages.descend(view(values, 1, w, grad, state := dict[str, Tensor](), given))
@@ -81,9 +80,9 @@ class FusedStep:
         program = kernels.Program(
             function,
             lambda: examples,
-            [1 if rule.elementwise and x.shape == w.shape else None for x in examples],
+            [1 if self.is_shapeless and x.shape == w.shape else None for x in examples],
             [index < 2 for index in range(len(examples))],
             {"rule": rule.update.__name__, "kernel": key},
-            has_user_code=rule not in built_in_rules().values(),
+            has_user_code=not rule.is_built_in,
         )
         return kernels.load(program.name(), program, w.device), list(state)

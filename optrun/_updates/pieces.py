@@ -8,11 +8,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from optrun._rules.base import Rule
 from optrun._updates import stages
 from optrun._updates.param import Param
 
 BLOCK = 2**18  # elements: a block's operands and temporaries stay in cache
 SMALL = 2**13  # elements: below this, calls cost more than copying
+
+
+def may_cut(rule: Rule) -> bool:
+    """Even an elementwise rule of the user's may read its tensor's shape, so it sees tensors whole."""
+    return rule.elementwise and rule.is_built_in
+
+
+def may_bundle(p: Param) -> bool:
+    """A rule of the user's may reduce over the trial axis, which in a bundle would mix tensors."""
+    return p.rule.is_built_in and p.weight.numel() <= SMALL
 
 
 class _Part(Param):

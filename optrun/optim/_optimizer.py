@@ -173,7 +173,7 @@ class Optimizer(torch.optim.Optimizer):
             return
         stages.set_clip_factors(list(views.values()))
         fused = FusedStep(rule, _spread_betas(group, rule), self._scratch) if self._fused else None
-        small = {p: None for p in views.values() if p.weight.numel() <= pieces.SMALL and p not in lazy_rows}
+        small = {p: None for p in views.values() if pieces.may_bundle(p) and p not in lazy_rows}
         for members in [*pieces.bundles(list(small)), *([p] for p in views.values() if p not in small)]:
             for p in members:
                 stages.begin(p)
@@ -197,7 +197,7 @@ class Optimizer(torch.optim.Optimizer):
             pieces.descend_on_rows(p, rows)
         elif fused and p.weight.numel() > pieces.SMALL:
             fused.descend(p)
-        elif p.rule.elementwise and p.weight.is_cpu and p.weight.numel() > pieces.BLOCK:
+        elif pieces.may_cut(p.rule) and p.weight.is_cpu and p.weight.numel() > pieces.BLOCK:
             pieces.descend_in_blocks(p, self._scratch)
         else:
             stages.descend(p)
