@@ -55,7 +55,9 @@ def test_fraction_suggests_a_share():
 @given(ANYTHING)
 def test_a_duration_is_understood_or_refused(value):
     try:
-        warmup = create("constant", warmup_steps=value, total_steps=10**16 // 100, steps_per_epoch=10)._warmup
+        warmup = create(
+            "constant", warmup_steps=value, total_steps=10**16 // 100, steps_per_epoch=10
+        ).warmup_steps
     except InputError as error:
         assert "warmup_steps" in str(error)
         return

@@ -15,7 +15,7 @@ from optrun._figures.schedules import Drawn, schedule_figure
 from optrun._files import replace_file
 from optrun._results.folder import new_default_folder
 from optrun._results.table import to_csv
-from optrun._study.tracing import drafts_to_plot, trace_schedules
+from optrun._study.schedule_curves import drafts_to_plot, schedule_curves
 
 _FILE_TYPES = (".png", ".svg", ".pdf", ".csv")
 _BARS = "▁▂▃▄▅▆▇█"
@@ -30,7 +30,7 @@ def main(flags: Namespace) -> int:
     if out and (out.suffix.lower() not in _FILE_TYPES or out.is_dir()):
         raise InputError(f"out={out}: expected a file that ends in {', '.join(_FILE_TYPES)}.")
     try:
-        curves = trace_schedules(drafts, settings["labels"], settings["metrics"])
+        curves = schedule_curves(drafts, settings["labels"], settings["metrics"])
     except _presets.UserCodeError as error:
         raise InputError(str(error)) from error
     out = out or new_default_folder() / "schedules.png"

@@ -38,12 +38,12 @@ def _check_schedule(draft: Draft, data: Dataset, timing: Timing) -> None:
     if options_for("scheduler", node["_target_"])[1]:
         return  # the user's module fails to import, which fails the trial
     schedule = checked_schedule(draft, timing)
-    if schedule._warmup > timing.steps:
+    if schedule.warmup_steps > timing.steps:
         raise InputError(
             f"scheduler.warmup_steps={node['warmup_steps']}: the warmup is longer than training, "
             f"{timing.steps:,} steps."
         )
-    if schedule._plateau and (reason := _why_unmeasured(node["monitor"], data)):
+    if schedule.plateau and (reason := _why_unmeasured(node["monitor"], data)):
         raise InputError(f"scheduler.monitor={node['monitor']}: {reason}. Set scheduler.monitor=train_loss.")
 
 

@@ -104,7 +104,7 @@ class Trainer:
             )
 
     def checkpoint(self) -> bytes:
-        plateaus = {trial: each._plateau.state() for trial, each in self.schedules.items() if each._plateau}
+        plateaus = {trial: each.plateau.state() for trial, each in self.schedules.items() if each.plateau}
         position = {"step": self.step, "live": self.live, "compile": self.compile, "seconds": self.seconds}
         return _to_bytes(position | {"plateaus": plateaus, "stack": self.stack.state(range(len(self.live)))})
 
@@ -116,15 +116,15 @@ class Trainer:
             saved[key] for key in ("step", "live", "compile", "seconds")
         )
         for trial, schedule in self.schedules.items():
-            if schedule._plateau:
-                schedule._plateau.restore(saved["plateaus"][trial])
+            if schedule.plateau:
+                schedule.plateau.restore(saved["plateaus"][trial])
         return saved["stack"]
 
     def run_segment(self) -> None:
         began, start, timing = time.perf_counter(), self.step, self.timing
         periods = (self.segment, timing.eval_every, timing.checkpoint_every or timing.steps)
         stop = min(timing.steps, *((start // period + 1) * period for period in periods)) if start else 1
-        rates = [self.schedules[trial]._rates(start, stop) for trial in self.live]
+        rates = [self.schedules[trial].rates(start, stop) for trial in self.live]
         measures = self._train(start, stop, np.array(rates).T)
         self.step = stop
         is_evaluated = timing.is_evaluated(stop - 1)
@@ -154,7 +154,7 @@ class Trainer:
                 self._end(
                     trial, "completed", stop, score, {name: each[position] for name, each in weights.items()}
                 )
-            elif is_evaluated and self.schedules[trial]._plateau:
+            elif is_evaluated and self.schedules[trial].plateau:
                 observed = score | {"train_loss": measures[-1, 0, position]}
                 self.schedules[trial].observe(last, observed[self.configs[trial]["scheduler"]["monitor"]])
         self._drop_ended()

@@ -62,7 +62,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
             self.observe(metric)
 
     def state_dict(self) -> dict[str, Any]:
-        plateaus = [schedule._plateau and schedule._plateau.state() for schedule in self._schedules]
+        plateaus = [schedule.plateau and schedule.plateau.state() for schedule in self._schedules]
         position = {"step": self.last_epoch, "peaks": [float(peak) for peak in self.base_lrs]}
         return {"format": _STATE_FORMAT, "name": self._name, **position, "plateaus": plateaus}
 
@@ -76,6 +76,6 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
         self.last_epoch, self.base_lrs = state_dict["step"], list(state_dict["peaks"])
         self._schedules = [self._create(peak) for peak in self.base_lrs]
         for schedule, plateau in zip(self._schedules, state_dict["plateaus"], strict=True):
-            if schedule._plateau:
-                schedule._plateau.restore(plateau)
+            if schedule.plateau:
+                schedule.plateau.restore(plateau)
         self._apply()

@@ -23,7 +23,7 @@ from optrun._options import (
 from optrun.schedules._expression import Expression, evaluate
 
 Rates = Annotated[Any, list_of(NON_NEGATIVE, range(1, 10**9))]
-Shape = Literal["cos", "linear", "sqrt"]
+DecayShape = Literal["cos", "linear", "sqrt"]
 
 
 def _progress(step: float, start: float, end: float) -> float:
@@ -154,7 +154,7 @@ def wsd(
     warmup_steps: int,
     total_steps: int,
     decay_steps: Duration = "20%",
-    decay_shape: Shape = "linear",
+    decay_shape: DecayShape = "linear",
 ) -> float:
     """Warmup, stable, decay: lr until T − decay_steps, then down to the floor at T."""
     start = total_steps - decay_steps
@@ -178,7 +178,8 @@ def one_cycle(
     """
     done, length, first = step - warmup_steps, total_steps - warmup_steps, lr / div_factor
     peak = pct_start * length - 1
-    phases = [(peak, lr), *[(2 * peak, first)] * three_phase, (length - 1, first / final_div_factor)]
+    phases = [(peak, lr), (2 * peak, first)] if three_phase else [(peak, lr)]
+    phases.append((length - 1, first / final_div_factor))
     start, rate = 0.0, first
     for end, target in phases:
         if done <= end:

@@ -70,7 +70,7 @@ def find_curve(target: object) -> Curve:
 
 
 class Schedule:
-    """The rate at each step. Only calling it and `observe` are public."""
+    """The rate at each step. Users call it and `observe`; the rest serves optrun, and may change."""
 
     def __init__(self, curve: Curve, lr: float, values: dict[str, Any]) -> None:
         floor = min(lr, values.get("min_lr", 0.0)) or values.get("min_ratio", 0.0) * lr
@@ -87,17 +87,30 @@ class Schedule:
         self._scale = 1.0 if curve.absolute or "lr" in parameters else lr
         self._peak = self._after_warmup(range(self._warmup, self._warmup + 1))[0] if curve.absolute else lr
 
+    # A pickled LRScheduler holds the attributes above by their names, so these are properties.
+    @property
+    def warmup_steps(self) -> int:
+        return self._warmup
+
+    @property
+    def total_steps(self) -> int:
+        return self._values["total_steps"]
+
+    @property
+    def plateau(self) -> Plateau | None:
+        return self._plateau
+
     def __call__(self, step: int) -> float:
         if step < 0 or step != int(step):
             raise InputError(f"step={step}: expected a whole number from 0.")
-        return self._rates(int(step), int(step) + 1)[0]
+        return self.rates(int(step), int(step) + 1)[0]
 
     def observe(self, step: int, metric: float) -> None:
         """Report the metric measured after `step`. Only plateau reacts, from `step + 1` on."""
         if self._plateau and max(step, 0) >= self._warmup:
             self._plateau.observe(step, float(metric))
 
-    def _rates(self, start: int, stop: int) -> list[float]:
+    def rates(self, start: int, stop: int) -> list[float]:
         warming = [self._during_warmup(step) for step in range(start, min(stop, self._warmup))]
         return warming + self._after_warmup(range(max(start, self._warmup), stop))
 

@@ -40,7 +40,7 @@ def _timing(draft: Draft) -> Timing:
     return timing_of(config["train"], len(_data.load(config["data"]).train.y) if counts_epochs else None)
 
 
-def trace_schedules(drafts: Sequence[Draft], labels: list[str] | None, metrics: str | None) -> list[Drawn]:
+def schedule_curves(drafts: Sequence[Draft], labels: list[str] | None, metrics: str | None) -> list[Drawn]:
     if labels and len(labels) != len(drafts):
         raise InputError(
             f"plot.labels: expected {len(drafts)} labels, one for each curve, and got {len(labels)}."
@@ -49,17 +49,17 @@ def trace_schedules(drafts: Sequence[Draft], labels: list[str] | None, metrics: 
         raise InputError("plot.labels: the labels must differ from each other, and from `step`.")
     timings = [_timing(draft) for draft in drafts]
     schedules = [checked_schedule(draft, timing) for draft, timing in zip(drafts, timings, strict=True)]
-    if (points := sum(each._values["total_steps"] for each in schedules)) > _limits.PLOT_POINTS:
+    if (points := sum(each.total_steps for each in schedules)) > _limits.PLOT_POINTS:
         raise InputError(
             f"This plot has {points:,} points, and the limit is {_limits.PLOT_POINTS:,}. Lower train.steps."
         )
-    if metrics and not any(each._plateau for each in schedules):
+    if metrics and not any(each.plateau for each in schedules):
         raise InputError("plot.metrics drives a plateau schedule, and this plot has none.")
     curves = []
     for index, (draft, timing, schedule) in enumerate(zip(drafts, timings, schedules, strict=True)):
         label = labels[index] if labels else describe(draft.swept) or draft.choices.get("scheduler", "lr")
-        curve, total = Drawn(label, [], schedule._warmup), schedule._values["total_steps"]
-        if plateau := schedule._plateau:
+        curve, total = Drawn(label, [], schedule.warmup_steps), schedule.total_steps
+        if plateau := schedule.plateau:
             steps = [*range(timing.eval_every - 1, total - 1, timing.eval_every), total - 1]
             curve.metric_title = (
                 f"{plateau.monitor} of {metrics}"
@@ -74,7 +74,7 @@ def trace_schedules(drafts: Sequence[Draft], labels: list[str] | None, metrics: 
             for step, value in curve.observed.items():
                 schedule.observe(step, value)
             curve.cuts = [step for step in plateau.starts[1:] if step < total]
-        curve.rates = schedule._rates(0, total)
+        curve.rates = schedule.rates(0, total)
         curves.append(curve)
     return curves
 
