@@ -15,7 +15,7 @@ import optrun
 from optrun import _data
 from optrun._engine.batches import batch_rows
 from optrun._results.folder import new_default_folder
-from optrun._results.metrics import read_curves
+from optrun._results.log import read_curves
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 

@@ -3,8 +3,9 @@
 from collections import Counter
 
 from optrun._cli.terminal import out, say, say_error, show_table
+from optrun._metrics import METRICS, RANKINGS
 from optrun._results.folder import RunFolder
-from optrun._results.table import counterpart_in_test, describe, ranked, ranking_grid, settings_of
+from optrun._results.table import describe, ranked, ranking_grid, settings_of
 
 _MOST_ROWS = 64
 
@@ -32,16 +33,16 @@ def show_results(folder: RunFolder) -> int:
 
 
 def _show_ranking(folder: RunFolder) -> str | None:
-    metric = folder.plan.rank_by
+    metric = folder.plan.ranking
     order = ranked(settings_of(folder), metric)
     grid = ranking_grid(order[:_MOST_ROWS])
     if out.is_terminal and grid.width() > out.width:
-        grid = ranking_grid(order[:_MOST_ROWS], (metric, counterpart_in_test(metric)))
+        grid = ranking_grid(order[:_MOST_ROWS], (metric, RANKINGS[metric]))
     show_table(grid.header, grid.rows, grid.text_columns, mark_first=len(order) > 1)
     if len(folder.plan.trials) > 1:
         spread = " ± is the standard deviation over seeds." * any(len(each.trials) > 1 for each in order)
         rest = f" {len(order) - _MOST_ROWS:,} more settings are in results.csv." * (len(order) > _MOST_ROWS)
-        say(f"Ranked by {metric}.{spread}{rest}", "dim")
+        say(f"Ranked by {metric.name}.{spread}{rest}", "dim")
     say()
     return None if order[0].mean(metric) is None else order[0].command
 
@@ -50,7 +51,7 @@ def _show_verdict(folder: RunFolder) -> str | None:
     from optrun._study import verdict
 
     candidates = verdict.read_candidates(folder)
-    grid = verdict.verdict_grid(candidates, folder.plan.comparison["metric"])
+    grid = verdict.verdict_grid(candidates, METRICS[folder.plan.comparison["metric"]])
     if out.is_terminal and grid.width() > out.width:
         # Too narrow for everything, so the settings get a table of their own.
         at = grid.text_columns - 1

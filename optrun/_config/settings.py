@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from optrun import _limits
+from optrun._metrics import DEFAULT_RANKING, RankingName
 from optrun._options import (
     TEXT,
     Kind,
@@ -31,7 +32,7 @@ def _to_device(value: Any) -> str:
 class Top:
     seed: Seed = 0
     device: Annotated[str, Kind("auto, cpu, cuda, cuda:N or mps", _to_device)] = "auto"
-    rank_by: Literal["val_accuracy", "val_loss", "train_loss"] = "val_accuracy"
+    rank_by: RankingName = DEFAULT_RANKING.name
     out: str | None = None
 
 

@@ -26,7 +26,7 @@ from optrun._engine.stack import Stack, stack_weights
 from optrun._models.architecture import layers_of, size_of
 from optrun._models.module import UserModule
 from optrun._models.stacked import Model, Sequential, Weights
-from optrun._results.metrics import format_rows
+from optrun._results.log import format_rows
 from optrun._rules import find_rule
 from optrun._version import VERSION
 

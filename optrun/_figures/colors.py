@@ -10,7 +10,7 @@ from matplotlib.colors import ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from optrun._figures import style
-from optrun._results.metrics import LARGEST
+from optrun._results.log import LARGEST
 from optrun._results.table import Setting, describe, show
 
 
@@ -64,7 +64,7 @@ class Coloring:
             bar = figure.colorbar(
                 self.scale, ax=list(panels), label=style.clip(self.keys[0]), aspect=30, pad=0.015
             )
-            style.label_metric_axis(bar.ax.yaxis, "")
+            style.label_axis(bar.ax.yaxis)
         elif 1 < len(self.labels) <= len(style.COLORS) * len(style.DASHES):
             entries[:0] = [
                 (label or "others", style.line_style(index)) for index, label in enumerate(self.labels)

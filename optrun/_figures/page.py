@@ -38,7 +38,8 @@ def write_page(sections: Sequence[Section], path: Path) -> list[Path]:
     for number, section in enumerate(sections):
         images.append([])
         for name, figure in section.figures.items():
-            pdfs.append(path.with_name(f"{path.stem}-{f'{number}-' * (len(sections) > 1)}{name}.pdf"))
+            stem = f"{path.stem}-{number}" if len(sections) > 1 else path.stem
+            pdfs.append(path.with_name(f"{stem}-{name}.pdf"))
             encoded = base64.b64encode(style.render(figure, "png")).decode()
             images[-1].append((_CAPTIONS[name], encoded, round(figure.get_figwidth() * 96)))
             figure.set_layout_engine("none")  # the PDF keeps the layout that was just found

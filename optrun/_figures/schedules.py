@@ -58,10 +58,12 @@ def schedule_figure(curves: Sequence[Drawn], size: Sequence[float] | None, yscal
     )
     if panels[0].get_yscale() == "linear":
         panels[0].set_ylim(bottom=-0.03 * panels[0].get_ylim()[1])
-    style.label_metric_axis(panels[0].yaxis, "lr")
+    style.label_axis(panels[0].yaxis)
     style.label_steps(panels[-1])
-    entries += [("end of warmup", _WARMUP_END | {"color": "#444444"})] * any(each.warmup for each in curves)
-    entries += [("plateau cut", _CUT | {"color": "#444444"})] * any(each.cuts for each in curves)
+    if any(each.warmup for each in curves):
+        entries.append(("end of warmup", _WARMUP_END | {"color": "#444444"}))
+    if any(each.cuts for each in curves):
+        entries.append(("plateau cut", _CUT | {"color": "#444444"}))
     style.add_legend(figure, entries)
     if size:
         figure.set_size_inches(size[0], size[1])

@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 
 from optrun._figures import style
 from optrun._figures.colors import Coloring, is_number, varying
-from optrun._results.table import Setting, format_metric, show, sign_of
+from optrun._metrics import Metric
+from optrun._results.table import Setting, show
 
 Searches = Mapping[str, Sequence[Setting]]  # the settings tried for each candidate
 _DIVERGED: dict[str, Any] = {"marker": "x", "linestyle": "none", "color": "#B00020"}
@@ -42,15 +43,17 @@ def _positions(
     return [names.index(show(value)) for value in values]
 
 
-def _scale_for_metric(axes: Axes, metric: str, values: Sequence[float]) -> None:
-    if not metric.endswith("accuracy") and style.wants_log(values):
+def _scale_for_metric(axes: Axes, metric: Metric, values: Sequence[float]) -> None:
+    if not metric.is_share and style.wants_log(values):
         axes.set_yscale("log")
     axes.autoscale_view()
-    style.label_metric_axis(axes.yaxis, metric)
-    style.label_metric_axis(axes.xaxis, "")
+    style.label_axis(axes.yaxis, metric)
+    style.label_axis(axes.xaxis)
 
 
-def draw_against(axes: Axes, settings: Sequence[Setting], key: str, metric: str, coloring: Coloring) -> None:
+def draw_against(
+    axes: Axes, settings: Sequence[Setting], key: str, metric: Metric, coloring: Coloring
+) -> None:
     having = [each for each in settings if key in each.swept]
     places = _positions(axes, "x", key, [each.swept[key] for each in having])
     scored = [
@@ -80,14 +83,14 @@ def draw_against(axes: Axes, settings: Sequence[Setting], key: str, metric: str,
         )
         axes.scatter(xs, ys, 22 if len(xs) < 200 else 8, colors_of, zorder=2)
     if lost := [x for x, each in zip(places, having, strict=True) if each.count("diverged")]:
-        worst_edge = 0.025 if sign_of(metric) > 0 else 0.975
+        worst_edge = 0.025 if metric.higher_is_better else 0.975
         axes.plot(lost, [worst_edge] * len(lost), transform=axes.get_xaxis_transform(), **_DIVERGED)
-    axes.set_title(f"Final {style.LABELS[metric].lower()}")
+    axes.set_title(f"Final {metric.label.lower()}")
     _scale_for_metric(axes, metric, [y for _, y, _ in scored])
 
 
 @style.styled
-def against_options(settings: Sequence[Setting], metric: str) -> Figure | None:
+def against_options(settings: Sequence[Setting], metric: Metric) -> Figure | None:
     if not (keys := list(varying(settings))[:12]):
         return None
     figure, panels = style.grid_of(len(keys))
@@ -99,7 +102,7 @@ def against_options(settings: Sequence[Setting], metric: str) -> Figure | None:
 
 
 @style.styled
-def heat_maps(searches: Searches, metric: str) -> Figure | None:
+def heat_maps(searches: Searches, metric: Metric) -> Figure | None:
     """The metric over the two keys with the most values. A cell shows the best over any other keys."""
     searches = dict([(label, each) for label, each in searches.items() if len(varying(each)) > 1][:12])
     means = [
@@ -108,13 +111,13 @@ def heat_maps(searches: Searches, metric: str) -> Figure | None:
     if not means:
         return None
     figure, panels = style.grid_of(len(searches), size=(6.5, 4) if len(searches) == 1 else (3.9, 3.1))
-    is_log = sign_of(metric) < 0 and style.wants_log(means)
+    is_log = not metric.higher_is_better and style.wants_log(means)
     norm = (
         LogNorm(min(means), min(max(means), 1e3 * min(means)))
         if is_log
         else Normalize(min(means), max(means))
     )
-    look: dict[str, Any] = {"norm": norm, "cmap": "viridis" if sign_of(metric) > 0 else "viridis_r"}
+    look: dict[str, Any] = {"norm": norm, "cmap": "viridis" if metric.higher_is_better else "viridis_r"}
     for axes, (label, settings) in zip(panels, searches.items(), strict=True):
         keys = varying(settings)
         across, up = sorted(keys, key=lambda key: -len(keys[key]))[:2]
@@ -138,10 +141,8 @@ def heat_maps(searches: Searches, metric: str) -> Figure | None:
             axes.plot(*zip(*lost, strict=True), **_DIVERGED)
         axes.set_title(style.clip(label, 40))
         for axis in (axes.xaxis, axes.yaxis):
-            style.label_metric_axis(axis, "")
-    style.label_metric_axis(
-        figure.colorbar(drawn, ax=panels, label=style.LABELS[metric], pad=0.015).ax.yaxis, metric
-    )
+            style.label_axis(axis)
+    style.label_axis(figure.colorbar(drawn, ax=panels, label=metric.label, pad=0.015).ax.yaxis, metric)
     return figure
 
 
@@ -150,11 +151,13 @@ def _draw_cells(
     xs: Sequence[float],
     ys: Sequence[float],
     values: np.ndarray,
-    metric: str,
+    metric: Metric,
     look: dict[str, Any],
 ) -> Any:
     cells = np.full((int(max(ys)) + 1, int(max(xs)) + 1), np.nan)
-    (np.fmax if sign_of(metric) > 0 else np.fmin).at(cells, (np.array(ys, int), np.array(xs, int)), values)
+    (np.fmax if metric.higher_is_better else np.fmin).at(
+        cells, (np.array(ys, int), np.array(xs, int)), values
+    )
     axes.grid(False)
     mesh = axes.pcolormesh(
         np.arange(cells.shape[1] + 1) - 0.5, np.arange(len(cells) + 1) - 0.5, cells, **look
@@ -164,7 +167,7 @@ def _draw_cells(
         axes.text(
             column,
             row,
-            format_metric(metric, cells[row, column]),
+            metric.format(cells[row, column]),
             ha="center",
             va="center",
             color=ink,
@@ -185,7 +188,7 @@ def expected_best(best_first: np.ndarray) -> np.ndarray:
 
 
 @style.styled
-def against_budget(searches: Searches, metric: str) -> Figure | None:
+def against_budget(searches: Searches, metric: Metric) -> Figure | None:
     means = {
         label: [each.mean(metric) for each in settings if each.values(metric) or each.count("diverged")]
         for label, settings in searches.items()
@@ -200,12 +203,12 @@ def against_budget(searches: Searches, metric: str) -> Figure | None:
     figure, (axes,) = style.grid_of(1, size=(6.5, 3.4))
     drawn: list[float] = []
     for index, values in enumerate(means.values()):
-        best_first = sorted((mean for mean in values if mean is not None), reverse=sign_of(metric) > 0)
+        best_first = sorted((mean for mean in values if mean is not None), reverse=metric.higher_is_better)
         # A diverged trial spends budget too. It counts as the worst of the others.
         expected = expected_best(np.array(best_first + best_first[-1:] * values.count(None)))
         axes.plot(range(1, len(expected) + 1), expected, **style.line_style(index))
         drawn += expected.tolist()
-    axes.set(title=f"Expected best {style.LABELS[metric].lower()}", xlabel="Trials", xscale="log")
+    axes.set(title=f"Expected best {metric.label.lower()}", xlabel="Trials", xscale="log")
     _scale_for_metric(axes, metric, drawn)
     if len(searches) > 1:
         style.add_legend(figure, [(label, style.line_style(index)) for index, label in enumerate(means)])
@@ -213,7 +216,7 @@ def against_budget(searches: Searches, metric: str) -> Figure | None:
 
 
 @style.styled
-def intervals(rows: Sequence[tuple[str, Sequence[float], float, float]], metric: str) -> Figure:
+def intervals(rows: Sequence[tuple[str, Sequence[float], float, float]], metric: Metric) -> Figure:
     """Each row has a label, the seeds' scores, and the ends of the mean's interval."""
     figure, (axes,) = style.grid_of(1, size=(7.5, 0.9 + 0.32 * len(rows)))
     for place, (_, scores, low, high) in enumerate(rows):
@@ -223,6 +226,6 @@ def intervals(rows: Sequence[tuple[str, Sequence[float], float, float]], metric:
         axes.plot([low, high], [place, place], color=style.COLORS[0], linewidth=2.2)
         axes.plot(np.mean(scores), place, "o", color=style.COLORS[0], markersize=7)
     axes.set_yticks(range(len(rows)), [style.clip(row[0], 40) for row in rows])
-    axes.set(title=f"{style.LABELS[metric]}: seeds, mean and 95% interval", ylim=(len(rows) - 0.5, -0.5))
-    style.label_metric_axis(axes.xaxis, metric)
+    axes.set(title=f"{metric.label}: seeds, mean and 95% interval", ylim=(len(rows) - 0.5, -0.5))
+    style.label_axis(axes.xaxis, metric)
     return figure

@@ -15,6 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from optrun._files import replace_file
+from optrun._metrics import METRICS, Metric
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
 COLORS = (
@@ -32,15 +33,12 @@ COLORS = (
 DASHES = ("-", "--", ":", "-.")
 LABELS = {
     "lr": "Learning rate",
-    "train_loss": "Training loss",
-    "val_loss": "Validation loss",
-    "val_accuracy": "Validation accuracy",
-    "test_loss": "Test loss",
-    "test_accuracy": "Test accuracy",
     "grad_norm": "Gradient norm",
     "update_norm": "Update norm",
     "weight_norm": "Weight norm",
-}
+} | {name: metric.label for name, metric in METRICS.items()}
+# The more decades an axis spans, the fewer ticks each has room for.
+_TICKS_IN_A_DECADE = ((3.2, (1,)), (1.7, (1, 3)), (-1, (1, 2, 5)))
 _SETTINGS: Any = {
     "text.parse_math": False,  # a $ in the user's text is a dollar sign
     "text.usetex": False,
@@ -101,16 +99,16 @@ def label_log_axis(axis: Axis) -> None:
     """Plain numbers at round places. Call it once the limits are set."""
     low, high = sorted(axis.get_view_interval())
     decades = math.log10(high) - math.log10(low)
-    ticks = (1,) if decades > 3.2 else (1, 3) if decades > 1.7 else (1, 2, 5)
+    ticks = next(ticks for least, ticks in _TICKS_IN_A_DECADE if decades > least)
     axis.set_major_locator(LogLocator(subs=ticks, numticks=9) if decades > 0.7 else MaxNLocator(5))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.6g}"))
 
 
-def label_metric_axis(axis: Axis, metric: str) -> None:
+def label_axis(axis: Axis, metric: Metric | None = None) -> None:
     if axis.get_scale() == "log":
         label_log_axis(axis)
-    elif metric.endswith("accuracy"):
+    elif metric and metric.is_share:
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value * 100:.6g}%"))
 
 

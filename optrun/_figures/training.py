@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from optrun._figures import search, style
 from optrun._figures.colors import Coloring, varying
-from optrun._results.metrics import NORMS, Curves, read_curves
+from optrun._metrics import METRICS, RANKINGS, TRAIN_LOSS, VAL_LOSS, Metric
+from optrun._results.log import NORMS, Curves, read_curves
 from optrun._results.table import Setting, describe, ranked
 
 _MOST_SETTINGS, _MOST_SEEDS = 64, 16
@@ -17,7 +18,7 @@ _BEST: dict[str, Any] = {"color": "black", "linewidth": 1.6}
 
 
 @style.styled
-def curves(settings: Sequence[Setting], metric: str, title: str, keys: Sequence[str] = ()) -> Figure:
+def curves(settings: Sequence[Setting], metric: Metric, title: str, keys: Sequence[str] = ()) -> Figure:
     """Rate, loss and validation score over steps, then the final `metric` against each of `keys`."""
     best = ranked(settings, metric)[0]
     shown = [
@@ -28,14 +29,9 @@ def curves(settings: Sequence[Setting], metric: str, title: str, keys: Sequence[
     points = 400 if len(settings) == 1 else 100 if len(settings) <= 10 else 50
     logs = [[read_curves(path, points) for path in setting.logs[:_MOST_SEEDS]] for setting in shown]
     present = {name for seeds in logs for log in seeds for name in log}
-    score = (
-        metric
-        if metric in present and metric != "train_loss"
-        else "val_accuracy"
-        if "val_accuracy" in present
-        else "val_loss"
-    )
-    columns = ["lr", "train_loss", *(name for name in (score, *NORMS) if name in present)]
+    logged = [each for each in (metric, *RANKINGS) if each.split == "val" and each.name in present]
+    score = logged[0].name if logged else None
+    columns = ["lr", TRAIN_LOSS.name, *(name for name in (score, *NORMS) if name in present)]
     count = len(columns) + len(keys)
     figure, panels = style.grid_of(count, 2 if count == 4 else 3, (5.2, 3.2) if count == 4 else (3.9, 3.1))
     coloring, is_crowded = Coloring(settings), len(settings) > len(style.COLORS)
@@ -45,8 +41,8 @@ def curves(settings: Sequence[Setting], metric: str, title: str, keys: Sequence[
             _draw_mean(
                 axes, seeds, column, look | _BEST if is_crowded and setting is best else look, not is_crowded
             )
-        if len(settings) == 1 and column == "train_loss" and score == "val_accuracy":
-            _draw_mean(axes, logs[0], "val_loss", {"color": style.COLORS[1]}, True)
+        if len(settings) == 1 and column == TRAIN_LOSS.name and score not in (None, VAL_LOSS.name):
+            _draw_mean(axes, logs[0], VAL_LOSS.name, {"color": style.COLORS[1]}, True)
             if len(axes.lines) == 2:
                 axes.legend(axes.lines, ["training", "validation"])
         _finish_panel(axes, column, [log[column][1] for seeds in logs for log in seeds if column in log])
@@ -54,7 +50,9 @@ def curves(settings: Sequence[Setting], metric: str, title: str, keys: Sequence[
         search.draw_against(axes, settings, key, metric, coloring)
     more = [(f"best: {describe(best.swept)}", _BEST)] if is_crowded and best.mean(metric) is not None else []
     coloring.explain(figure, panels, more + (search.diverged_entry(settings) if keys else []))
-    notes = [f"{len(shown)} of {len(settings):,} settings"] * (len(shown) < len(settings))
+    notes = []
+    if len(shown) < len(settings):
+        notes.append(f"{len(shown)} of {len(settings):,} settings")
     if any(len(each.trials) > 1 for each in settings):
         notes.append("means over seeds" if is_crowded else "mean and range over seeds")
     figure.suptitle(
@@ -66,7 +64,7 @@ def curves(settings: Sequence[Setting], metric: str, title: str, keys: Sequence[
     return figure
 
 
-def overview(settings: Sequence[Setting], metric: str, title: str) -> Figure:
+def overview(settings: Sequence[Setting], metric: Metric, title: str) -> Figure:
     """The picture of a run folder."""
     return curves(settings, metric, title, list(varying(settings))[:3])
 
@@ -89,6 +87,7 @@ def _draw_mean(
 def _finish_panel(axes: Axes, column: str, series: Sequence[np.ndarray]) -> None:
     axes.set_title("Loss" if axes.get_legend() else style.LABELS[column])
     style.label_steps(axes)
+    metric = METRICS.get(column)
     peaks = [float(each.max()) for each in series]
     if column == "lr" and style.wants_log(peaks):
         axes.set_yscale("log")
@@ -96,15 +95,15 @@ def _finish_panel(axes: Axes, column: str, series: Sequence[np.ndarray]) -> None
     elif column == "lr":
         axes.set_ylim(bottom=0)
     elif (
-        column != "val_accuracy"
+        not (metric and metric.is_share)
         and series
         and (drawn := np.concatenate([line.get_ydata() for line in axes.lines])).max() > 0
     ):
         lowest, highest = drawn[drawn > 0].min(), drawn.max()
-        if column.endswith("loss") and len(series) > 1:
+        if metric and len(series) > 1:
             # Nor should the trials that blow up flatten those that learn.
             highest = min(highest, 10 * max(min(each[0] for each in series), lowest))
         axes.set_yscale("log")
         margin = max((highest / lowest) ** 0.04, 1.02)
         axes.set_ylim(lowest / margin, highest * margin)
-    style.label_metric_axis(axes.yaxis, column)
+    style.label_axis(axes.yaxis, metric)

@@ -22,10 +22,10 @@ from filelock import FileLock, Timeout
 
 from optrun._errors import InputError
 from optrun._files import replace_file
-from optrun._results import metrics
+from optrun._metrics import METRICS
+from optrun._results import log
 from optrun._results.plan import FORMAT, Plan, StackPlan
 
-METRICS = ("train_loss", "val_loss", "val_accuracy", "test_loss", "test_accuracy")
 FINISHED = ("completed", "diverged", "failed")
 _PRIVATE = ".optrun"
 
@@ -172,7 +172,7 @@ class RunFolder:
         if size is None:
             replace_file(
                 self.log_path(trial),
-                text := metrics.header(self.plan.trials[trial].config["train"]["log_norms"]),
+                text := log.header(self.plan.trials[trial].config["train"]["log_norms"]),
             )
             return len(text)
         os.truncate(self.log_path(trial), size)
@@ -204,9 +204,9 @@ class RunFolder:
         position, _, state = body.partition(b"\n")
         step, sizes = json.loads(position)
         for trial in unfinished:
-            log = self.log_path(trial)
-            if not log.exists() or log.stat().st_size < dict(sizes).get(trial, math.inf):
-                raise DamagedCheckpoint(f"{log} does not fit {path}")
+            file = self.log_path(trial)
+            if not file.exists() or file.stat().st_size < dict(sizes).get(trial, math.inf):
+                raise DamagedCheckpoint(f"{file} does not fit {path}")
         return Checkpoint(step, dict(sizes), state)
 
     def discard_checkpoint(self, stack: StackPlan) -> None:

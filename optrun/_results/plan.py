@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from optrun._metrics import METRICS, Metric
+
 FORMAT = 1
 
 
@@ -40,6 +42,10 @@ class Plan:
     repeat_with: list[str]
     cluster: dict[str, Any]
     comparison: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def ranking(self) -> Metric:
+        return METRICS[self.rank_by]
 
     def title(self) -> str:
         def names(group: str) -> str:

@@ -5,13 +5,14 @@ import io
 import json
 import shlex
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from optrun._metrics import METRICS, VAL_LOSS, Metric
 from optrun._presets import GROUPS
-from optrun._results.folder import METRICS, RunFolder
+from optrun._results.folder import RunFolder
 from optrun._results.plan import Plan, Trial
 
 
@@ -37,14 +38,6 @@ def short_key(key: str, among: Iterable[str]) -> str:
     return last if sum(each.rpartition(".")[2] == last for each in (*among, "seed")) == 1 else key
 
 
-def format_metric(metric: str, value: float | None, spread: float | None = None) -> str:
-    if value is None:
-        return "–"
-    if metric.endswith("accuracy"):
-        return f"{value * 100:.1f}%" if spread is None else f"{value * 100:.1f}% ± {spread * 100:.1f}"
-    return f"{value:#.4g}".rstrip(".") + ("" if spread is None else f" ± {spread:.2g}")
-
-
 def to_csv(rows: Sequence[Sequence[Any]]) -> str:
     def cell(value: Any) -> Any:
         if isinstance(value, str):
@@ -56,18 +49,18 @@ def to_csv(rows: Sequence[Sequence[Any]]) -> str:
     return text.getvalue()
 
 
-def swept_keys(trials: Iterable[Trial]) -> list[str]:
-    return list({key: None for trial in trials for key in trial.swept})
+def keys_in(mappings: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Every key, in order of first appearance."""
+    return list({key: None for each in mappings for key in each})
 
 
 def result_rows(folder: RunFolder) -> list[dict[str, Any]]:
     """The rows of results.csv."""
-    keys, rows = swept_keys(folder.plan.trials), []
+    keys = keys_in(trial.swept for trial in folder.plan.trials)
+    rows = []
     for number, trial in enumerate(folder.plan.trials):
-        row, summary = (
-            {"trial": number, **{key: trial.swept.get(key) for key in keys}},
-            folder.summary(number),
-        )
+        row = {"trial": number, **{key: trial.swept.get(key) for key in keys}}
+        summary = folder.summary(number)
         if trial.phase:
             row |= {"seed": trial.config["seed"], "phase": trial.phase}
         rows.append(row | {name: summary[name] for name in ("status", *METRICS)})
@@ -76,21 +69,6 @@ def result_rows(folder: RunFolder) -> list[dict[str, Any]]:
 
 def command_for(plan: Plan, trial: Trial) -> str:
     return shlex.join(["optrun", *plan.repeat_with, *trial.overrides])
-
-
-def counterpart_in_test(metric: str) -> str:
-    return "test_accuracy" if metric == "val_accuracy" else "test_loss"
-
-
-def common_ranking(metrics: Iterable[str]) -> str:
-    """Of the metrics that trials rank by, the one that all of them have."""
-    used = set(metrics)
-    return next(metric for metric in ("train_loss", "val_loss", "val_accuracy") if metric in used)
-
-
-def sign_of(metric: str) -> int:
-    """1 if higher is better, and -1 if lower is."""
-    return 1 if metric.endswith("accuracy") else -1
 
 
 @dataclass
@@ -106,13 +84,13 @@ class Setting:
     def count(self, status: str) -> int:
         return sum(summary["status"] == status for summary in self.summaries)
 
-    def values(self, metric: str) -> list[float]:
-        return [summary[metric] for summary in self.summaries if summary[metric] is not None]
+    def values(self, metric: Metric) -> list[float]:
+        return [each[metric.name] for each in self.summaries if each[metric.name] is not None]
 
-    def mean(self, metric: str) -> float | None:
+    def mean(self, metric: Metric) -> float | None:
         return statistics.fmean(values) if (values := self.values(metric)) else None
 
-    def spread(self, metric: str) -> float | None:
+    def spread(self, metric: Metric) -> float | None:
         return statistics.stdev(values) if len(values := self.values(metric)) > 1 else None
 
 
@@ -131,15 +109,15 @@ def settings_of(folder: RunFolder, numbers: Iterable[int] | None = None) -> list
     return list(found.values())
 
 
-def ranked(settings: Sequence[Setting], metric: str) -> list[Setting]:
+def ranked(settings: Sequence[Setting], metric: Metric) -> list[Setting]:
     """Best first. Settings that lost seeds come after the others: their mean is of the lucky ones."""
 
     def order(setting: Setting) -> tuple[float, ...]:
         mean, lost = setting.mean(metric), setting.count("diverged") + setting.count("failed")
         if mean is None:
             return (2,)
-        # Accuracies tie often, and the validation loss then decides.
-        return lost / len(setting.trials), -sign_of(metric) * mean, setting.mean("val_loss") or 0
+        # Shares tie often, and the validation loss then decides.
+        return lost / len(setting.trials), -metric.sign * mean, setting.mean(VAL_LOSS) or 0
 
     return sorted(settings, key=order)
 
@@ -156,33 +134,30 @@ class Grid:
         return sum(max(map(len, column)) + 2 for column in zip(self.header, *self.rows, strict=True)) - 2
 
 
-def ranking_grid(settings: Sequence[Setting], shown: Sequence[str] = METRICS) -> Grid:
-    keys = list({key: None for setting in settings for key in setting.swept})
-    metrics = [name for name in shown if any(setting.values(name) for setting in settings)]
-    has_seeds = any(len(setting.trials) > 1 for setting in settings)
-    has_status = any(setting.count("completed") < len(setting.trials) for setting in settings)
-
-    def status(setting: Setting) -> str:
-        if not has_seeds:
-            return setting.summaries[0]["status"]
-        counts = {name: setting.count(name) for name in ("failed", "interrupted", "running", "pending")}
-        others = "".join(f", {count} {name}" for name, count in counts.items() if count)
-        return f"{setting.count('diverged')}/{len(setting.trials)}{others}"
-
+def ranking_grid(settings: Sequence[Setting], shown: Iterable[Metric] = METRICS.values()) -> Grid:
+    keys = keys_in(setting.swept for setting in settings)
+    metrics = [metric for metric in shown if any(setting.values(metric) for setting in settings)]
+    header = ["trial", *(short_key(key, keys) for key in keys), *(metric.heading for metric in metrics)]
     rows = [
         [
-            str(setting.trials[0]) + "…" * (len(setting.trials) > 1),
+            f"{setting.trials[0]}…" if len(setting.trials) > 1 else str(setting.trials[0]),
             *(show(setting.swept.get(key, "")) for key in keys),
-            *(format_metric(name, setting.mean(name), setting.spread(name)) for name in metrics),
-            *[status(setting)] * (has_seeds or has_status),
+            *(metric.format(setting.mean(metric), setting.spread(metric)) for metric in metrics),
         ]
         for setting in settings
     ]
-    last = ["diverged"] if has_seeds else ["status"] * has_status
-    header = [
-        "trial",
-        *(short_key(key, keys) for key in keys),
-        *(name.replace("_", " ") for name in metrics),
-        *last,
-    ]
+    if any(len(setting.trials) > 1 for setting in settings):
+        header.append("diverged")
+        for row, setting in zip(rows, settings, strict=True):
+            row.append(_lost_seeds(setting))
+    elif not all(setting.count("completed") for setting in settings):
+        header.append("status")
+        for row, setting in zip(rows, settings, strict=True):
+            row.append(setting.summaries[0]["status"])
     return Grid(header, rows, 1 + len(keys))
+
+
+def _lost_seeds(setting: Setting) -> str:
+    counts = {name: setting.count(name) for name in ("failed", "interrupted", "running", "pending")}
+    others = "".join(f", {count} {name}" for name, count in counts.items() if count)
+    return f"{setting.count('diverged')}/{len(setting.trials)}{others}"

@@ -9,9 +9,10 @@ from optrun._config.overrides import parse
 from optrun._config.request import Point, Request
 from optrun._config.trials import make_trial
 from optrun._errors import InputError, suggest
+from optrun._metrics import RANKINGS, common_ranking
 from optrun._results.folder import RunFolder
 from optrun._results.plan import Trial
-from optrun._results.table import Setting, common_ranking, counterpart_in_test, ranked, settings_of
+from optrun._results.table import Setting, keys_in, ranked, settings_of
 from optrun.schedules._schedule import find_curve
 
 # For an optimizer of the user's, whose preset has no search space.
@@ -44,7 +45,7 @@ def tuning_trials(request: Request) -> tuple[list[Trial], dict[str, Any], Draft]
     names = [
         {each.key: each.values[0] for each in point if each.is_sweep and each.values} for point in points
     ]
-    keys = list({key: None for name in names for key in name})
+    keys = keys_in(names)
     if "seed" in keys:
         raise InputError("seed: a comparison picks fresh seeds itself. Set how many with compare.seeds.")
     if by is not None and not all(by in name for name in names):
@@ -67,7 +68,7 @@ def tuning_trials(request: Request) -> tuple[list[Trial], dict[str, Any], Draft]
         candidates.append(
             {"keys": name, "ranges": {each.key: vars(each.interval) for each in searched if each.interval}}
         )
-    metric = counterpart_in_test(common_ranking(each.config["rank_by"] for each in trials))
+    metric = RANKINGS[common_ranking(each.config["rank_by"] for each in trials)].name
     tasks: dict[str, bool] = {}
     for index, candidate in enumerate(candidates):
         data = _data.load(next(trial for trial in trials if trial.candidate == index).config["data"])
@@ -94,7 +95,7 @@ def final_trials(folder: RunFolder) -> list[Trial]:
         usable = [each for each in phase_settings(folder, candidate, "tune") if not each.count("failed")]
         if not usable:
             continue
-        best = plan.trials[ranked(usable, plan.rank_by)[0].trials[0]]
+        best = plan.trials[ranked(usable, plan.ranking)[0].trials[0]]
         overrides = [each for each in best.overrides if not each.lstrip("+").startswith("seed=")]
         for offset in range(1, plan.comparison["seeds"] + 1):
             seed = (best.config["seed"] + offset) % 2**32

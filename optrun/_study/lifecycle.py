@@ -16,9 +16,10 @@ from optrun._launch import planning
 from optrun._launch.driver import Driver, Listener
 from optrun._launch.executors import Executor, InProcess, Processes
 from optrun._launch.process import dismiss_early_worker
+from optrun._metrics import common_ranking
 from optrun._results.folder import FINISHED, RunFolder, check_unused, locked, new_default_folder
 from optrun._results.plan import Plan, Trial
-from optrun._results.table import common_ranking, result_rows, settings_of, to_csv
+from optrun._results.table import result_rows, settings_of, to_csv
 from optrun._study import compare
 
 
@@ -44,7 +45,7 @@ def start(
     if out:
         check_unused(out)
     stacks, notes = planning.plan_stacks(trials, range(len(trials)), is_local(cluster))
-    rank_by = common_ranking(trial.config["rank_by"] for trial in trials)
+    rank_by = common_ranking(trial.config["rank_by"] for trial in trials).name
     plan = Plan(
         kind, trials, stacks, rank_by, str(Path.cwd()), request.repeat_with, cluster, comparison or {}
     )
@@ -166,7 +167,7 @@ def _write_outputs(folder: RunFolder) -> None:
             folder.path / "results.csv", to_csv([list(rows[0]), *(list(row.values()) for row in rows)])
         )
     shown = compare.shown_settings(folder) if folder.plan.kind == "comparison" else settings_of(folder)
-    style.save(training.overview(shown, folder.plan.rank_by, folder.plan.title()), folder.path / "curves.png")
+    style.save(training.overview(shown, folder.plan.ranking, folder.plan.title()), folder.path / "curves.png")
     if folder.plan.kind == "comparison":
         from optrun._study.report import write_report, write_verdict
 

@@ -7,15 +7,16 @@ from pathlib import Path
 from optrun._figures import search, training
 from optrun._figures.page import Section, write_page
 from optrun._files import replace_file
+from optrun._metrics import METRICS, common_ranking
 from optrun._results.folder import FINISHED, RunFolder
-from optrun._results.table import common_ranking, describe, ranked, ranking_grid, settings_of
+from optrun._results.table import describe, ranked, ranking_grid, settings_of
 from optrun._study import verdict
 from optrun._study.compare import shown_settings
 
 
 def write_verdict(folder: RunFolder) -> None:
     candidates = verdict.read_candidates(folder)
-    grid = verdict.verdict_grid(candidates, folder.plan.comparison["metric"])
+    grid = verdict.verdict_grid(candidates, METRICS[folder.plan.comparison["metric"]])
     replace_file(folder.path / "comparison.csv", verdict.verdict_csv(candidates))
     replace_file(folder.path / "comparison.md", verdict.to_markdown(grid))
     replace_file(folder.path / "comparison.tex", verdict.to_latex(grid))
@@ -23,12 +24,12 @@ def write_verdict(folder: RunFolder) -> None:
 
 def _section(folder: RunFolder) -> Section:
     plan, settings = folder.plan, settings_of(folder)
-    metric, title = plan.rank_by, plan.title()
+    metric, title = plan.ranking, plan.title()
     finished = sum(each.count(status) for each in settings for status in FINISHED)
     section = Section(str(folder.path), f"{title}. {finished:,} of {len(plan.trials):,} trials finished.")
     searches = {"": settings}
     if plan.kind == "comparison":
-        candidates, scored = verdict.read_candidates(folder), plan.comparison["metric"]
+        candidates, scored = verdict.read_candidates(folder), METRICS[plan.comparison["metric"]]
         commands = [each.final.command if each.final else "" for each in candidates]
         section.tables.append(
             ("Verdict", verdict.legend(folder), verdict.verdict_grid(candidates, scored), commands)
@@ -57,7 +58,7 @@ def _section(folder: RunFolder) -> Section:
     section.figures |= {name: figure for name, figure in drawn.items() if figure}
     order = ranked(settings, metric)
     section.tables.append(
-        ("Trials", f"Ranked by {metric}.", ranking_grid(order), [each.command for each in order])
+        ("Trials", f"Ranked by {metric.name}.", ranking_grid(order), [each.command for each in order])
     )
     for setting in settings:
         errors = zip(setting.trials, (each.get("error") for each in setting.summaries), strict=True)
@@ -67,14 +68,14 @@ def _section(folder: RunFolder) -> Section:
 
 def _overview(folders: Sequence[RunFolder]) -> Section:
     best = [
-        replace(ranked(settings_of(each), each.plan.rank_by)[0], swept={"folder": str(each.path)})
+        replace(ranked(settings_of(each), each.plan.ranking)[0], swept={"folder": str(each.path)})
         for each in folders
     ]
     metric = common_ranking(each.plan.rank_by for each in folders)
     section, order = Section("Overview", "The best setting of each folder."), ranked(best, metric)
     section.figures["curves"] = training.curves(best, metric, "The best of each folder")
     section.tables.append(
-        ("Folders", f"Ranked by {metric}.", ranking_grid(order), [each.command for each in order])
+        ("Folders", f"Ranked by {metric.name}.", ranking_grid(order), [each.command for each in order])
     )
     return section
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from optrun._config.interval import Interval
+from optrun._metrics import METRICS, Metric
 from optrun._results.folder import RunFolder
-from optrun._results.table import Grid, Setting, describe, format_metric, short_key, show, sign_of, to_csv
+from optrun._results.table import Grid, Setting, describe, keys_in, short_key, show, to_csv
 from optrun._study.compare import phase_settings
 from optrun._study.statistics import Judgement, judge
 
@@ -67,12 +68,12 @@ class Candidate:
 def read_candidates(folder: RunFolder) -> list[Candidate]:
     """Judged, and in order: by the value of `compare.by`, then best first."""
     about = folder.plan.comparison
-    metric, groups = about["metric"], dict[str, list[Candidate]]()
+    metric, groups = METRICS[about["metric"]], dict[str, list[Candidate]]()
     for index, planned in enumerate(about["candidates"]):
         final, scores = next(iter(phase_settings(folder, index, "final")), None), None
         if final and final.count("completed") + final.count("diverged") == about["seeds"]:
             scores = [
-                planned["diverged_score"] if each[metric] is None else each[metric]
+                planned["diverged_score"] if each[metric.name] is None else each[metric.name]
                 for each in final.summaries
             ]
         ranges = {key: Interval(**fields) for key, fields in planned["ranges"].items()}
@@ -81,33 +82,26 @@ def read_candidates(folder: RunFolder) -> list[Candidate]:
     ordered = []
     for group in groups.values():
         scored = [each for each in group if each.scores]
-        judgements = judge(np.array([each.scores for each in scored]), sign_of(metric)) if scored else []
+        judgements = judge(np.array([each.scores for each in scored]), metric.sign) if scored else []
         for candidate, judgement in zip(scored, judgements, strict=True):
             # Nothing is best while a rival has no result.
             is_early = judgement.verdict == "best" and len(scored) < len(group)
             candidate.judgement = replace(judgement, verdict="inconclusive") if is_early else judgement
         ordered += sorted(
-            group, key=lambda each: -sign_of(metric) * np.mean(each.scores) if each.scores else np.inf
+            group, key=lambda each: -metric.sign * np.mean(each.scores) if each.scores else np.inf
         )
     return ordered
 
 
-def _keys_of(candidates: list[Candidate]) -> list[str]:
-    return list({key: None for candidate in candidates for key in candidate.keys})
-
-
-def verdict_grid(candidates: list[Candidate], metric: str) -> Grid:
-    keys, is_share = _keys_of(candidates), metric.endswith("accuracy")
+def verdict_grid(candidates: list[Candidate], metric: Metric) -> Grid:
+    keys = keys_in(each.keys for each in candidates)
 
     def cells(candidate: Candidate) -> list[str]:
         judged, seconds = candidate.judgement, candidate.step_seconds
-        score = (
-            format_metric(metric, judged.score.mean, judged.score.high - judged.score.mean) if judged else "–"
-        )
+        score = metric.format(judged.score.mean, judged.score.high - judged.score.mean) if judged else "–"
         gap = "–"
         if judged and (difference := judged.difference):
-            mean, margin = difference.mean, difference.high - difference.mean
-            gap = f"{mean * 100:+.1f} ± {margin * 100:.1f}" if is_share else f"{mean:+.3g} ± {margin:.2g}"
+            gap = metric.format_difference(difference.mean, difference.high - difference.mean)
         p = judged.p_value if judged else None
         return [
             *(show(candidate.keys.get(key, "")) for key in keys),
@@ -123,7 +117,7 @@ def verdict_grid(candidates: list[Candidate], metric: str) -> Grid:
     header = [
         "verdict",
         "settings",
-        metric.replace("_", " "),
+        metric.heading,
         "from leader",
         "p (Holm)",
         "µs/step",
@@ -145,7 +139,7 @@ def legend(folder: RunFolder) -> str:
 
 
 def verdict_csv(candidates: list[Candidate]) -> str:
-    keys = _keys_of(candidates)
+    keys = keys_in(each.keys for each in candidates)
     header = [
         *keys,
         "mean",

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from optrun._metrics import METRICS, VAL_LOSS, RankingName
 from optrun._options import Count, NonNegative, OpenFraction
 
 
@@ -14,12 +15,12 @@ class Plateau:
 
     An improvement must beat the best so far by `threshold`. A cut stops at the floor, is skipped if it
     is smaller than `eps`, and is followed by `cooldown` evaluations that are not counted.
-    `mode` defaults to max for val_accuracy and to min otherwise.
+    `mode` defaults to the direction in which the `monitor` improves.
     """
 
     lr: float
     floor: float
-    monitor: Literal["val_loss", "val_accuracy", "train_loss"] = "val_loss"
+    monitor: RankingName = VAL_LOSS.name
     mode: Literal["min", "max"] | None = None
     factor: OpenFraction = 0.1
     patience: Count = 10
@@ -30,7 +31,7 @@ class Plateau:
     eps: NonNegative = 1e-8
 
     def __post_init__(self) -> None:
-        self.maximize = self.mode == "max" if self.mode else self.monitor == "val_accuracy"
+        self.maximize = self.mode == "max" if self.mode else METRICS[self.monitor].higher_is_better
         self.best = -math.inf if self.maximize else math.inf
         self.stale = self.cooling = 0
         self.starts, self.rates = [0], [self.lr]  # each rate, and the first step that it applies to

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-COLUMNS = ("step", "lr", "train_loss", "val_loss", "val_accuracy")
+from optrun._metrics import TRAIN_LOSS, VALIDATION
+
+COLUMNS = ("step", "lr", TRAIN_LOSS.name, *(each.name for each in VALIDATION))
 NORMS = ("grad_norm", "update_norm", "weight_norm")
 LARGEST = 1e30  # a log axis cannot be drawn up to the end of the floats
 Curves = dict[str, tuple[np.ndarray, np.ndarray]]  # the steps and the values of each column
 
 
 def header(log_norms: bool) -> str:
-    return ",".join(COLUMNS + NORMS * log_norms) + "\n"
+    return ",".join(COLUMNS + NORMS if log_norms else COLUMNS) + "\n"
 
 
 def format_rows(
