@@ -21,5 +21,7 @@ def suggest(word: object, choices: Iterable[str]) -> str:
 
 def shorten(value: object) -> str:
     """A value as the command line spells it, cut to fit in a message."""
-    text = "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if value is None:
+        return "null"
+    text = str(value).lower() if isinstance(value, bool) else str(value)
     return text if len(text) <= 80 else f"{text[:77]}..."

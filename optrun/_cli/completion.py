@@ -38,7 +38,8 @@ def main(flags: Namespace) -> int:
             if word.startswith(typed):
                 # bash treats what follows = as a word of its own.
                 word = word.partition("=")[2] if "=" in typed and request == "query=bash" else word
-                print(word + " " * (request == "query=bash" and not word.endswith(("=", "."))))
+                is_whole = not word.endswith(("=", "."))
+                print(f"{word} " if is_whole and request == "query=bash" else word)
     else:
         raise InputError("-sc takes install=SHELL or uninstall=SHELL, for bash, zsh or fish.")
     return 0

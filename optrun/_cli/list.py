@@ -10,9 +10,9 @@ from optrun._cli.terminal import out, say, show_table
 from optrun._config.catalogue import entry_of, summary_of
 from optrun._config.compose import Composer
 from optrun._config.overrides import spell
-from optrun._config.settings import SECTIONS
 from optrun._errors import InputError, suggest
 from optrun._options import REQUIRED, Options, defaults
+from optrun._settings import SECTIONS
 
 _GROUPS = (*_presets.GROUPS, "experiment")
 _PLURALS = {f"{group}s": group for group in _GROUPS} | {"schedule": "scheduler", "schedules": "scheduler"}
@@ -55,7 +55,9 @@ def _show_name(composer: Composer, name: str, names: dict[str, list[str]]) -> No
         known = [*_GROUPS, *SECTIONS, *(each for choices in names.values() for each in choices)]
         raise InputError(f"{name}: there is no such group or name. {suggest(name, known)}")
     for group in groups:
-        say(label="\n" * (group != groups[0]) + f"{group}={name}")
+        if group != groups[0]:
+            say()
+        say(label=f"{group}={name}")
         if group == "experiment":
             loaded = composer.repository.load_config(f"experiment/{name}")
             assert loaded

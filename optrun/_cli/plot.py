@@ -26,11 +26,11 @@ def main(flags: Namespace) -> int:
     request.refuse(("compare", "cluster"), "a plot")
     request.refuse_idle_search()
     drafts = drafts_to_plot(request)
-    out, settings = request.out(drafts[0]), request.settings["plot"]
+    out, settings = request.out(drafts[0]), request.settings.plot
     if out and (out.suffix.lower() not in _FILE_TYPES or out.is_dir()):
         raise InputError(f"out={out}: expected a file that ends in {', '.join(_FILE_TYPES)}.")
     try:
-        curves = schedule_curves(drafts, settings["labels"], settings["metrics"])
+        curves = schedule_curves(drafts, settings.labels, settings.metrics)
     except _presets.UserCodeError as error:
         raise InputError(str(error)) from error
     out = out or new_default_folder() / "schedules.png"
@@ -39,7 +39,7 @@ def main(flags: Namespace) -> int:
         rows = zip_longest(range(max(len(each.rates) for each in curves)), *(each.rates for each in curves))
         replace_file(out, to_csv([["step", *(each.label for each in curves)], *rows]))
     else:
-        style.save(schedule_figure(curves, settings["size"], settings["yscale"]), out)
+        style.save(schedule_figure(curves, settings.size, settings.yscale), out)
     _preview(curves)
     terminal.say(str(out), label="Output: ")
     return 0

@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from optrun._cli.outcome import show_results
-from optrun._cli.terminal import say
+from optrun._cli.terminal import counted, say
 from optrun._errors import InputError
 from optrun._results.folder import RunFolder
 
@@ -27,5 +27,5 @@ def main(flags: Namespace) -> int:
 
     out.parent.mkdir(parents=True, exist_ok=True)
     pdfs = write_report(folders, out)
-    say(f"{out}, with {len(pdfs)} PDF figure{'s' * (len(pdfs) > 1)} beside it", label="Report: ")
+    say(f"{out}, with {counted(len(pdfs), 'PDF figure')} beside it", label="Report: ")
     return 0

@@ -26,5 +26,5 @@ def main(flags: Namespace) -> int:
         say(f"{folder.path} is finished already.")
         show_results(folder)
         return 0
-    cluster = read_request(Arguments(overrides)).settings["cluster"] if overrides else None
+    cluster = read_request(Arguments(overrides)).settings.cluster if overrides else None
     return watch(lambda listener: lifecycle.resume(folder.path, cluster, listener))

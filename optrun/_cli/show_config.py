@@ -27,9 +27,7 @@ def main(flags: Namespace) -> int:
                     f"--package {flags.package}: there is no such key. {suggest(part, draft.config)}"
                 )
             shown = shown[part]
-        print(
-            f"--- # trial {number}\n" * (len(drafts) > 1)
-            + yaml.safe_dump(shown, sort_keys=False, allow_unicode=True),
-            end="",
-        )
+        if len(drafts) > 1:
+            print(f"--- # trial {number}")
+        print(yaml.safe_dump(shown, sort_keys=False, allow_unicode=True), end="")
     return 0

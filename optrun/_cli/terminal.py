@@ -38,6 +38,10 @@ def say_error(text: str, label: str = "error: ") -> None:
     _errors.print(Text.assemble((label, "bold red"), plain(text)), soft_wrap=True)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."

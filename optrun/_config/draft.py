@@ -13,13 +13,13 @@ from omegaconf.errors import OmegaConfBaseException
 from optrun import _presets
 from optrun._config.compose import Composer, leaf_keys, merge
 from optrun._config.overrides import Assignment, spell
-from optrun._config.settings import SECTIONS, TOP
 from optrun._data import data_options
 from optrun._errors import InputError, shorten, suggest
 from optrun._models.architecture import model_options
 from optrun._options import Options, check_values, defaults
 from optrun._rules import built_in_rules
 from optrun._rules.base import RATE, Rule
+from optrun._settings import SECTIONS, TOP
 from optrun.schedules._schedule import find_curve
 
 _HYDRA_KEYS = ("mode", "run.dir", "sweep.dir", "sweeper.params", "job.name")
@@ -116,8 +116,9 @@ def _check_sections(config: dict[str, Any]) -> None:
     for name in (*_presets.GROUPS, *SECTIONS, "hydra"):
         if not isinstance(config.get(name), dict):
             message = f"{name}={shorten(config.get(name))}: {name} holds keys, as in {name}.KEY=VALUE."
-            hint = f" In a file, choose one with `defaults: [override /{name}: NAME]`."
-            raise InputError(message + hint * (name in _presets.GROUPS))
+            if name in _presets.GROUPS:
+                message += f" In a file, choose one with `defaults: [override /{name}: NAME]`."
+            raise InputError(message)
 
 
 def _assign(config: dict[str, Any], each: Assignment) -> None:

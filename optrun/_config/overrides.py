@@ -98,7 +98,8 @@ def _interval(argument: str, sweep: Any) -> Interval:
         raise InputError(f"{argument}: the only tag of an interval is log.")
     is_log = "log" in sweep.tags
     if not (0 if is_log else -1e300) < sweep.start < sweep.end < 1e300:
-        raise InputError(f"{argument}: expected a start {'above 0 and ' * is_log}below the end.")
+        bounds = "above 0 and below the end" if is_log else "below the end"
+        raise InputError(f"{argument}: expected a start {bounds}.")
     return Interval(sweep.start, sweep.end, is_log)
 
 

@@ -12,6 +12,7 @@ from optrun._config.compose import Composer, refuse_replaced
 from optrun._config.draft import Draft, compose_draft
 from optrun._config.overrides import Assignment, parse, spell
 from optrun._errors import InputError, suggest
+from optrun._settings import Cluster, CommandSettings, Compare, Plot, Search
 
 Point = list[Assignment]  # one value for each key, or an interval still to be sampled
 
@@ -28,7 +29,7 @@ class Arguments:
 class Request:
     composer: Composer
     assignments: list[Assignment]
-    settings: dict[str, Any]  # the checked keys that hold for the whole command
+    settings: CommandSettings
     is_sweep: bool
     repeat_with: list[str]  # what a command needs, beside a trial's overrides, to repeat that trial
     notes: list[str] = field(default_factory=list)
@@ -101,7 +102,7 @@ class Request:
             return [point]
         from scipy.stats import qmc
 
-        count = self.settings["search"]["trials"]
+        count = self.settings.search.trials
         # A fixed number of dimensions, so that a second interval does not move the first one's values.
         sobol = qmc.Sobol(max(len(keys), 16), rng=0).random_base2(math.ceil(math.log2(count)))[:count]
         return [
@@ -113,7 +114,7 @@ class Request:
         ]
 
     def drafts(self, points: Sequence[Point]) -> list[Draft]:
-        trials = self.settings["search"]["trials"]
+        trials = self.settings.search.trials
         _check_count(sum(trials if any(each.interval for each in point) else 1 for point in points))
         drafts = [compose_draft(self.composer, each) for point in points for each in self.sample(point)]
         if any(each.key == "experiment" and each.is_sweep for each in self.assignments):
@@ -191,9 +192,15 @@ def read_request(arguments: Arguments) -> Request:
             )
     flags = [word for folder in arguments.config_dirs for word in ("--config-dir", folder)]
     flags += ["--config-name", arguments.config_name] if arguments.config_name else []
-    request = Request(
-        composer, assignments, config, is_sweep, flags + ["hydra.mode=RUN"] * (mode == "MULTIRUN")
+    if mode == "MULTIRUN":
+        flags.append("hydra.mode=RUN")
+    settings = CommandSettings(
+        Search(**config["search"]),
+        Compare(**config["compare"]),
+        Plot(**config["plot"]),
+        Cluster(**config["cluster"]),
     )
+    request = Request(composer, assignments, settings, is_sweep, flags)
     if params and not is_sweep and not mode:
         request.notes.append("hydra.sweeper.params applies only to sweeps: add -m to use it.")
     return request

@@ -3,9 +3,9 @@
 from typing import Any
 
 from optrun._config.draft import options_for
-from optrun._config.settings import SECTIONS
 from optrun._options import defaults
 from optrun._rules import find_rule
+from optrun._settings import SECTIONS
 
 
 def with_later_options(config: dict[str, Any]) -> dict[str, Any]:

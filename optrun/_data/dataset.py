@@ -49,8 +49,10 @@ class Dataset:
         rows = f"{sum(sizes):,} rows ({sizes[0]:,} train, {sizes[1]:,} validation, {sizes[2]:,} test)"
         task = "regression"
         if self.classes:
-            names = ", ".join(self.classes[:10]) + ", ..." * (len(self.classes) > 10)
-            task = f"classification, {len(self.classes)} classes" + f" ({names})" * bool(self.encoding)
+            task = f"classification, {len(self.classes)} classes"
+        if self.classes and self.encoding:  # the user's own labels
+            names = self.classes if len(self.classes) <= 10 else [*self.classes[:10], "..."]
+            task += f" ({', '.join(names)})"
         return f"{rows}, {self.train.x.shape[1]:,} features, {task}"
 
     def constant_predictor_score(self, metric: str) -> float:

@@ -68,7 +68,7 @@ def _user_files(folder: Path, targets: list[str]) -> dict[str, bytes]:
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
-class Cluster:
+class Dask:
     job_seconds = 3.0
 
     def __init__(self, address: str | None, workers: int, folder: Path, targets: list[str]) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from optrun._metrics import METRICS, Metric
+from optrun._settings import Cluster
 
 FORMAT = 1
 
@@ -40,7 +41,7 @@ class Plan:
     rank_by: str
     working_directory: str  # where the user's modules are
     repeat_with: list[str]
-    cluster: dict[str, Any]
+    cluster: Cluster
     comparison: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -59,8 +60,9 @@ class Plan:
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Plan":
-        lists: dict[str, Any] = {
+        parts: dict[str, Any] = {
             "trials": [Trial(**each) for each in fields["trials"]],
             "stacks": [StackPlan(**each) for each in fields["stacks"]],
+            "cluster": Cluster(**fields["cluster"]),
         }
-        return Plan(**{key: value for key, value in fields.items() if key != "format"} | lists)
+        return Plan(**{key: value for key, value in fields.items() if key != "format"} | parts)

@@ -20,7 +20,9 @@ def show(value: Any) -> str:
     """A swept value as text."""
     if isinstance(value, list):
         return f"[{','.join(map(show, value))}]"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if value is None:
+        return "null"
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def describe(swept: dict[str, Any]) -> str:

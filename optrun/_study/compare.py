@@ -40,7 +40,7 @@ def _with_search_space(request: Request, point: Point) -> Point:
 def tuning_trials(request: Request) -> tuple[list[Trial], dict[str, Any], Draft]:
     """The first phase's trials, what the plan must keep for the second, and a draft to read `out` from."""
     request.refuse(("plot",), "a comparison")
-    by, seeds = request.settings["compare"]["by"], request.settings["compare"]["seeds"]
+    by, seeds = request.settings.compare.by, request.settings.compare.seeds
     points = request.points()
     names = [
         {each.key: each.values[0] for each in point if each.is_sweep and each.values} for point in points
@@ -58,7 +58,7 @@ def tuning_trials(request: Request) -> tuple[list[Trial], dict[str, Any], Draft]
         raise InputError(
             "A comparison needs two candidates or more, as in: optrun compare optimizer=adamw,lamb"
         )
-    if len(points) * (request.settings["search"]["trials"] + seeds) > _limits.TRIALS:
+    if len(points) * (request.settings.search.trials + seeds) > _limits.TRIALS:
         raise InputError(f"This comparison has more trials than the limit of {_limits.TRIALS:,}.")
     trials, candidates = [], list[dict[str, Any]]()
     for index, (point, name) in enumerate(zip(points, names, strict=True)):

@@ -20,11 +20,8 @@ from optrun._metrics import common_ranking
 from optrun._results.folder import FINISHED, RunFolder, check_unused, locked, new_default_folder
 from optrun._results.plan import Plan, Trial
 from optrun._results.table import result_rows, settings_of, to_csv
+from optrun._settings import Cluster
 from optrun._study import compare
-
-
-def is_local(cluster: dict[str, Any]) -> bool:
-    return cluster["backend"] == "local" and not cluster["workers"] and not cluster["address"]
 
 
 def import_paths(plan: Plan) -> list[str]:
@@ -41,10 +38,10 @@ def start(
     comparison: Any = None,
 ) -> RunFolder:
     """Train checked trials in a new folder."""
-    cluster = request.settings["cluster"]
+    cluster = request.settings.cluster
     if out:
         check_unused(out)
-    stacks, notes = planning.plan_stacks(trials, range(len(trials)), is_local(cluster))
+    stacks, notes = planning.plan_stacks(trials, range(len(trials)), cluster.is_local)
     rank_by = common_ranking(trial.config["rank_by"] for trial in trials).name
     plan = Plan(
         kind, trials, stacks, rank_by, str(Path.cwd()), request.repeat_with, cluster, comparison or {}
@@ -69,7 +66,7 @@ def start(
     return folder
 
 
-def resume(path: Path, cluster: dict[str, Any] | None, listener: Listener) -> RunFolder:
+def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder:
     """Finish what was started in `path`. `cluster` replaces the one that it was started with."""
     with locked(path):
         folder = RunFolder.open(path)
@@ -95,7 +92,7 @@ def resume(path: Path, cluster: dict[str, Any] | None, listener: Listener) -> Ru
             folder.summary(n)["status"] not in FINISHED for n in range(len(plan.trials))
         )
         cluster = cluster or plan.cluster
-        if is_local(cluster):
+        if cluster.is_local:
             for device in {trial.config["device"] for trial in plan.trials}:
                 planning.uses_gpu(device)
         with closing(_executor(plan, cluster, is_training)) as executor:
@@ -104,12 +101,12 @@ def resume(path: Path, cluster: dict[str, Any] | None, listener: Listener) -> Ru
     return folder
 
 
-def _executor(plan: Plan, cluster: dict[str, Any], is_training: bool) -> Executor:
-    if not is_local(cluster) or import_paths(plan):
+def _executor(plan: Plan, cluster: Cluster, is_training: bool) -> Executor:
+    if not cluster.is_local or import_paths(plan):
         dismiss_early_worker()  # it was started before the user's modules were on the path
     if not is_training:
         return InProcess()
-    if not is_local(cluster):
+    if not cluster.is_local:
         return _cluster(plan, cluster)
     work = sum(stack.seconds for stack in plan.stacks)
     workers = min(len(plan.stacks), max(1, planning.cores() // max(stack.threads for stack in plan.stacks)))
@@ -124,8 +121,8 @@ def _executor(plan: Plan, cluster: dict[str, Any], is_training: bool) -> Executo
     return Processes(workers if is_parallel else 1)
 
 
-def _cluster(plan: Plan, cluster: dict[str, Any]) -> Executor:
-    if cluster["address"] and cluster["workers"]:
+def _cluster(plan: Plan, cluster: Cluster) -> Executor:
+    if cluster.address and cluster.workers:
         raise InputError(
             "cluster.address joins a cluster and cluster.workers starts one: give only one of them."
         )
@@ -133,11 +130,11 @@ def _cluster(plan: Plan, cluster: dict[str, Any]) -> Executor:
         raise InputError(
             "cluster=dask needs Dask: install optrun's extra `dask`, or pip install 'dask[distributed]'."
         )
-    from optrun._launch.cluster import Cluster
+    from optrun._launch.cluster import Dask
 
-    return Cluster(
-        cluster["address"],
-        cluster["workers"] or planning.cores(),
+    return Dask(
+        cluster.address,
+        cluster.workers or planning.cores(),
         Path(plan.working_directory),
         import_paths(plan),
     )
@@ -150,7 +147,7 @@ def _complete(folder: RunFolder, executor: Executor, listener: Listener) -> None
         first = len(plan.trials)
         plan.trials += finals
         plan.stacks += planning.plan_stacks(
-            plan.trials, range(first, len(plan.trials)), is_local(plan.cluster)
+            plan.trials, range(first, len(plan.trials)), plan.cluster.is_local
         )[0]
         folder.save_plan()
         Driver(folder, executor, listener).run()

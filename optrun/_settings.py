@@ -28,7 +28,7 @@ def _to_device(value: Any) -> str:
     return value
 
 
-@dataclass
+@dataclass(frozen=True)
 class Top:
     seed: Seed = 0
     device: Annotated[str, Kind("auto, cpu, cuda, cuda:N or mps", _to_device)] = "auto"
@@ -36,7 +36,7 @@ class Top:
     out: str | None = None
 
 
-@dataclass
+@dataclass(frozen=True)
 class Train:
     steps: Annotated[int, integer(1, _limits.STEPS)] = 2000
     epochs: Positive | None = None
@@ -50,18 +50,18 @@ class Train:
     log_norms: bool = False
 
 
-@dataclass
+@dataclass(frozen=True)
 class Search:
     trials: Annotated[int, integer(1, _limits.TRIALS)] = 32
 
 
-@dataclass
+@dataclass(frozen=True)
 class Compare:
     seeds: Annotated[int, integer(2, 1000)] = 8
     by: str | None = None
 
 
-@dataclass
+@dataclass(frozen=True)
 class Plot:
     size: Annotated[Any, list_of(number("inches from 2 to 40", lambda x: 2 <= x <= 40), range(2, 3))] = None
     yscale: Literal["linear", "log"] = "linear"
@@ -69,11 +69,25 @@ class Plot:
     metrics: str | None = None
 
 
-@dataclass
+@dataclass(frozen=True)
 class Cluster:
     backend: Literal["local", "dask"] = "local"
     workers: Annotated[int, integer(1, 1024)] | None = None
     address: str | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return self.backend == "local" and not self.workers and not self.address
+
+
+@dataclass(frozen=True)
+class CommandSettings:
+    """The sections that hold for a whole command."""
+
+    search: Search
+    compare: Compare
+    plot: Plot
+    cluster: Cluster
 
 
 TOP = options_of(Top)
