@@ -79,6 +79,7 @@ def dask_workers():
 
 def checkpoints():
     """Every job loads and saves its stack, and the folder gets a checkpoint every 30 seconds."""
+    from optrun._engine.snapshot import Snapshot
     from optrun._engine.trainer import Trainer
     from optrun._launch.executors import InProcess
     from optrun._study import lifecycle
@@ -99,7 +100,7 @@ def checkpoints():
     with ExitStack() as stack:
         stack.enter_context(chdir(stack.enter_context(tempfile.TemporaryDirectory())))
         stack.enter_context(mock.patch.object(lifecycle, "_executor", lambda *_, **__: InProcess()))
-        for owner, name in ((Trainer, "__init__"), (Trainer, "checkpoint"), (RunFolder, "save_checkpoint")):
+        for owner, name in ((Trainer, "__init__"), (Snapshot, "save"), (RunFolder, "save_checkpoint")):
             stack.enter_context(timing(owner, name))
         start = time.perf_counter()
         optrun.run(rates(64))

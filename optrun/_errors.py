@@ -25,3 +25,8 @@ def shorten(value: object) -> str:
         return "null"
     text = str(value).lower() if isinstance(value, bool) else str(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def first_line(error: BaseException) -> str:
+    """An exception as the cause in a message."""
+    return f"{type(error).__name__}: {error}".strip().split("\n")[0]

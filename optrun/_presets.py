@@ -2,6 +2,8 @@
 
 import copy
 import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module, invalidate_caches
 from pathlib import Path
@@ -41,6 +43,22 @@ def option_values(node: dict[str, Any]) -> dict[str, Any]:
 
 def is_import_path(name: object) -> bool:
     return isinstance(name, str) and "." in name and all(part.isidentifier() for part in name.split("."))
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What was chosen in one group: a built-in's name or an import path, and its checked options."""
+
+    target: str
+    options: Mapping[str, Any]
+
+    @property
+    def user_code(self) -> tuple[str, ...]:
+        return (self.target,) if is_import_path(self.target) else ()
+
+
+def choice_in(node: dict[str, Any]) -> Choice:
+    return Choice(node["_target_"], option_values(node))
 
 
 class UserCodeError(Exception):

@@ -9,9 +9,12 @@ import torch
 
 from optrun import _data, _presets
 from optrun._config.request import Arguments, read_request
+from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
 from optrun._engine.protocol import Job
 from optrun._engine.trainer import Trainer
+from optrun._launch.running import Running
+from optrun._results.folder import RunFolder
 from optrun._results.plan import StackPlan
 from optrun._updates import kernels
 
@@ -57,13 +60,33 @@ def assert_same_results(folder, other):
             torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
 
 
-def trainer_for(*overrides, compile="no"):
-    """The engine alone, with all the trials of a sweep in one stack."""
-    request = read_request(Arguments(overrides, multirun=True))
-    configs = [make_trial(draft).config for draft in request.drafts(request.points())]
-    is_shared = len({config["seed"] for config in configs}) == 1
-    plan = StackPlan(list(range(len(configs))), 1, compile, is_shared, len(configs) == 1, 0)
-    return Trainer(Job(plan, configs, None, 1), _data.load(configs[0]["data"]))
+def specs_for(*overrides, maker=None):
+    request, maker = read_request(Arguments(overrides, multirun=True)), maker or SpecMaker()
+    return [make_trial(draft, maker)[1] for draft in request.drafts(request.points())]
+
+
+def data_of(spec):
+    return _data.load(spec.data.choice)
+
+
+def trainer_of(specs, compiled=False):
+    """The engine alone, with all these trials in one stack."""
+    runner = Running(specs, is_local=False).runner(len(specs), compiled)
+    is_shared = len({spec.seed for spec in specs}) == 1
+    plan = StackPlan(list(range(len(specs))), 1, is_shared, len(specs) == 1, 0, runner, runner)
+    return Trainer(Job(plan, specs, None, 1), data_of(specs[0]))
+
+
+def trainer_for(*overrides, compiled=False):
+    return trainer_of(specs_for(*overrides), compiled)
+
+
+def stacks_in(folder):
+    return RunFolder.open(Path(folder)).plan.stacks
+
+
+def first_spec_in(folder):
+    return SpecMaker().make(RunFolder.open(Path(folder)).plan.trials[0].config)
 
 
 def run_trace(name, program, device):

@@ -7,11 +7,11 @@ import pickle
 
 import pytest
 import torch
-from helpers import CORE, OPTIMIZERS, TINY, rows, trainer_for
+from helpers import CORE, OPTIMIZERS, TINY, data_of, rows, trainer_for, trainer_of
 
 import optrun
 from optrun import _presets, optim
-from optrun._engine.batches import batch_rows
+from optrun._problems.minibatches import batch_rows
 from optrun._rules import find_rule
 from optrun._updates import pieces
 
@@ -83,21 +83,20 @@ def test_stack_equals_library(name, options):
     sweep = ["optimizer.lr=0.01,0.003", "seed=0,1", "scheduler=cosine"]
     trainer = trainer_for(*task, f"optimizer={name}", *as_overrides(options), *sweep)
     for trial, actual in finish(trainer).items():
-        config = trainer.configs[trial]
-        torch.manual_seed(config["seed"])
-        net = torch.nn.Sequential(
-            torch.nn.Linear(6, 6), torch.nn.Tanh(), torch.nn.Linear(6, trainer.data.outputs)
-        )
-        initial = trainer.model.state_dict(trainer.model.initial_weights(config["seed"]))
+        spec = trainer.specs[trial]
+        data = data_of(spec)
+        torch.manual_seed(spec.seed)
+        net = torch.nn.Sequential(torch.nn.Linear(6, 6), torch.nn.Tanh(), torch.nn.Linear(6, data.outputs))
+        initial = trainer.objective.initial_weights(spec.seed)
         torch.testing.assert_close(initial, dict(net.state_dict()))
         net.load_state_dict(initial)
-        noise = {"seed": config["seed"]} if "sgld" in name else {}
+        noise = {"seed": spec.seed} if "sgld" in name else {}
         optimizer = optim.create(
-            name, net.double().named_parameters(), lr=config["optimizer"]["lr"], **options, **noise
+            name, net.double().named_parameters(), lr=spec.optimizer.lr, **options, **noise
         )
         scheduler = optim.LRScheduler(optimizer, "cosine", total_steps=20)
-        x, y = (torch.from_numpy(each) for each in trainer.data.train)
-        for batch in batch_rows(trainer.data, config["seed"], 32, 1, 0, 20):
+        x, y = (torch.from_numpy(each) for each in data.train)
+        for batch in batch_rows(len(y), spec.seed, 32, 0, 20):
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(net(x[batch].double()), y[batch]).backward()
             optimizer.step()
@@ -113,10 +112,7 @@ def test_every_number_may_differ_within_a_stack(name):
     numbers = [key for key, option in rule_of(name).options.items() if option.kind.is_number]
     first, second = (as_overrides(dict.fromkeys(numbers, value) | {"lr": value / 50}) for value in (0.6, 0.8))
     alone = [trainer_for(*task, *each) for each in (first, second)]
-    stacked = trainer_for(*task, *first, "optimizer.lr=0.012,0.016")
-    stacked.configs[1] = alone[1].config
-    stacked._build_stack(None)
-    together = finish(stacked)
+    together = finish(trainer_of([each.specs[0] for each in alone]))
     for trial, trainer in enumerate(alone):
         torch.testing.assert_close(together[trial], finish(trainer)[0], rtol=1e-7, atol=1e-7)
 
@@ -128,12 +124,12 @@ def test_nan_in_one_trial_changes_no_other(name):
             *TINY, f"optimizer={name}", *as_overrides(WRAPPED), "seed=0,1,2", "train.eval_every=20"
         )
         trainer._drop_ended = lambda: None  # the bad trial stays in the stack throughout
-        for each in trainer.stack.weights.values() if poisoned else ():
+        for each in trainer.runner.stack.weights.values() if poisoned else ():
             each[1] = torch.nan
         while trainer.step < 20:
             trainer.run_segment()
         assert trainer.progress.outcomes[1].summary["status"] == ("diverged" if poisoned else "completed")
-        return [each[::2] for each in trainer.stack.weights.values()]
+        return [each[::2] for each in trainer.runner.stack.weights.values()]
 
     torch.testing.assert_close(final_weights(True), final_weights(False), rtol=0, atol=0)
 

@@ -3,12 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, rows
+from helpers import TINY, data_of, first_spec_in, rows
 from scipy import stats
 
-from optrun import _data
 from optrun._figures.search import expected_best
-from optrun._results.folder import RunFolder
 from optrun._study.statistics import estimate, holm, judge
 
 SMALL = ("compare", *TINY, "train.steps=60", "search.trials=4")
@@ -63,10 +61,7 @@ def test_a_verdict_for_each_value_of_by(cli, no_figures):
 
 def test_a_diverged_seed_scores_as_a_constant_predictor(cli, no_figures):
     cli(*SMALL, "optimizer=adamw,sgd", "only.sgd.optimizer.lr=1e300", "out=run")
-    data, last = (
-        _data.load(RunFolder.open(Path("run")).plan.trials[0].config["data"]),
-        rows("run/comparison.csv")[-1],
-    )
+    data, last = data_of(first_spec_in("run")), rows("run/comparison.csv")[-1]
     assert float(last["mean"]) == pytest.approx(np.mean(data.test.y == stats.mode(data.train.y).mode))
     assert (last["verdict"], last["diverged_final"]) == ("worse", "8")
 

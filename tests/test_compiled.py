@@ -15,13 +15,12 @@ from helpers import (
     column,
     launch,
     run_trace,
+    specs_for,
     summary,
     trainer_for,
 )
 from test_catalogue import WRAPPED, as_overrides, create, finish, make_params, take_steps
 
-from optrun._config.request import Arguments, read_request
-from optrun._config.trials import make_trial
 from optrun._files import cache_folder
 from optrun._launch.planning import plan_stacks
 from optrun._updates import fused, kernels, pieces
@@ -29,10 +28,17 @@ from optrun._updates import fused, kernels, pieces
 
 def assert_trace_equals_eager(monkeypatch, *overrides):
     monkeypatch.setattr(kernels, "load", run_trace)
-    task = [*TINY, "train.precision=float64", "scheduler=cosine", "train.eval_every=10", *overrides]
-    eager, traced = trainer_for(*task), trainer_for(*task, compile="must")
+    task = [
+        *TINY,
+        "train.precision=float64",
+        "scheduler=cosine",
+        "train.eval_every=10",
+        "train.compile=true",
+        *overrides,
+    ]
+    eager, traced = trainer_for(*task), trainer_for(*task, compiled=True)
     traced.run_segment()
-    traced.tabled.use_kernel("", traced.tabled.program())
+    assert traced.runner.prepare(1, may_build=True) and traced.runner.call
     torch.testing.assert_close(finish(traced), finish(eager), rtol=1e-7, atol=1e-7)
 
 
@@ -121,10 +127,9 @@ def test_compiled_sweep_and_its_cache(cli, no_figures, tmp_path, monkeypatch):
 import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})
 import torch; torch.set_num_threads(1)
 from helpers import TINY, trainer_for
-from optrun._engine.task import _prepare_step
-trainer = trainer_for(*TINY, "optimizer=lamb", "optimizer.beta1=0.5,0.6", "train.steps=77", compile="must")
+trainer = trainer_for(*TINY, "optimizer=lamb", "optimizer.beta1=0.5,0.6", "train.steps=77", compiled=True)
 trainer.run_segment()
-assert _prepare_step(trainer, may_build=False)
+assert trainer.runner.prepare(1, may_build=False) and trainer.runner.call
 trainer.run_segment()
 assert "torch._dynamo" not in sys.modules
 """
@@ -145,18 +150,19 @@ def test_compiled_single_run_equals_eager(cli, no_figures):
 
 
 def planned(*overrides):
-    request = read_request(Arguments(overrides, multirun=True))
-    trials = [make_trial(draft) for draft in request.drafts(request.points())]
-    return plan_stacks(trials, range(len(trials)), is_local=True)
+    specs = specs_for(*overrides)
+    return plan_stacks(specs, range(len(specs)), is_local=True)
 
 
 def test_auto_compiles_only_long_work_and_needs_a_compiler(monkeypatch, refused):
-    assert planned()[0][0].compile == "no"
-    assert planned("train.steps=1e6")[0][0].compile == "try"
-    assert planned("seed=range(64)", "train.steps=1e5")[0][0].compile == "try"
+    assert planned()[0][0].runner == "flat"
+    assert planned("train.steps=1e6")[0][0].runner == "compiled"
+    assert planned("seed=range(64)", "train.steps=1e5")[0][0].runner == "compiled"
     monkeypatch.setattr(shutil, "which", lambda name: None)
     stacks, notes = planned("train.steps=1e6", "optimizer=adam,sgd")
-    assert [stack.compile for stack in stacks] == ["no", "no"] and len(notes) == 1 and "compiler" in notes[0]
+    assert (
+        [stack.runner for stack in stacks] == ["flat", "flat"] and len(notes) == 1 and "compiler" in notes[0]
+    )
     assert "C++ compiler" in refused("train.compile=true")
 
 
@@ -170,4 +176,4 @@ def test_a_diverged_trial_leaves_its_stack():
     trainer = trainer_for(*TINY, "optimizer=sgd", "optimizer.lr=0.1,1e30,0.2")
     while trainer.step < 10:
         trainer.run_segment()
-    assert trainer.live == [0, 2] and all(len(each) == 2 for each in trainer.stack.weights.values())
+    assert trainer.live == [0, 2] and all(len(each) == 2 for each in trainer.runner.stack.weights.values())

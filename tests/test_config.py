@@ -16,6 +16,7 @@ from omegaconf import OmegaConf
 from optrun._config.compose import Composer, leaf_keys
 from optrun._config.overrides import parse, spell
 from optrun._config.request import Arguments, read_request
+from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
 from optrun._errors import InputError
 
@@ -170,7 +171,7 @@ KEYS = [
 def test_any_override_is_applied_or_refused(prefix, key, text):
     try:
         found = drafts("data=blobs", f"{prefix}{key}={text}")
-        trials = [make_trial(draft) for draft in found]
+        trials = [make_trial(draft, SpecMaker())[0] for draft in found]
     except InputError:
         return
     value = parse(f"{prefix}{key}={text}", Composer().choices).values[:1]

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import rows
+from helpers import TINY, rows
 
 from optrun import _data
 from optrun._data import idx
 from optrun._errors import InputError
 from optrun._options import check_values
+from optrun._presets import Choice
 
 R = random.Random(0)
 LINES = [["größe", "count", "colour", "Kind"]] + [
@@ -30,8 +31,7 @@ LINES = [["größe", "count", "colour", "Kind"]] + [
 
 
 def load(name, **options):
-    _data.forget()
-    return _data.load({"_target_": name, **check_values(_data.data_options(name), options)})
+    return _data.load(Choice(name, check_values(_data.data_options(name), options)))
 
 
 def text_of(lines=LINES, separator=",", end="\n"):
@@ -222,3 +222,24 @@ def test_generated_data_is_fixed_by_its_seed(name):
     data = load(name)
     assert [len(each.y) for each in (data.train, data.val, data.test)] == [3600, 400, 1000]
     assert load(name).fingerprint == data.fingerprint != load(name, seed=1).fingerprint
+
+
+def test_a_command_reads_each_data_set_once(cli, no_figures, monkeypatch):
+    seeds, load_choice = [], _data.load
+    monkeypatch.setattr(
+        _data, "load", lambda choice: seeds.append(choice.options["seed"]) or load_choice(choice)
+    )
+    cli("-m", *TINY, "train.steps=2", "optimizer=sgd,adam", "data.seed=range(6)", "out=run")
+    assert seeds == list(range(6))
+
+
+def test_data_sets_beyond_the_memory_budget_are_let_go(monkeypatch):
+    first, second, third = (
+        Choice("spirals", {"noise": 0.2, "val_fraction": 0.1, "seed": seed}) for seed in range(3)
+    )
+    datasets = _data.Datasets()
+    kept, dropped = datasets.get(first), datasets.get(second)
+    monkeypatch.setattr(_data, "_HELD_BYTES", 2 * kept.bytes)
+    datasets.get(first)
+    datasets.get(third)
+    assert datasets.get(first) is kept and datasets.get(second) is not dropped

@@ -6,7 +6,6 @@ from helpers import CORE, TINY, column, summary, trainer_for
 from test_catalogue import WRAPPED, as_overrides, create, make_params, take_steps
 
 from optrun._engine import devices
-from optrun._engine.batches import gather
 
 
 @pytest.mark.parametrize("name", CORE)
@@ -14,13 +13,12 @@ def test_step_stays_on_its_device_and_reads_nothing_back(monkeypatch, name):
     # A meta tensor has no values, so reading one raises, as does mixing it with a CPU tensor.
     monkeypatch.setattr(devices, "resolve", lambda name: torch.device("meta"))
     trainer = trainer_for(
-        *TINY, f"optimizer={name}", *as_overrides(WRAPPED), "seed=0,1", "train.log_norms=true", compile="must"
+        *TINY, f"optimizer={name}", *as_overrides(WRAPPED), "seed=0,1", "train.log_norms=true", compiled=True
     )
-    stack, tabled = trainer.stack, trainer.tabled
-    batch = gather(stack.examples, tabled.rows[0])
-    stack.step(stack.weights, stack.buffers, batch, tabled.options, tabled.rates[0], 1, tabled.noise)
-    tabled._step(*(tensor for tensor, _ in tabled._arguments()))
-    tensors = [tensor for tensor, _ in trainer.tabled._arguments()]
+    runner, stack = trainer.runner, trainer.runner.stack
+    stack.step(stack.operands(1), runner.tables.drawn[0], runner.options, runner.tables.rates[0], 1)
+    tensors = [each.tensor for each in runner.arguments()]
+    runner.step(*tensors)
     assert len(tensors) > 12 and all(tensor.is_meta for tensor in tensors)
 
 

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, assert_same_results, column, launch, rows, summary, trainer_for, weights
+from helpers import TINY, assert_same_results, column, launch, rows, stacks_in, summary, trainer_for, weights
 
 from optrun import optim
-from optrun._engine.task import _prepare_step
 from optrun._launch.executors import InProcess
 
 CODE = """
@@ -101,10 +100,8 @@ def test_own_code_equals_the_built_in(cli, theirs, ours):
 
 
 def test_a_module_is_stacked_and_equals_the_built_in(cli):
-    assert (
-        "in 1 stack"
-        in cli("-m", *TASK, "model=my_code.plain", "+model.width=5", "seed=0,1", "out=theirs").out
-    )
+    cli("-m", *TASK, "model=my_code.plain", "+model.width=5", "seed=0,1", "out=theirs")
+    assert [stack.trials for stack in stacks_in("theirs")] == [[0, 1]]
     cli(*TASK, "model.hidden=[5]", "seed=1", "out=ours")
     torch.testing.assert_close(weights("theirs/1"), weights("ours"))
 
@@ -198,22 +195,19 @@ def test_an_untraceable_rule_trains_eagerly_under_auto(monkeypatch):
     Path("my_branch.py").write_text(
         "import optrun\n@optrun.rule\ndef rule(p):\n    return p.grad if p.grad.sum() > 0 else p.grad / 2\n"
     )
-    trainer = trainer_for(*TINY, "optimizer=my_branch.rule", compile="try")
+    trainer = trainer_for(*TINY, "optimizer=my_branch.rule", compiled=True)
     trainer.run_segment()
-    assert (
-        _prepare_step(trainer, may_build=True)
-        and trainer.compile == "no"
-        and "eagerly" in trainer.progress.note
-    )
+    assert trainer.runner.prepare(1, may_build=True)
+    assert not trainer.runner.is_compiled and "eagerly" in trainer.runner.note
     trainer.run_segment()
 
 
 def test_editing_a_rule_changes_its_cache_key():
     def key():
-        trainer = trainer_for(*TINY, "optimizer=my_code.heavy_ball", compile="try")
+        trainer = trainer_for(*TINY, "optimizer=my_code.heavy_ball", compiled=True)
         trainer.run_segment()
         del sys.modules["my_code"]
-        return trainer.tabled.program().name()
+        return trainer.runner.program().name()
 
     first = key()
     assert key() == first

@@ -1,6 +1,5 @@
 """Runs and sweeps, from the command to the folder."""
 
-import json
 import math
 import shlex
 from pathlib import Path
@@ -8,27 +7,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, assert_same_results, column, launch, rows, summary, weights
+from helpers import TINY, assert_same_results, column, data_of, first_spec_in, launch, rows, summary, weights
 from torch import nn
 
 import optrun
-from optrun import _data
-from optrun._engine.batches import batch_rows
+from optrun._problems.minibatches import batch_rows
 from optrun._results.folder import new_default_folder
 from optrun._results.log import read_curves
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 
-def data_of(folder):
-    return _data.load(
-        json.loads(Path(folder, ".optrun/plan.json").read_text())["trials"][0]["config"]["data"]
-    )
-
-
 def assert_reported_scores(net, folder):
     net.load_state_dict(weights(folder))
-    x, y = map(torch.from_numpy, data_of(folder).test)
+    x, y = map(torch.from_numpy, data_of(first_spec_in(folder)).test)
     assert summary(folder)["test_accuracy"] == pytest.approx(
         (net(x).argmax(1) == y).double().mean().item(), abs=1e-9
     )
@@ -125,9 +117,9 @@ def test_logging_interval_and_epochs(cli, no_figures):
         "out=run",
     )
     assert [int(row["step"]) for row in rows("run/metrics.csv")] == [0, 2, 4, 5, 8, 9]
-    order = batch_rows(data_of("run"), 0, 700, 1, 0, 10)
+    order = batch_rows(3600, 0, 700, 0, 10)
     assert len(set(order[:5].flat)) == len(set(order[5:].flat)) == 3500 and (order[0] != order[5]).any()
-    assert (batch_rows(data_of("run"), 0, 700, 2, 2, 4) == order[4:8].reshape(2, -1)).all()
+    assert (batch_rows(3600, 0, 700, 4, 8) == order[4:8]).all()
 
 
 def test_accumulating_equals_a_larger_batch(cli, no_figures):

@@ -13,13 +13,15 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-from optrun import _data
 from optrun._cli import terminal
 from optrun._cli.outcome import show_results
-from optrun._config.timing import timing_of
-from optrun._launch.driver import Listener
+from optrun._config.trials import data_source
+from optrun._launch.driver import Listener, Run
 from optrun._launch.executors import ClusterLost
 from optrun._results.folder import FINISHED, RunFolder
+
+_PHASES = {None: "Training", "tune": "Tuning", "final": "Final seeds"}
+_MOST_DATA_LINES = 3
 
 
 class Display(Listener):
@@ -44,25 +46,26 @@ class Display(Listener):
             self.notes.add(text)
             terminal.say(text, "yellow")
 
-    def opened(self, folder: RunFolder) -> None:
-        self.folder, plan = folder, folder.plan
-        count = f" ({len(plan.trials):,} trials in {len(plan.stacks):,} stack{'s' * (len(plan.stacks) > 1)})"
-        terminal.say(plan.title() + count * (len(plan.trials) > 1), "bold")
-        for trial in list({each.data_fingerprint: each for each in plan.trials}.values())[:3]:
-            source = trial.config["data"].get("path") or trial.names["data"]
-            terminal.say(f"{source}: {_data.load(trial.config['data']).describe()}", "dim")
-
-    def started(self, folder: RunFolder) -> None:
-        trials = folder.plan.trials
-        self.phase = {"tune": "Tuning", "final": "Final seeds", None: "Training"}[trials[-1].phase]
-        numbers = [number for number, trial in enumerate(trials) if trial.phase == trials[-1].phase]
-        configs = {number: trials[number].config for number in numbers}
-        self.steps = {
-            n: timing_of(each["train"], len(_data.load(each["data"]).train.y)).steps
-            for n, each in configs.items()
+    def opened(self, run: Run) -> None:
+        self.folder, plan = run.folder, run.folder.plan
+        title = plan.title()
+        if len(plan.trials) > 1:
+            title += f" ({len(plan.trials):,} trials in {terminal.counted(len(plan.stacks), 'stack')})"
+        terminal.say(title, "bold")
+        described = {
+            spec.data.fingerprint: f"{data_source(trial, spec)}: {spec.data.description}"
+            for trial, spec in zip(plan.trials, run.specs, strict=True)
         }
-        self.ended = {number for number in numbers if folder.summary(number)["status"] in FINISHED}
-        self.done = {number: self.steps[number] * (number in self.ended) for number in numbers}
+        for line in list(described.values())[:_MOST_DATA_LINES]:
+            terminal.say(line, "dim")
+
+    def started(self, run: Run) -> None:
+        trials = run.folder.plan.trials
+        self.phase = _PHASES[trials[-1].phase]
+        numbers = [number for number, trial in enumerate(trials) if trial.phase == trials[-1].phase]
+        self.steps = {number: run.specs[number].timing.steps for number in numbers}
+        self.ended = {number for number in numbers if run.folder.summary(number)["status"] in FINISHED}
+        self.done = {number: self.steps[number] if number in self.ended else 0 for number in numbers}
         self.bar.reset(
             self.task,
             total=sum(self.steps.values()),

@@ -10,8 +10,8 @@ from optrun._config.compose import Composer
 from optrun._config.draft import compose_draft, options_for
 from optrun._config.overrides import Assignment
 from optrun._data import SOURCES
-from optrun._models.architecture import MODELS
 from optrun._options import Options
+from optrun._problems import MODELS
 from optrun._rules import find_rule
 from optrun.schedules._schedule import find_curve
 

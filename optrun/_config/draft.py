@@ -15,8 +15,8 @@ from optrun._config.compose import Composer, leaf_keys, merge
 from optrun._config.overrides import Assignment, spell
 from optrun._data import data_options
 from optrun._errors import InputError, shorten, suggest
-from optrun._models.architecture import model_options
 from optrun._options import Options, check_values, defaults
+from optrun._problems import model_options
 from optrun._rules import built_in_rules
 from optrun._rules.base import RATE, Rule
 from optrun._settings import SECTIONS, TOP

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from optrun import _data, _limits, _presets
+from optrun import _limits, _presets
 from optrun._config.compose import Composer, refuse_replaced
 from optrun._config.draft import Draft, compose_draft
 from optrun._config.overrides import Assignment, parse, spell
@@ -163,7 +163,6 @@ def _check_varies(key: str) -> None:
 
 
 def read_request(arguments: Arguments) -> Request:
-    _data.forget()
     _presets.search_for_modules(str(Path.cwd()))
     composer = Composer(arguments.config_dirs, arguments.config_name)
     for text in arguments.overrides:

@@ -1,12 +1,11 @@
-"""A trial's durations, counted in updates, and its schedule."""
+"""A trial's durations, counted in updates."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from optrun import _limits, _presets
+from optrun import _limits
 from optrun._durations import to_steps
 from optrun._errors import InputError
-from optrun.schedules._schedule import Schedule, build, find_curve
+from optrun._settings import Train
 
 
 @dataclass(frozen=True)
@@ -17,35 +16,29 @@ class Timing:
     checkpoint_every: int | None
     steps_per_epoch: float | None
 
-    def is_evaluated(self, step: int) -> bool:
-        return (step + 1) % self.eval_every == 0 or step + 1 == self.steps
+    def splits_evaluated_after(self, steps: int) -> tuple[str, ...]:
+        if steps == self.steps:
+            return ("val", "train", "test")
+        return ("val",) if steps % self.eval_every == 0 else ()
 
 
-def timing_of(train: dict[str, Any], examples: int | None) -> Timing:
-    """`examples` is the size of the training split. It may be None if no duration counts epochs."""
-    per_epoch = None
-    if examples is not None:
-        if train["batch_size"] > examples:
-            raise InputError(
-                f"train.batch_size={train['batch_size']}: the training split has only {examples:,} examples."
-            )
-        per_epoch = examples // train["batch_size"] / train["accumulate"]
-    steps = train["steps"]
-    if train["epochs"] is not None:
-        steps = to_steps("train.epochs", f"{min(train['epochs'], 1e30)}ep", None, per_epoch)
+def timing_of(train: Train, steps_per_epoch: float | None) -> Timing:
+    steps = train.steps
+    if train.epochs is not None:
+        epochs = min(train.epochs, 1e30)  # any more would overflow before the limit is checked
+        steps = to_steps("train.epochs", f"{epochs}ep", None, steps_per_epoch)
         if steps > _limits.STEPS:
             raise InputError(
-                f"train.epochs={train['epochs']:g}: that is over the limit of {_limits.STEPS:,} steps."
+                f"train.epochs={train.epochs:g}: that is over the limit of {_limits.STEPS:,} steps."
             )
 
-    def count(name: str) -> Any:
-        return train[name] and to_steps(f"train.{name}", train[name], steps, per_epoch)
+    def count(name: str, duration: int | str) -> int:
+        return to_steps(f"train.{name}", duration, steps, steps_per_epoch)
 
-    return Timing(steps, count("eval_every"), count("log_every"), count("checkpoint_every"), per_epoch)
-
-
-def schedule_of(config: dict[str, Any], timing: Timing) -> Schedule:
-    """The schedule that training applies, and that `plot` draws."""
-    node, lr = config["scheduler"], config["optimizer"]["lr"]
-    values = _presets.option_values(node)
-    return build(find_curve(node["_target_"]), lr, values, timing.steps, timing.steps_per_epoch, "scheduler.")
+    return Timing(
+        steps=steps,
+        eval_every=count("eval_every", train.eval_every),
+        log_every=count("log_every", train.log_every),
+        checkpoint_every=train.checkpoint_every and count("checkpoint_every", train.checkpoint_every),
+        steps_per_epoch=steps_per_epoch,
+    )

@@ -3,14 +3,14 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
 
 from optrun._data import generated, idx, own
 from optrun._data.dataset import Dataset, Examples, split
 from optrun._errors import InputError, suggest
 from optrun._options import Fraction, Options, Seed, options_of
+from optrun._presets import Choice
 
+_HELD_BYTES = 2**30
 SOURCES: dict[str, Callable[..., Examples]] = {
     source.__name__: source
     for source in (
@@ -32,19 +32,22 @@ def data_options(target: str) -> Options:
     return {**options_of(SOURCES[target]), **options_of(_Split)}
 
 
-def load(config: dict[str, Any]) -> Dataset:
-    """The data set of a checked `data` node."""
-    return _load(json.dumps(config, sort_keys=True))
+def load(choice: Choice) -> Dataset:
+    source, options = SOURCES[choice.target], choice.options
+    examples = source(**{name: options[name] for name in options_of(source)})
+    return split(examples, options["val_fraction"], options["seed"])
 
 
-@lru_cache(maxsize=4)
-def _load(text: str) -> Dataset:
-    config = json.loads(text)
-    source = SOURCES[config["_target_"]]
-    examples = source(**{name: config[name] for name in options_of(source)})
-    return split(examples, config["val_fraction"], config["seed"])
+class Datasets:
+    """One command's data. Each set is read once, unless a sweep has more of them than memory should hold."""
 
+    def __init__(self) -> None:
+        self._held: dict[str, Dataset] = {}  # the most recently used last
 
-def forget() -> None:
-    """Read files afresh from now on: they may have changed since this process last ran something."""
-    _load.cache_clear()
+    def get(self, choice: Choice) -> Dataset:
+        key = json.dumps(vars(choice), sort_keys=True)
+        data = self._held.pop(key) if key in self._held else load(choice)
+        self._held[key] = data
+        while len(self._held) > 1 and sum(each.bytes for each in self._held.values()) > _HELD_BYTES:
+            del self._held[next(iter(self._held))]
+        return data

@@ -44,6 +44,15 @@ class Dataset:
     def outputs(self) -> int:
         return len(self.classes) if self.classes else self.train.y.shape[1]
 
+    @property
+    def splits(self) -> dict[str, Split]:
+        named = {"train": self.train, "val": self.val, "test": self.test}
+        return {name: each for name, each in named.items() if each}
+
+    @property
+    def bytes(self) -> int:
+        return sum(each.x.nbytes + each.y.nbytes for each in self.splits.values())
+
     def describe(self) -> str:
         sizes = [len(each.y) if each else 0 for each in (self.train, self.val, self.test)]
         rows = f"{sum(sizes):,} rows ({sizes[0]:,} train, {sizes[1]:,} validation, {sizes[2]:,} test)"
@@ -54,16 +63,6 @@ class Dataset:
             names = self.classes if len(self.classes) <= 10 else [*self.classes[:10], "..."]
             task += f" ({', '.join(names)})"
         return f"{rows}, {self.train.x.shape[1]:,} features, {task}"
-
-    def constant_predictor_score(self, metric: str) -> float:
-        """The test score of the best constant for the training split."""
-        if not self.classes:
-            return float(np.mean((self.test.y - self.train.y.mean(0)) ** 2))
-        counts = np.bincount(self.train.y, minlength=len(self.classes))
-        if metric == "test_accuracy":
-            return float(np.mean(self.test.y == counts.argmax()))
-        # Add-one smoothing keeps the loss finite for a class that training never saw.
-        return float(-np.log((counts + 1) / (counts + 1).sum())[self.test.y].mean())
 
 
 def hold_out(examples: Split, key: str, fraction: float, seed: list[int]) -> tuple[Split, Split]:

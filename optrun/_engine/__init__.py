@@ -1,1 +1,1 @@
-"""Trains a stack of trials. It reads and writes no files but the kernel cache."""
+"""Advances a stack of any problem. `job` is the way in, and `runners` lists the ways to take steps."""

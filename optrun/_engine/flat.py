@@ -1,50 +1,63 @@
 """A small model's tensors as one vector, so that an eager step calls its rule only once."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from optrun._models.stacked import Sequential, Weights
-from optrun._rules.base import PATTERN_OPTIONS, Rule
+from optrun._engine.eager import Eager
+from optrun._engine.runner import State
+from optrun._engine.stack import Stack
+from optrun._models.protocol import Weights
+from optrun._models.size import Shape
+from optrun._problems.base import Gradients, Objective
 from optrun._updates.param import Param
 
 FLAT = "all"  # the name of the one tensor
-_MOST_ELEMENTS = 2**17  # in the whole stack; beyond this the calls no longer matter
 
 
-def can_flatten(rule: Rule, options: Mapping[str, Any], elements: int) -> bool:
-    tells_tensors_apart = any(
-        options.get(name) for name in (*PATTERN_OPTIONS, "clip_norm", "clip_norm_per_tensor")
-    )
-    return rule.elementwise and not rule.noisy and not tells_tensors_apart and elements <= _MOST_ELEMENTS
+class Flat(Eager):
+    def _make_stack(self, state: State | None) -> Stack:
+        self.joined = _Joined(self.setup.objective, self.setup.specs[0].problem.size.tensors)
+        return Stack(replace(self.setup, objective=self.joined), state, self._param)
+
+    def _param(self, *arguments: Any) -> Param:
+        p = _FlatParam(*arguments)
+        p.sizes = self.joined.sizes
+        return p
+
+    def evaluated_weights(self, t: int) -> Weights:
+        return self.joined.parts(super().evaluated_weights(t))
 
 
-class FlatModel:
-    def __init__(self, model: Sequential) -> None:
-        self.model, self.trainable = model, [FLAT]
-        self.shapes = {name: each.shape for name, each in model.initial_weights(0).items()}
-        self.sizes = [math.prod(shape) for shape in self.shapes.values()]
+class _Joined(Objective):
+    """An objective whose tensors are all trained, and all get a gradient."""
+
+    def __init__(self, objective: Objective, shapes: dict[str, Shape]) -> None:
+        self.objective, self.shapes = objective, shapes
+        self.sizes = [math.prod(shape) for shape in shapes.values()]
+        self.trainable, self.constants = [FLAT], objective.constants
+
+    def parts(self, weights: Weights) -> Weights:
+        pieces = zip(self.shapes.items(), weights[FLAT].split_with_sizes(self.sizes, 1), strict=True)
+        return {name: part.unflatten(1, shape) if len(shape) > 1 else part for (name, shape), part in pieces}
 
     def initial_weights(self, seed: int) -> Weights:
-        return {FLAT: torch.cat([each.flatten() for each in self.model.initial_weights(seed).values()])}
+        return {FLAT: torch.cat([each.flatten() for each in self.objective.initial_weights(seed).values()])}
 
-    def _split(self, flat: Tensor) -> Weights:
-        parts = zip(self.shapes.items(), flat.split_with_sizes(self.sizes, -1), strict=True)
-        return {name: part.unflatten(-1, shape) if len(shape) > 1 else part for (name, shape), part in parts}
+    def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
+        return self.objective.draw(seed, start, stop)
 
-    def forward(self, weights: Weights, x: Tensor, training: bool) -> Tensor:
-        return self.model.forward(self._split(weights[FLAT]), x, training)
+    def gradients(self, weights: Weights, constants: Sequence[Tensor], drawn: Tensor) -> Gradients:
+        losses, grads, readings = self.objective.gradients(self.parts(weights), constants, drawn)
+        return Gradients(losses, {FLAT: torch.cat([each.flatten(1) for each in grads.values()], 1)}, readings)
 
-    def state_dict(self, weights: Weights) -> Weights:
-        return {name: each.clone() for name, each in self._split(weights[FLAT]).items()}
-
-    def param(self, *arguments: Any) -> Param:
-        p = _FlatParam(*arguments)
-        p.sizes = self.sizes
-        return p
+    def evaluate(self, weights: Weights, splits: Sequence[str]) -> dict[str, list[float]]:
+        return self.objective.evaluate(self.parts(weights), splits)
 
 
 class _FlatParam(Param):

@@ -1,79 +1,74 @@
-"""One trial of a torch optimizer that is not optrun's."""
-
-from collections.abc import Sequence
-from typing import Any
+"""One trial of a torch optimizer that is not a rule."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from optrun import _presets
-from optrun._engine.batches import Examples, gather, mean_loss
+from optrun._engine.runner import Runner, Setup, State
 from optrun._engine.stack import total_norm
-from optrun._models.stacked import Model, Weights
+from optrun._models.protocol import Weights
+from optrun._problems.base import Gradients
 from optrun.optim._optimizer import Optimizer
 
 
-class ForeignTrial:
-    """Has the interface of `Stack`, for a stack of one."""
-
-    def __init__(self, model: Model, config: dict[str, Any], weights: Weights, examples: Examples) -> None:
-        self.model, self.examples, self.log_norms = model, examples, config["train"]["log_norms"]
+class Foreign(Runner):
+    def __init__(self, setup: Setup, state: State | None) -> None:
+        [self.spec] = setup.specs
+        self.objective, self.device = setup.objective, setup.device
         self.tensors = {
-            name: torch.nn.Parameter(each[0].clone()) if name in model.trainable else each[0]
-            for name, each in weights.items()
+            name: torch.nn.Parameter(each[0].clone()) if name in self.objective.trainable else each[0]
+            for name, each in setup.initial_weights().items()
         }
-        factory = _presets.import_target(config["optimizer"]["_target_"])
-        self.optimizer = factory(self._parameters(), **_presets.option_values(config["optimizer"]))
-        peak = config["optimizer"]["lr"]
+        factory = _presets.import_target(self.spec.optimizer.target)
+        self.optimizer = factory(list(self._parameters().values()), **self.spec.optimizer.options)
+        peak = self.spec.optimizer.lr
         # Some optimizers make groups of their own, at other rates.
         self.ratios = [group["lr"] / peak if peak else 1.0 for group in self.optimizer.param_groups]
         self._switch("train")
+        if state:
+            self._restore(state)
 
-    def _parameters(self) -> list[Tensor]:
-        return [self.tensors[name] for name in self.model.trainable]
+    def _parameters(self) -> dict[str, Tensor]:
+        return {name: self.tensors[name] for name in self.objective.trainable}
+
+    def _copies(self) -> list[Tensor]:
+        return [each.detach().clone()[None] for each in self._parameters().values()]
 
     def _switch(self, mode: str) -> None:
         """Schedule-free optimizers keep other weights for evaluation, and have these two methods."""
         if hasattr(self.optimizer, "train") and hasattr(self.optimizer, "eval"):
             getattr(self.optimizer, mode)()
 
-    def train(self, start: int, rows: np.ndarray, rates: np.ndarray) -> np.ndarray:
-        batches = torch.from_numpy(rows).to(self.examples[0].device)
-        measures = [
-            self._step(gather(self.examples, chosen), lr)
-            for chosen, lr in zip(batches, rates[:, 0].tolist(), strict=True)
-        ]
+    def train(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        rows = torch.from_numpy(drawn).to(self.device)
+        measures = [self._step(row, lr) for row, lr in zip(rows, rates[:, 0].tolist(), strict=True)]
         return torch.stack(measures).cpu().numpy()
 
-    def _step(self, batch: Examples, lr: float) -> Tensor:
+    def _backward(self, drawn: Tensor) -> Gradients:
+        """Give each parameter its `grad`."""
+        weights = {name: each.detach()[None] for name, each in self.tensors.items()}
+        found = self.objective.gradients(weights, self.objective.constants, drawn)
+        for name, parameter in self._parameters().items():
+            # A dense copy, since autograd may give several tensors the same memory.
+            grad = found.by_name.get(name)
+            parameter.grad = None if grad is None else grad[0].clone(memory_format=torch.contiguous_format)
+        return found
+
+    def _step(self, drawn: Tensor, lr: float) -> Tensor:
         for group, ratio in zip(self.optimizer.param_groups, self.ratios, strict=True):
             group["lr"] = lr * ratio
-        parameters = self._parameters()
-
-        def closure() -> Tensor:
-            for parameter in parameters:
-                parameter.grad = None
-            with torch.enable_grad():
-                weights = {name: each[None] for name, each in self.tensors.items()}
-                loss = mean_loss(self.model.forward(weights, batch[0], training=True), batch[1])[0]
-                loss.backward()
-            return loss
-
-        measures = [closure().detach()[None]]
-        if self.log_norms:
-            measures.append(total_norm([each.grad[None] for each in parameters if each.grad is not None]))
-            before = [each.detach().clone() for each in parameters]
+        losses, grads, readings = self._backward(drawn)
+        before = self._copies() if self.spec.train.log_norms else []
         # The closure's first call gets the loss that is already computed; only L-BFGS and its kin call again.
-        known = [measures[0][0]]
-        self.optimizer.step(lambda: known.pop() if known else closure())
-        if self.log_norms:
-            after = [each.detach()[None] for each in parameters]
-            measures += [
-                total_norm([new - old for new, old in zip(after, before, strict=True)]),
-                total_norm(after),
-            ]
-        return torch.stack(measures)
+        known = [losses[0]]
+        self.optimizer.step(lambda: known.pop() if known else self._backward(drawn).losses[0])
+        if not self.spec.train.log_norms:
+            return torch.stack([losses, *readings])
+        after = self._copies()
+        moves = [new - old for new, old in zip(after, before, strict=True)]
+        norms = [total_norm(each) for each in (list(grads.values()), moves, after)]
+        return torch.stack([losses, *norms, *readings])
 
     def evaluated_weights(self, t: int) -> Weights:
         self._switch("eval")
@@ -81,11 +76,11 @@ class ForeignTrial:
         self._switch("train")
         return weights
 
-    def state(self, kept: Sequence[int]) -> dict[str, Any]:
+    def state(self) -> State:
         # Many optimizers keep more than `state_dict()` gives. One pickle also keeps shared tensors shared.
         return {"tensors": self.tensors, "optimizer": vars(self.optimizer)}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: State) -> None:
         self.tensors = state["tensors"]
         vars(self.optimizer).update(state["optimizer"])
         if isinstance(self.optimizer, Optimizer):

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from optrun._config.spec import TrialSpec
 from optrun._results.plan import StackPlan
 
 
 @dataclass
 class Job:
     stack: StackPlan
-    configs: list[dict[str, Any]]  # one for each of the stack's trials
+    specs: list[TrialSpec]  # one for each of the stack's trials
     checkpoint: bytes | None
     seconds: float  # return at the first chance after this long
 

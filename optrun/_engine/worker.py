@@ -26,11 +26,11 @@ def main() -> None:
     os.dup2(2, 1)  # what the user's code prints must not mix with the results
     sys.stdout = sys.stderr
     gc.disable()  # collecting while torch loads finds nothing, and takes a fifth of the time
-    import optrun._data.dataset  # noqa: F401  # before the thread, so that two imports of numpy do not race
+    import optrun._engine.protocol  # noqa: F401  # before the thread, whose unpickling would race to import it
 
     jobs = queue.SimpleQueue[Any]()
     threading.Thread(target=_read_jobs, args=(source, jobs), daemon=True).start()
-    from optrun._engine.task import advance
+    from optrun._engine.job import advance
 
     gc.freeze()
     gc.enable()

@@ -28,7 +28,7 @@ _one_job = threading.Lock()
 
 
 def _advance(job: Job, data: Dataset, client_version: str) -> Progress:
-    from optrun._engine.task import advance
+    from optrun._engine.job import advance
 
     if client_version != _version.VERSION:  # a worker that joined after the start
         raise ClusterLost(f"a worker has optrun {_version.VERSION}, and this client has {client_version}")

@@ -6,7 +6,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from optrun import _data
+from optrun._config.spec import TrialSpec
+from optrun._data import Datasets
+from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._launch.executors import Executor
 from optrun._launch.process import WorkerLost
@@ -17,27 +19,38 @@ CHECKPOINT_SECONDS = 30.0
 _ATTEMPTS = 3
 
 
+@dataclass
+class Run:
+    """A folder in training."""
+
+    folder: RunFolder
+    specs: list[TrialSpec]  # one for each trial of its plan
+    datasets: Datasets
+
+
 class Listener:
     """Hears how training goes. This one keeps quiet."""
 
     def note(self, text: str) -> None:
         pass
 
-    def opened(self, folder: RunFolder) -> None:
+    def opened(self, run: Run) -> None:
         """From now on the folder can be resumed."""
 
-    def started(self, folder: RunFolder) -> None:
-        """A phase of training begins."""
+    def started(self, run: Run) -> None:
+        """A round of training begins."""
 
     def advanced(self, trials: list[int], step: int, ended: list[int], is_compiling: bool) -> None:
         pass
 
 
-@dataclass
+@dataclass(eq=False)
 class _Active:
     """A stack in training."""
 
     plan: StackPlan
+    specs: list[TrialSpec]
+    data: Dataset
     unfinished: list[int]
     log_sizes: dict[int, int]
     latest: Checkpoint | None
@@ -46,20 +59,19 @@ class _Active:
 
 
 class Driver:
-    def __init__(self, folder: RunFolder, executor: Executor, listener: Listener) -> None:
-        self.folder, self.executor, self.listener = folder, executor, listener
+    def __init__(self, run: Run, executor: Executor, listener: Listener) -> None:
+        self.folder, self.specs, self.datasets = run.folder, run.specs, run.datasets
+        self.executor, self.listener = executor, listener
         self.active: list[_Active] = []
         self.running: dict[Future[Progress], _Active] = {}
         self.waiting: deque[StackPlan] = deque()
 
     def run(self) -> None:
-        plan = self.folder.plan
         try:
-            for number, trial in enumerate(plan.trials):
+            for number, spec in enumerate(self.specs):
                 if not self.folder.has_trial(number):
-                    self.folder.prepare_trial(number, _data.load(trial.config["data"]).encoding)
-            self.listener.started(self.folder)
-            self.waiting.extend(plan.stacks)
+                    self.folder.prepare_trial(number, spec.data.encoding)
+            self.waiting.extend(self.folder.plan.stacks)
             while self.waiting or self.running:
                 slots = self.executor.slots()
                 while self.waiting and len(self.running) < slots:
@@ -83,9 +95,13 @@ class Driver:
             self.listener.note(f"{error}, so these trials start again: {', '.join(map(str, unfinished))}.")
             folder.discard_checkpoint(plan)
             checkpoint = None
-        saved_sizes = checkpoint.log_sizes if checkpoint else {}
-        sizes = {trial: folder.rewind_log(trial, saved_sizes.get(trial)) for trial in unfinished}
-        self.active.append(stack := _Active(plan, unfinished, sizes, checkpoint))
+        specs = [self.specs[trial] for trial in plan.trials]
+        if checkpoint:
+            sizes = {trial: folder.rewind_log(trial, checkpoint.log_sizes[trial]) for trial in unfinished}
+        else:
+            sizes = {trial: folder.start_log(trial, specs[0].further_columns) for trial in unfinished}
+        stack = _Active(plan, specs, self.datasets.get(specs[0].data.choice), unfinished, sizes, checkpoint)
+        self.active.append(stack)
         self._mark(stack, "running")
         self._submit(stack)
 
@@ -96,11 +112,10 @@ class Driver:
             )
 
     def _submit(self, stack: _Active) -> None:
-        configs = [self.folder.plan.trials[trial].config for trial in stack.plan.trials]
         job = Job(
-            stack.plan, configs, stack.latest.state if stack.latest else None, self.executor.job_seconds
+            stack.plan, stack.specs, stack.latest.state if stack.latest else None, self.executor.job_seconds
         )
-        self.running[self.executor.submit(job, _data.load(configs[0]["data"]))] = stack
+        self.running[self.executor.submit(job, stack.data)] = stack
 
     def _receive(self, stack: _Active, future: Future[Progress]) -> None:
         try:
@@ -126,9 +141,7 @@ class Driver:
         if progress.checkpoint is None:
             return self._retire(stack)
         stack.latest = Checkpoint(progress.step, dict(stack.log_sizes), progress.checkpoint)
-        is_by_clock = (
-            self.folder.plan.trials[stack.plan.trials[0]].config["train"]["checkpoint_every"] is None
-        )
+        is_by_clock = stack.specs[0].timing.checkpoint_every is None
         if progress.must_save or (is_by_clock and time.monotonic() - stack.saved_at > CHECKPOINT_SECONDS):
             self.folder.save_checkpoint(stack.plan, stack.latest)
             stack.saved_at = time.monotonic()

@@ -32,7 +32,7 @@ class InProcess:
         return 1
 
     def submit(self, job: Job, data: Dataset) -> Future[Progress]:
-        from optrun._engine.task import advance
+        from optrun._engine.job import advance
 
         future = Future[Progress]()
         future.set_result(advance(job, data))

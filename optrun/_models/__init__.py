@@ -1,1 +1,1 @@
-"""Stacked models. `architecture` describes them without torch; the other modules compute them."""
+"""Stacked models. `size` and `architecture` describe them without torch; the other modules compute them."""

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from optrun import _limits, _presets
+from optrun import _limits
 from optrun._errors import InputError
-from optrun._options import Options, integer, list_of, options_of
+from optrun._models.size import Shape, Size
+from optrun._options import integer, list_of
 
 Activation = Literal["relu", "tanh", "gelu", "silu", "sigmoid", "elu", "leaky_relu"]
 Widths = Annotated[Any, list_of(integer(1), range(_limits.LAYERS))]
-Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -64,45 +64,13 @@ def cnn(
 MODELS: dict[str, Callable[..., list[Layer]]] = {model.__name__: model for model in (mlp, linear, cnn)}
 
 
-def model_options(target: str) -> Options:
-    return options_of(_presets.find_target("model", target, MODELS), 2)
-
-
-def layers_of(config: dict[str, Any], shape: Shape, outputs: int) -> list[Layer]:
-    return MODELS[config["_target_"]](shape, outputs, **_presets.option_values(config))
-
-
-@dataclass(frozen=True)
-class Size:
-    """What planning needs to know of a model."""
-
-    tensors: dict[str, Shape]
-    activations: int  # values kept for one example
-    products: int  # multiply-adds for one example
-
-    @property
-    def parameters(self) -> int:
-        return sum(map(math.prod, self.tensors.values()))
-
-    def bytes_in_training(self, batch: int) -> int:
-        """Weights, gradients and two moments; activations and their gradients."""
-        return 4 * (4 * self.parameters + 2 * self.activations * batch)
-
-
-def size_of(config: dict[str, Any], shape: Shape, outputs: int) -> Size:
-    if _presets.is_import_path(config["_target_"]):
-        from optrun._models.module import tensor_shapes
-
-        found = tensor_shapes(config, shape, outputs)
-        return Size(
-            found, sum(each[0] for each in found.values() if each), sum(map(math.prod, found.values()))
-        )
+def size_of(layers: list[Layer], batch: int) -> Size:
     tensors, activations, products = dict[str, Shape](), 0, 0
-    for index, layer in enumerate(layers_of(config, shape, outputs)):
+    for index, layer in enumerate(layers):
         if layer.weight:
             tensors |= {f"{index}.weight": layer.weight, f"{index}.bias": layer.weight[:1]}
             positions = math.prod(layer.output[1:])
             patches = math.prod(layer.weight[1:]) * positions if layer.kind == "conv" else 0
             activations += math.prod(layer.output) + patches
             products += math.prod(layer.weight) * positions
-    return Size(tensors, activations, products)
+    return Size(tensors, batch, activations, products)

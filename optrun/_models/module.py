@@ -2,60 +2,68 @@
 
 import inspect
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from optrun import _presets
 from optrun._errors import InputError
-from optrun._models.architecture import Shape
-from optrun._models.stacked import Weights
-
-
-def _construct(config: dict[str, Any], shape: Shape, outputs: int, seed: int) -> torch.nn.Module:
-    factory = _presets.import_target(config["_target_"])
-    offered = {"in_features": math.prod(shape), "out_features": outputs, "input_shape": shape}
-    wanted = {name: value for name, value in offered.items() if name in inspect.signature(factory).parameters}
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        module = factory(**wanted | _presets.option_values(config))
-    if not isinstance(module, torch.nn.Module):
-        raise InputError(
-            f"model={config['_target_']}: it gives a {type(module).__name__}, not a torch.nn.Module."
-        )
-    return module
-
-
-def tensor_shapes(config: dict[str, Any], shape: Shape, outputs: int) -> dict[str, Shape]:
-    """The trained tensors. None, if the user's code fails: its trials then fail, with the traceback."""
-    try:
-        module = _construct(config, shape, outputs, 0)
-        return {name: tuple(each.shape) for name, each in module.named_parameters() if each.requires_grad}
-    except InputError:
-        raise
-    except Exception:
-        return {}
+from optrun._models.protocol import LossOf, Weights, differentiate
+from optrun._models.size import Shape, Size
+from optrun._presets import Choice
 
 
 class UserModule:
-    """Stacks with `vmap`. A module that `vmap` refuses fails its stack, whose trials then run alone."""
+    """Stacks with `vmap`. A stack of one trial calls the module as it is."""
 
-    def __init__(self, config: dict[str, Any], shape: Shape, outputs: int, batch_size: int) -> None:
-        self.arguments, self.shape, self.batch_size = (config, shape, outputs), shape, batch_size
-        self.module = _construct(config, shape, outputs, 0)
+    def __init__(self, choice: Choice, shape: Shape, outputs: int, batch_size: int) -> None:
+        self.choice, self.shape, self.outputs, self.batch_size = choice, shape, outputs, batch_size
+        self.module = self._construct(seed=0)
         self.trainable = [name for name, each in self.module.named_parameters() if each.requires_grad]
 
+    def _construct(self, seed: int) -> torch.nn.Module:
+        factory = _presets.import_target(self.choice.target)
+        offered = {
+            "in_features": math.prod(self.shape),
+            "out_features": self.outputs,
+            "input_shape": self.shape,
+        }
+        wanted = {
+            name: value for name, value in offered.items() if name in inspect.signature(factory).parameters
+        }
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            module = factory(**wanted | dict(self.choice.options))
+        if not isinstance(module, torch.nn.Module):
+            raise InputError(
+                f"model={self.choice.target}: it gives a {type(module).__name__}, not a torch.nn.Module."
+            )
+        return module
+
+    def size(self, batch: int) -> Size:
+        """An estimate, as if each tensor were a linear layer."""
+        tensors = {name: tuple(self.module.get_parameter(name).shape) for name in self.trainable}
+        widths = sum(shape[0] for shape in tensors.values() if shape)
+        return Size(tensors, batch, widths, sum(map(math.prod, tensors.values())))
+
     def initial_weights(self, seed: int) -> Weights:
-        module = _construct(*self.arguments, seed)
+        module = self._construct(seed)
         return {name: each.detach() for name, each in (*module.named_parameters(), *module.named_buffers())}
 
-    def forward(self, weights: Weights, x: Tensor, training: bool) -> Tensor:
-        self.module.train(training)
+    def gradients(self, weights: Weights, x: Tensor, loss_of: LossOf) -> tuple[Tensor, Weights]:
+        self.module.train()
+        return differentiate(
+            lambda at: loss_of(self._forward(at, x, self.batch_size)), weights, self.trainable
+        )
 
+    def predict(self, weights: Weights, x: Tensor) -> Tensor:
+        self.module.eval()
+        return self._forward(weights, x, x.shape[1])
+
+    def _forward(self, weights: Weights, x: Tensor, batch_size: int) -> Tensor:
         def one_trial(tensors: Weights, inputs: Tensor) -> Tensor:
             # Accumulated batches pass one by one, as batch normalisation expects.
-            batches = inputs.unflatten(1, self.shape).split(self.batch_size if training else len(inputs))
+            batches = inputs.unflatten(1, self.shape).split(batch_size)
             outputs = torch.cat([torch.func.functional_call(self.module, tensors, each) for each in batches])
             return outputs.reshape(len(inputs), -1).T
 

@@ -9,7 +9,7 @@ import json
 import math
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -167,14 +167,12 @@ class RunFolder:
     def log_path(self, trial: int) -> Path:
         return self.trial_path(trial) / "metrics.csv"
 
-    def rewind_log(self, trial: int, size: int | None) -> int:
-        """Cut the log back to a checkpoint's `size`, or to its header. Returns its size."""
-        if size is None:
-            replace_file(
-                self.log_path(trial),
-                text := log.header(self.plan.trials[trial].config["train"]["log_norms"]),
-            )
-            return len(text)
+    def start_log(self, trial: int, further_columns: Sequence[str]) -> int:
+        """Returns its size."""
+        replace_file(self.log_path(trial), header := log.header(further_columns))
+        return len(header)
+
+    def rewind_log(self, trial: int, size: int) -> int:
         os.truncate(self.log_path(trial), size)
         return size
 

@@ -15,24 +15,25 @@ LARGEST = 1e30  # a log axis cannot be drawn up to the end of the floats
 Curves = dict[str, tuple[np.ndarray, np.ndarray]]  # the steps and the values of each column
 
 
-def header(log_norms: bool) -> str:
-    return ",".join(COLUMNS + NORMS if log_norms else COLUMNS) + "\n"
+def header(further_columns: Sequence[str]) -> str:
+    return ",".join((*COLUMNS, *further_columns)) + "\n"
 
 
 def format_rows(
     steps: Sequence[int], start: int, rates: Sequence[float], measures: np.ndarray, score: Mapping[str, Any]
 ) -> str:
-    """`rates` and `measures` (the loss, then any norms) begin at `start`. `score` is the last step's."""
+    """`rates` and `measures` (the loss and further columns) begin at `start`. `score` is the last step's."""
     if not steps:
         return ""
     losses = measures[:, 0].tolist()
-    heads = [f"{step},{rates[step - start]!r},{losses[step - start]!r}," for step in steps]
-    tails = [",\n"] * len(steps)
-    tails[-1] = ",".join("" if score.get(name) is None else repr(score[name]) for name in COLUMNS[3:]) + "\n"
+    heads = [f"{step},{rates[step - start]!r},{losses[step - start]!r}" for step in steps]
+    unscored = "," * len(VALIDATION)
+    scored = "".join(f",{score[each.name]!r}" if each.name in score else "," for each in VALIDATION)
+    lines = [head + unscored for head in heads[:-1]] + [heads[-1] + scored]
     if measures.shape[1] > 1:
-        norms = (",".join(map(repr, measures[step - start, 1:].tolist())) for step in steps)
-        tails = [f"{tail[:-1]},{each}\n" for tail, each in zip(tails, norms, strict=True)]
-    return "".join(map(str.__add__, heads, tails))
+        further = (",".join(map(repr, measures[step - start, 1:].tolist())) for step in steps)
+        lines = [f"{line},{cells}" for line, cells in zip(lines, further, strict=True)]
+    return "\n".join(lines) + "\n"
 
 
 def read_curves(path: Path, points: int) -> Curves:

@@ -20,6 +20,14 @@ class Trial:
     phase: str | None = None  # in a comparison: tune or final
     candidate: int | None = None
 
+    @property
+    def seed(self) -> int:
+        return self.config["seed"]
+
+    @property
+    def rank_by(self) -> str:
+        return self.config["rank_by"]
+
 
 @dataclass
 class StackPlan:
@@ -27,10 +35,19 @@ class StackPlan:
 
     trials: list[int]
     threads: int
-    compile: str  # no, try or must
     shared_batch: bool
     single: bool  # whether every stack that shares its compiled step has one trial
     seconds: float  # an estimate
+    # The names in `_engine.runners`. With device=auto, only the worker knows whether it has CUDA.
+    runner: str | None = None  # None in a plan of the first release, until it is resumed
+    cuda_runner: str | None = None
+
+
+def _stored_stack(fields: dict[str, Any]) -> StackPlan:
+    # The first release recorded only whether a stack compiles.
+    if fields.pop("compile", "no") != "no":
+        fields["runner"] = "compiled"
+    return StackPlan(**fields)
 
 
 @dataclass
@@ -62,7 +79,7 @@ class Plan:
     def from_json(fields: dict[str, Any]) -> "Plan":
         parts: dict[str, Any] = {
             "trials": [Trial(**each) for each in fields["trials"]],
-            "stacks": [StackPlan(**each) for each in fields["stacks"]],
+            "stacks": [_stored_stack(each) for each in fields["stacks"]],
             "cluster": Cluster(**fields["cluster"]),
         }
         return Plan(**{key: value for key, value in fields.items() if key != "format"} | parts)

@@ -64,7 +64,7 @@ def result_rows(folder: RunFolder) -> list[dict[str, Any]]:
         row = {"trial": number, **{key: trial.swept.get(key) for key in keys}}
         summary = folder.summary(number)
         if trial.phase:
-            row |= {"seed": trial.config["seed"], "phase": trial.phase}
+            row |= {"seed": trial.seed, "phase": trial.phase}
         rows.append(row | {name: summary[name] for name in ("status", *METRICS)})
     return rows
 

@@ -81,6 +81,13 @@ class Treatment(NamedTuple):
     adapt: bool = True
 
 
+class Values(NamedTuple):
+    """Numbers may differ within a stack, and switches may not. A null number is a switch."""
+
+    numbers: dict[str, float]
+    switches: dict[str, Any]
+
+
 @dataclass(frozen=True, eq=False)
 class Rule:
     update: Callable[..., Any]
@@ -151,13 +158,12 @@ class Rule:
             )
         return checked
 
-    def split(self, values: Mapping[str, Any]) -> tuple[dict[str, float], dict[str, Any]]:
-        """The numbers, which may differ within a stack, and the switches. A null number is a switch."""
+    def split(self, values: Mapping[str, Any]) -> Values:
         is_number = {
             name: self.options[name].kind.is_number and values[name] is not None for name in self.options
         }
         numbers = {name: values[name] for name in self.options if is_number[name]}
-        return numbers, {name: values[name] for name in self.options if not is_number[name]}
+        return Values(numbers, {name: values[name] for name in self.options if not is_number[name]})
 
 
 def _in_place_of(shared: Option, own: Option) -> Option:

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from optrun import _data, _limits, _presets
+from optrun import _limits, _presets
 from optrun._config.draft import Draft, compose_draft
 from optrun._config.overrides import parse
 from optrun._config.request import Point, Request
-from optrun._config.trials import make_trial
+from optrun._config.specs import SpecMaker
+from optrun._config.trials import make_trial, with_seed
 from optrun._errors import InputError, suggest
 from optrun._metrics import RANKINGS, common_ranking
 from optrun._results.folder import RunFolder
@@ -37,7 +38,7 @@ def _with_search_space(request: Request, point: Point) -> Point:
     return [*point, *added]
 
 
-def tuning_trials(request: Request) -> tuple[list[Trial], dict[str, Any], Draft]:
+def tuning_trials(request: Request, maker: SpecMaker) -> tuple[list[Trial], dict[str, Any], Draft]:
     """The first phase's trials, what the plan must keep for the second, and a draft to read `out` from."""
     request.refuse(("plot",), "a comparison")
     by, seeds = request.settings.compare.by, request.settings.compare.seeds
@@ -54,7 +55,8 @@ def tuning_trials(request: Request) -> tuple[list[Trial], dict[str, Any], Draft]
         raise InputError(
             f"This comparison has {len(points):,} candidates, and the limit is {_limits.CANDIDATES}."
         )
-    if any(sum(other.get(by) == name.get(by) for other in names) < 2 for name in names):
+    groups = [name[by] if by else None for name in names]
+    if any(groups.count(each) < 2 for each in groups):
         raise InputError(
             "A comparison needs two candidates or more, as in: optrun compare optimizer=adamw,lamb"
         )
@@ -64,18 +66,21 @@ def tuning_trials(request: Request) -> tuple[list[Trial], dict[str, Any], Draft]
     for index, (point, name) in enumerate(zip(points, names, strict=True)):
         searched = _with_search_space(request, point)
         drafts = request.drafts([searched])
-        trials += [replace(make_trial(draft), phase="tune", candidate=index) for draft in drafts]
+        trials += [replace(make_trial(draft, maker)[0], phase="tune", candidate=index) for draft in drafts]
         candidates.append(
             {"keys": name, "ranges": {each.key: vars(each.interval) for each in searched if each.interval}}
         )
-    metric = RANKINGS[common_ranking(each.config["rank_by"] for each in trials)].name
-    tasks: dict[str, bool] = {}
+    metric = RANKINGS[common_ranking(each.rank_by for each in trials)]
+    tasks: dict[str, object] = {}
     for index, candidate in enumerate(candidates):
-        data = _data.load(next(trial for trial in trials if trial.candidate == index).config["data"])
-        if tasks.setdefault(repr(candidate["keys"].get(by)), not data.classes) != (not data.classes):
+        spec = maker.make(next(trial for trial in trials if trial.candidate == index).config)
+        scale = spec.problem.scale_of(metric)
+        if tasks.setdefault(repr(candidate["keys"].get(by)), scale) != scale:
             raise InputError("Classification and regression cannot be compared. Add compare.by=data.")
-        candidate["diverged_score"] = data.constant_predictor_score(metric)
-    return trials, {"by": by, "seeds": seeds, "metric": metric, "candidates": candidates}, drafts[0]
+        candidate["diverged_score"] = spec.problem.diverged_score(
+            metric, maker.datasets.get(spec.data.choice)
+        )
+    return trials, {"by": by, "seeds": seeds, "metric": metric.name, "candidates": candidates}, drafts[0]
 
 
 def phase_settings(folder: RunFolder, candidate: int, phase: str) -> list[Setting]:
@@ -96,17 +101,8 @@ def final_trials(folder: RunFolder) -> list[Trial]:
         if not usable:
             continue
         best = plan.trials[ranked(usable, plan.ranking)[0].trials[0]]
-        overrides = [each for each in best.overrides if not each.lstrip("+").startswith("seed=")]
         for offset in range(1, plan.comparison["seeds"] + 1):
-            seed = (best.config["seed"] + offset) % 2**32
-            finals.append(
-                replace(
-                    best,
-                    config=best.config | {"seed": seed},
-                    overrides=[*overrides, f"seed={seed}"],
-                    phase="final",
-                )
-            )
+            finals.append(replace(with_seed(best, (best.seed + offset) % 2**32), phase="final"))
     return finals
 
 

@@ -7,13 +7,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from optrun import _data, _presets
+from optrun import _presets
 from optrun._config.request import Request
-from optrun._config.stored import with_later_options
+from optrun._config.spec import TrialSpec
+from optrun._config.specs import SpecMaker
+from optrun._config.trials import data_source
 from optrun._errors import InputError
 from optrun._files import replace_file
-from optrun._launch import planning
-from optrun._launch.driver import Driver, Listener
+from optrun._launch import machine, planning
+from optrun._launch.driver import Driver, Listener, Run
 from optrun._launch.executors import Executor, InProcess, Processes
 from optrun._launch.process import dismiss_early_worker
 from optrun._metrics import common_ranking
@@ -33,6 +35,7 @@ def start(
     request: Request,
     kind: str,
     trials: list[Trial],
+    maker: SpecMaker,
     out: Path | None,
     listener: Listener,
     comparison: Any = None,
@@ -41,12 +44,13 @@ def start(
     cluster = request.settings.cluster
     if out:
         check_unused(out)
-    stacks, notes = planning.plan_stacks(trials, range(len(trials)), cluster.is_local)
-    rank_by = common_ranking(trial.config["rank_by"] for trial in trials).name
+    specs = [maker.make(trial.config) for trial in trials]
+    stacks, notes = planning.plan_stacks(specs, range(len(trials)), cluster.is_local)
+    rank_by = common_ranking(trial.rank_by for trial in trials).name
     plan = Plan(
         kind, trials, stacks, rank_by, str(Path.cwd()), request.repeat_with, cluster, comparison or {}
     )
-    with closing(_executor(plan, cluster, is_training=True)) as executor:
+    with closing(_executor(plan, specs, cluster, is_training=True)) as executor:
         import_module("optrun._figures.training")  # now, while the workers are starting
         try:
             path = out or new_default_folder()
@@ -59,10 +63,11 @@ def start(
             check_unused(path)  # again: another process may have taken it meanwhile
             folder = RunFolder(path, plan)
             folder.save_plan()
-            listener.opened(folder)
+            run = Run(folder, specs, maker.datasets)
+            listener.opened(run)
             for note in (*request.notes, *notes):
                 listener.note(note)
-            _complete(folder, executor, listener)
+            _complete(run, maker, executor, listener)
     return folder
 
 
@@ -71,7 +76,6 @@ def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder
     with locked(path):
         folder = RunFolder.open(path)
         plan = folder.plan
-        _data.forget()
         if paths := import_paths(plan):
             listener.note(
                 f"Importing {', '.join(paths)}, from {plan.working_directory} or the installed packages."
@@ -81,10 +85,11 @@ def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder
             for each in paths:
                 with suppress(_presets.UserCodeError):  # which fails just its trials
                     _presets.import_target(each)
-        for trial in plan.trials:
-            trial.config = with_later_options(trial.config)
-            if _data.load(trial.config["data"]).fingerprint != trial.data_fingerprint:
-                source = trial.config["data"].get("path") or trial.names["data"]
+        maker = SpecMaker()
+        specs = [maker.make(trial.config) for trial in plan.trials]
+        for trial, spec in zip(plan.trials, specs, strict=True):
+            if spec.data.fingerprint != trial.data_fingerprint:
+                source = data_source(trial, spec)
                 raise InputError(
                     f"The data ({source}) has changed since this run started. Restore it, or start a new run."
                 )
@@ -93,15 +98,17 @@ def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder
         )
         cluster = cluster or plan.cluster
         if cluster.is_local:
-            for device in {trial.config["device"] for trial in plan.trials}:
-                planning.uses_gpu(device)
-        with closing(_executor(plan, cluster, is_training)) as executor:
-            listener.opened(folder)
-            _complete(folder, executor, listener)
+            for device in {spec.device for spec in specs}:
+                machine.uses_gpu(device)
+        planning.name_runners(plan.stacks, specs, cluster.is_local)
+        with closing(_executor(plan, specs, cluster, is_training)) as executor:
+            run = Run(folder, specs, maker.datasets)
+            listener.opened(run)
+            _complete(run, maker, executor, listener)
     return folder
 
 
-def _executor(plan: Plan, cluster: Cluster, is_training: bool) -> Executor:
+def _executor(plan: Plan, specs: list[TrialSpec], cluster: Cluster, is_training: bool) -> Executor:
     if not cluster.is_local or import_paths(plan):
         dismiss_early_worker()  # it was started before the user's modules were on the path
     if not is_training:
@@ -109,13 +116,13 @@ def _executor(plan: Plan, cluster: Cluster, is_training: bool) -> Executor:
     if not cluster.is_local:
         return _cluster(plan, cluster)
     work = sum(stack.seconds for stack in plan.stacks)
-    workers = min(len(plan.stacks), max(1, planning.cores() // max(stack.threads for stack in plan.stacks)))
+    workers = min(len(plan.stacks), max(1, machine.cores() // max(stack.threads for stack in plan.stacks)))
     is_parallel = workers > 1 and (work > planning.PARALLEL_SECONDS or plan.kind == "comparison")
     # A build takes long and starts a compiler, so it belongs in a process that can be ended at once.
-    may_build = any(stack.compile != "no" for stack in plan.stacks)
+    may_build = any(stack.runner == "compiled" for stack in plan.stacks)
     # A worker loads torch while this process loads matplotlib, and is spared torch's slow exit.
     wants_worker = is_parallel or may_build or "torch" not in sys.modules
-    has_gpu = any(planning.uses_gpu(device) for device in {trial.config["device"] for trial in plan.trials})
+    has_gpu = any(machine.uses_gpu(device) for device in {spec.device for spec in specs})
     if has_gpu or not wants_worker or any(path.startswith("__main__.") for path in import_paths(plan)):
         return InProcess()
     return Processes(workers if is_parallel else 1)
@@ -134,23 +141,26 @@ def _cluster(plan: Plan, cluster: Cluster) -> Executor:
 
     return Dask(
         cluster.address,
-        cluster.workers or planning.cores(),
+        cluster.workers or machine.cores(),
         Path(plan.working_directory),
         import_paths(plan),
     )
 
 
-def _complete(folder: RunFolder, executor: Executor, listener: Listener) -> None:
-    plan = folder.plan
-    Driver(folder, executor, listener).run()
+def _complete(run: Run, maker: SpecMaker, executor: Executor, listener: Listener) -> None:
+    folder, plan = run.folder, run.folder.plan
+    listener.started(run)
+    Driver(run, executor, listener).run()
     if plan.kind == "comparison" and (finals := compare.final_trials(folder)):
         first = len(plan.trials)
         plan.trials += finals
-        plan.stacks += planning.plan_stacks(
-            plan.trials, range(first, len(plan.trials)), plan.cluster.is_local
-        )[0]
+        run.specs += [maker.make(trial.config) for trial in finals]
+        plan.stacks += planning.plan_stacks(run.specs, range(first, len(plan.trials)), plan.cluster.is_local)[
+            0
+        ]
         folder.save_plan()
-        Driver(folder, executor, listener).run()
+        listener.started(run)
+        Driver(run, executor, listener).run()
     _write_outputs(folder)
     folder.mark_done()
 

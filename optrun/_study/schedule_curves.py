@@ -1,16 +1,15 @@
 """Follows schedules through a training that does not happen, for `optrun plot`."""
 
 import math
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from optrun import _data, _limits
+from optrun import _limits
 from optrun._config.draft import Draft
 from optrun._config.overrides import Assignment
 from optrun._config.request import Request
-from optrun._config.timing import Timing, timing_of
-from optrun._config.trials import checked_schedule
+from optrun._config.specs import SpecMaker
+from optrun._config.trials import schedule_to_plot
 from optrun._errors import InputError
 from optrun._figures.schedules import Drawn
 from optrun._results.table import describe
@@ -31,15 +30,6 @@ def drafts_to_plot(request: Request) -> list[Draft]:
     return drafts
 
 
-def _timing(draft: Draft) -> Timing:
-    config = draft.config
-    # Data is loaded only if epochs must be counted.
-    counts_epochs = config["train"]["epochs"] or re.search(
-        r"[\d.]ep'", repr([config["train"], config["scheduler"]])
-    )
-    return timing_of(config["train"], len(_data.load(config["data"]).train.y) if counts_epochs else None)
-
-
 def schedule_curves(drafts: Sequence[Draft], labels: list[str] | None, metrics: str | None) -> list[Drawn]:
     if labels and len(labels) != len(drafts):
         raise InputError(
@@ -47,8 +37,8 @@ def schedule_curves(drafts: Sequence[Draft], labels: list[str] | None, metrics: 
         )
     if labels and len({"step", *labels}) <= len(labels):
         raise InputError("plot.labels: the labels must differ from each other, and from `step`.")
-    timings = [_timing(draft) for draft in drafts]
-    schedules = [checked_schedule(draft, timing) for draft, timing in zip(drafts, timings, strict=True)]
+    maker = SpecMaker()
+    schedules, timings = zip(*(schedule_to_plot(draft, maker) for draft in drafts), strict=True)
     if (points := sum(each.total_steps for each in schedules)) > _limits.PLOT_POINTS:
         raise InputError(
             f"This plot has {points:,} points, and the limit is {_limits.PLOT_POINTS:,}. Lower train.steps."

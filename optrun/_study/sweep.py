@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from optrun._config.request import Arguments, read_request
+from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
 from optrun._launch.driver import Listener
 from optrun._results.folder import RunFolder
@@ -16,9 +17,10 @@ def run_sweep(arguments: Arguments, listener: Listener) -> RunFolder:
     request.refuse(("plot", "compare"), "a run or a sweep")
     request.refuse_idle_search()
     drafts = request.drafts(request.points())
-    trials = [make_trial(draft) for draft in drafts]
+    maker = SpecMaker()
+    trials = [make_trial(draft, maker)[0] for draft in drafts]
     return lifecycle.start(
-        request, "sweep" if request.is_sweep else "run", trials, request.out(drafts[0]), listener
+        request, "sweep" if request.is_sweep else "run", trials, maker, request.out(drafts[0]), listener
     )
 
 

@@ -66,7 +66,7 @@ def _environment() -> list[str]:
     package = Path(__file__).parents[1]
     sources = [
         path
-        for name in ("_updates", "_rules", "_models", "_engine")
+        for name in ("_updates", "_rules", "_models", "_problems", "_engine")
         for path in sorted((package / name).glob("*.py"))
     ]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

@@ -5,28 +5,13 @@ that all trials share has a trial axis of 1.
 """
 
 import math
-from typing import Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from optrun._models.architecture import Layer
-
-Weights = dict[str, Tensor]
-
-
-class Model(Protocol):
-    trainable: list[str]
-
-    def initial_weights(self, seed: int) -> Weights:
-        """One trial's tensors, without a trial axis."""
-
-    def forward(self, weights: Weights, x: Tensor, training: bool) -> Tensor:
-        """From x [trials or 1, batch, features] to outputs [trials, outputs, batch]."""
-
-    def state_dict(self, weights: Weights) -> Weights:
-        """What `model.pt` holds, given one trial's tensors."""
+from optrun._models.protocol import LossOf, Weights, differentiate
 
 
 class Sequential:
@@ -46,7 +31,10 @@ class Sequential:
                     weights[f"{index}.{part}"] = empty.uniform_(-bound, bound, generator=generator)
         return weights
 
-    def forward(self, weights: Weights, x: Tensor, training: bool) -> Tensor:
+    def gradients(self, weights: Weights, x: Tensor, loss_of: LossOf) -> tuple[Tensor, Weights]:
+        return differentiate(lambda at: loss_of(self.predict(at, x)), weights, self.trainable)
+
+    def predict(self, weights: Weights, x: Tensor) -> Tensor:
         h, batch = x.mT, x.shape[1]
         for index, layer in enumerate(self.layers):
             if layer.kind == "linear":

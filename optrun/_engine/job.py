@@ -11,9 +11,10 @@ from optrun import _presets
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._engine.trainer import Trainer
-from optrun._updates import kernels
+from optrun._errors import first_line
 
-_unbuildable: dict[str, str] = {}
+# A large model takes long to load and to save, so it trains for this many times as long between the two.
+_TRAINING_PER_LOADING = 20
 
 
 def advance(job: Job, data: Dataset) -> Progress:
@@ -36,48 +37,23 @@ def _advance(job: Job, data: Dataset) -> Progress:
     began = time.perf_counter()
     trainer = Trainer(job, data)
     progress, every, first_step = trainer.progress, trainer.timing.checkpoint_every, trainer.step
-    # A large model takes long to load and to save, so it trains for longer between the two.
-    deadline = began + max(job.seconds, 20 * (time.perf_counter() - began) * bool(job.checkpoint))
+    loading = time.perf_counter() - began if job.checkpoint else 0
+    deadline = began + max(job.seconds, _TRAINING_PER_LOADING * loading)
     while trainer.live:
-        progress.will_compile = not _prepare_step(trainer, may_build=trainer.step == first_step)
+        progress.will_compile = not trainer.runner.prepare(trainer.step, may_build=trainer.step == first_step)
+        progress.note = trainer.runner.note or progress.note
         if not progress.will_compile:
             trainer.run_segment()
             progress.must_save = bool(every and trainer.step % every == 0)
         if trainer.live and (progress.will_compile or progress.must_save or time.perf_counter() > deadline):
             try:
-                progress.checkpoint = trainer.checkpoint()
+                progress.checkpoint = trainer.snapshot().save()
                 break
             except (pickle.PicklingError, TypeError, AttributeError) as error:
                 progress.note = f"The optimizer cannot be pickled, so its trials have no checkpoints: {error}"
                 deadline, every = float("inf"), None
     progress.step = trainer.step
     return progress
-
-
-def _prepare_step(trainer: Trainer, may_build: bool) -> bool:
-    """Make the fast step ready. False if that needs a build, which the user should first be told of."""
-    tabled = trainer.tabled
-    if tabled is None or tabled.call or trainer.step == 0:
-        return True
-    if trainer.device.type == "cuda":
-        tabled.use_cuda_graph()
-        return True
-    name = ""
-    try:
-        program = tabled.program()
-        name = program.name()
-        if name in _unbuildable:
-            raise RuntimeError(_unbuildable[name])
-        if not (may_build or kernels.is_built(name)):
-            return False
-        tabled.use_kernel(name, program)
-    except Exception as error:
-        if trainer.compile == "must":
-            raise
-        cause = _unbuildable.setdefault(name, str(error).strip().split("\n")[0])
-        trainer.progress.note = f"The step cannot be compiled, so it trains eagerly: {cause}"
-        trainer.compile, trainer.tabled = "no", None
-    return True
 
 
 def _failure(error: BaseException) -> Outcome:
@@ -94,5 +70,4 @@ def _failure(error: BaseException) -> Outcome:
         (index for index, frame in enumerate(report.stack) if not frame.filename.startswith(ours)), 0
     )
     del report.stack[:first]
-    cause = f"{type(error).__name__}: {error}".strip().split("\n")[0]
-    return Outcome({"status": "failed", "error": cause}, traceback="".join(report.format()))
+    return Outcome({"status": "failed", "error": first_line(error)}, traceback="".join(report.format()))

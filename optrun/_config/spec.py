@@ -1,0 +1,66 @@
+"""A trial as everything beyond this package sees it: typed, frozen, and with each fact derived once."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from optrun._config.timing import Timing
+from optrun._presets import Choice
+from optrun._problems.base import Problem
+from optrun._results.log import NORMS
+from optrun._rules import find_rule
+from optrun._rules.base import Rule
+from optrun._settings import Train
+from optrun.schedules._schedule import Schedule, build, find_curve
+
+
+@dataclass(frozen=True)
+class OptimizerSpec(Choice):
+    @property
+    def lr(self) -> float:
+        return self.options["lr"]
+
+    @property
+    def rule(self) -> Rule | None:
+        """None for a torch optimizer. It is looked up, so that unpickling runs no code of the user's."""
+        return find_rule(self.target)
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    """A data set without its arrays."""
+
+    choice: Choice
+    fingerprint: str
+    description: str
+    encoding: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class TrialSpec:
+    problem: Problem
+    data: DataSpec
+    optimizer: OptimizerSpec
+    scheduler: Choice
+    timing: Timing
+    train: Train
+    seed: int
+    device: str
+
+    def schedule(self) -> Schedule:
+        """A new one each time, because a plateau schedule has state."""
+        return schedule_of(self.scheduler, self.optimizer.lr, self.timing)
+
+    @property
+    def further_columns(self) -> tuple[str, ...]:
+        """Of metrics.csv: what a step measures beside the loss."""
+        return (*NORMS, *self.problem.readings) if self.train.log_norms else self.problem.readings
+
+    @property
+    def user_code(self) -> tuple[str, ...]:
+        return (*self.optimizer.user_code, *self.scheduler.user_code, *self.problem.user_code)
+
+
+def schedule_of(scheduler: Choice, lr: float, timing: Timing) -> Schedule:
+    """The schedule that training applies, and that `plot` draws."""
+    curve = find_curve(scheduler.target)
+    return build(curve, lr, scheduler.options, timing.steps, timing.steps_per_epoch, "scheduler.")

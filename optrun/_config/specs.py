@@ -1,0 +1,58 @@
+"""Turns configurations into specs, whether they were just typed or stored by any release."""
+
+import json
+from typing import Any
+
+from optrun import _problems
+from optrun._config.draft import options_for
+from optrun._config.spec import DataSpec, OptimizerSpec, TrialSpec
+from optrun._config.timing import timing_of
+from optrun._data import Datasets
+from optrun._options import defaults
+from optrun._presets import Choice, choice_in
+from optrun._problems.base import Problem
+from optrun._rules import find_rule
+from optrun._settings import Train
+
+
+class SpecMaker:
+    """Serves one command. Trials of the same problem share its description, and its data is read once."""
+
+    def __init__(self) -> None:
+        self.datasets = Datasets()
+        self._described: dict[str, tuple[Problem, DataSpec]] = {}
+
+    def make(self, config: dict[str, Any]) -> TrialSpec:
+        """An option that was added after `config` was stored gets its default."""
+        train = Train(**config["train"])
+        key = json.dumps([config["model"], config["data"], config["train"]], sort_keys=True)
+        if key not in self._described:
+            self._described[key] = self._describe(_choice(config, "model"), _choice(config, "data"), train)
+        problem, data = self._described[key]
+        return TrialSpec(
+            problem=problem,
+            data=data,
+            optimizer=_optimizer(config),
+            scheduler=_choice(config, "scheduler"),
+            timing=timing_of(train, problem.steps_per_epoch),
+            train=train,
+            seed=config["seed"],
+            device=config["device"],
+        )
+
+    def _describe(self, model: Choice, source: Choice, train: Train) -> tuple[Problem, DataSpec]:
+        data = self.datasets.get(source)
+        problem = _problems.kind_of(model.target).describe(model, data, train)
+        return problem, DataSpec(source, data.fingerprint, data.describe(), data.encoding)
+
+
+def _choice(config: dict[str, Any], group: str) -> Choice:
+    stored = choice_in(config[group])
+    return Choice(stored.target, defaults(options_for(group, stored.target)[0]) | dict(stored.options))
+
+
+def _optimizer(config: dict[str, Any]) -> OptimizerSpec:
+    stored = choice_in(config["optimizer"])
+    rule = find_rule(stored.target)
+    later = rule.later_options(stored.options) if rule else {}
+    return OptimizerSpec(stored.target, {**stored.options, **later})

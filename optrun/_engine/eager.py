@@ -1,0 +1,34 @@
+"""A stack's steps as plain torch calls."""
+
+import numpy as np
+import torch
+
+from optrun._engine.runner import Runner, Setup, State
+from optrun._engine.stack import Stack
+from optrun._models.protocol import Weights
+
+
+class Eager(Runner):
+    def __init__(self, setup: Setup, state: State | None) -> None:
+        self.setup = setup
+        self.stack = self._make_stack(state)
+        self.options = self.stack.eager_options()
+
+    def _make_stack(self, state: State | None) -> Stack:
+        return Stack(self.setup, state)
+
+    def train(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        stack, trials = self.stack, rates.shape[1]
+        step_rates = rates[:, 0].tolist() if trials == 1 else stack.tensor(rates)
+        rows = torch.from_numpy(drawn).to(stack.device)
+        measures = []
+        for t, (row, lr) in enumerate(zip(rows, step_rates, strict=True), start + 1):
+            measures += stack.step(stack.operands(t), row, self.options, lr, t)
+            stack.after_step(self.options, t)
+        return torch.stack(measures).view(len(rates), -1, trials).cpu().numpy()
+
+    def evaluated_weights(self, t: int) -> Weights:
+        return self.stack.evaluated_weights(t)
+
+    def state(self) -> State:
+        return {"weights": self.stack.weights, "buffers": self.stack.buffers}

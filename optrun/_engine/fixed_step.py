@@ -1,0 +1,194 @@
+"""The training step as one call with fixed arguments, which is compiled or replayed as a CUDA graph.
+
+Rates and batches are written to tables, and the step finds its row by a cursor that it advances itself.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from optrun._engine.eager import Eager
+from optrun._engine.runner import Setup, State, longest_segment
+from optrun._engine.stack import Operands
+from optrun._errors import first_line
+from optrun._updates import kernels
+
+# A size that no model has, so that the tracer takes no other axis for the trials'.
+_TRACED_TRIALS = 11
+_TINY_PRODUCTS = 150_000  # multiply-adds in a forward pass, up to which plain loops beat calls to BLAS
+_unbuildable: dict[str, Exception] = {}  # the cause for each program whose build failed in this process
+
+
+class _Tables(NamedTuple):
+    cursor: Tensor
+    first_t: Tensor
+    numbers: Tensor  # [options, trials]
+    rates: Tensor  # [steps, trials]
+    drawn: Tensor  # [steps, trials or 1, numbers]
+    measures: Tensor  # [steps, measures, trials]
+
+
+class _Argument(NamedTuple):
+    tensor: Tensor
+    trial_axis: int | None = None
+    holds_numbers: bool = False  # as opposed to elements
+
+
+class _FixedStep(Eager):
+    """Eager until `call` is set. The first step always is: with tensors for numbers, it makes all state."""
+
+    def __init__(self, setup: Setup, state: State | None) -> None:
+        super().__init__(setup, state)
+        stack, spec, trials = self.stack, setup.specs[0], len(setup.specs)
+        steps = longest_segment(spec.problem.size)
+        numbers = stack.tensor(list(stack.numbers.values()))
+        row = torch.from_numpy(setup.objective.draw(0, 0, 1)[0]).to(stack.device)
+        self.tables = _Tables(
+            cursor=torch.zeros(1, dtype=torch.int64, device=stack.device),
+            first_t=torch.ones((), dtype=torch.float64, device=stack.device),
+            numbers=numbers,
+            rates=numbers.new_zeros(steps, trials),
+            drawn=row.new_zeros(steps, 1 if setup.plan.shared_batch else trials, len(row)),
+            measures=numbers.new_zeros(steps, 1 + len(spec.further_columns), trials),
+        )
+        self.noise = stack.noise(0)
+        self.options = stack.options(dict(zip(stack.numbers, numbers, strict=True)))
+        self.call: Callable[[], Any] | None = None
+
+    def arguments(self) -> list[_Argument]:
+        """Every tensor of the step, in the order in which `step` takes them."""
+        stack, tables = self.stack, self.tables
+        state = [each for buffers in stack.buffers.values() for each in buffers.values()]
+        return [
+            _Argument(tables.cursor, holds_numbers=True),
+            _Argument(tables.first_t, holds_numbers=True),
+            _Argument(tables.numbers, 1, holds_numbers=True),
+            _Argument(tables.rates, 1, holds_numbers=True),
+            _Argument(tables.drawn, None if self.setup.plan.shared_batch else 1),
+            _Argument(tables.measures, 2),
+            *(_Argument(each) for each in stack.objective.constants),
+            *(_Argument(each, 0) for each in (*stack.weights.values(), *state, *self.noise)),
+        ]
+
+    def step(self, *tensors: Tensor) -> list[Tensor]:
+        stack, remaining = self.stack, iter(tensors)
+        tables = _Tables(*(next(remaining) for _ in self.tables))
+        constants = [next(remaining) for _ in stack.objective.constants]
+        weights = {name: next(remaining) for name in stack.weights}
+        buffers = {name: {key: next(remaining) for key in state} for name, state in stack.buffers.items()}
+        operands = Operands(weights, buffers, constants, noise=list(remaining))
+        options = stack.options({name: tables.numbers[index] for index, name in enumerate(stack.numbers)})
+        drawn, lr = (each.index_select(0, tables.cursor)[0] for each in (tables.drawn, tables.rates))
+        measured = stack.step(operands, drawn, options, lr, tables.first_t + tables.cursor[0])
+        tables.measures.index_copy_(0, tables.cursor, torch.stack(measured)[None])
+        tables.cursor.add_(1)
+        return []
+
+    def train(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        """Nothing is read back from the device until the end."""
+        stack, tables, call, count = self.stack, self.tables, self.call, len(rates)
+        if call is None:
+            return super().train(start, drawn, rates)
+        tables.cursor.zero_()
+        tables.first_t.fill_(start + 1)
+        tables.drawn[:count].copy_(torch.from_numpy(drawn))
+        tables.rates[:count].copy_(stack.tensor(rates))
+        is_plain = not (self.noise or stack.rule.after_step)
+        for t in range(start + 1, start + count + 1):
+            if is_plain:
+                call()
+                continue
+            for target, fresh in zip(self.noise, stack.noise(t), strict=True):
+                target.copy_(fresh)
+            call()
+            stack.after_step(self.options, t)
+        return tables.measures[:count].cpu().numpy()
+
+
+class Compiled(_FixedStep):
+    is_compiled = True
+
+    def prepare(self, step: int, may_build: bool) -> bool:
+        if self.call or not self.is_compiled or step == 0:
+            return True
+        try:
+            return self._load(may_build)
+        except Exception as error:
+            if self.setup.specs[0].train.compile is True:
+                raise
+            self.note = f"The step cannot be compiled, so it trains eagerly: {first_line(error)}"
+            self.is_compiled, self.options = False, self.stack.eager_options()
+            return True
+
+    def _load(self, may_build: bool) -> bool:
+        program = self.program()
+        name = program.name()
+        if name in _unbuildable:
+            raise _unbuildable[name]
+        if not (may_build or kernels.is_built(name)):
+            return False
+        tensors = [each.tensor for each in self.arguments()]
+        # A compiled step would read a strided tensor as if it were dense, and say nothing.
+        assert all(tensor.is_contiguous() for tensor in tensors)
+        try:
+            self.call = partial(kernels.load(name, program, self.stack.device), tensors)
+        except Exception as error:
+            _unbuildable[name] = error
+            raise
+        return True
+
+    def program(self) -> kernels.Program:
+        arguments, stack, plan, problem = (
+            self.arguments(),
+            self.stack,
+            self.setup.plan,
+            self.setup.specs[0].problem,
+        )
+        axes = [None if plan.single else each.trial_axis for each in arguments]
+
+        def traced_shape(tensor: Tensor, axis: int | None) -> list[int]:
+            return [_TRACED_TRIALS if index == axis else size for index, size in enumerate(tensor.shape)]
+
+        forms = [
+            (traced_shape(each.tensor, axis), each.tensor.dtype)
+            for each, axis in zip(arguments, axes, strict=True)
+        ]
+        return kernels.Program(
+            function=lambda *tensors: self.step(*tensors),
+            examples=lambda: [torch.zeros(shape, dtype=dtype, device=stack.device) for shape, dtype in forms],
+            dynamic_axes=axes,
+            numbers=[each.holds_numbers for each in arguments],
+            key={
+                "problem": repr(problem),
+                "rule": [stack.rule.update.__name__, stack.switches, list(stack.numbers)],
+                "state": [[name, list(state)] for name, state in stack.buffers.items()],
+                "columns": self.setup.specs[0].further_columns,
+                "tensors": [forms, stack.device],
+            },
+            has_user_code=not stack.rule.is_built_in,
+            is_tiny=plan.single and problem.size.products * problem.size.batch <= _TINY_PRODUCTS,
+        )
+
+
+class Graphed(_FixedStep):
+    def prepare(self, step: int, may_build: bool) -> bool:
+        if self.call or step == 0:
+            return True
+        tensors = [each.tensor for each in self.arguments()]
+        read_only = {id(each) for each in self.stack.objective.constants}
+        with torch.cuda.device(self.stack.device):
+            # Libraries set themselves up on first use, which must not be captured.
+            side = torch.cuda.Stream()
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                self.step(*(each if id(each) in read_only else each.clone() for each in tensors))
+            torch.cuda.current_stream().wait_stream(side)
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                self.step(*tensors)
+        self.call = graph.replay
+        return True

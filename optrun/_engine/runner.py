@@ -1,0 +1,69 @@
+"""What every way of taking steps has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from optrun._config.spec import TrialSpec
+from optrun._models.protocol import Weights
+from optrun._models.size import Size
+from optrun._problems.base import Objective
+from optrun._results.plan import StackPlan
+
+State = dict[str, Any]  # a runner's part of a checkpoint
+# A segment's rates, batches and losses are held in tables, which these keep small.
+_MOST_STEPS = 512
+_MOST_EXAMPLES = 2**17
+
+
+def longest_segment(size: Size) -> int:
+    return min(_MOST_STEPS, max(1, _MOST_EXAMPLES // size.batch))
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a runner is made from."""
+
+    plan: StackPlan
+    specs: Sequence[TrialSpec]  # of the trials that are still training
+    objective: Objective
+    device: torch.device
+    dtype: torch.dtype
+
+    def initial_weights(self) -> Weights:
+        seeds = [spec.seed for spec in self.specs]
+        initial = {seed: self.objective.initial_weights(seed) for seed in set(seeds)}
+        stacked = {name: torch.stack([initial[seed][name] for seed in seeds]) for name in initial[seeds[0]]}
+        return {
+            name: each.to(self.device, self.dtype if each.is_floating_point() else None)
+            for name, each in stacked.items()
+        }
+
+
+class Runner(ABC):
+    """Holds a stack's weights and optimizer state. It is made from a `Setup` and any saved `State`."""
+
+    is_compiled = False
+    note: str | None = None  # for the user
+
+    def prepare(self, step: int, may_build: bool) -> bool:
+        """Get ready to go on from `step`. False if that needs a build, to tell the user of first."""
+        return True
+
+    @abstractmethod
+    def train(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        """Take a step for each row of `drawn` [steps, trials or 1, numbers] and of `rates` [steps, trials].
+
+        Returns [steps, measures, trials]: the loss, and then the log's further columns.
+        """
+
+    @abstractmethod
+    def evaluated_weights(self, t: int) -> Weights:
+        """The weights to evaluate and save after `t` steps."""
+
+    @abstractmethod
+    def state(self) -> State: ...

@@ -1,0 +1,30 @@
+"""The ways to run a stack, by the names that a plan records. `_launch/running.py` chooses among them."""
+
+from collections.abc import Callable
+
+from optrun._engine.eager import Eager
+from optrun._engine.fixed_step import Compiled, Graphed
+from optrun._engine.flat import FLAT, Flat
+from optrun._engine.foreign import Foreign
+from optrun._engine.runner import Runner, Setup, State
+
+RUNNERS: dict[str | None, Callable[[Setup, State | None], Runner]] = {
+    "eager": Eager,
+    "flat": Flat,
+    "compiled": Compiled,
+    "graphed": Graphed,
+    "foreign": Foreign,
+}
+
+
+def make_runner(setup: Setup, state: State | None, may_compile: bool) -> Runner:
+    name = setup.plan.cuda_runner if setup.device.type == "cuda" else setup.plan.runner
+    if name == "compiled" and not may_compile:
+        name = "eager"
+    # Saved state fixes the layout. It may come from another device, or from the first release.
+    if state and name != "foreign":
+        if FLAT in state["buffers"] and FLAT not in setup.objective.trainable:
+            name = "flat"
+        elif name == "flat":
+            name = "eager"
+    return RUNNERS[name](setup, state)

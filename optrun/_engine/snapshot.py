@@ -1,0 +1,47 @@
+"""What a checkpoint holds of a stack, and its bytes."""
+
+import io
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from optrun._engine import pickles
+from optrun._engine.runner import State
+from optrun._engine.stack import state_of_trials
+
+
+def to_bytes(value: Any) -> bytes:
+    torch.save(value, content := io.BytesIO())
+    return content.getvalue()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The names of the fields are those of the stored format."""
+
+    live: list[int]  # the trials that are still training, in the order of the trial axis
+    step: int = 0
+    compile: str = "try"  # no, once a build has failed
+    seconds: dict[int, float] = field(default_factory=dict)
+    plateaus: dict[int, dict[str, Any]] = field(default_factory=dict)
+    stack: State | None = None
+
+    @staticmethod
+    def load(content: bytes, device: torch.device, is_pickle: bool) -> "Snapshot":
+        """Only the state of a torch optimizer is more than tensors and numbers."""
+        if is_pickle:
+            return Snapshot(**torch.load(io.BytesIO(content), device, pickles, weights_only=False))
+        return Snapshot(**torch.load(io.BytesIO(content), device, weights_only=True))
+
+    def save(self) -> bytes:
+        return to_bytes(vars(self))
+
+    def keep(self, trials: Collection[int]) -> "Snapshot":
+        positions = [position for position, trial in enumerate(self.live) if trial in trials]
+        if len(positions) == len(self.live):
+            return self
+        assert self.stack
+        live = [self.live[position] for position in positions]
+        return replace(self, live=live, stack=state_of_trials(self.stack, positions))

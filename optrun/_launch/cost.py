@@ -1,0 +1,53 @@
+"""A rough model of what training costs, in seconds on one core."""
+
+import math
+from dataclasses import dataclass
+
+from optrun._models.size import Size
+
+# The working set of one stack. Eager steps want wider stacks, to share their overhead.
+_STACK_BYTES = {"compiled": 4 * 2**20, "eager": 8 * 2**20, "gpu": 2**30}
+_WIDEST = 256
+_FLOPS = 80e9
+_FLOPS_PER_PRODUCT = 6  # two forward, four backward
+_ELEMENT_SECONDS = {"compiled": 2e-9, "eager": 4e-9}
+_COMPILED_CALL_SECONDS = 50e-6
+_EAGER_TENSOR_SECONDS = 100e-6  # the calls that one tensor of a whole stack causes in a step
+# What compiling six tensors must save. A cold build takes about half of this, and the estimates are rough.
+_BUILD_SECONDS = 55.0
+_STACKED_BUILD_SECONDS = 70.0
+_TENSORS_IN_A_BUILD = 6
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of trials that are alike. `mode` is eager or compiled, and for a width also gpu."""
+
+    size: Size
+    steps: int
+    is_stackable: bool
+
+    def width(self, mode: str) -> int:
+        """The most trials that a stack should have."""
+        fitting = _STACK_BYTES[mode] // max(1, self.size.bytes_in_training)
+        return min(_WIDEST, max(1, fitting)) if self.is_stackable else 1
+
+    def step_seconds(self, mode: str) -> float:
+        """The arithmetic of one trial's step."""
+        size = self.size
+        elements = size.parameters + size.activations * size.batch / 2
+        if mode == "eager":
+            elements += size.parameters  # the update makes several passes
+        return size.products * size.batch * _FLOPS_PER_PRODUCT / _FLOPS + elements * _ELEMENT_SECONDS[mode]
+
+    def seconds(self, trials: int, mode: str) -> float:
+        eager_calls = _EAGER_TENSOR_SECONDS * max(2, len(self.size.tensors))
+        calls = _COMPILED_CALL_SECONDS if mode == "compiled" else eager_calls
+        stacks = math.ceil(trials / self.width(mode))
+        return self.steps * (trials * self.step_seconds(mode) + stacks * calls)
+
+    def repays_a_build(self, trials: int, workers: int) -> bool:
+        each = math.ceil(trials / workers)
+        build = _STACKED_BUILD_SECONDS if trials > workers else _BUILD_SECONDS
+        saved = self.seconds(each, "eager") - self.seconds(each, "compiled")
+        return saved > build * max(1, len(self.size.tensors) / _TENSORS_IN_A_BUILD)

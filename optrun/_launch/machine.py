@@ -1,0 +1,34 @@
+"""What this machine has: cores, a GPU, a compiler."""
+
+import os
+import shutil
+import sys
+from functools import cache
+from pathlib import Path
+
+from optrun._errors import InputError
+
+
+def cores() -> int:
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(available, int(limit)) if limit.isdecimal() and int(limit) else available
+
+
+@cache
+def uses_gpu(device: str) -> bool:
+    """Whether `device` means a GPU here. An absent one is an error."""
+    # Without a driver there is no need to load torch and ask.
+    if device == "cpu" or (
+        device == "auto" and not (shutil.which("nvidia-smi") or Path("/dev/kfd").exists())
+    ):
+        return False
+    from optrun._engine.devices import is_present
+
+    if device != "auto" and not is_present(device):
+        raise InputError(f"device={device}: this machine has no such device. Use device=cpu or device=auto.")
+    return is_present("cuda" if device == "auto" else device)
+
+
+def has_compiler() -> bool:
+    return bool(shutil.which(os.environ.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")))

@@ -1,0 +1,70 @@
+"""The one place that chooses how a stack runs. `_engine/runners.py` has the ways."""
+
+from collections.abc import Sequence
+
+from optrun._config.spec import TrialSpec
+from optrun._errors import InputError
+from optrun._launch import machine
+from optrun._launch.cost import Cost
+from optrun._rules.base import PATTERN_OPTIONS
+
+_MOST_FLAT_ELEMENTS = 2**17  # in the whole stack; beyond this, the calls that flattening saves do not matter
+_TELL_TENSORS_APART = (*PATTERN_OPTIONS, "clip_norm", "clip_norm_per_tensor")
+
+
+class Running:
+    """For trials that differ only in numbers, schedule and seed."""
+
+    def __init__(self, specs: Sequence[TrialSpec], is_local: bool) -> None:
+        self.spec, self.count, self.is_local = specs[0], len(specs), is_local
+        self.rule = self.spec.optimizer.rule
+        device = self.spec.device
+        self.on_gpu = machine.uses_gpu(device) if is_local else device not in ("auto", "cpu")
+        self.cost = Cost(self.spec.problem.size, self.spec.timing.steps, is_stackable=self.rule is not None)
+        self.notes: list[str] = []
+
+    def _why_not_fixed(self) -> str | None:
+        """Why the step cannot be recorded once and then repeated."""
+        if self.rule is None or self.spec.problem.user_code:
+            return "only rules and built-in models compile"
+        return None
+
+    def compiles(self, workers: int) -> bool:
+        wish = self.spec.train.compile
+        if wish is False or (wish == "auto" and not self.cost.repays_a_build(self.count, workers)):
+            return False
+        if reason := "a GPU replays the step as a CUDA graph" if self.on_gpu else self._why_not_fixed():
+            if wish is True:
+                self.notes.append(f"Some trials are not compiled: {reason}.")
+            return False
+        if self.is_local and not machine.has_compiler():
+            if wish is True:
+                raise InputError(
+                    "train.compile=true: it needs a C++ compiler. Install g++, or name one in CXX."
+                )
+            self.notes.append("No C++ compiler was found, so training is eager. With g++ it would be faster.")
+            return False
+        return True
+
+    def runner(self, trials: int, is_compiled: bool) -> str:
+        if self.rule is None:
+            return "foreign"
+        if is_compiled:
+            return "compiled"
+        return "flat" if self._can_flatten(trials) else "eager"
+
+    def cuda_runner(self) -> str:
+        if self.rule is None:
+            return "foreign"
+        return "eager" if self.spec.train.compile is False or self._why_not_fixed() else "graphed"
+
+    def _can_flatten(self, trials: int) -> bool:
+        assert self.rule
+        problem, shared = self.spec.problem, self.rule.shared_values(self.spec.optimizer.options)
+        return (
+            self.rule.elementwise
+            and not (self.rule.noisy or self.on_gpu or problem.user_code)
+            and not any(shared.get(name) for name in _TELL_TENSORS_APART)
+            and len(problem.size.tensors) > 1
+            and problem.size.parameters * trials <= _MOST_FLAT_ELEMENTS
+        )

@@ -1,0 +1,38 @@
+"""What a model gives to the problem that it is part of."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+Weights = dict[str, Tensor]  # each with a leading trial axis, unless it is said to be one trial's
+LossOf = Callable[[Tensor], Tensor]  # from outputs to each trial's loss
+
+
+class Model(Protocol):
+    """Inputs are [trials or 1, batch, features], and outputs [trials, outputs, batch]."""
+
+    trainable: list[str]
+
+    def initial_weights(self, seed: int) -> Weights:
+        """One trial's tensors."""
+
+    def gradients(self, weights: Weights, x: Tensor, loss_of: LossOf) -> tuple[Tensor, Weights]:
+        """Each trial's loss in training, and the gradient of each tensor that the loss depends on."""
+
+    def predict(self, weights: Weights, x: Tensor) -> Tensor: ...
+
+    def state_dict(self, weights: Weights) -> Weights:
+        """What `model.pt` holds, given one trial's tensors."""
+
+
+def differentiate(
+    losses_at: Callable[[Weights], Tensor], weights: Weights, trainable: list[str]
+) -> tuple[Tensor, Weights]:
+    """Trials share no weights, so the gradient of their summed losses holds each trial's own."""
+    leaves = {name: weights[name].detach().requires_grad_() for name in trainable}
+    with torch.enable_grad():
+        losses = losses_at(weights | leaves)
+        grads = torch.autograd.grad(losses.sum(), list(leaves.values()), allow_unused=True)
+    return losses.detach(), {name: grad for name, grad in zip(leaves, grads, strict=True) if grad is not None}

@@ -1,0 +1,25 @@
+"""What is minimised. The choice of `model=` says which kind of problem a trial has."""
+
+from collections.abc import Callable
+from typing import Any
+
+from optrun import _presets
+from optrun._options import Options, options_of
+from optrun._problems.base import Problem
+from optrun._problems.supervised import Supervised
+
+PROBLEMS: tuple[type[Problem], ...] = (Supervised,)
+MODELS: dict[str, Callable[..., Any]] = {
+    name: each for kind in PROBLEMS for name, each in kind.models.items()
+}
+_SUPPLIED = ("shape", "outputs")  # by the data
+
+
+def model_options(target: str) -> Options:
+    declared = options_of(_presets.find_target("model", target, MODELS))
+    return {name: option for name, option in declared.items() if name not in _SUPPLIED}
+
+
+def kind_of(model_target: str) -> type[Problem]:
+    """A module of the user's learns from examples."""
+    return next((kind for kind in PROBLEMS if model_target in kind.models), Supervised)

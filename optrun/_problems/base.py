@@ -1,0 +1,94 @@
+"""What a problem is: a description that needs no torch, and the objective that the engine trains."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from optrun._data.dataset import Dataset
+from optrun._metrics import METRICS, Metric
+from optrun._models.size import Size
+from optrun._presets import Choice
+from optrun._settings import Train
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+    from optrun._models.protocol import Weights
+
+
+class Gradients(NamedTuple):
+    losses: "Tensor"  # [trials]
+    by_name: "Weights"  # without the tensors that the loss does not depend on
+    readings: Sequence["Tensor"] = ()  # [trials] for each of the problem's `readings`
+
+
+class Objective(ABC):
+    """A problem on a device. It holds no weights, and works on all the trials of a stack at once."""
+
+    trainable: list[str]
+    constants: Sequence["Tensor"] = ()  # what `gradients` reads beside the weights, such as the examples
+
+    @abstractmethod
+    def initial_weights(self, seed: int) -> "Weights":
+        """One trial's tensors, without a trial axis."""
+
+    @abstractmethod
+    def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
+        """What chance decides in each of these steps, as a row of numbers. It depends on nothing else."""
+
+    @abstractmethod
+    def gradients(self, weights: "Weights", constants: Sequence["Tensor"], drawn: "Tensor") -> Gradients:
+        """`drawn` is [trials or 1, numbers]. It may be traced, so it reads no tensor but its arguments."""
+
+    @abstractmethod
+    def evaluate(self, weights: "Weights", splits: Sequence[str]) -> dict[str, list[float]]:
+        """Each trial's value of each metric that the problem has in these splits."""
+
+    def state_dict(self, weights: "Weights") -> "Weights":
+        """What `model.pt` holds, given one trial's tensors."""
+        return weights
+
+
+class Problem(ABC):
+    """What a trial minimises. Subclasses are frozen dataclasses, whose repr keys their compiled step."""
+
+    # Each `model=` of this kind, as the function that declares its options.
+    models: ClassVar[Mapping[str, Callable[..., Any]]]
+    readings: ClassVar[tuple[str, ...]] = ()  # further columns of metrics.csv, measured with the loss
+    size: Size
+
+    @classmethod
+    @abstractmethod
+    def describe(cls, model: Choice, data: Dataset, train: Train) -> "Problem":
+        """The problem that these choices make."""
+
+    @abstractmethod
+    def objective(self, data: Dataset, device: "torch.device", dtype: "torch.dtype") -> Objective: ...
+
+    @abstractmethod
+    def why_unmeasured(self, metric: Metric) -> str | None:
+        """None for the metrics that this problem has."""
+
+    @abstractmethod
+    def diverged_score(self, metric: Metric, data: Dataset) -> float:
+        """What a diverged trial scores in a comparison."""
+
+    @abstractmethod
+    def scale_of(self, metric: Metric) -> dict[str, str]:
+        """What gives a score its meaning, under the key that sets it. Only equal scales compare."""
+
+    @property
+    def metrics(self) -> list[Metric]:
+        return [each for each in METRICS.values() if not self.why_unmeasured(each)]
+
+    @property
+    def steps_per_epoch(self) -> float | None:
+        return None
+
+    @property
+    def user_code(self) -> tuple[str, ...]:
+        """The import paths that the objective calls."""
+        return ()

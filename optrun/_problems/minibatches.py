@@ -1,0 +1,102 @@
+"""The objective of supervised learning: the data on the device, the order of its batches, and evaluation."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from optrun._data.dataset import Dataset, Split
+from optrun._models.protocol import Model, Weights
+from optrun._models.size import Size
+from optrun._problems.base import Gradients, Objective
+from optrun._updates.param import working_dtype
+
+# Evaluation goes in chunks, to keep its activations in cache.
+_CHUNK_ACTIVATIONS = 2**20
+_LARGEST_CHUNK = 4096
+
+
+def batch_rows(examples: int, seed: int, batch_size: int, start: int, stop: int) -> np.ndarray:
+    """The examples of batches `start` to `stop`, as [batches, batch_size].
+
+    Each epoch's order depends on the seed and the epoch alone, so training can go on from any step.
+    """
+    per_epoch = examples // batch_size
+    epochs = range(start // per_epoch, (stop - 1) // per_epoch + 1)
+    orders = [np.random.default_rng([seed, epoch]).permutation(examples) for epoch in epochs]
+    batches = np.concatenate([order[: per_epoch * batch_size] for order in orders]).reshape(-1, batch_size)
+    skipped = epochs[0] * per_epoch
+    return batches[start - skipped : stop - skipped]
+
+
+def _to_device(split: Split, device: torch.device, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    # Arrays that came over a network are read-only, which torch warns about; nothing here writes to them.
+    x, y = (torch.from_numpy(np.require(each, requirements="W")) for each in split)
+    return x.to(device, dtype), y.to(device, working_dtype(dtype) if y.is_floating_point() else None)
+
+
+def mean_loss(outputs: Tensor, y: Tensor) -> Tensor:
+    """Each trial's cross-entropy or squared error, from outputs [trials, outputs, batch]."""
+    outputs = outputs.to(working_dtype(outputs.dtype))
+    if y.is_floating_point():
+        if outputs.shape[1] != y.shape[2]:
+            raise ValueError(f"the model gives {outputs.shape[1]} outputs, and the target has {y.shape[2]}")
+        return (outputs - y.mT).square().mean((1, 2))
+    is_label = torch.arange(outputs.shape[1], device=y.device)[:, None] == y[:, None]
+    return outputs.log_softmax(1).where(is_label, 0).sum((1, 2)) / -outputs.shape[2]
+
+
+class Minibatches(Objective):
+    def __init__(
+        self,
+        model: Model,
+        data: Dataset,
+        size: Size,
+        batch_size: int,
+        device: torch.device,
+        dtype: torch.dtype,
+    ) -> None:
+        self.model, self.size, self.batch_size = model, size, batch_size
+        self.trainable = model.trainable
+        self.splits = {name: _to_device(split, device, dtype) for name, split in data.splits.items()}
+        self.constants = self.splits["train"]
+
+    def initial_weights(self, seed: int) -> Weights:
+        return self.model.initial_weights(seed)
+
+    def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
+        examples, batches = len(self.constants[0]), self.size.batch // self.batch_size
+        rows = batch_rows(examples, seed, self.batch_size, start * batches, stop * batches)
+        return rows.reshape(stop - start, -1)
+
+    def gradients(self, weights: Weights, constants: Sequence[Tensor], drawn: Tensor) -> Gradients:
+        x, y = (each.index_select(0, drawn.flatten()).unflatten(0, drawn.shape) for each in constants)
+        return Gradients(*self.model.gradients(weights, x, lambda outputs: mean_loss(outputs, y)))
+
+    def evaluate(self, weights: Weights, splits: Sequence[str]) -> dict[str, list[float]]:
+        scores: dict[str, list[float]] = {}
+        for split in splits:
+            if split in self.splits:
+                scores |= self._scores_in(split, weights)
+        return scores
+
+    @torch.no_grad()
+    def _scores_in(self, split: str, weights: Weights) -> dict[str, list[float]]:
+        all_x, all_y = self.splits[split]
+        activations = self.size.activations * len(next(iter(weights.values())))
+        chunk = min(_LARGEST_CHUNK, max(self.size.batch, _CHUNK_ACTIVATIONS // max(1, activations)))
+        has_accuracy = split != "train" and not all_y.is_floating_point()
+        losses, hits = [], []
+        for x, y in zip(all_x.split(chunk), all_y.split(chunk), strict=True):
+            outputs = self.model.predict(weights, x[None])
+            losses.append(mean_loss(outputs, y[None]) * (len(y) / len(all_y)))
+            if has_accuracy:
+                hits.append((outputs.max(1).indices == y).sum(1))
+        scores = {f"{split}_loss": torch.stack(losses).sum(0).tolist()}
+        if has_accuracy:
+            scores[f"{split}_accuracy"] = [each / len(all_y) for each in torch.stack(hits).sum(0).tolist()]
+        return scores
+
+    def state_dict(self, weights: Weights) -> Weights:
+        return self.model.state_dict(weights)
