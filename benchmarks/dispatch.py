@@ -81,8 +81,8 @@ def checkpoints():
     """Every job loads and saves its stack, and the folder gets a checkpoint every 30 seconds."""
     from optrun._engine.snapshot import Snapshot
     from optrun._engine.trainer import Trainer
+    from optrun._launch import where
     from optrun._launch.executors import InProcess
-    from optrun._study import lifecycle
 
     spent = []
 
@@ -99,7 +99,7 @@ def checkpoints():
 
     with ExitStack() as stack:
         stack.enter_context(chdir(stack.enter_context(tempfile.TemporaryDirectory())))
-        stack.enter_context(mock.patch.object(lifecycle, "_executor", lambda *_, **__: InProcess()))
+        stack.enter_context(mock.patch.object(where, "executor_for", lambda *_, **__: InProcess()))
         for owner, name in ((Trainer, "__init__"), (Snapshot, "save"), (RunFolder, "save_checkpoint")):
             stack.enter_context(timing(owner, name))
         start = time.perf_counter()

@@ -15,7 +15,7 @@ __all__ = ["__version__", "rule", "run"]
 
 def run(*overrides: str) -> list[dict[str, Any]]:
     """Train what `optrun -m OVERRIDES` would, quietly, and return the rows of `results.csv`."""
-    from optrun._study.sweep import run_quietly
+    from optrun._study.lifecycle import run_quietly
 
     return run_quietly(overrides)
 

@@ -10,9 +10,9 @@ import torch
 from helpers import column, rows, run_trace, summary, weights
 
 from optrun import optim
+from optrun._launch import where
 from optrun._launch.executors import InProcess
 from optrun._results.folder import RunFolder
-from optrun._study import lifecycle
 from optrun._updates import kernels
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -39,7 +39,7 @@ def assert_same_table(path, expected_path):
 def test_an_interrupted_folder_ends_as_its_release_ended_it(cli, no_figures, monkeypatch, name):
     # The compiled step is interpreted here, to spare a build.
     monkeypatch.setattr(kernels, "load", run_trace)
-    monkeypatch.setattr(lifecycle, "_executor", lambda *arguments, **more: InProcess())
+    monkeypatch.setattr(where, "executor_for", lambda *arguments, **more: InProcess())
     resumed, expected = Path("interrupted", name), Path("finished", name)
     assert "start again" not in cli("resume", resumed).out
     for table in expected.rglob("*.csv"):

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 from matplotlib.figure import Figure
@@ -21,13 +22,18 @@ _CAPTIONS = {
 }
 
 
+class Table(NamedTuple):
+    title: str
+    note: str
+    grid: Grid
+    commands: list[str]  # that repeat each row
+
+
 @dataclass
 class Section:
     title: str
     summary: str
-    tables: list[tuple[str, str, Grid, list[str]]] = field(
-        default_factory=list
-    )  # title, note, cells, commands
+    tables: list[Table] = field(default_factory=list)
     figures: dict[str, Figure] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 

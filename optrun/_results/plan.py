@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from optrun._metrics import METRICS, Metric
+from optrun._presets import GROUPS, is_import_path
 from optrun._settings import Cluster
 
 FORMAT = 1
@@ -64,6 +65,11 @@ class Plan:
     @property
     def ranking(self) -> Metric:
         return METRICS[self.rank_by]
+
+    def import_paths(self) -> list[str]:
+        """Of the user's code. Reading them imports nothing."""
+        targets = {trial.config[group]["_target_"] for trial in self.trials for group in GROUPS}
+        return sorted(filter(is_import_path, targets))
 
     def title(self) -> str:
         def names(group: str) -> str:

@@ -1,166 +1,140 @@
-"""From trials to a finished folder: the steps that runs, sweeps, comparisons and resuming share."""
+"""From a command to a finished folder: the one loop that runs every study, and resumes it."""
 
-import sys
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from optrun import _presets
-from optrun._config.request import Request
+from optrun._config.request import Arguments, read_request
 from optrun._config.spec import TrialSpec
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import data_source
 from optrun._errors import InputError
 from optrun._files import replace_file
-from optrun._launch import machine, planning
+from optrun._launch import planning, where
 from optrun._launch.driver import Driver, Listener, Run
-from optrun._launch.executors import Executor, InProcess, Processes
-from optrun._launch.process import dismiss_early_worker
+from optrun._launch.executors import Executor, InProcess
 from optrun._metrics import common_ranking
 from optrun._results.folder import FINISHED, RunFolder, check_unused, locked, new_default_folder
-from optrun._results.plan import Plan, Trial
-from optrun._results.table import result_rows, settings_of, to_csv
+from optrun._results.plan import Plan
+from optrun._results.table import result_rows, to_csv
 from optrun._settings import Cluster
-from optrun._study import compare
+from optrun._study.kinds import study_of
+from optrun._study.study import Study
+from optrun._study.sweep import Sweep
 
 
-def import_paths(plan: Plan) -> list[str]:
-    targets = {trial.config[group]["_target_"] for trial in plan.trials for group in _presets.GROUPS}
-    return sorted(filter(_presets.is_import_path, targets))
+def run_quietly(overrides: Sequence[str]) -> list[dict[str, Any]]:
+    for each in overrides:
+        if not isinstance(each, str):
+            raise TypeError(
+                f"optrun.run takes overrides as separate strings, such as 'seed=0,1', not {each!r}"
+            )
+    return result_rows(start(Sweep, Arguments(overrides, multirun=True), Listener()))
 
 
-def start(
-    request: Request,
-    kind: str,
-    trials: list[Trial],
-    maker: SpecMaker,
-    out: Path | None,
-    listener: Listener,
-    comparison: Any = None,
-) -> RunFolder:
-    """Train checked trials in a new folder."""
-    cluster = request.settings.cluster
-    if out:
-        check_unused(out)
-    specs = [maker.make(trial.config) for trial in trials]
-    stacks, notes = planning.plan_stacks(specs, range(len(trials)), cluster.is_local)
-    rank_by = common_ranking(trial.rank_by for trial in trials).name
+def start(study: type[Study], arguments: Arguments, listener: Listener) -> RunFolder:
+    """Check what was asked for, and train it in a new folder."""
+    request, maker = read_request(arguments), SpecMaker()
+    first, cluster = study.first_round(request, maker), request.settings.cluster
+    if first.out:
+        check_unused(first.out)
+    stacks, notes = planning.plan_stacks(first.specs, range(len(first.specs)), cluster.is_local)
     plan = Plan(
-        kind, trials, stacks, rank_by, str(Path.cwd()), request.repeat_with, cluster, comparison or {}
+        kind=first.kind,
+        trials=first.trials,
+        stacks=stacks,
+        rank_by=common_ranking(trial.rank_by for trial in first.trials).name,
+        working_directory=str(Path.cwd()),
+        repeat_with=request.repeat_with,
+        cluster=cluster,
+        comparison=first.comparison,
     )
-    with closing(_executor(plan, specs, cluster, is_training=True)) as executor:
+    devices = {spec.device for spec in first.specs}
+    with closing(where.executor_for(plan, cluster, devices, study.has_later_rounds)) as executor:
         import_module("optrun._figures.training")  # now, while the workers are starting
-        try:
-            path = out or new_default_folder()
-            path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(
-                f"The folder {out or 'outputs'} cannot be made: {error.strerror}. Name another with out=."
-            ) from None
+        path = _new_folder(first.out)
         with locked(path):
             check_unused(path)  # again: another process may have taken it meanwhile
-            folder = RunFolder(path, plan)
-            folder.save_plan()
-            run = Run(folder, specs, maker.datasets)
+            run = Run(RunFolder(path, plan), first.specs, maker.datasets)
+            run.folder.save_plan()
             listener.opened(run)
             for note in (*request.notes, *notes):
                 listener.note(note)
             _complete(run, maker, executor, listener)
-    return folder
+    return run.folder
+
+
+def _new_folder(out: Path | None) -> Path:
+    try:
+        path = out or new_default_folder()
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"The folder {out or 'outputs'} cannot be made: {error.strerror}. Name another with out=."
+        ) from None
+    return path
 
 
 def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder:
     """Finish what was started in `path`. `cluster` replaces the one that it was started with."""
     with locked(path):
-        folder = RunFolder.open(path)
-        plan = folder.plan
-        if paths := import_paths(plan):
-            listener.note(
-                f"Importing {', '.join(paths)}, from {plan.working_directory} or the installed packages."
+        folder, maker = RunFolder.open(path), SpecMaker()
+        plan, cluster = folder.plan, cluster or folder.plan.cluster
+        _import_user_code(plan, listener)
+        run = Run(folder, _stored_specs(plan, maker), maker.datasets)
+        planning.name_runners(plan.stacks, run.specs, cluster.is_local)
+        has_later_rounds = study_of(folder).has_later_rounds
+        executor: Executor = InProcess()
+        if has_later_rounds or any(
+            folder.summary(n)["status"] not in FINISHED for n in range(len(run.specs))
+        ):
+            executor = where.executor_for(
+                plan, cluster, {spec.device for spec in run.specs}, has_later_rounds
             )
-            for searched in (str(Path.cwd()), plan.working_directory):
-                _presets.search_for_modules(searched)
-            for each in paths:
-                with suppress(_presets.UserCodeError):  # which fails just its trials
-                    _presets.import_target(each)
-        maker = SpecMaker()
-        specs = [maker.make(trial.config) for trial in plan.trials]
-        for trial, spec in zip(plan.trials, specs, strict=True):
-            if spec.data.fingerprint != trial.data_fingerprint:
-                source = data_source(trial, spec)
-                raise InputError(
-                    f"The data ({source}) has changed since this run started. Restore it, or start a new run."
-                )
-        is_training = plan.kind == "comparison" or any(
-            folder.summary(n)["status"] not in FINISHED for n in range(len(plan.trials))
-        )
-        cluster = cluster or plan.cluster
-        if cluster.is_local:
-            for device in {spec.device for spec in specs}:
-                machine.uses_gpu(device)
-        planning.name_runners(plan.stacks, specs, cluster.is_local)
-        with closing(_executor(plan, specs, cluster, is_training)) as executor:
-            run = Run(folder, specs, maker.datasets)
+        with closing(executor):
             listener.opened(run)
             _complete(run, maker, executor, listener)
     return folder
 
 
-def _executor(plan: Plan, specs: list[TrialSpec], cluster: Cluster, is_training: bool) -> Executor:
-    if not cluster.is_local or import_paths(plan):
-        dismiss_early_worker()  # it was started before the user's modules were on the path
-    if not is_training:
-        return InProcess()
-    if not cluster.is_local:
-        return _cluster(plan, cluster)
-    work = sum(stack.seconds for stack in plan.stacks)
-    workers = min(len(plan.stacks), max(1, machine.cores() // max(stack.threads for stack in plan.stacks)))
-    is_parallel = workers > 1 and (work > planning.PARALLEL_SECONDS or plan.kind == "comparison")
-    # A build takes long and starts a compiler, so it belongs in a process that can be ended at once.
-    may_build = any(stack.runner == "compiled" for stack in plan.stacks)
-    # A worker loads torch while this process loads matplotlib, and is spared torch's slow exit.
-    wants_worker = is_parallel or may_build or "torch" not in sys.modules
-    has_gpu = any(machine.uses_gpu(device) for device in {spec.device for spec in specs})
-    if has_gpu or not wants_worker or any(path.startswith("__main__.") for path in import_paths(plan)):
-        return InProcess()
-    return Processes(workers if is_parallel else 1)
+def _import_user_code(plan: Plan, listener: Listener) -> None:
+    if not (paths := plan.import_paths()):
+        return
+    listener.note(f"Importing {', '.join(paths)}, from {plan.working_directory} or the installed packages.")
+    for searched in (str(Path.cwd()), plan.working_directory):
+        _presets.search_for_modules(searched)
+    for each in paths:
+        with suppress(_presets.UserCodeError):  # which fails just its trials
+            _presets.import_target(each)
 
 
-def _cluster(plan: Plan, cluster: Cluster) -> Executor:
-    if cluster.address and cluster.workers:
-        raise InputError(
-            "cluster.address joins a cluster and cluster.workers starts one: give only one of them."
-        )
-    if not find_spec("distributed"):
-        raise InputError(
-            "cluster=dask needs Dask: install optrun's extra `dask`, or pip install 'dask[distributed]'."
-        )
-    from optrun._launch.cluster import Dask
-
-    return Dask(
-        cluster.address,
-        cluster.workers or machine.cores(),
-        Path(plan.working_directory),
-        import_paths(plan),
-    )
+def _stored_specs(plan: Plan, maker: SpecMaker) -> list[TrialSpec]:
+    specs = [maker.make(trial.config) for trial in plan.trials]
+    for trial, spec in zip(plan.trials, specs, strict=True):
+        if spec.data.fingerprint != trial.data_fingerprint:
+            raise InputError(
+                f"The data ({data_source(trial, spec)}) has changed since this run started. "
+                "Restore it, or start a new run."
+            )
+    return specs
 
 
 def _complete(run: Run, maker: SpecMaker, executor: Executor, listener: Listener) -> None:
+    """Train the plan, and each further round that the study proposes. A round is stored before it trains."""
     folder, plan = run.folder, run.folder.plan
-    listener.started(run)
-    Driver(run, executor, listener).run()
-    if plan.kind == "comparison" and (finals := compare.final_trials(folder)):
-        first = len(plan.trials)
-        plan.trials += finals
-        run.specs += [maker.make(trial.config) for trial in finals]
-        plan.stacks += planning.plan_stacks(run.specs, range(first, len(plan.trials)), plan.cluster.is_local)[
-            0
-        ]
-        folder.save_plan()
+    while True:
         listener.started(run)
         Driver(run, executor, listener).run()
+        if not (trials := study_of(folder).next_round()):
+            break
+        numbers = range(len(plan.trials), len(plan.trials) + len(trials))
+        plan.trials += trials
+        run.specs += [maker.make(trial.config) for trial in trials]
+        plan.stacks += planning.plan_stacks(run.specs, numbers, plan.cluster.is_local)[0]
+        folder.save_plan()
     _write_outputs(folder)
     folder.mark_done()
 
@@ -168,15 +142,18 @@ def _complete(run: Run, maker: SpecMaker, executor: Executor, listener: Listener
 def _write_outputs(folder: RunFolder) -> None:
     from optrun._figures import style, training
 
-    if folder.plan.kind != "run":
+    study, plan = study_of(folder), folder.plan
+    if plan.kind != "run":
         rows = result_rows(folder)
         replace_file(
             folder.path / "results.csv", to_csv([list(rows[0]), *(list(row.values()) for row in rows)])
         )
-    shown = compare.shown_settings(folder) if folder.plan.kind == "comparison" else settings_of(folder)
-    style.save(training.overview(shown, folder.plan.ranking, folder.plan.title()), folder.path / "curves.png")
-    if folder.plan.kind == "comparison":
-        from optrun._study.report import write_report, write_verdict
+    for name, text in study.files().items():
+        replace_file(folder.path / name, text)
+    style.save(
+        training.overview(study.shown_settings(), plan.ranking, plan.title()), folder.path / "curves.png"
+    )
+    if study.ends_with_report:
+        from optrun._study.report import write_report
 
-        write_verdict(folder)
         write_report([folder], folder.path / "report.html")

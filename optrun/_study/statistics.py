@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 LEVEL = 0.05
 
@@ -31,14 +30,16 @@ def _standard_error(sample: np.ndarray) -> float:
 
 def estimate(sample: np.ndarray) -> Estimate:
     """The mean, with Student's 95% interval."""
-    mean, margin = (
-        float(sample.mean()),
-        float(stdtrit(len(sample) - 1, 1 - LEVEL / 2)) * _standard_error(sample),
-    )
+    from scipy.special import stdtrit  # slow to load, and a sweep has no need of it
+
+    mean = float(sample.mean())
+    margin = float(stdtrit(len(sample) - 1, 1 - LEVEL / 2)) * _standard_error(sample)
     return Estimate(mean, mean - margin, mean + margin)
 
 
 def _paired_p_value(differences: np.ndarray) -> float:
+    from scipy.special import stdtr
+
     error = _standard_error(differences)
     if error == 0:
         return float(differences.mean() == 0)

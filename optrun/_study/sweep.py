@@ -1,33 +1,36 @@
-"""A single run, or a sweep."""
+"""A single run, or a sweep: one round."""
 
-from collections.abc import Sequence
-from typing import Any
-
-from optrun._config.request import Arguments, read_request
+from optrun._config.request import Request
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
-from optrun._launch.driver import Listener
-from optrun._results.folder import RunFolder
-from optrun._results.table import result_rows
-from optrun._study import lifecycle
+from optrun._metrics import RANKINGS
+from optrun._results.table import ranked, ranking_grid, settings_of
+from optrun._study.study import Conclusion, FirstRound, Study
+
+_MOST_ROWS = 64
 
 
-def run_sweep(arguments: Arguments, listener: Listener) -> RunFolder:
-    request = read_request(arguments)
-    request.refuse(("plot", "compare"), "a run or a sweep")
-    request.refuse_idle_search()
-    drafts = request.drafts(request.points())
-    maker = SpecMaker()
-    trials = [make_trial(draft, maker)[0] for draft in drafts]
-    return lifecycle.start(
-        request, "sweep" if request.is_sweep else "run", trials, maker, request.out(drafts[0]), listener
-    )
+class Sweep(Study):
+    @staticmethod
+    def first_round(request: Request, maker: SpecMaker) -> FirstRound:
+        request.refuse(("plot", "compare"), "a run or a sweep")
+        request.refuse_idle_search()
+        drafts = request.drafts(request.points())
+        trials, specs = zip(*(make_trial(draft, maker) for draft in drafts), strict=True)
+        return FirstRound("sweep" if request.is_sweep else "run", [*trials], [*specs], request.out(drafts[0]))
 
-
-def run_quietly(overrides: Sequence[str]) -> list[dict[str, Any]]:
-    for each in overrides:
-        if not isinstance(each, str):
-            raise TypeError(
-                f"optrun.run takes overrides as separate strings, such as 'seed=0,1', not {each!r}"
-            )
-    return result_rows(run_sweep(Arguments(overrides, multirun=True), Listener()))
+    def conclusion(self) -> Conclusion:
+        metric = self.plan.ranking
+        order = ranked(settings_of(self.folder), metric)
+        sentences = [f"Ranked by {metric.name}."]
+        if any(len(each.trials) > 1 for each in order):
+            sentences.append("± is the standard deviation over seeds.")
+        if len(order) > _MOST_ROWS:
+            sentences.append(f"{len(order) - _MOST_ROWS:,} more settings are in results.csv.")
+        return Conclusion(
+            grid=ranking_grid(order[:_MOST_ROWS]),
+            narrow=[ranking_grid(order[:_MOST_ROWS], (metric, RANKINGS[metric]))],
+            legend=" ".join(sentences) if len(self.plan.trials) > 1 else "",
+            best=None if order[0].mean(metric) is None else order[0].command,
+            marks_first=len(order) > 1,
+        )

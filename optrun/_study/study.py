@@ -1,0 +1,75 @@
+"""What a study is. `lifecycle` runs, stores and resumes any of them, one round of trials after another."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from optrun._config.request import Request
+from optrun._config.spec import TrialSpec
+from optrun._config.specs import SpecMaker
+from optrun._results.folder import RunFolder
+from optrun._results.plan import Trial
+from optrun._results.table import Grid, Setting, settings_of
+
+if TYPE_CHECKING:
+    from optrun._figures.page import Section
+
+
+@dataclass
+class FirstRound:
+    kind: str  # of the folder: run, sweep or comparison
+    trials: list[Trial]
+    specs: list[TrialSpec]
+    out: Path | None
+    comparison: dict[str, Any] = field(default_factory=dict)  # what the plan keeps for later rounds
+
+
+@dataclass
+class Conclusion:
+    """What the terminal shows of a folder."""
+
+    grid: Grid
+    narrow: list[Grid]  # in its place, where it does not fit
+    legend: str
+    best: str | None  # the command that repeats it
+    warnings: list[str] = field(default_factory=list)
+    marks_first: bool = False
+
+
+class Study(ABC):
+    """It reads its folder and nothing else, so it goes on the same after a resume."""
+
+    has_later_rounds = False
+    ends_with_report = False
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder, self.plan = folder, folder.plan
+
+    @staticmethod
+    @abstractmethod
+    def first_round(request: Request, maker: SpecMaker) -> FirstRound: ...
+
+    def next_round(self) -> list[Trial]:
+        """Called once every planned trial has finished. No trials end the study."""
+        return []
+
+    @abstractmethod
+    def conclusion(self) -> Conclusion: ...
+
+    def files(self) -> dict[str, str]:
+        """The names and texts of its own files."""
+        return {}
+
+    def shown_settings(self) -> list[Setting]:
+        """What the curves show."""
+        return settings_of(self.folder)
+
+    def searches(self) -> Mapping[str, Sequence[Setting]]:
+        """The settings that were tried, under a label for each search."""
+        return {"": settings_of(self.folder)}
+
+    def report_section(self, section: "Section") -> "Section":
+        """Put what is its own at the head of its part of a report."""
+        return section

@@ -1,0 +1,114 @@
+"""A comparison's table: for the terminal and the report, and as CSV, Markdown and LaTeX."""
+
+import re
+from typing import Any
+
+from optrun._metrics import Metric
+from optrun._results.table import Grid, describe, keys_in, short_key, show, to_csv
+from optrun._study.statistics import Estimate
+from optrun._study.verdict import Candidate
+
+_NONE = "–"
+_CSV_COLUMNS = (
+    *("mean", "ci_low", "ci_high", "verdict", "difference", "difference_low", "difference_high"),
+    *("p_value", "seconds_per_step", "diverged_tune", "diverged_final", "settings"),
+)
+
+
+def _p_text(p: float | None) -> str:
+    if p is None:
+        return _NONE
+    return "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def _judgement_cells(candidate: Candidate, metric: Metric) -> list[str]:
+    if not (judged := candidate.judgement):
+        return [_NONE, _NONE, _NONE]
+    score, gap = judged.score, judged.difference
+    return [
+        metric.format(score.mean, score.high - score.mean),
+        metric.format_difference(gap.mean, gap.high - gap.mean) if gap else _NONE,
+        _p_text(judged.p_value),
+    ]
+
+
+def grid_of(candidates: list[Candidate], metric: Metric) -> Grid:
+    keys = keys_in(each.keys for each in candidates)
+    texts = [*(short_key(key, keys) for key in keys), "verdict", "settings"]
+    rows = [
+        [
+            *(show(each.keys.get(key, "")) for key in keys),
+            each.verdict,
+            describe(each.settings),
+            *_judgement_cells(each, metric),
+            _NONE if each.step_seconds is None else f"{each.step_seconds * 1e6:,.0f}",
+            "{} + {}".format(*each.diverged()),
+        ]
+        for each in candidates
+    ]
+    return Grid([*texts, metric.heading, "from leader", "p (Holm)", "µs/step", "diverged"], rows, len(texts))
+
+
+def _estimate_cells(estimate: Estimate | None) -> list[float | None]:
+    return [estimate.mean, estimate.low, estimate.high] if estimate else [None, None, None]
+
+
+def to_csv_text(candidates: list[Candidate]) -> str:
+    keys = keys_in(each.keys for each in candidates)
+    rows: list[list[Any]] = [[*keys, *_CSV_COLUMNS]]
+    for each in candidates:
+        judged = each.judgement
+        rows.append(
+            [
+                *map(each.keys.get, keys),
+                *_estimate_cells(judged.score if judged else None),
+                each.verdict,
+                *_estimate_cells(judged.difference if judged else None),
+                judged.p_value if judged else None,
+                each.step_seconds,
+                *each.diverged(),
+                " ".join(f"{key}={show(value)}" for key, value in each.settings.items()),
+            ]
+        )
+    return to_csv(rows)
+
+
+def to_markdown(grid: Grid) -> str:
+    def line(cells: list[str]) -> str:
+        # An underscore inside a word is plain text already.
+        escaped = (re.sub(r"[\\`*\[\]<>|$&~]|\b_|_\b", r"\\\g<0>", " ".join(cell.split())) for cell in cells)
+        return f"| {' | '.join(escaped)} |\n"
+
+    rule = "|" + "---|" * grid.text_columns + "---:|" * (len(grid.header) - grid.text_columns) + "\n"
+    return line(grid.header) + rule + "".join(map(line, grid.rows))
+
+
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "[": "{[}",
+        "]": "{]}",
+    }
+    | {"±": r"$\pm$", "µ": r"$\mu$", "–": "--", "<": "$<$", ">": "$>$", "|": "$|$"}
+)
+
+
+def to_latex(grid: Grid) -> str:
+    header, *rows = (
+        " & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in (grid.header, *grid.rows)
+    )
+    columns = "l" * grid.text_columns + "r" * (len(grid.header) - grid.text_columns)
+    return "\n".join(
+        [
+            rf"\begin{{tabular}}{{{columns}}}",
+            r"\hline",
+            header,
+            r"\hline",
+            *rows,
+            r"\hline",
+            "\\end{tabular}\n",
+        ]
+    )
