@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import (
@@ -177,3 +178,22 @@ def test_a_diverged_trial_leaves_its_stack():
     while trainer.step < 10:
         trainer.run_segment()
     assert trainer.live == [0, 2] and all(len(each) == 2 for each in trainer.runner.stack.weights.values())
+
+
+def test_whatever_shapes_a_step_changes_its_cache_key():
+    x, y = np.random.default_rng(0).normal(size=(100, 54)), np.arange(100) % 2
+    for rows in (9, 6):
+        np.savez(f"{rows}.npz", x=x.reshape(100, rows, -1), y=y)
+
+    def key(*changes):
+        task = ("data=npz", "data.path=9.npz", "model=cnn", "model.stride=1", "train.batch_size=8")
+        trainer = trainer_for(*task, *changes, compiled=True)
+        trainer.run_segment()
+        return trainer.runner.program().name()
+
+    shaping = (
+        *("data.path=6.npz", "model.activation=tanh", "train.log_norms=true", "train.precision=float64"),
+        *("optimizer.amsgrad=true", "optimizer.exclude_from_weight_decay=[bias]", "optimizer.clip_norm=1"),
+    )
+    assert len({key(), *map(key, shaping)}) == 1 + len(shaping)
+    assert key("data.seed=1", "seed=1", "optimizer.beta1=0.5", "scheduler=cosine", "train.steps=9") == key()

@@ -27,6 +27,7 @@ def make_trial(draft: Draft, maker: SpecMaker) -> tuple[Trial, TrialSpec]:
     config = {key: draft.config[key] for key in TRIAL_KEYS}
     spec = maker.make(config)
     _check_schedule(draft, spec)
+    spec.problem.check(spec.train)
     _check_optimizer(draft, spec)
     if reason := spec.problem.why_unmeasured(METRICS[config["rank_by"]]):
         if "rank_by" in draft.given:

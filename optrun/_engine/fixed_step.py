@@ -52,7 +52,7 @@ class _FixedStep(Eager):
             first_t=torch.ones((), dtype=torch.float64, device=stack.device),
             numbers=numbers,
             rates=numbers.new_zeros(steps, trials),
-            drawn=row.new_zeros(steps, 1 if setup.plan.shared_batch else trials, len(row)),
+            drawn=row.new_zeros(steps, 1 if setup.shared_batch else trials, len(row)),
             measures=numbers.new_zeros(steps, 1 + len(spec.further_columns), trials),
         )
         self.noise = stack.noise(0)
@@ -68,7 +68,7 @@ class _FixedStep(Eager):
             _Argument(tables.first_t, holds_numbers=True),
             _Argument(tables.numbers, 1, holds_numbers=True),
             _Argument(tables.rates, 1, holds_numbers=True),
-            _Argument(tables.drawn, None if self.setup.plan.shared_batch else 1),
+            _Argument(tables.drawn, None if self.setup.shared_batch else 1),
             _Argument(tables.measures, 2),
             *(_Argument(each) for each in stack.objective.constants),
             *(_Argument(each, 0) for each in (*stack.weights.values(), *state, *self.noise)),
@@ -142,13 +142,8 @@ class Compiled(_FixedStep):
         return True
 
     def program(self) -> kernels.Program:
-        arguments, stack, plan, problem = (
-            self.arguments(),
-            self.stack,
-            self.setup.plan,
-            self.setup.specs[0].problem,
-        )
-        axes = [None if plan.single else each.trial_axis for each in arguments]
+        stack, problem, arguments = self.stack, self.setup.specs[0].problem, self.arguments()
+        axes = [None if self.setup.single else each.trial_axis for each in arguments]
 
         def traced_shape(tensor: Tensor, axis: int | None) -> list[int]:
             return [_TRACED_TRIALS if index == axis else size for index, size in enumerate(tensor.shape)]
@@ -170,7 +165,7 @@ class Compiled(_FixedStep):
                 "tensors": [forms, stack.device],
             },
             has_user_code=not stack.rule.is_built_in,
-            is_tiny=plan.single and problem.size.products * problem.size.batch <= _TINY_PRODUCTS,
+            is_tiny=self.setup.single and problem.size.products * problem.size.batch <= _TINY_PRODUCTS,
         )
 
 

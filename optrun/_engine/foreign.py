@@ -15,7 +15,7 @@ from optrun.optim._optimizer import Optimizer
 class Foreign(Runner):
     def __init__(self, setup: Setup, state: State | None) -> None:
         [self.spec] = setup.specs
-        self.objective, self.device = setup.objective, setup.device
+        self.objective, self.device = setup.objective, setup.placement.device
         self.tensors = {
             name: torch.nn.Parameter(each[0].clone()) if name in self.objective.trainable else each[0]
             for name, each in setup.initial_weights().items()

@@ -11,8 +11,7 @@ import torch
 from optrun._config.spec import TrialSpec
 from optrun._models.protocol import Weights
 from optrun._models.size import Size
-from optrun._problems.base import Objective
-from optrun._results.plan import StackPlan
+from optrun._problems.base import Objective, Placement
 
 State = dict[str, Any]  # a runner's part of a checkpoint
 # A segment's rates, batches and losses are held in tables, which these keep small.
@@ -28,18 +27,19 @@ def longest_segment(size: Size) -> int:
 class Setup:
     """What a runner is made from."""
 
-    plan: StackPlan
     specs: Sequence[TrialSpec]  # of the trials that are still training
     objective: Objective
-    device: torch.device
-    dtype: torch.dtype
+    placement: Placement
+    shared_batch: bool = False  # these two are the plan's
+    single: bool = False
 
     def initial_weights(self) -> Weights:
         seeds = [spec.seed for spec in self.specs]
         initial = {seed: self.objective.initial_weights(seed) for seed in set(seeds)}
         stacked = {name: torch.stack([initial[seed][name] for seed in seeds]) for name in initial[seeds[0]]}
+        device, dtype = self.placement.device, self.placement.dtype
         return {
-            name: each.to(self.device, self.dtype if each.is_floating_point() else None)
+            name: each.to(device, dtype if each.is_floating_point() else None)
             for name, each in stacked.items()
         }
 

@@ -7,6 +7,7 @@ from optrun._engine.fixed_step import Compiled, Graphed
 from optrun._engine.flat import FLAT, Flat
 from optrun._engine.foreign import Foreign
 from optrun._engine.runner import Runner, Setup, State
+from optrun._results.plan import StackPlan
 
 RUNNERS: dict[str | None, Callable[[Setup, State | None], Runner]] = {
     "eager": Eager,
@@ -17,8 +18,8 @@ RUNNERS: dict[str | None, Callable[[Setup, State | None], Runner]] = {
 }
 
 
-def make_runner(setup: Setup, state: State | None, may_compile: bool) -> Runner:
-    name = setup.plan.cuda_runner if setup.device.type == "cuda" else setup.plan.runner
+def make_runner(plan: StackPlan, setup: Setup, state: State | None, may_compile: bool) -> Runner:
+    name = plan.cuda_runner if setup.placement.device.type == "cuda" else plan.runner
     if name == "compiled" and not may_compile:
         name = "eager"
     # Saved state fixes the layout. It may come from another device, or from the first release.

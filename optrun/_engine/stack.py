@@ -48,7 +48,7 @@ class Stack:
         rule = setup.specs[0].optimizer.rule
         assert rule
         self.rule, self.objective, self.param = rule, setup.objective, param
-        self.device, self.dtype = setup.device, working_dtype(setup.dtype)
+        self.device, self.dtype = setup.placement.device, working_dtype(setup.placement.dtype)
         self.log_norms = setup.specs[0].train.log_norms
         self.seeds = [spec.seed for spec in setup.specs]
         names = self.objective.trainable

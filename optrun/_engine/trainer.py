@@ -20,6 +20,7 @@ from optrun._engine.runners import make_runner
 from optrun._engine.snapshot import Snapshot, to_bytes
 from optrun._metrics import TRAIN_LOSS
 from optrun._models.protocol import Weights
+from optrun._problems.base import Placement
 from optrun._results.log import format_rows
 from optrun._version import VERSION
 
@@ -38,13 +39,14 @@ class Trainer:
         self.plan, self.timing, self.progress = job.stack, spec.timing, Progress()
         self.specs = dict(zip(job.stack.trials, job.specs, strict=True))
         self.schedules = {trial: each.schedule() for trial, each in self.specs.items()}
-        self.device, self.dtype = devices.resolve(spec.device), getattr(torch, spec.train.precision)
-        self.objective = spec.problem.objective(data, self.device, self.dtype)
+        device = devices.resolve(spec.device)
+        self.placement = Placement(device, getattr(torch, spec.train.precision), len(self.specs))
+        self.objective = spec.problem.objective(data, self.placement)
         size = spec.problem.size
         step_products = max(1, size.products * size.batch * len(self.specs))
         self.segment = min(longest_segment(size), max(1, _SEGMENT_PRODUCTS // step_products))
         if job.checkpoint:
-            self._go_on_from(Snapshot.load(job.checkpoint, self.device, is_pickle=not spec.optimizer.rule))
+            self._go_on_from(Snapshot.load(job.checkpoint, device, is_pickle=not spec.optimizer.rule))
         else:
             self._go_on_from(Snapshot(live=job.stack.trials))
 
@@ -55,8 +57,8 @@ class Trainer:
             if (plateau := self.schedules[trial].plateau) and trial in saved.plateaus:
                 plateau.restore(saved.plateaus[trial])
         specs = [self.specs[trial] for trial in self.live]
-        setup = Setup(self.plan, specs, self.objective, self.device, self.dtype)
-        self.runner = make_runner(setup, saved.stack, may_compile=saved.compile != "no")
+        setup = Setup(specs, self.objective, self.placement, self.plan.shared_batch, self.plan.single)
+        self.runner = make_runner(self.plan, setup, saved.stack, may_compile=saved.compile != "no")
 
     def snapshot(self) -> Snapshot:
         return Snapshot(
@@ -130,7 +132,7 @@ class Trainer:
             "steps": steps,
             **score,
             "seconds": self.seconds[trial],
-            "device": str(self.device),
+            "device": str(self.placement.device),
             "compiled": self.runner.is_compiled,
             "versions": _VERSIONS,
         }

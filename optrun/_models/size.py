@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 Shape = tuple[int, ...]  # the sizes of a tensor's axes
-_BYTES = 4  # of a float32
+FLOAT_BYTES = 4  # of a float32
 
 
 @dataclass(frozen=True)
@@ -21,4 +21,4 @@ class Size:
     @property
     def bytes_in_training(self) -> int:
         """Weights, gradients and two moments; activations and their gradients."""
-        return _BYTES * (4 * self.parameters + 2 * self.activations * self.batch)
+        return FLOAT_BYTES * (4 * self.parameters + 2 * self.activations * self.batch)

@@ -19,6 +19,12 @@ if TYPE_CHECKING:
     from optrun._models.protocol import Weights
 
 
+class Placement(NamedTuple):
+    device: "torch.device"
+    dtype: "torch.dtype"
+    trials: int  # the most that are computed at once
+
+
 class Gradients(NamedTuple):
     losses: "Tensor"  # [trials]
     by_name: "Weights"  # without the tensors that the loss does not depend on
@@ -66,7 +72,7 @@ class Problem(ABC):
         """The problem that these choices make."""
 
     @abstractmethod
-    def objective(self, data: Dataset, device: "torch.device", dtype: "torch.dtype") -> Objective: ...
+    def objective(self, data: Dataset, placement: Placement) -> Objective: ...
 
     @abstractmethod
     def why_unmeasured(self, metric: Metric) -> str | None:
@@ -79,6 +85,10 @@ class Problem(ABC):
     @abstractmethod
     def scale_of(self, metric: Metric) -> dict[str, str]:
         """What gives a score its meaning, under the key that sets it. Only equal scales compare."""
+
+    @abstractmethod
+    def check(self, train: Train) -> None:
+        """Refuse a new trial that should not start. A stored one is not checked again."""
 
     @property
     def metrics(self) -> list[Metric]:

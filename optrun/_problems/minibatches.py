@@ -9,7 +9,7 @@ from torch import Tensor
 from optrun._data.dataset import Dataset, Split
 from optrun._models.protocol import Model, Weights
 from optrun._models.size import Size
-from optrun._problems.base import Gradients, Objective
+from optrun._problems.base import Gradients, Objective, Placement
 from optrun._updates.param import working_dtype
 
 # Evaluation goes in chunks, to keep its activations in cache.
@@ -30,7 +30,8 @@ def batch_rows(examples: int, seed: int, batch_size: int, start: int, stop: int)
     return batches[start - skipped : stop - skipped]
 
 
-def _to_device(split: Split, device: torch.device, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def _to_device(split: Split, placement: Placement) -> tuple[Tensor, Tensor]:
+    device, dtype = placement.device, placement.dtype
     # Arrays that came over a network are read-only, which torch warns about; nothing here writes to them.
     x, y = (torch.from_numpy(np.require(each, requirements="W")) for each in split)
     return x.to(device, dtype), y.to(device, working_dtype(dtype) if y.is_floating_point() else None)
@@ -49,17 +50,13 @@ def mean_loss(outputs: Tensor, y: Tensor) -> Tensor:
 
 class Minibatches(Objective):
     def __init__(
-        self,
-        model: Model,
-        data: Dataset,
-        size: Size,
-        batch_size: int,
-        device: torch.device,
-        dtype: torch.dtype,
+        self, model: Model, data: Dataset, size: Size, batch_size: int, placement: Placement
     ) -> None:
         self.model, self.size, self.batch_size = model, size, batch_size
         self.trainable = model.trainable
-        self.splits = {name: _to_device(split, device, dtype) for name, split in data.splits.items()}
+        fitting = _CHUNK_ACTIVATIONS // max(1, size.activations * placement.trials)
+        self.chunk = min(_LARGEST_CHUNK, max(size.batch, fitting))
+        self.splits = {name: _to_device(split, placement) for name, split in data.splits.items()}
         self.constants = self.splits["train"]
 
     def initial_weights(self, seed: int) -> Weights:
@@ -84,11 +81,9 @@ class Minibatches(Objective):
     @torch.no_grad()
     def _scores_in(self, split: str, weights: Weights) -> dict[str, list[float]]:
         all_x, all_y = self.splits[split]
-        activations = self.size.activations * len(next(iter(weights.values())))
-        chunk = min(_LARGEST_CHUNK, max(self.size.batch, _CHUNK_ACTIVATIONS // max(1, activations)))
         has_accuracy = split != "train" and not all_y.is_floating_point()
         losses, hits = [], []
-        for x, y in zip(all_x.split(chunk), all_y.split(chunk), strict=True):
+        for x, y in zip(all_x.split(self.chunk), all_y.split(self.chunk), strict=True):
             outputs = self.model.predict(weights, x[None])
             losses.append(mean_loss(outputs, y[None]) * (len(y) / len(all_y)))
             if has_accuracy:

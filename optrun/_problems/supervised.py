@@ -1,5 +1,6 @@
 """Classification and regression: a model learns from batches of examples. minibatches.py trains it."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -11,14 +12,12 @@ from optrun._data.dataset import Dataset
 from optrun._errors import InputError
 from optrun._metrics import TEST_ACCURACY, VAL_ACCURACY, Metric
 from optrun._models import architecture
-from optrun._models.size import Shape, Size
+from optrun._models.size import FLOAT_BYTES, Shape, Size
 from optrun._presets import Choice
-from optrun._problems.base import Objective, Problem
+from optrun._problems.base import Objective, Placement, Problem
 from optrun._settings import Train
 
 if TYPE_CHECKING:
-    import torch
-
     from optrun._models.protocol import Model
 
 
@@ -42,7 +41,7 @@ class Supervised(Problem):
             raise InputError(
                 f"train.batch_size={train.batch_size}: the training split has only {examples:,} examples."
             )
-        problem = cls(
+        return cls(
             model=model,
             example_shape=data.shape,
             outputs=data.outputs,
@@ -52,11 +51,12 @@ class Supervised(Problem):
             batch_size=train.batch_size,
             accumulate=train.accumulate,
         )
-        size = problem.size
-        needed = size.bytes_in_training + size.batch * data.train.x[0].nbytes
+
+    def check(self, train: Train) -> None:
+        size = self.size
+        needed = size.bytes_in_training + size.batch * math.prod(self.example_shape) * FLOAT_BYTES
         what = f"A model of {size.parameters:,} parameters with {size.batch:,} examples in each update"
         _limits.check_memory(what, needed * (2 if train.precision == "float64" else 1))
-        return problem
 
     @cached_property
     def size(self) -> Size:  # type: ignore[override]
@@ -83,10 +83,10 @@ class Supervised(Problem):
             return UserModule(self.model, self.example_shape, self.outputs, self.batch_size)
         return Sequential(self._layers())
 
-    def objective(self, data: Dataset, device: "torch.device", dtype: "torch.dtype") -> Objective:
+    def objective(self, data: Dataset, placement: Placement) -> Objective:
         from optrun._problems.minibatches import Minibatches
 
-        return Minibatches(self._stacked_model(), data, self.size, self.batch_size, device, dtype)
+        return Minibatches(self._stacked_model(), data, self.size, self.batch_size, placement)
 
     @property
     def steps_per_epoch(self) -> float:
