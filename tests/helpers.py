@@ -30,6 +30,7 @@ TINY = (
     "train.batch_size=32",
     "train.steps=20",
 )
+TASK = tuple(each for each in TINY if "hidden" not in each)  # for another model
 
 
 def rows(path):

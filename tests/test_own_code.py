@@ -6,7 +6,18 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, assert_same_results, column, launch, rows, stacks_in, summary, trainer_for, weights
+from helpers import (
+    TASK,
+    TINY,
+    assert_same_results,
+    column,
+    launch,
+    rows,
+    stacks_in,
+    summary,
+    trainer_for,
+    weights,
+)
 
 from optrun import optim
 from optrun._launch.executors import InProcess
@@ -52,7 +63,6 @@ def plain(in_features, out_features, width=6):
 def noisy(in_features, out_features):
     return nn.Sequential(nn.BatchNorm1d(in_features), nn.Dropout(0.2), plain(in_features, out_features))
 """
-TASK = [each for each in TINY if "hidden" not in each]
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ import torch
 from optrun._engine.runner import Runner, Setup, State
 from optrun._engine.stack import Stack
 from optrun._models.protocol import Weights
+from optrun._randomness import Occasion
 
 
 class Eager(Runner):
@@ -23,6 +24,7 @@ class Eager(Runner):
         rows = torch.from_numpy(drawn).to(stack.device)
         measures = []
         for t, (row, lr) in enumerate(zip(rows, step_rates, strict=True), start + 1):
+            self.setup.reseed(Occasion.STEP, t)
             measures += stack.step(stack.operands(t), row, self.options, lr, t)
             stack.after_step(self.options, t)
         return torch.stack(measures).view(len(rates), -1, trials).cpu().numpy()

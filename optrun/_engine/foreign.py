@@ -9,11 +9,13 @@ from optrun._engine.runner import Runner, Setup, State
 from optrun._engine.stack import total_norm
 from optrun._models.protocol import Weights
 from optrun._problems.base import Gradients
+from optrun._randomness import Occasion
 from optrun.optim._optimizer import Optimizer
 
 
 class Foreign(Runner):
     def __init__(self, setup: Setup, state: State | None) -> None:
+        self.setup = setup
         [self.spec] = setup.specs
         self.objective, self.device = setup.objective, setup.placement.device
         self.tensors = {
@@ -21,6 +23,7 @@ class Foreign(Runner):
             for name, each in setup.initial_weights().items()
         }
         factory = _presets.import_target(self.spec.optimizer.target)
+        setup.reseed(Occasion.START, 0)
         self.optimizer = factory(list(self._parameters().values()), **self.spec.optimizer.options)
         peak = self.spec.optimizer.lr
         # Some optimizers make groups of their own, at other rates.
@@ -42,7 +45,10 @@ class Foreign(Runner):
 
     def train(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> np.ndarray:
         rows = torch.from_numpy(drawn).to(self.device)
-        measures = [self._step(row, lr) for row, lr in zip(rows, rates[:, 0].tolist(), strict=True)]
+        measures = []
+        for t, (row, lr) in enumerate(zip(rows, rates[:, 0].tolist(), strict=True), start + 1):
+            self.setup.reseed(Occasion.STEP, t)
+            measures.append(self._step(row, lr))
         return torch.stack(measures).cpu().numpy()
 
     def _backward(self, drawn: Tensor) -> Gradients:

@@ -12,6 +12,7 @@ from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._engine.trainer import Trainer
 from optrun._errors import first_line
+from optrun._randomness import borrowed_generators
 
 # A large model takes long to load and to save, so it trains for this many times as long between the two.
 _TRAINING_PER_LOADING = 20
@@ -24,7 +25,7 @@ def advance(job: Job, data: Dataset) -> Progress:
     # The moments of dead units decay into subnormal numbers, which are slow. The flag is one thread's.
     torch.set_flush_denormal(job.stack.threads == 1)
     try:
-        with torch.random.fork_rng(devices=[]):
+        with borrowed_generators():
             return _advance(job, data)
     except (Exception, SystemExit) as error:
         return Progress(failure=_failure(error))

@@ -12,6 +12,7 @@ from optrun._config.spec import TrialSpec
 from optrun._models.protocol import Weights
 from optrun._models.size import Size
 from optrun._problems.base import Objective, Placement
+from optrun._randomness import Occasion, reseed
 
 State = dict[str, Any]  # a runner's part of a checkpoint
 # A segment's rates, batches and losses are held in tables, which these keep small.
@@ -33,6 +34,12 @@ class Setup:
     shared_batch: bool = False  # these two are the plan's
     single: bool = False
 
+    def reseed(self, occasion: Occasion, step: int) -> None:
+        """Only the user's code draws from the global generators, and code that does has a stack to itself."""
+        spec = self.specs[0]
+        if spec.optimizer.user_code or spec.problem.user_code:
+            reseed(spec.seed, occasion, step, self.placement.device)
+
     def initial_weights(self) -> Weights:
         seeds = [spec.seed for spec in self.specs]
         initial = {seed: self.objective.initial_weights(seed) for seed in set(seeds)}
@@ -47,6 +54,7 @@ class Setup:
 class Runner(ABC):
     """Holds a stack's weights and optimizer state. It is made from a `Setup` and any saved `State`."""
 
+    setup: Setup
     is_compiled = False
     note: str | None = None  # for the user
 

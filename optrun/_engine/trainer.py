@@ -21,6 +21,7 @@ from optrun._engine.snapshot import Snapshot, to_bytes
 from optrun._metrics import TRAIN_LOSS
 from optrun._models.protocol import Weights
 from optrun._problems.base import Placement
+from optrun._randomness import Occasion, borrowed_generators, reseed
 from optrun._results.log import format_rows
 from optrun._version import VERSION
 
@@ -79,9 +80,10 @@ class Trainer:
 
     def run_segment(self) -> None:
         began, start, stop = time.perf_counter(), self.step, self._segment_end()
-        rates = [self.schedules[trial].rates(start, stop) for trial in self.live]
+        rates = [self._rates(trial, start, stop) for trial in self.live]
         measures = self.runner.train(start, self._draw(start, stop), np.array(rates).T)
         splits = self.timing.splits_evaluated_after(stop)
+        self.runner.setup.reseed(Occasion.EVALUATION, stop)
         weights = self.runner.evaluated_weights(stop) if splits else {}
         scores = self.objective.evaluate(weights, splits)
         self.step = stop
@@ -98,12 +100,22 @@ class Trainer:
                 self.schedules[trial].observe(stop - 1, observed[plateau.monitor])
         self._drop_ended()
 
+    def _rates(self, trial: int, start: int, stop: int) -> list[float]:
+        spec, schedule = self.specs[trial], self.schedules[trial]
+        if not spec.scheduler.user_code:
+            return schedule.rates(start, stop)
+        with borrowed_generators() as were_used:
+            rates = schedule.rates(start, stop)
+            if were_used():  # seeding each step is slow, so only a random schedule pays for it
+                for step in range(start, stop):
+                    reseed(spec.seed, Occasion.RATE, step)
+                    rates[step - start] = schedule(step)
+        return rates
+
     def _draw(self, start: int, stop: int) -> np.ndarray:
         seeds = [self.specs[trial].seed for trial in self.live]
         if self.plan.shared_batch:
             seeds = seeds[:1]
-        if self.specs[self.live[0]].problem.user_code or not self.specs[self.live[0]].optimizer.rule:
-            torch.manual_seed(int(np.random.SeedSequence([seeds[0], start]).generate_state(1)[0]))
         drawn = {seed: self.objective.draw(seed, start, stop) for seed in set(seeds)}
         return np.stack([drawn[seed] for seed in seeds], 1)
 

@@ -11,6 +11,7 @@ from optrun._errors import InputError
 from optrun._models.protocol import LossOf, Weights, differentiate
 from optrun._models.size import Shape, Size
 from optrun._presets import Choice
+from optrun._randomness import borrowed_generators, seed_all
 
 
 class UserModule:
@@ -31,8 +32,8 @@ class UserModule:
         wanted = {
             name: value for name, value in offered.items() if name in inspect.signature(factory).parameters
         }
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with borrowed_generators():
+            seed_all(seed)
             module = factory(**wanted | dict(self.choice.options))
         if not isinstance(module, torch.nn.Module):
             raise InputError(
