@@ -2,6 +2,8 @@
 
 import inspect
 import math
+import warnings
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -13,6 +15,23 @@ from optrun._models.size import Shape, Size
 from optrun._presets import Choice
 from optrun._randomness import borrowed_generators, seed_all
 
+_NO_GRADIENTS = "None of the inputs have requires_grad"  # torch's warning in a reentrant checkpoint
+
+
+class _Holder(torch.nn.Module):
+    """`functional_call` swaps tensors for the length of one forward pass. This one does any work."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, work: Callable[[], Tensor]) -> Tensor:
+        return work()
+
+
+def _trials_in(weights: Weights) -> int:
+    return len(next(iter(weights.values())))
+
 
 class UserModule:
     """Stacks with `vmap`. A stack of one trial calls the module as it is."""
@@ -20,6 +39,7 @@ class UserModule:
     def __init__(self, choice: Choice, shape: Shape, outputs: int, batch_size: int) -> None:
         self.choice, self.shape, self.outputs, self.batch_size = choice, shape, outputs, batch_size
         self.module = self._construct(seed=0)
+        self.holder = _Holder(self.module)
         self.trainable = [name for name, each in self.module.named_parameters() if each.requires_grad]
 
     def _construct(self, seed: int) -> torch.nn.Module:
@@ -53,9 +73,37 @@ class UserModule:
 
     def gradients(self, weights: Weights, x: Tensor, loss_of: LossOf) -> tuple[Tensor, Weights]:
         self.module.train()
-        return differentiate(
-            lambda at: loss_of(self._forward(at, x, self.batch_size)), weights, self.trainable
-        )
+        if _trials_in(weights) == 1:
+            return self._gradients_alone(weights, x, loss_of)
+        with torch.autograd.graph.disable_saved_tensors_hooks(
+            "torch.utils.checkpoint does not work under vmap"
+        ):
+            return differentiate(
+                lambda at: loss_of(self._forward(at, x, self.batch_size)), weights, self.trainable
+            )
+
+    def _gradients_alone(self, weights: Weights, x: Tensor, loss_of: LossOf) -> tuple[Tensor, Weights]:
+        """The backward pass may compute layers again, so the trial's weights stay in place for it."""
+        tensors = {
+            name: each[0].detach().requires_grad_(name in self.trainable) for name, each in weights.items()
+        }
+
+        def forward_and_backward() -> Tensor:
+            losses = loss_of(self._outputs(x[0], self.batch_size)[None])
+            losses.sum().backward()
+            return losses.detach()
+
+        with torch.enable_grad(), warnings.catch_warnings():
+            warnings.filterwarnings("error", _NO_GRADIENTS)
+            try:
+                losses = self._with_tensors(tensors, forward_and_backward)
+            except UserWarning as warning:
+                if _NO_GRADIENTS not in str(warning):
+                    raise
+                raise RuntimeError(
+                    "torch.utils.checkpoint would give its layers no gradients. Pass use_reentrant=False."
+                ) from warning
+        return losses, {name: each.grad[None] for name, each in tensors.items() if each.grad is not None}
 
     def predict(self, weights: Weights, x: Tensor) -> Tensor:
         self.module.eval()
@@ -63,15 +111,23 @@ class UserModule:
 
     def _forward(self, weights: Weights, x: Tensor, batch_size: int) -> Tensor:
         def one_trial(tensors: Weights, inputs: Tensor) -> Tensor:
-            # Accumulated batches pass one by one, as batch normalisation expects.
-            batches = inputs.unflatten(1, self.shape).split(batch_size)
-            outputs = torch.cat([torch.func.functional_call(self.module, tensors, each) for each in batches])
-            return outputs.reshape(len(inputs), -1).T
+            return self._with_tensors(tensors, lambda: self._outputs(inputs, batch_size))
 
-        trials = len(next(iter(weights.values())))
+        trials = _trials_in(weights)
         if trials == 1:
             return one_trial({name: each[0] for name, each in weights.items()}, x[0])[None]
         return torch.func.vmap(one_trial)(weights, x.expand(trials, -1, -1))
+
+    def _outputs(self, inputs: Tensor, batch_size: int) -> Tensor:
+        """From one trial's [batch, features] to [outputs, batch]."""
+        # Accumulated batches pass one by one, as batch normalisation expects.
+        batches = inputs.unflatten(1, self.shape).split(batch_size)
+        return torch.cat([self.module(each) for each in batches]).reshape(len(inputs), -1).T
+
+    def _with_tensors(self, tensors: Weights, work: Callable[[], Tensor]) -> Tensor:
+        """Do `work` while the module holds one trial's tensors in place of its own."""
+        renamed = {f"module.{name}": each for name, each in tensors.items()}
+        return torch.func.functional_call(self.holder, renamed, (work,))
 
     def state_dict(self, weights: Weights) -> Weights:
         # A tied tensor is trained under its first name, and saved under each.
