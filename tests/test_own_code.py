@@ -82,6 +82,15 @@ def losses(folder):
             ["optimizer.beta1=0.8", "optimizer.beta2=0.9"],
         ),
         (["optimizer=pytorch_optimizer.Lion"], ["optimizer=lion"]),
+        (["optimizer=optrun.optim.ScheduleFree"], ["optimizer=schedule_free"]),
+        (
+            [
+                "optimizer=optrun.optim.LAMB",
+                "+optimizer.average=ema",
+                "+optimizer.lr_multipliers=[[bias,0.1]]",
+            ],
+            ["optimizer=lamb", "optimizer.average=ema", "optimizer.lr_multipliers=[[bias,0.1]]"],
+        ),
         (
             ["optimizer=my_code.heavy_ball", "optimizer.momentum=0.5"],
             ["optimizer=sgd", "optimizer.momentum=0.5"],
@@ -103,7 +112,7 @@ def test_own_code_equals_the_built_in(cli, theirs, ours):
             "train.log_norms=true",
             f"out={name}",
         )
-    for name in ("train_loss", "update_norm"):
+    for name in ("train_loss", "val_loss", "update_norm"):
         assert column("theirs/1/metrics.csv", name) == pytest.approx(
             column("ours/1/metrics.csv", name), abs=1e-4
         )

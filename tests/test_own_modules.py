@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TASK, weights
+from helpers import TASK, column, data_of, first_spec_in, summary, weights
 
 MODULES = """
 import torch
@@ -23,6 +23,25 @@ class Recomputing(nn.Module):
         if self.reentrant is None or not self.training:
             return self.head(self.body(self.stem(x)))
         return self.head(checkpoint(self.body, self.stem(x), use_reentrant=self.reentrant))
+
+
+def sized(in_features, out_features):
+    return nn.Sequential(nn.Linear(in_features, 8), nn.BatchNorm1d(8), nn.Tanh(), nn.Linear(8, out_features))
+
+
+def lazy(out_features):
+    return nn.Sequential(nn.LazyLinear(8), nn.LazyBatchNorm1d(), nn.Tanh(), nn.LazyLinear(out_features))
+
+
+class Growing(nn.Sequential):
+    def forward(self, x):
+        if not len(self):
+            self.extend(sized(x.shape[1], 6))
+        return super().forward(x)
+
+
+def fixed(in_features, width):
+    return nn.Linear(in_features, width)
 """
 
 
@@ -45,3 +64,48 @@ def test_a_checkpoint_that_would_give_no_gradients_is_named(cli):
         *TASK, "model=my_modules.Recomputing", "+model.reentrant=true", "+model.stem=false", status=1
     )
     assert "use_reentrant=False" in result.err
+
+
+@pytest.mark.parametrize("name", ["lazy", "Growing"])
+def test_layers_may_take_their_size_from_the_first_batch(cli, name):
+    for each in (name, "sized"):
+        cli("-m", *TASK, f"model=my_modules.{each}", "seed=1,2", f"out={each}")
+    assert column(f"{name}/1/metrics.csv", "train_loss") == column("sized/1/metrics.csv", "train_loss")
+    assert torch.equal(weights(f"{name}/1")["0.weight"], weights("sized/1")["0.weight"])
+
+
+def test_outputs_must_fit_the_data(cli, refused):
+    model = ("model=my_modules.fixed", "train.steps=2")
+    assert "5 outputs, and the data has 6 classes" in refused(*TASK, *model, "+model.width=5")
+    assert "2 outputs, and the target has 1" in refused("data=regression", *model, "+model.width=2")
+    cli(*TASK, *model, "+model.width=7")
+
+
+@pytest.mark.parametrize(
+    "averaging",
+    [
+        ["optimizer.average=ema"],
+        ["optimizer=schedule_free"],
+        ["optimizer=pytorch_optimizer.ScheduleFreeAdamW"],
+        ["optimizer=optrun.optim.Adam", "+optimizer.average=window"],
+    ],
+)
+def test_averaged_weights_get_batch_statistics_of_their_own(cli, averaging):
+    task = (*TASK, "model=my_modules.sized", "train.batch_size=100", "optimizer.lr=0.1")
+    cli("-m", *task, *averaging, "seed=0,1", "out=run")
+    saved, data = weights("run/1"), data_of(first_spec_in("run"))
+    inputs = torch.from_numpy(data.train.x) @ saved["0.weight"].T + saved["0.bias"]
+    torch.testing.assert_close(saved["1.running_mean"], inputs.mean(0), rtol=0, atol=1e-4)
+    torch.testing.assert_close(saved["1.running_var"], inputs.var(0), rtol=0.02, atol=0)
+    assert saved["1.num_batches_tracked"] == 20
+    from my_modules import sized
+
+    (net := sized(6, 6).eval()).load_state_dict(saved)
+    x, y = map(torch.from_numpy, data.test)
+    assert summary("run/1")["test_loss"] == pytest.approx(torch.nn.functional.cross_entropy(net(x), y).item())
+
+
+def test_measuring_statistics_afresh_does_not_change_training(cli):
+    for name, average in (("plain", "null"), ("averaged", "ema")):
+        cli(*TASK, "model=my_modules.sized", f"optimizer.average={average}", f"out={name}")
+    assert column("averaged/metrics.csv", "train_loss") == column("plain/metrics.csv", "train_loss")

@@ -1,10 +1,13 @@
 """One trial of a torch optimizer that is not a rule."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from optrun import _presets
+from optrun import _presets, optim
 from optrun._engine.runner import Runner, Setup, State
 from optrun._engine.stack import total_norm
 from optrun._models.protocol import Weights
@@ -24,7 +27,12 @@ class Foreign(Runner):
         }
         factory = _presets.import_target(self.spec.optimizer.target)
         setup.reseed(Occasion.START, 0)
-        self.optimizer = factory(list(self._parameters().values()), **self.spec.optimizer.options)
+        # optrun's own classes match patterns against names. Another may not expect any.
+        named = self._parameters()
+        params = list(
+            named.items() if getattr(factory, "__module__", "") == optim.__name__ else named.values()
+        )
+        self.optimizer = factory(params, **self.spec.optimizer.options)
         peak = self.spec.optimizer.lr
         # Some optimizers make groups of their own, at other rates.
         self.ratios = [group["lr"] / peak if peak else 1.0 for group in self.optimizer.param_groups]
@@ -77,10 +85,19 @@ class Foreign(Runner):
         return torch.stack([losses, *norms, *readings])
 
     def evaluated_weights(self, t: int) -> Weights:
-        self._switch("eval")
-        weights = {name: each.detach().clone()[None] for name, each in self.tensors.items()}
-        self._switch("train")
-        return weights
+        with self._evaluating():
+            weights = {name: each.detach().clone()[None] for name, each in self.tensors.items()}
+        is_averaged = not all(
+            torch.equal(weights[name][0], each) for name, each in self._parameters().items()
+        )
+        return self.objective.refit_statistics(weights) if is_averaged else weights
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        with self.optimizer.averaged() if isinstance(self.optimizer, Optimizer) else nullcontext():
+            self._switch("eval")
+            yield
+            self._switch("train")
 
     def state(self) -> State:
         # Many optimizers keep more than `state_dict()` gives. One pickle also keeps shared tensors shared.

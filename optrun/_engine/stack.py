@@ -139,7 +139,9 @@ class Stack:
 
     def evaluated_weights(self, t: int) -> Weights:
         views = self._views(self.eager_options(), t)
-        return self.weights | {name: stages.evaluated_weights(p) for name, p in views.items()}
+        weights = self.weights | {name: stages.evaluated_weights(p) for name, p in views.items()}
+        is_averaged = self.rule.averaged or self.rule.shared_values(self.switches)["average"]
+        return self.objective.refit_statistics(weights) if is_averaged else weights
 
 
 def _along_trials(number: Any, axes: int) -> Any:

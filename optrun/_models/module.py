@@ -3,18 +3,23 @@
 import inspect
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from optrun import _presets
+from optrun._data.dataset import Dataset
 from optrun._errors import InputError
 from optrun._models.protocol import LossOf, Weights, differentiate
-from optrun._models.size import Shape, Size
+from optrun._models.size import Size
 from optrun._presets import Choice
 from optrun._randomness import borrowed_generators, seed_all
 
+_STATISTICS = ("running_mean", "running_var")
 _NO_GRADIENTS = "None of the inputs have requires_grad"  # torch's warning in a reentrant checkpoint
 
 
@@ -29,6 +34,10 @@ class _Holder(torch.nn.Module):
         return work()
 
 
+def _tensors_made(module: torch.nn.Module) -> list[str]:
+    return [name for name, each in (*module.named_parameters(), *module.named_buffers()) if not is_lazy(each)]
+
+
 def _trials_in(weights: Weights) -> int:
     return len(next(iter(weights.values())))
 
@@ -36,11 +45,29 @@ def _trials_in(weights: Weights) -> int:
 class UserModule:
     """Stacks with `vmap`. A stack of one trial calls the module as it is."""
 
-    def __init__(self, choice: Choice, shape: Shape, outputs: int, batch_size: int) -> None:
-        self.choice, self.shape, self.outputs, self.batch_size = choice, shape, outputs, batch_size
+    def __init__(self, choice: Choice, data: Dataset, batch_size: int) -> None:
+        self.choice, self.shape, self.outputs, self.batch_size = choice, data.shape, data.outputs, batch_size
+        self.first_batch = torch.tensor(data.train.x[:batch_size]).unflatten(1, data.shape)
+        self.is_lazy = False  # whether it makes tensors when it is first called
+        self.given_outputs: int | None = None
+        self._try_once()
         self.module = self._construct(seed=0)
         self.holder = _Holder(self.module)
         self.trainable = [name for name, each in self.module.named_parameters() if each.requires_grad]
+
+    def _try_once(self) -> None:
+        """Call a module that is then thrown away, since a call may change it."""
+        module = self._construct(seed=0)
+        before = _tensors_made(module)
+        # Whatever fails here fails its trials too, and is shown there with the traceback.
+        with borrowed_generators(), suppress(Exception):
+            self.given_outputs = self._call_on_first_batch(module)[0].numel()
+        self.is_lazy = _tensors_made(module) != before or any(map(is_lazy, module.parameters()))
+
+    @torch.no_grad()
+    def _call_on_first_batch(self, module: torch.nn.Module) -> Tensor:
+        dtype = next((each.dtype for each in module.parameters()), torch.float32)
+        return module.eval()(self.first_batch.to(dtype, copy=True))
 
     def _construct(self, seed: int) -> torch.nn.Module:
         factory = _presets.import_target(self.choice.target)
@@ -55,6 +82,8 @@ class UserModule:
         with borrowed_generators():
             seed_all(seed)
             module = factory(**wanted | dict(self.choice.options))
+            if self.is_lazy:
+                self._call_on_first_batch(module)
         if not isinstance(module, torch.nn.Module):
             raise InputError(
                 f"model={self.choice.target}: it gives a {type(module).__name__}, not a torch.nn.Module."
@@ -108,6 +137,26 @@ class UserModule:
     def predict(self, weights: Weights, x: Tensor) -> Tensor:
         self.module.eval()
         return self._forward(weights, x, x.shape[1])
+
+    @torch.no_grad()
+    def refit_statistics(self, weights: Weights, batches: Iterable[Tensor]) -> Weights:
+        # A layer that stays in evaluation mode during training is frozen on purpose.
+        layers = self.module.train().modules()
+        norms: list[Any] = [
+            each for each in layers if getattr(each, "track_running_stats", False) and each.training
+        ]
+        if not norms:
+            return weights
+        copies = {name: each if name in self.trainable else each.clone() for name, each in weights.items()}
+        momenta = [norm.momentum for norm in norms]
+        self.module.eval()
+        for count, x in enumerate(batches, 1):
+            for norm in norms:
+                norm.training, norm.momentum = True, 1 / count  # which makes a plain mean over the batches
+            self._forward(copies, x, self.batch_size)
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.momentum = momentum
+        return weights | {name: each for name, each in copies.items() if name.endswith(_STATISTICS)}
 
     def _forward(self, weights: Weights, x: Tensor, batch_size: int) -> Tensor:
         def one_trial(tensors: Weights, inputs: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """What a model gives to the problem that it is part of."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 import torch
@@ -22,6 +22,9 @@ class Model(Protocol):
         """Each trial's loss in training, and the gradient of each tensor that the loss depends on."""
 
     def predict(self, weights: Weights, x: Tensor) -> Tensor: ...
+
+    def refit_statistics(self, weights: Weights, batches: Iterable[Tensor]) -> Weights:
+        """The weights, with any running statistics measured afresh on these inputs."""
 
     def state_dict(self, weights: Weights) -> Weights:
         """What `model.pt` holds, given one trial's tensors."""

@@ -5,6 +5,7 @@ that all trials share has a trial axis of 1.
 """
 
 import math
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -49,6 +50,9 @@ class Sequential:
             else:
                 h = getattr(functional, layer.kind)(h)
         return h
+
+    def refit_statistics(self, weights: Weights, batches: Iterable[Tensor]) -> Weights:
+        return weights
 
     def state_dict(self, weights: Weights) -> Weights:
         return weights

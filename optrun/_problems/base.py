@@ -53,6 +53,10 @@ class Objective(ABC):
     def evaluate(self, weights: "Weights", splits: Sequence[str]) -> dict[str, list[float]]:
         """Each trial's value of each metric that the problem has in these splits."""
 
+    def refit_statistics(self, weights: "Weights") -> "Weights":
+        """Averaged weights need running statistics of their own."""
+        return weights
+
     def state_dict(self, weights: "Weights") -> "Weights":
         """What `model.pt` holds, given one trial's tensors."""
         return weights

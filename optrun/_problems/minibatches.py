@@ -1,6 +1,6 @@
 """The objective of supervised learning: the data on the device, the order of its batches, and evaluation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -10,11 +10,13 @@ from optrun._data.dataset import Dataset, Split
 from optrun._models.protocol import Model, Weights
 from optrun._models.size import Size
 from optrun._problems.base import Gradients, Objective, Placement
+from optrun._problems.losses import mean_loss, why_outputs_misfit
 from optrun._updates.param import working_dtype
 
 # Evaluation goes in chunks, to keep its activations in cache.
 _CHUNK_ACTIVATIONS = 2**20
 _LARGEST_CHUNK = 4096
+_STATISTICS_BATCHES = 50  # more than the average that training keeps is made of
 
 
 def batch_rows(examples: int, seed: int, batch_size: int, start: int, stop: int) -> np.ndarray:
@@ -37,23 +39,12 @@ def _to_device(split: Split, placement: Placement) -> tuple[Tensor, Tensor]:
     return x.to(device, dtype), y.to(device, working_dtype(dtype) if y.is_floating_point() else None)
 
 
-def mean_loss(outputs: Tensor, y: Tensor) -> Tensor:
-    """Each trial's cross-entropy or squared error, from outputs [trials, outputs, batch]."""
-    outputs = outputs.to(working_dtype(outputs.dtype))
-    if y.is_floating_point():
-        if outputs.shape[1] != y.shape[2]:
-            raise ValueError(f"the model gives {outputs.shape[1]} outputs, and the target has {y.shape[2]}")
-        return (outputs - y.mT).square().mean((1, 2))
-    is_label = torch.arange(outputs.shape[1], device=y.device)[:, None] == y[:, None]
-    return outputs.log_softmax(1).where(is_label, 0).sum((1, 2)) / -outputs.shape[2]
-
-
 class Minibatches(Objective):
     def __init__(
         self, model: Model, data: Dataset, size: Size, batch_size: int, placement: Placement
     ) -> None:
         self.model, self.size, self.batch_size = model, size, batch_size
-        self.trainable = model.trainable
+        self.trainable, self.outputs = model.trainable, data.outputs
         fitting = _CHUNK_ACTIVATIONS // max(1, size.activations * placement.trials)
         self.chunk = min(_LARGEST_CHUNK, max(size.batch, fitting))
         self.splits = {name: _to_device(split, placement) for name, split in data.splits.items()}
@@ -69,7 +60,13 @@ class Minibatches(Objective):
 
     def gradients(self, weights: Weights, constants: Sequence[Tensor], drawn: Tensor) -> Gradients:
         x, y = (each.index_select(0, drawn.flatten()).unflatten(0, drawn.shape) for each in constants)
-        return Gradients(*self.model.gradients(weights, x, lambda outputs: mean_loss(outputs, y)))
+        return Gradients(*self.model.gradients(weights, x, lambda outputs: self._loss(outputs, y)))
+
+    def _loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        # Checked before training too, but only in evaluation mode, and not by the first release.
+        if misfit := why_outputs_misfit(outputs.shape[1], self.outputs, classifies=not y.is_floating_point()):
+            raise ValueError(f"The model does not fit the data: {misfit}.")
+        return mean_loss(outputs.to(working_dtype(outputs.dtype)), y)
 
     def evaluate(self, weights: Weights, splits: Sequence[str]) -> dict[str, list[float]]:
         scores: dict[str, list[float]] = {}
@@ -85,13 +82,22 @@ class Minibatches(Objective):
         losses, hits = [], []
         for x, y in zip(all_x.split(self.chunk), all_y.split(self.chunk), strict=True):
             outputs = self.model.predict(weights, x[None])
-            losses.append(mean_loss(outputs, y[None]) * (len(y) / len(all_y)))
+            losses.append(self._loss(outputs, y[None]) * (len(y) / len(all_y)))
             if has_accuracy:
                 hits.append((outputs.max(1).indices == y).sum(1))
         scores = {f"{split}_loss": torch.stack(losses).sum(0).tolist()}
         if has_accuracy:
             scores[f"{split}_accuracy"] = [each / len(all_y) for each in torch.stack(hits).sum(0).tolist()]
         return scores
+
+    def refit_statistics(self, weights: Weights) -> Weights:
+        return self.model.refit_statistics(weights, self._shuffled_inputs())
+
+    def _shuffled_inputs(self) -> Iterator[Tensor]:
+        x = self.constants[0]
+        count = min(_STATISTICS_BATCHES, len(x) // self.batch_size)
+        for rows in batch_rows(len(x), 0, self.batch_size, 0, count):
+            yield x[rows][None]
 
     def state_dict(self, weights: Weights) -> Weights:
         return self.model.state_dict(weights)

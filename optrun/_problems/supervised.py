@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,10 +14,31 @@ from optrun._models import architecture
 from optrun._models.size import FLOAT_BYTES, Shape, Size
 from optrun._presets import Choice
 from optrun._problems.base import Objective, Placement, Problem
+from optrun._problems.losses import why_outputs_misfit
 from optrun._settings import Train
 
 if TYPE_CHECKING:
     from optrun._models.protocol import Model
+
+
+def _layers(model: Choice, data: Dataset) -> list[architecture.Layer]:
+    return architecture.MODELS[model.target](data.shape, data.outputs, **model.options)
+
+
+def _measure(model: Choice, data: Dataset, train: Train) -> tuple[Size, int | None]:
+    """A model's size, and how many outputs it gives."""
+    batch = train.batch_size * train.accumulate
+    if not model.user_code:
+        return architecture.size_of(_layers(model, data), batch), data.outputs
+    from optrun._models.module import UserModule
+
+    try:
+        module = UserModule(model, data, train.batch_size)
+    except InputError:
+        raise
+    except Exception:  # its trials then fail, with the traceback
+        return Size({}, batch, activations=0, products=0), None
+    return module.size(batch), module.given_outputs
 
 
 @dataclass(frozen=True)
@@ -32,7 +52,8 @@ class Supervised(Problem):
     has_validation: bool
     examples: int  # in the training split
     batch_size: int
-    accumulate: int
+    size: Size
+    given_outputs: int | None  # by the model; None if the user's code fails
 
     @classmethod
     def describe(cls, model: Choice, data: Dataset, train: Train) -> "Supervised":
@@ -41,6 +62,7 @@ class Supervised(Problem):
             raise InputError(
                 f"train.batch_size={train.batch_size}: the training split has only {examples:,} examples."
             )
+        size, given_outputs = _measure(model, data, train)
         return cls(
             model=model,
             example_shape=data.shape,
@@ -49,48 +71,35 @@ class Supervised(Problem):
             has_validation=data.val is not None,
             examples=examples,
             batch_size=train.batch_size,
-            accumulate=train.accumulate,
+            size=size,
+            given_outputs=given_outputs,
         )
 
     def check(self, train: Train) -> None:
+        if self.given_outputs and (
+            misfit := why_outputs_misfit(self.given_outputs, self.outputs, self.classifies)
+        ):
+            raise InputError(f"model={self.model.target}: {misfit}. Size its last layer by out_features.")
         size = self.size
         needed = size.bytes_in_training + size.batch * math.prod(self.example_shape) * FLOAT_BYTES
         what = f"A model of {size.parameters:,} parameters with {size.batch:,} examples in each update"
         _limits.check_memory(what, needed * (2 if train.precision == "float64" else 1))
 
-    @cached_property
-    def size(self) -> Size:  # type: ignore[override]
-        batch = self.batch_size * self.accumulate
-        if not self.model.user_code:
-            return architecture.size_of(self._layers(), batch)
-        from optrun._models.module import UserModule
-
-        try:
-            return UserModule(self.model, self.example_shape, self.outputs, self.batch_size).size(batch)
-        except InputError:
-            raise
-        except Exception:  # its trials then fail, with the traceback
-            return Size({}, batch, 0, 0)
-
-    def _layers(self) -> list[architecture.Layer]:
-        return self.models[self.model.target](self.example_shape, self.outputs, **self.model.options)
-
-    def _stacked_model(self) -> "Model":
+    def objective(self, data: Dataset, placement: Placement) -> Objective:
         from optrun._models.module import UserModule
         from optrun._models.sequential import Sequential
-
-        if self.model.user_code:
-            return UserModule(self.model, self.example_shape, self.outputs, self.batch_size)
-        return Sequential(self._layers())
-
-    def objective(self, data: Dataset, placement: Placement) -> Objective:
         from optrun._problems.minibatches import Minibatches
 
-        return Minibatches(self._stacked_model(), data, self.size, self.batch_size, placement)
+        model: Model
+        if self.model.user_code:
+            model = UserModule(self.model, data, self.batch_size)
+        else:
+            model = Sequential(_layers(self.model, data))
+        return Minibatches(model, data, self.size, self.batch_size, placement)
 
     @property
     def steps_per_epoch(self) -> float:
-        return self.examples // self.batch_size / self.accumulate
+        return self.examples // self.batch_size / (self.size.batch // self.batch_size)
 
     @property
     def user_code(self) -> tuple[str, ...]:
