@@ -72,7 +72,7 @@ def data_of(spec):
 
 def trainer_of(specs, compiled=False):
     """The engine alone, with all these trials in one stack."""
-    runner = Running(specs, is_local=False).runner(len(specs), compiled)
+    runner = Running(specs, _data.Datasets(), is_local=False).runner(len(specs), compiled)
     is_shared = len({spec.seed for spec in specs}) == 1
     plan = StackPlan(list(range(len(specs))), 1, is_shared, len(specs) == 1, 0, runner, runner)
     return Trainer(Job(plan, specs, None, 1), data_of(specs[0]))

@@ -22,6 +22,7 @@ from helpers import (
 )
 from test_catalogue import WRAPPED, as_overrides, create, finish, make_params, take_steps
 
+from optrun._data import Datasets
 from optrun._files import cache_folder
 from optrun._launch.planning import plan_stacks
 from optrun._updates import fused, kernels, pieces
@@ -152,7 +153,7 @@ def test_compiled_single_run_equals_eager(cli, no_figures):
 
 def planned(*overrides):
     specs = specs_for(*overrides)
-    return plan_stacks(specs, range(len(specs)), is_local=True)
+    return plan_stacks(specs, range(len(specs)), Datasets(), is_local=True)
 
 
 def test_auto_compiles_only_long_work_and_needs_a_compiler(monkeypatch, refused):

@@ -126,7 +126,7 @@ def test_a_module_is_stacked_and_equals_the_built_in(cli):
 
 
 def test_a_module_that_cannot_stack_trains_a_trial_at_a_time(cli):
-    cli("-m", *TASK, "model=my_code.noisy", "seed=0,1", "out=sweep")
+    assert "one at a time" in cli("-m", *TASK, "model=my_code.noisy", "seed=0,1", "out=sweep").out
     cli(*TASK, "model=my_code.noisy", "seed=1", "out=alone")
     assert_same_results("sweep/1", "alone")
     assert weights("alone")["0.num_batches_tracked"] == 20

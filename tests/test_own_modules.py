@@ -55,7 +55,8 @@ def my_modules(empty_folder, no_figures):
 def test_recomputing_layers_does_not_change_training(cli, optimizer, reentrant):
     task = ("-m", *TASK, "model=my_modules.Recomputing", f"optimizer={optimizer}", "seed=1,2")
     cli(*task, "out=plain")
-    cli(*task, f"+model.reentrant={reentrant}", "out=recomputed")
+    output = cli(*task, f"+model.reentrant={reentrant}", "out=recomputed").out
+    assert ("one at a time" in output) == (optimizer == "adam") and "stopped" not in output
     torch.testing.assert_close(weights("recomputed/1"), weights("plain/1"))
 
 

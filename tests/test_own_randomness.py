@@ -83,3 +83,11 @@ def test_the_callers_generators_are_left_alone(choice):
         return torch.rand(1).item(), np.random.rand(), random.random()
 
     assert draws(lambda: optrun.run(*TASK, choice, "train.steps=2", "seed=0,1")) == draws(lambda: None)
+
+
+@pytest.mark.parametrize("choice", CHOICES)
+def test_a_trial_draws_the_same_in_a_sweep_and_alone(choice):
+    task = (*TASK, "model=linear", choice, "optimizer.lr=0.1")
+    optrun.run(*task, "seed=2,3", "out=sweep")
+    optrun.run(*task, "seed=3", "out=alone")
+    torch.testing.assert_close(weights("sweep/1"), weights("alone/0"))

@@ -4,13 +4,17 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, run_trace, weights
+from helpers import TINY, run_trace, stacks_in, weights
 
 import optrun
 from optrun import optim
 from optrun._updates import kernels
 
 RULES = """
+import math
+
+import torch
+
 import optrun
 
 
@@ -22,6 +26,74 @@ def decaying(p, weight_decay=0.1):
 @optrun.rule
 def taking_lr(p, lr=0.1):
     p.w.sub_(lr * p.grad)
+
+
+@optrun.rule
+def by_norm(p):
+    return p.grad / p.grad.norm()
+
+
+@optrun.rule
+def by_count(p):
+    return p.grad / p.norm(p.grad) * math.sqrt(p.grad.numel()) / 10
+
+
+@optrun.rule
+def when_small(p):
+    return p.grad * (1 + (p.grad.abs().max() < 0.05))
+
+
+@optrun.rule
+def now_and_then(p):
+    return p.grad - p.grad.mean() if p.t % 10 == 0 else p.grad
+
+
+@optrun.rule
+def by_first_trial(p):
+    return p.grad * p.w[0].abs()
+
+
+@optrun.rule
+def branching(p, beta=0.5):
+    return p.grad * 2 if beta > 0.6 else p.grad
+
+
+@optrun.rule
+def noisy(p):
+    return p.grad + 0.1 * torch.randn_like(p.grad)
+
+
+@optrun.rule
+def careful(p, beta=0.5):
+    return p.state("m").lerp_(p.grad / p.norm(p.grad), 1 - beta)
+
+
+@optrun.rule
+def in_an_eigenbasis(p, beta=0.5):
+    if len(p.shape) < 2:
+        return p.grad
+    m = p.state("m").lerp_(p.grad, 1 - beta)
+    basis = torch.linalg.eigh(m @ m.mT).eigenvectors  # partly arbitrary, if m has more rows than columns
+    return basis @ (basis.mT @ p.grad).sign()
+
+
+def fan_in(p):
+    return p.grad / p.shape[-1] + (0.1 * p.w if p.w.ndim > 2 else 0)
+
+
+@optrun.rule
+def whole(p):
+    return fan_in(p)
+
+
+@optrun.rule(elementwise=True)
+def declared_elementwise(p):
+    return fan_in(p)
+
+
+@optrun.rule(elementwise=True)
+def truly_elementwise(p):
+    return p.grad.tanh()
 """
 
 
@@ -89,3 +161,44 @@ def test_in_the_library_a_rule_sees_each_tensor_whole_and_alone(monkeypatch, is_
     optimizer.step()
     for each in params:
         torch.testing.assert_close(each, -each.grad / each.grad.norm() / each.shape[-1], rtol=1e-3, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        *(
+            (name, "use p.norm(x)")
+            for name in ("by_norm", "by_count", "when_small", "now_and_then", "by_first_trial")
+        ),
+        ("branching", "p.where"),
+        ("noisy", "draws random numbers"),
+    ],
+)
+def test_a_rule_that_cannot_be_stacked_trains_its_trials_alone(cli, name, said):
+    task = (*TINY, f"optimizer=my_rules.{name}", "optimizer.lr=0.1")
+    key = "optimizer.beta" if name == "branching" else "optimizer.lr"
+    output = cli("-m", *task, f"{key}=0.1,0.7", "seed=0,1", "out=sweep").out
+    assert said in output and "one at a time" in output
+    assert [len(stack.trials) for stack in stacks_in("sweep")] == [1] * 4
+    assert "one at a time" not in cli(*task, f"{key}=0.7", "seed=1", "out=alone").out
+    torch.testing.assert_close(weights("sweep/3"), weights("alone"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["careful", "in_an_eigenbasis"])
+def test_a_sound_rule_is_stacked(cli, name):
+    cli("-m", *TINY, "model.hidden=[20]", f"optimizer=my_rules.{name}", "optimizer.beta=0.5,0.9", "out=sweep")
+    assert [stack.trials for stack in stacks_in("sweep")] == [[0, 1]]
+
+
+def test_declaring_a_rule_elementwise_changes_only_its_speed(cli):
+    rules = "optimizer=my_rules.whole,my_rules.declared_elementwise,my_rules.truly_elementwise"
+    cli("-m", *TINY, rules, "optimizer.lr=0.3", "out=run")
+    torch.testing.assert_close(weights("run/1"), weights("run/0"), rtol=0, atol=0)
+    assert [stack.runner for stack in stacks_in("run")] == ["eager", "eager", "flat"]
+
+
+def test_a_rule_that_draws_is_not_compiled(cli):
+    assert (
+        "draws random numbers" in cli(*TINY, "optimizer=my_rules.noisy", "train.compile=true", "out=run").out
+    )
+    assert [(stack.runner, stack.cuda_runner) for stack in stacks_in("run")] == [("eager", "eager")]

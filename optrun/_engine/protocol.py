@@ -7,6 +7,16 @@ from optrun._config.spec import TrialSpec
 from optrun._results.plan import StackPlan
 
 
+@dataclass(frozen=True)
+class Findings:
+    """What a rehearsal shows of the user's code. The defaults hold for built-in code."""
+
+    is_stackable: bool = True
+    note: str | None = None  # why it is not
+    draws: bool = False  # random numbers, which only an eager step can seed
+    sees_shapes: bool = False  # the rule gives another result when tensors are joined
+
+
 @dataclass
 class Job:
     stack: StackPlan

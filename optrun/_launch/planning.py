@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 from optrun._config.spec import TrialSpec
+from optrun._data import Datasets
 from optrun._launch import machine
 from optrun._launch.running import Running
 from optrun._results.plan import StackPlan
@@ -31,7 +32,7 @@ def _stack_key(spec: TrialSpec) -> tuple[object, ...]:
 
 
 def plan_stacks(
-    specs: Sequence[TrialSpec], numbers: Sequence[int], is_local: bool
+    specs: Sequence[TrialSpec], numbers: Sequence[int], datasets: Datasets, is_local: bool
 ) -> tuple[list[StackPlan], list[str]]:
     """The stacks of the trials with these numbers, and notes for the user."""
     alike: dict[object, list[int]] = {}
@@ -39,7 +40,7 @@ def plan_stacks(
         alike.setdefault(_stack_key(specs[number]), []).append(number)
     # Trials of one seed stand together, so that they can share their batches.
     groups = [sorted(members, key=lambda number: specs[number].seed) for members in alike.values()]
-    ways = [Running([specs[number] for number in members], is_local) for members in groups]
+    ways = [Running([specs[number] for number in members], datasets, is_local) for members in groups]
     seconds = [way.cost.seconds(way.count, "eager") for way in ways]
     total = sum(seconds)
     workers = machine.cores() if total > PARALLEL_SECONDS else 1
@@ -76,10 +77,16 @@ def _divide(members: list[int], seeds: list[int], way: Running, cores: int, work
     ]
 
 
-def name_runners(stacks: Sequence[StackPlan], specs: Sequence[TrialSpec], is_local: bool) -> None:
-    """Complete the stacks of a plan that does not name their runners."""
+def name_runners(
+    stacks: Sequence[StackPlan], specs: Sequence[TrialSpec], datasets: Datasets, is_local: bool
+) -> list[str]:
+    """Complete a plan of the first release, which neither rehearsed nor named its runners. Returns notes."""
+    notes = []
     for stack in stacks:
         if stack.cuda_runner is None:
-            way = Running([specs[number] for number in stack.trials], is_local)
+            way = Running([specs[number] for number in stack.trials], datasets, is_local)
             stack.runner = way.runner(len(stack.trials), is_compiled=stack.runner == "compiled")
             stack.cuda_runner = way.cuda_runner()
+            if way.notes and way.spec.optimizer.user_code:
+                notes.append(f"This run stacks trials that a new one would keep apart. {way.notes[0]}")
+    return notes

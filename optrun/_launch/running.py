@@ -1,8 +1,11 @@
 """The one place that chooses how a stack runs. `_engine/runners.py` has the ways."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from optrun._config.spec import TrialSpec
+from optrun._data import Datasets
+from optrun._engine.protocol import Findings
 from optrun._errors import InputError
 from optrun._launch import machine
 from optrun._launch.cost import Cost
@@ -15,19 +18,27 @@ _TELL_TENSORS_APART = (*PATTERN_OPTIONS, "clip_norm", "clip_norm_per_tensor")
 class Running:
     """For trials that differ only in numbers, schedule and seed."""
 
-    def __init__(self, specs: Sequence[TrialSpec], is_local: bool) -> None:
+    def __init__(self, specs: Sequence[TrialSpec], datasets: Datasets, is_local: bool) -> None:
         self.spec, self.count, self.is_local = specs[0], len(specs), is_local
         self.rule = self.spec.optimizer.rule
         device = self.spec.device
         self.on_gpu = machine.uses_gpu(device) if is_local else device not in ("auto", "cpu")
         self.cost = Cost(self.spec.problem.size, self.spec.timing.steps, is_stackable=self.rule is not None)
-        self.notes: list[str] = []
+        self.findings = Findings()
+        if self.rule and (self.spec.optimizer.user_code or self.spec.problem.user_code):
+            from optrun._engine.rehearsal import rehearse
+
+            would_stack = self.count > 1 and self.cost.width("gpu" if self.on_gpu else "eager") > 1
+            data = datasets.get(self.spec.data.choice)
+            self.findings = rehearse(specs, data, would_stack, would_flatten=self._can_flatten(trials=1))
+            self.cost = replace(self.cost, is_stackable=self.findings.is_stackable)
+        self.notes = [self.findings.note] if self.findings.note and self.count > 1 else []
 
     def _why_not_fixed(self) -> str | None:
         """Why the step cannot be recorded once and then repeated."""
         if self.rule is None or self.spec.problem.user_code:
             return "only rules and built-in models compile"
-        return None
+        return f"{self.spec.optimizer.target} draws random numbers" if self.findings.draws else None
 
     def compiles(self, workers: int) -> bool:
         wish = self.spec.train.compile
@@ -63,7 +74,7 @@ class Running:
         problem, shared = self.spec.problem, self.rule.shared_values(self.spec.optimizer.options)
         return (
             self.rule.elementwise
-            and not (self.rule.noisy or self.on_gpu or problem.user_code)
+            and not (self.rule.noisy or self.findings.sees_shapes or self.on_gpu or problem.user_code)
             and not any(shared.get(name) for name in _TELL_TENSORS_APART)
             and len(problem.size.tensors) > 1
             and problem.size.parameters * trials <= _MOST_FLAT_ELEMENTS

@@ -41,7 +41,9 @@ def start(study: type[Study], arguments: Arguments, listener: Listener) -> RunFo
     first, cluster = study.first_round(request, maker), request.settings.cluster
     if first.out:
         check_unused(first.out)
-    stacks, notes = planning.plan_stacks(first.specs, range(len(first.specs)), cluster.is_local)
+    stacks, notes = planning.plan_stacks(
+        first.specs, range(len(first.specs)), maker.datasets, cluster.is_local
+    )
     plan = Plan(
         kind=first.kind,
         trials=first.trials,
@@ -85,7 +87,8 @@ def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder
         plan, cluster = folder.plan, cluster or folder.plan.cluster
         _import_user_code(plan, listener)
         run = Run(folder, _stored_specs(plan, maker), maker.datasets)
-        planning.name_runners(plan.stacks, run.specs, cluster.is_local)
+        for note in planning.name_runners(plan.stacks, run.specs, run.datasets, cluster.is_local):
+            listener.note(note)
         has_later_rounds = study_of(folder).has_later_rounds
         executor: Executor = InProcess()
         if has_later_rounds or any(
@@ -133,8 +136,11 @@ def _complete(run: Run, maker: SpecMaker, executor: Executor, listener: Listener
         numbers = range(len(plan.trials), len(plan.trials) + len(trials))
         plan.trials += trials
         run.specs += [maker.make(trial.config) for trial in trials]
-        plan.stacks += planning.plan_stacks(run.specs, numbers, plan.cluster.is_local)[0]
+        stacks, notes = planning.plan_stacks(run.specs, numbers, run.datasets, plan.cluster.is_local)
+        plan.stacks += stacks
         folder.save_plan()
+        for note in notes:
+            listener.note(note)
     _write_outputs(folder)
     folder.mark_done()
 

@@ -1,0 +1,181 @@
+"""Tries the user's code before training, to find out which ways of running it give its own results.
+
+A rule is rehearsed on made-up gradients, so that the result is the same whatever the model does.
+"""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from optrun._config.spec import TrialSpec
+from optrun._data.dataset import Dataset
+from optrun._engine.eager import Eager
+from optrun._engine.flat import Flat
+from optrun._engine.protocol import Findings
+from optrun._engine.runner import Setup
+from optrun._errors import first_line
+from optrun._models.protocol import Weights
+from optrun._models.size import Shape
+from optrun._problems.base import Gradients, Objective, Placement
+from optrun._randomness import borrowed_generators
+
+_CPU = torch.device("cpu")
+_STEPS = (1, 2, 3, 4, 5, 10, 60, 100, 1000)  # the later ones are for rules that act only now and then
+_SCALES = (1.0, 1e-3, 1e3)  # of gradients, so that each side of a threshold is met
+_LONGEST_AXIS = 512  # a large model is rehearsed on smaller tensors
+_TOLERANCE = 1e-6  # of a tensor's movement, in float64
+_ROUNDING = 1e-13
+_ALONE = "so its trials train one at a time"
+
+
+def rehearse(specs: Sequence[TrialSpec], data: Dataset, would_stack: bool, would_flatten: bool) -> Findings:
+    """`specs` differ only in numbers, schedule and seed, and their optimizer is a rule."""
+    findings = Findings()
+    with warnings.catch_warnings(action="ignore"):
+        if specs[0].optimizer.user_code:
+            findings = _rehearse_rule(specs, would_stack, would_flatten)
+        if specs[0].problem.user_code and would_stack and findings.is_stackable:
+            findings = _rehearse_problem(specs[0], data)
+    return findings
+
+
+def _rehearse_problem(spec: TrialSpec, data: Dataset) -> Findings:
+    """A problem's code is stacked by `vmap`, which either keeps the trials apart or raises."""
+    names = " with ".join(spec.problem.user_code)
+
+    def take_a_step(trials: int) -> None:
+        placement = Placement(_CPU, getattr(torch, spec.train.precision), trials)
+        objective = spec.problem.objective(data, placement)
+        weights = Setup([spec] * trials, objective, placement).initial_weights()
+        objective.gradients(weights, objective.constants, torch.from_numpy(objective.draw(0, 0, 1)))
+        objective.evaluate(weights, spec.timing.splits_evaluated_after(spec.timing.steps)[:1])
+
+    with borrowed_generators() as were_used:
+        try:
+            take_a_step(trials=1)
+        except (Exception, SystemExit):  # training will show it, with the traceback
+            return Findings(is_stackable=False)
+        if were_used():
+            return Findings(False, f"{names} draws random numbers, {_ALONE}.", draws=True)
+        try:
+            take_a_step(trials=2)
+        except Exception as error:
+            return Findings(
+                False, f"{names} cannot be stacked by torch.func.vmap, {_ALONE}. {first_line(error)}"
+            )
+    return Findings()
+
+
+def _rehearse_rule(specs: Sequence[TrialSpec], would_stack: bool, would_flatten: bool) -> Findings:
+    own, name = replace(specs[0], seed=0), specs[0].optimizer.target
+    with borrowed_generators() as were_used:
+        try:
+            alone = _movement([own])
+        except (Exception, SystemExit):  # training will show it, with the traceback
+            return Findings(is_stackable=False, sees_shapes=True)
+        if were_used():
+            return Findings(False, f"{name} draws random numbers, {_ALONE}.", draws=True, sees_shapes=True)
+        note = _why_not_stackable(own, _differing(specs), alone) if would_stack else None
+        sees_shapes = bool(note) or not (would_flatten and _can_flatten(own, alone))
+    return Findings(note is None, note, sees_shapes=sees_shapes)
+
+
+def _why_not_stackable(own: TrialSpec, other: TrialSpec, alone: Weights) -> str | None:
+    name = own.optimizer.target
+    try:
+        stacked = _movement([replace(other, seed=1), own, replace(other, seed=2)])
+        among_others = _movement([replace(own, seed=3), own, replace(other, seed=4)])
+    except Exception as error:
+        return (
+            f"{name} fails on a stack, {_ALONE}. {first_line(error)}. In a stack, p.lr and the options that "
+            "differ are tensors along a leading axis of trials: use them only in arithmetic and p.where."
+        )
+    # Alone, a trial rounds differently. Eigenbases can amplify that, and the difference then says nothing.
+    counts_trials = not _agree(stacked, alone) and _agree(_movement([own], nudge=_ROUNDING), alone)
+    if counts_trials or not _agree(stacked, among_others):
+        return (
+            f"{name} mixes the trials of a stack, {_ALONE}. Its tensors have a leading axis of trials. To "
+            "stack them, use p.norm(x), reduce only over the other axes, and take sizes from p.shape."
+        )
+    return None
+
+
+def _can_flatten(spec: TrialSpec, alone: Weights) -> bool:
+    try:
+        return _agree(_movement([spec], Flat), alone)
+    except Exception:
+        return False
+
+
+def _differing(specs: Sequence[TrialSpec]) -> TrialSpec:
+    """A trial that differs from the first in each option in which any of them does."""
+    first = specs[0].optimizer
+    changed = {
+        name: value
+        for spec in specs
+        for name, value in spec.optimizer.options.items()
+        if value != first.options[name]
+    }
+    return replace(specs[0], optimizer=replace(first, options={**first.options, **changed}))
+
+
+def _movement(specs: Sequence[TrialSpec], kind: type[Eager] = Eager, nudge: float = 0.0) -> Weights:
+    """How far the rule moves each tensor of the middle trial."""
+    objective = _MadeUp(specs[0].problem.size.tensors, nudge)
+    setup = Setup(specs, objective, Placement(_CPU, torch.float64, len(specs)))
+    runner, last = kind(setup, None), specs[0].timing.steps
+    rates = [(spec.optimizer.lr or 1.0) / (1 + spec.seed) for spec in specs]
+    lr = rates[0] if len(specs) == 1 else runner.stack.tensor(rates)
+    for t in (*(each for each in _STEPS if each < last), last):
+        drawn = torch.from_numpy(np.concatenate([objective.draw(spec.seed, t - 1, t) for spec in specs]))
+        runner.stack.step(runner.stack.operands(t), drawn, runner.options, lr, t)
+        runner.stack.after_step(runner.options, t)
+    start, middle = objective.initial_weights(0), len(specs) // 2
+    return {name: each[middle] - start[name] for name, each in runner.evaluated_weights(last).items()}
+
+
+def _agree(first: Weights, second: Weights) -> bool:
+    def is_close(a: Tensor, b: Tensor) -> bool:
+        a, b = a.nan_to_num(0, 0, 0), b.nan_to_num(0, 0, 0)
+        return bool((a - b).norm() <= _TOLERANCE * b.norm())
+
+    return all(is_close(first[name], second[name]) for name in first)
+
+
+class _MadeUp(Objective):
+    """Random weights and gradients of the given shapes, which depend only on the seed and the step."""
+
+    def __init__(self, shapes: dict[str, Shape], nudge: float) -> None:
+        is_large = sum(map(math.prod, shapes.values())) > _LONGEST_AXIS**2
+        self.shapes = {
+            name: tuple(min(size, _LONGEST_AXIS) for size in shape) if is_large else shape
+            for name, shape in shapes.items()
+        }
+        self.trainable, self.nudge = list(shapes), nudge
+
+    def _random(self, seed: int, t: int) -> Weights:
+        rng, scale = np.random.default_rng([seed, t]), _SCALES[(seed + t) % len(_SCALES)]
+        return {name: torch.tensor(rng.normal(0, scale, shape)) for name, shape in self.shapes.items()}
+
+    def initial_weights(self, seed: int) -> Weights:
+        return self._random(seed, 0)
+
+    def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
+        return np.array([[seed, t] for t in range(start + 1, stop + 1)])
+
+    def gradients(self, weights: Weights, constants: Sequence[Tensor], drawn: Tensor) -> Gradients:
+        trials = [self._random(seed, t) for seed, t in drawn.tolist()]
+        grads = {name: torch.stack([each[name] for each in trials]) for name in self.shapes}
+        # The sine moves each element in a way of its own, as rounding does.
+        return Gradients(
+            torch.zeros(len(drawn)),
+            {name: g * (1 + self.nudge * (g / _ROUNDING).sin()) for name, g in grads.items()},
+        )
+
+    def evaluate(self, weights: Weights, splits: Sequence[str]) -> dict[str, list[float]]:
+        return {}
