@@ -1,12 +1,14 @@
 import os
 import sys
 from dataclasses import dataclass
+from itertools import count
 
 import pytest
 import torch
 
 from optrun._cli.main import main
 from optrun._figures import style, training
+from optrun._launch.driver import Driver
 
 
 def pytest_configure(config):
@@ -66,5 +68,24 @@ def refused(cli, tmp_path):
         assert message.count("\n") == 1, message
         assert {path for path in tmp_path.rglob("*") if "__pycache__" not in path.parts} <= before
         return message
+
+    return run
+
+
+@pytest.fixture
+def interrupted(cli, monkeypatch):
+    """Runs a command, and presses Ctrl-C when its job number `jobs` is submitted."""
+
+    def run(*arguments, jobs=3):
+        submit, calls = Driver._submit, count(1)
+
+        def submit_or_stop(driver, stack):
+            if next(calls) == jobs:
+                raise KeyboardInterrupt
+            submit(driver, stack)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Driver, "_submit", submit_or_stop)
+            return cli(*arguments, status=130)
 
     return run

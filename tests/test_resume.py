@@ -14,8 +14,6 @@ import psutil
 import pytest
 from helpers import TINY, assert_same_results, launch, rows, summary, wait_until
 
-from optrun._launch.driver import Driver
-
 # Noise, plateau state, averages, Lookahead, eigenbases, several seeds, and a trial that diverges.
 MIXED = (
     *("-m", *TINY, "optimizer=sgld,soap,momentum", "only.momentum.optimizer.lr=0.1,1e30", "seed=0,1"),
@@ -45,25 +43,6 @@ def is_gone(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
-
-
-@pytest.fixture
-def interrupted(cli, monkeypatch):
-    """Runs a command, and presses Ctrl-C when its job number `jobs` is submitted."""
-
-    def run(*arguments, jobs=3):
-        submit, calls = Driver._submit, count(1)
-
-        def submit_or_stop(driver, stack):
-            if next(calls) == jobs:
-                raise KeyboardInterrupt
-            submit(driver, stack)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(Driver, "_submit", submit_or_stop)
-            return cli(*arguments, status=130)
-
-    return run
 
 
 def test_twenty_kills_at_random_moments(cli):

@@ -37,24 +37,49 @@ def advance(job: Job, data: Dataset) -> Progress:
 def _advance(job: Job, data: Dataset) -> Progress:
     began = time.perf_counter()
     trainer = Trainer(job, data)
-    progress, every, first_step = trainer.progress, trainer.timing.checkpoint_every, trainer.step
+    progress = trainer.progress
+    first_step = progress.step = trainer.step
     loading = time.perf_counter() - began if job.checkpoint else 0
-    deadline = began + max(job.seconds, _TRAINING_PER_LOADING * loading)
+    try:
+        _train_until(trainer, deadline=began + max(job.seconds, _TRAINING_PER_LOADING * loading))
+    except (Exception, SystemExit) as error:
+        if len(job.specs) > 1:
+            progress = (
+                _train_again(job, data, progress.step) if progress.step > first_step else Progress(first_step)
+            )
+        progress.failure = _failure(error)
+    return progress
+
+
+def _train_until(trainer: Trainer, deadline: float) -> None:
+    progress, every, first_step = trainer.progress, trainer.timing.checkpoint_every, trainer.step
     while trainer.live:
         progress.will_compile = not trainer.runner.prepare(trainer.step, may_build=trainer.step == first_step)
         progress.note = trainer.runner.note or progress.note
         if not progress.will_compile:
             trainer.run_segment()
+            progress.step = trainer.step
             progress.must_save = bool(every and trainer.step % every == 0)
         if trainer.live and (progress.will_compile or progress.must_save or time.perf_counter() > deadline):
             try:
                 progress.checkpoint = trainer.snapshot().save()
-                break
+                return
             except (pickle.PicklingError, TypeError, AttributeError) as error:
                 progress.note = f"The optimizer cannot be pickled, so its trials have no checkpoints: {error}"
                 deadline, every = float("inf"), None
-    progress.step = trainer.step
-    return progress
+
+
+def _train_again(job: Job, data: Dataset, stop: int) -> Progress:
+    """An exception leaves the tensors half updated, so this repeats the job up to the segment that raised.
+
+    The stack is divided there. Dividing it where the job began would make rounding depend on the clock.
+    """
+    trainer = Trainer(job, data)
+    while trainer.step < stop:
+        trainer.runner.prepare(trainer.step, may_build=True)
+        trainer.run_segment()
+    trainer.progress.step, trainer.progress.checkpoint = stop, trainer.snapshot().save()
+    return trainer.progress
 
 
 def _failure(error: BaseException) -> Outcome:

@@ -37,8 +37,8 @@ class Progress:
     step: int = 0
     rows: dict[int, str] = field(default_factory=dict)  # new lines of each trial's metrics.csv
     outcomes: dict[int, Outcome] = field(default_factory=dict)  # of the trials that ended
-    checkpoint: bytes | None = None  # None once every trial has ended
+    checkpoint: bytes | None = None  # None once every trial has ended, and perhaps after a failure
     must_save: bool = False  # train.checkpoint_every is due
     will_compile: bool = False  # the next job starts with a build
     note: str | None = None
-    failure: Outcome | None = None  # an exception ended the whole stack
+    failure: Outcome | None = None  # an exception stopped the whole stack, after `step`

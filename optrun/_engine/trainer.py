@@ -47,7 +47,8 @@ class Trainer:
         step_products = max(1, size.products * size.batch * len(self.specs))
         self.segment = min(longest_segment(size), max(1, _SEGMENT_PRODUCTS // step_products))
         if job.checkpoint:
-            self._go_on_from(Snapshot.load(job.checkpoint, device, is_pickle=not spec.optimizer.rule))
+            saved = Snapshot.load(job.checkpoint, device, is_pickle=not spec.optimizer.rule)
+            self._go_on_from(saved.keep(job.stack.trials))  # it may be that of a stack which was divided
         else:
             self._go_on_from(Snapshot(live=job.stack.trials))
 

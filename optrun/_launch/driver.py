@@ -57,6 +57,10 @@ class _Active:
     saved_at: float = field(default_factory=time.monotonic)
     losses: int = 0  # of workers, in a row
 
+    @property
+    def step(self) -> int:
+        return self.latest.step if self.latest else 0
+
 
 class Driver:
     def __init__(self, run: Run, executor: Executor, listener: Listener) -> None:
@@ -107,9 +111,7 @@ class Driver:
 
     def _mark(self, stack: _Active, status: str) -> None:
         for trial in stack.unfinished:
-            self.folder.write_summary(
-                trial, {"status": status, "steps": stack.latest.step if stack.latest else 0}
-            )
+            self.folder.write_summary(trial, {"status": status, "steps": stack.step})
 
     def _submit(self, stack: _Active) -> None:
         job = Job(
@@ -125,11 +127,10 @@ class Driver:
             if stack.losses < _ATTEMPTS:
                 return self._submit(stack)
             cause = f"{error}, {_ATTEMPTS} times in a row. It may have run out of memory."
-            progress = Progress(failure=Outcome({"status": "failed", "error": cause}, traceback=cause))
+            failure = Outcome({"status": "failed", "error": cause}, traceback=cause)
+            progress = Progress(stack.step, failure=failure)
         if progress.note:
             self.listener.note(progress.note)
-        if progress.failure:
-            return self._fail(stack, progress.failure)
         # A trial that finished after the last checkpoint is trained again beside the others, and ignored.
         for trial in stack.unfinished:
             if rows := progress.rows.get(trial):
@@ -138,13 +139,16 @@ class Driver:
         ended = [trial for trial in stack.unfinished if trial in progress.outcomes]
         self._finish(stack, {trial: progress.outcomes[trial] for trial in ended})
         self.listener.advanced(stack.unfinished, progress.step, ended, progress.will_compile)
-        if progress.checkpoint is None:
-            return self._retire(stack)
-        stack.latest = Checkpoint(progress.step, dict(stack.log_sizes), progress.checkpoint)
+        if progress.checkpoint:
+            stack.latest = Checkpoint(progress.step, dict(stack.log_sizes), progress.checkpoint)
+        if progress.failure:
+            return self._fail(stack, progress.failure, progress.step)
+        if not progress.checkpoint:
+            self.active.remove(stack)
+            return self.folder.discard_checkpoint(stack.plan)
         is_by_clock = stack.specs[0].timing.checkpoint_every is None
         if progress.must_save or (is_by_clock and time.monotonic() - stack.saved_at > CHECKPOINT_SECONDS):
-            self.folder.save_checkpoint(stack.plan, stack.latest)
-            stack.saved_at = time.monotonic()
+            self._save(stack)
         return self._submit(stack)
 
     def _finish(self, stack: _Active, outcomes: dict[int, Outcome]) -> None:
@@ -152,31 +156,42 @@ class Driver:
             self.folder.finish_trial(trial, outcome.summary, outcome.weights, outcome.traceback)
             stack.unfinished.remove(trial)
 
-    def _retire(self, stack: _Active) -> None:
-        self.active.remove(stack)
-        self.folder.discard_checkpoint(stack.plan)
+    def _save(self, stack: _Active) -> None:
+        if stack.latest:
+            self.folder.save_checkpoint(stack.plan, stack.latest)
+        stack.saved_at = time.monotonic()
 
-    def _fail(self, stack: _Active, failure: Outcome) -> None:
+    def _fail(self, stack: _Active, failure: Outcome, step: int) -> None:
+        self._save(stack)
         if len(stack.plan.trials) == 1:
-            summary = failure.summary | {"steps": stack.latest.step if stack.latest else 0}
-            self._finish(stack, {stack.plan.trials[0]: replace(failure, summary=summary)})
-            self.listener.advanced([], 0, stack.plan.trials, False)
+            [trial] = stack.plan.trials
+            self._finish(stack, {trial: replace(failure, summary=failure.summary | {"steps": step})})
+            self.listener.advanced([], step, [trial], False)
         else:
-            # Any one of them may be the cause, so each starts again alone.
-            singles = [
-                replace(stack.plan, trials=[trial], shared_batch=True, single=True)
-                for trial in stack.unfinished
-            ]
-            stacks = self.folder.plan.stacks
-            stacks[stacks.index(stack.plan) : stacks.index(stack.plan) + 1] = singles
-            self.folder.save_plan()
-            self.waiting.extendleft(reversed(singles))
-        self._retire(stack)
+            self.listener.note(
+                f"A stack stopped after {stack.step:,} steps. Its trials go on from there in smaller stacks, "
+                f"until the one at fault is alone. {failure.summary['error']}"
+            )
+            self._divide(stack)
+        self.active.remove(stack)
+
+    def _divide(self, stack: _Active) -> None:
+        """In halves, so that most of the other trials still train together."""
+        middle = len(stack.unfinished) // 2
+        halves = [
+            replace(stack.plan, trials=trials, part_of=stack.plan.name)
+            for trials in (stack.unfinished[:middle], stack.unfinished[middle:])
+            if trials
+        ]
+        stacks = self.folder.plan.stacks
+        at = stacks.index(stack.plan)
+        stacks[at : at + 1] = halves
+        self.folder.save_plan()
+        self.waiting.extendleft(reversed(halves))
 
     def _suspend(self) -> None:
         """Keep what can be kept. The disk may be the reason for stopping, so this may fail."""
         for stack in self.active:
             with suppress(OSError):
-                if stack.latest:
-                    self.folder.save_checkpoint(stack.plan, stack.latest)
+                self._save(stack)
                 self._mark(stack, "interrupted")

@@ -8,7 +8,6 @@ import hashlib
 import json
 import math
 import os
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -122,7 +121,13 @@ class RunFolder:
         return (self._private / "done").exists()
 
     def mark_done(self) -> None:
-        shutil.rmtree(self._private / "checkpoints", ignore_errors=True)
+        # The checkpoint of a failed trial is all that is left of its training.
+        alone = [stack for stack in self.plan.stacks if len(stack.trials) == 1 and self.checkpoint_of(stack)]
+        kept = {
+            self.checkpoint_of(each) for each in alone if self.summary(each.trials[0])["status"] == "failed"
+        }
+        for path in set(self._private.glob("checkpoints/*.checkpoint")) - kept:
+            path.unlink()
         for leftover in self.path.rglob(".*.partial"):  # of a process that was killed while it wrote
             leftover.unlink()
         replace_file(self._private / "done", "")
@@ -180,8 +185,12 @@ class RunFolder:
         with self.log_path(trial).open("ab") as file:
             file.write(rows.encode())
 
-    def _checkpoint_path(self, stack: StackPlan) -> Path:
-        return self._private / "checkpoints" / f"{stack.trials[0]}-{len(stack.trials)}.checkpoint"
+    def _checkpoint_path(self, stack_name: str) -> Path:
+        return self._private / "checkpoints" / f"{stack_name}.checkpoint"
+
+    def checkpoint_of(self, stack: StackPlan) -> Path | None:
+        paths = (self._checkpoint_path(name) for name in (stack.name, stack.part_of) if name)
+        return next((path for path in paths if path.exists()), None)
 
     def save_checkpoint(self, stack: StackPlan, checkpoint: Checkpoint) -> None:
         body = (
@@ -189,12 +198,13 @@ class RunFolder:
             + b"\n"
             + checkpoint.state
         )
-        self._checkpoint_path(stack).parent.mkdir(exist_ok=True)
-        replace_file(self._checkpoint_path(stack), hashlib.sha256(body).hexdigest().encode() + b"\n" + body)
+        self._checkpoint_path(stack.name).parent.mkdir(exist_ok=True)
+        replace_file(
+            self._checkpoint_path(stack.name), hashlib.sha256(body).hexdigest().encode() + b"\n" + body
+        )
 
     def load_checkpoint(self, stack: StackPlan, unfinished: list[int]) -> Checkpoint | None:
-        path = self._checkpoint_path(stack)
-        if not path.exists():
+        if not (path := self.checkpoint_of(stack)):
             return None
         checksum, _, body = path.read_bytes().partition(b"\n")
         if checksum != hashlib.sha256(body).hexdigest().encode():
@@ -208,7 +218,7 @@ class RunFolder:
         return Checkpoint(step, dict(sizes), state)
 
     def discard_checkpoint(self, stack: StackPlan) -> None:
-        self._checkpoint_path(stack).unlink(missing_ok=True)
+        self._checkpoint_path(stack.name).unlink(missing_ok=True)
 
 
 def _full_summary(fields: dict[str, Any]) -> dict[str, Any]:

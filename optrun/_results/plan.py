@@ -1,6 +1,7 @@
 """The plan of a run: everything that is decided before training, and that `resume` needs."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,6 +43,11 @@ class StackPlan:
     # The names in `_engine.runners`. With device=auto, only the worker knows whether it has CUDA.
     runner: str | None = None  # None in a plan of the first release, until it is resumed
     cuda_runner: str | None = None
+    part_of: str | None = None  # the stack that was divided, whose checkpoint serves until this has its own
+
+    @property
+    def name(self) -> str:
+        return f"{self.trials[0]}-{len(self.trials)}"
 
 
 def _stored_stack(fields: dict[str, Any]) -> StackPlan:
@@ -66,9 +72,10 @@ class Plan:
     def ranking(self) -> Metric:
         return METRICS[self.rank_by]
 
-    def import_paths(self) -> list[str]:
-        """Of the user's code. Reading them imports nothing."""
-        targets = {trial.config[group]["_target_"] for trial in self.trials for group in GROUPS}
+    def import_paths(self, numbers: Iterable[int] | None = None) -> list[str]:
+        """Of the user's code in these trials, or in all. Reading them imports nothing."""
+        trials = self.trials if numbers is None else [self.trials[number] for number in numbers]
+        targets = {trial.config[group]["_target_"] for trial in trials for group in GROUPS}
         return sorted(filter(is_import_path, targets))
 
     def title(self) -> str:

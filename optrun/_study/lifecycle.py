@@ -1,7 +1,7 @@
 """From a command to a finished folder: the one loop that runs every study, and resumes it."""
 
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -85,7 +85,7 @@ def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder
     with locked(path):
         folder, maker = RunFolder.open(path), SpecMaker()
         plan, cluster = folder.plan, cluster or folder.plan.cluster
-        _import_user_code(plan, listener)
+        _import_user_code(folder, listener)
         run = Run(folder, _stored_specs(plan, maker), maker.datasets)
         for note in planning.name_runners(plan.stacks, run.specs, run.datasets, cluster.is_local):
             listener.note(note)
@@ -103,15 +103,22 @@ def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder
     return folder
 
 
-def _import_user_code(plan: Plan, listener: Listener) -> None:
+def _import_user_code(folder: RunFolder, listener: Listener) -> None:
+    plan = folder.plan
     if not (paths := plan.import_paths()):
         return
     listener.note(f"Importing {', '.join(paths)}, from {plan.working_directory} or the installed packages.")
     for searched in (str(Path.cwd()), plan.working_directory):
         _presets.search_for_modules(searched)
+    under_way = [trial for stack in plan.stacks if folder.checkpoint_of(stack) for trial in stack.trials]
+    worked_before = plan.import_paths(under_way)
     for each in paths:
-        with suppress(_presets.UserCodeError):  # which fails just its trials
+        try:
             _presets.import_target(each)
+        except _presets.UserCodeError as error:
+            # Otherwise it fails just its own trials, as it would have when the run began.
+            if each in worked_before:
+                raise InputError(f"{each}: {error}. Mend that, and resume again.") from error
 
 
 def _stored_specs(plan: Plan, maker: SpecMaker) -> list[TrialSpec]:

@@ -1,0 +1,83 @@
+"""An exception in training costs one trial, and nothing that was already trained."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import TINY, assert_same_results, column, rows, stacks_in, summary
+
+from optrun._engine import job
+from optrun._launch.executors import InProcess
+
+CODE = """
+import os
+
+import torch
+
+import optrun
+
+if os.path.exists("uninstalled"):
+    raise ImportError("a package is missing")
+asked = []
+
+
+def halting(step, at=-1):
+    asked.append(step)
+    if step == at:
+        raise RuntimeError("no schedule today")
+    return 1.0
+"""
+SWEEP = ("-m", *TINY, "scheduler=my_code.halting", "train.eval_every=5", "optimizer.lr=0.01,0.02")
+
+
+@pytest.fixture(autouse=True)
+def my_code(empty_folder, no_figures):
+    Path("my_code.py").write_text(CODE)
+
+
+def statuses(folder):
+    return [row["status"] for row in rows(f"{folder}/results.csv")]
+
+
+def test_a_stack_is_divided_where_it_stopped_and_says_so(cli):
+    result = cli(*SWEEP, "scheduler.at=-1,-2,-3,12", "train.checkpoint_every=5", "out=run", status=1)
+    assert result.out.count("A stack stopped after 10 steps") == 1 and "no schedule today" in result.out
+    assert statuses("run") == ["completed", "completed", "completed", "failed"] * 2
+    assert [stack.trials for stack in stacks_in("run")] == [[0, 1], [2], [3], [4, 5], [6], [7]]
+    import my_code
+
+    assert my_code.asked.count(3) == 8  # no trial started again
+    cli(*SWEEP, "out=sound")
+    assert column("run/4/metrics.csv", "train_loss") == pytest.approx(
+        column("sound/1/metrics.csv", "train_loss")
+    )
+    assert summary("run/3")["steps"] == len(rows("run/3/metrics.csv")) == 10
+    assert sorted(path.stem for path in Path("run").rglob("*.checkpoint")) == ["3-1", "7-1"]
+
+
+def test_where_a_stack_is_divided_does_not_depend_on_the_clock(cli, monkeypatch):
+    arguments = (*SWEEP, "scheduler.at=-1,12", "optimizer=soap")
+    cli(*arguments, "out=one_job", status=1)
+    monkeypatch.setattr(InProcess, "job_seconds", 0)
+    monkeypatch.setattr(job, "_TRAINING_PER_LOADING", 0)
+    cli(*arguments, "out=many_jobs", status=1)
+    assert_same_results("one_job", "many_jobs")
+
+
+def test_the_parts_of_a_divided_stack_resume(cli, interrupted):
+    arguments = (*SWEEP, "scheduler.at=-1,12")
+    cli(*arguments, "out=straight", status=1)
+    interrupted(*arguments, "out=run", jobs=3)
+    assert len(stacks_in("run")) > 1
+    assert "start again" not in cli("resume", "run", status=1).out
+    assert_same_results("straight", "run")
+
+
+def test_code_that_no_longer_imports_does_not_fail_its_trials(cli, interrupted):
+    interrupted(*SWEEP, "train.checkpoint_every=5", "out=run")
+    Path("uninstalled").touch()
+    del sys.modules["my_code"]
+    assert "a package is missing" in cli("resume", "run", status=2).err
+    Path("uninstalled").unlink()
+    cli("resume", "run")
+    assert statuses("run") == ["completed"] * 2
