@@ -1,5 +1,6 @@
 """An exception in training costs one trial, and nothing that was already trained."""
 
+import math
 import sys
 from pathlib import Path
 
@@ -26,6 +27,36 @@ def halting(step, at=-1):
     if step == at:
         raise RuntimeError("no schedule today")
     return 1.0
+
+
+def whitened(g):
+    if g.ndim < 3:
+        return g
+    values, vectors = torch.linalg.eigh(g @ g.mT)
+    return vectors @ (vectors.mT @ g)
+
+
+@optrun.rule
+def eigen(p):
+    return whitened(p.grad)
+
+
+@optrun.rule
+def factored(p):
+    square = p.state("square", 1.0).mul_(1 + p.grad**2)
+    return p.grad / torch.linalg.cholesky(square[..., None, None] - square[..., None, None] + 1)[..., 0, 0]
+
+
+@optrun.rule
+def singular(p):
+    return p.grad * torch.linalg.inv(torch.zeros(1, 1))
+
+
+class Eigen(torch.optim.SGD):
+    def step(self, closure):
+        for each in self.param_groups[0]["params"]:
+            each.grad = whitened(each.grad[None])[0]
+        super().step()
 """
 SWEEP = ("-m", *TINY, "scheduler=my_code.halting", "train.eval_every=5", "optimizer.lr=0.01,0.02")
 
@@ -81,3 +112,24 @@ def test_code_that_no_longer_imports_does_not_fail_its_trials(cli, interrupted):
     Path("uninstalled").unlink()
     cli("resume", "run")
     assert statuses("run") == ["completed"] * 2
+
+
+@pytest.mark.parametrize("name", ["eigen", "factored", "Eigen"])
+def test_a_blow_up_inside_a_factorisation_is_divergence(cli, name):
+    task = (
+        "data=regression",
+        "model.hidden=[6]",
+        "train.steps=60",
+        "train.eval_every=30",
+        "train.log_norms=true",
+    )
+    result = cli("-m", *task, f"optimizer=my_code.{name}", "optimizer.lr=0.01,30,0.02", "out=run")
+    assert statuses("run") == ["completed", "diverged", "completed"] and not result.err
+    losses = column("run/1/metrics.csv", "train_loss")
+    assert all(map(math.isfinite, losses[:-1])) and not math.isfinite(losses[-1])
+    assert summary("run/1")["steps"] == len(losses) > 1
+
+
+def test_a_singular_matrix_is_still_a_failure(cli):
+    assert "singular" in cli(*TINY, "optimizer=my_code.singular", "out=run", status=1).err
+    assert summary("run")["status"] == "failed"

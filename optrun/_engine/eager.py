@@ -18,16 +18,15 @@ class Eager(Runner):
     def _make_stack(self, state: State | None) -> Stack:
         return Stack(self.setup, state)
 
-    def train(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> None:
         stack, trials = self.stack, rates.shape[1]
         step_rates = rates[:, 0].tolist() if trials == 1 else stack.tensor(rates)
         rows = torch.from_numpy(drawn).to(stack.device)
-        measures = []
         for t, (row, lr) in enumerate(zip(rows, step_rates, strict=True), start + 1):
             self.setup.reseed(Occasion.STEP, t)
-            measures += stack.step(stack.operands(t), row, self.options, lr, t)
+            measures = stack.step(stack.operands(t), row, self.options, lr, t)
             stack.after_step(self.options, t)
-        return torch.stack(measures).view(len(rates), -1, trials).cpu().numpy()
+            self._measured += measures
 
     def evaluated_weights(self, t: int) -> Weights:
         return self.stack.evaluated_weights(t)

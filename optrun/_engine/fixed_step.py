@@ -88,11 +88,12 @@ class _FixedStep(Eager):
         tables.cursor.add_(1)
         return []
 
-    def train(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> None:
         """Nothing is read back from the device until the end."""
         stack, tables, call, count = self.stack, self.tables, self.call, len(rates)
         if call is None:
-            return super().train(start, drawn, rates)
+            super()._take_steps(start, drawn, rates)
+            return
         tables.cursor.zero_()
         tables.first_t.fill_(start + 1)
         tables.drawn[:count].copy_(torch.from_numpy(drawn))
@@ -106,7 +107,11 @@ class _FixedStep(Eager):
                 target.copy_(fresh)
             call()
             stack.after_step(self.options, t)
-        return tables.measures[:count].cpu().numpy()
+
+    def _measures(self) -> np.ndarray:
+        if self.call is None:
+            return super()._measures()
+        return self.tables.measures[: int(self.tables.cursor)].cpu().numpy()
 
 
 class Compiled(_FixedStep):

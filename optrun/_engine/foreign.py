@@ -51,13 +51,11 @@ class Foreign(Runner):
         if hasattr(self.optimizer, "train") and hasattr(self.optimizer, "eval"):
             getattr(self.optimizer, mode)()
 
-    def train(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> None:
         rows = torch.from_numpy(drawn).to(self.device)
-        measures = []
         for t, (row, lr) in enumerate(zip(rows, rates[:, 0].tolist(), strict=True), start + 1):
             self.setup.reseed(Occasion.STEP, t)
-            measures.append(self._step(row, lr))
-        return torch.stack(measures).cpu().numpy()
+            self._measured += self._step(row, lr)
 
     def _backward(self, drawn: Tensor) -> Gradients:
         """Give each parameter its `grad`."""
@@ -69,7 +67,7 @@ class Foreign(Runner):
             parameter.grad = None if grad is None else grad[0].clone(memory_format=torch.contiguous_format)
         return found
 
-    def _step(self, drawn: Tensor, lr: float) -> Tensor:
+    def _step(self, drawn: Tensor, lr: float) -> list[Tensor]:
         for group, ratio in zip(self.optimizer.param_groups, self.ratios, strict=True):
             group["lr"] = lr * ratio
         losses, grads, readings = self._backward(drawn)
@@ -78,11 +76,11 @@ class Foreign(Runner):
         known = [losses[0]]
         self.optimizer.step(lambda: known.pop() if known else self._backward(drawn).losses[0])
         if not self.spec.train.log_norms:
-            return torch.stack([losses, *readings])
+            return [losses, *readings]
         after = self._copies()
         moves = [new - old for new, old in zip(after, before, strict=True)]
         norms = [total_norm(each) for each in (list(grads.values()), moves, after)]
-        return torch.stack([losses, *norms, *readings])
+        return [losses, *norms, *readings]
 
     def evaluated_weights(self, t: int) -> Weights:
         with self._evaluating():

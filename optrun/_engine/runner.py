@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from optrun._config.spec import TrialSpec
+from optrun._engine.divergence import has_blown_up
 from optrun._models.protocol import Weights
 from optrun._models.size import Size
 from optrun._problems.base import Objective, Placement
@@ -62,12 +64,29 @@ class Runner(ABC):
         """Get ready to go on from `step`. False if that needs a build, to tell the user of first."""
         return True
 
-    @abstractmethod
     def train(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> np.ndarray:
         """Take a step for each row of `drawn` [steps, trials or 1, numbers] and of `rates` [steps, trials].
 
         Returns [steps, measures, trials]: the loss, and then the log's further columns.
         """
+        self._measured: list[Tensor] = []  # those of each step, one after another
+        try:
+            self._take_steps(start, drawn, rates)
+        except Exception as error:
+            if len(self.setup.specs) > 1 or not has_blown_up(error, self._measures()[:, 0], self.state()):
+                raise
+            taken = self._measures()[: len(rates) - 1]
+            return np.concatenate([taken, np.full((len(rates) - len(taken), *taken.shape[1:]), np.nan)])
+        return self._measures()
+
+    @abstractmethod
+    def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> None: ...
+
+    def _measures(self) -> np.ndarray:
+        """Of the steps that `train` has taken so far."""
+        specs = self.setup.specs
+        values = torch.stack(self._measured).cpu().numpy() if self._measured else np.empty(0)
+        return values.reshape(-1, 1 + len(specs[0].further_columns), len(specs))
 
     @abstractmethod
     def evaluated_weights(self, t: int) -> Weights:

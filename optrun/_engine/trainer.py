@@ -83,7 +83,8 @@ class Trainer:
         began, start, stop = time.perf_counter(), self.step, self._segment_end()
         rates = [self._rates(trial, start, stop) for trial in self.live]
         measures = self.runner.train(start, self._draw(start, stop), np.array(rates).T)
-        splits = self.timing.splits_evaluated_after(stop)
+        has_survivors = np.isfinite(measures[:, 0]).all(0).any()
+        splits = self.timing.splits_evaluated_after(stop) if has_survivors else ()
         self.runner.setup.reseed(Occasion.EVALUATION, stop)
         weights = self.runner.evaluated_weights(stop) if splits else {}
         scores = self.objective.evaluate(weights, splits)
