@@ -14,6 +14,8 @@ import psutil
 import pytest
 from helpers import TINY, assert_same_results, launch, rows, summary, wait_until
 
+from optrun._results.folder import RunFolder
+
 # Noise, plateau state, averages, Lookahead, eigenbases, several seeds, and a trial that diverges.
 MIXED = (
     *("-m", *TINY, "optimizer=sgld,soap,momentum", "only.momentum.optimizer.lr=0.1,1e30", "seed=0,1"),
@@ -174,6 +176,30 @@ def test_changed_data_is_refused(interrupted, refused, cli):
     Path("data.csv").write_text(text.replace("49,", "48,"))
     assert "data.csv) has changed" in refused("resume", "run")
     Path("data.csv").write_text(text)
+    cli("resume", "run")
+
+
+@pytest.mark.parametrize(
+    "edited", ["my_pack/rules.py", "my_pack/__init__.py", "my_pack/near.py", "my_late.py"]
+)
+def test_edited_code_is_refused(interrupted, refused, cli, no_figures, edited):
+    files = {
+        "my_pack/rules.py": "import optrun\nfrom . import near\n@optrun.rule\ndef scaled(p):\n"
+        "    from my_late import FACTOR\n    return p.grad * near.FACTOR * FACTOR\n",
+        "my_pack/__init__.py": "",
+        "my_pack/near.py": "FACTOR = 1\n",
+        "my_late.py": "FACTOR = 1\n",
+        "my_unused.py": "",
+    }
+    Path("my_pack").mkdir()
+    for name, text in files.items():
+        Path(name).write_text(text)
+    interrupted(*TINY, "optimizer=my_pack.rules.scaled", "train.checkpoint_every=5", "out=run")
+    assert RunFolder.open(Path("run")).plan.code_fingerprints.keys() == files.keys() - {"my_unused.py"}
+    Path(edited).write_text(files[edited] + "FACTOR = 2\n")
+    assert f"({edited}) has changed" in refused("resume", "run")
+    Path(edited).write_text(files[edited])
+    Path("my_unused.py").write_text("FACTOR = 2\n")
     cli("resume", "run")
 
 

@@ -67,6 +67,7 @@ class Plan:
     repeat_with: list[str]
     cluster: Cluster
     comparison: dict[str, Any] = field(default_factory=dict)
+    code_fingerprints: dict[str, str] = field(default_factory=dict)  # of the user's files
 
     @property
     def ranking(self) -> Metric:

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from optrun import _presets
+from optrun import _presets, _user_code
 from optrun._config.request import Arguments, read_request
 from optrun._config.spec import TrialSpec
 from optrun._config.specs import SpecMaker
@@ -24,6 +24,8 @@ from optrun._settings import Cluster
 from optrun._study.kinds import study_of
 from optrun._study.study import Study
 from optrun._study.sweep import Sweep
+
+_HAS_CHANGED = "has changed since this run started. Restore it, or start a new run."
 
 
 def run_quietly(overrides: Sequence[str]) -> list[dict[str, Any]]:
@@ -54,6 +56,7 @@ def start(study: type[Study], arguments: Arguments, listener: Listener) -> RunFo
         cluster=cluster,
         comparison=first.comparison,
     )
+    plan.code_fingerprints = _user_code.fingerprints(plan.import_paths())
     devices = {spec.device for spec in first.specs}
     with closing(where.executor_for(plan, cluster, devices, study.has_later_rounds)) as executor:
         import_module("optrun._figures.training")  # now, while the workers are starting
@@ -107,9 +110,13 @@ def _import_user_code(folder: RunFolder, listener: Listener) -> None:
     plan = folder.plan
     if not (paths := plan.import_paths()):
         return
-    listener.note(f"Importing {', '.join(paths)}, from {plan.working_directory} or the installed packages.")
     for searched in (str(Path.cwd()), plan.working_directory):
         _presets.search_for_modules(searched)
+    # A file that is gone is named by the import that misses it.
+    now, before = _user_code.fingerprints(paths), plan.code_fingerprints
+    if changed := [name for name in now if before.get(name, now[name]) != now[name]]:
+        raise InputError(f"Your code ({', '.join(changed)}) {_HAS_CHANGED}")
+    listener.note(f"Importing {', '.join(paths)}, from {plan.working_directory} or the installed packages.")
     under_way = [trial for stack in plan.stacks if folder.checkpoint_of(stack) for trial in stack.trials]
     worked_before = plan.import_paths(under_way)
     for each in paths:
@@ -125,10 +132,7 @@ def _stored_specs(plan: Plan, maker: SpecMaker) -> list[TrialSpec]:
     specs = [maker.make(trial.config) for trial in plan.trials]
     for trial, spec in zip(plan.trials, specs, strict=True):
         if spec.data.fingerprint != trial.data_fingerprint:
-            raise InputError(
-                f"The data ({data_source(trial, spec)}) has changed since this run started. "
-                "Restore it, or start a new run."
-            )
+            raise InputError(f"The data ({data_source(trial, spec)}) {_HAS_CHANGED}")
     return specs
 
 
