@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 
 from optrun import _durations
 from optrun._errors import InputError, shorten, suggest
+from optrun._roles import ROLES, role_in
 
 REQUIRED: Any = inspect.Parameter.empty
 
@@ -109,6 +110,9 @@ def _to_text(value: Any) -> str:
 
 
 def _to_pattern(value: Any) -> str:
+    role = role_in(_to_text(value))
+    if role is not None and role not in ROLES:
+        raise ValueError(f"{shorten(role)} is no role. {suggest(role, ROLES)}")
     try:
         return re.compile(_to_text(value)).pattern
     except re.error as error:
@@ -136,7 +140,7 @@ NON_NEGATIVE = number("a number, 0 or more", lambda x: 0 <= x < math.inf)
 FRACTION = number("a number from 0 to below 1", lambda x: 0 <= x < 1)
 TEXT = Kind("text", _to_text)
 DURATION = Kind("a duration, such as 500, 10% or 3ep", _durations.parse, is_duration=True)
-PATTERNS = list_of(Kind("a regular expression", _to_pattern))
+PATTERNS = list_of(Kind("a regular expression or role:ROLE", _to_pattern))
 
 # A rule receives numbers as floats or as tensors along the trial axis, hence `Any`.
 Finite = Annotated[Any, FINITE]

@@ -13,7 +13,8 @@ from optrun._config.timing import Timing, timing_of
 from optrun._errors import InputError
 from optrun._metrics import METRICS, RANKINGS, TRAIN_LOSS
 from optrun._results.plan import Trial
-from optrun._rules.base import PATTERN_OPTIONS
+from optrun._roles import matches, role_in
+from optrun._rules.patterns import PATTERN_OPTIONS, patterns_in
 from optrun._settings import Train
 from optrun.schedules._curves import CURVES
 from optrun.schedules._schedule import Schedule, find_curve
@@ -89,15 +90,16 @@ def _check_schedule(draft: Draft, spec: TrialSpec) -> None:
 
 
 def _check_optimizer(draft: Draft, spec: TrialSpec) -> None:
-    rule, tensors = spec.optimizer.rule, spec.problem.size.tensors
+    rule, roles = spec.optimizer.rule, spec.problem.size.roles
     if rule is None:
         return
     rule.check(spec.optimizer.options, "optimizer.")
     for option in PATTERN_OPTIONS:
         key, entries = f"optimizer.{option}", rule.shared_values(spec.optimizer.options).get(option, [])
-        if not tensors or not any(each == key or each.startswith(f"{key}.") for each in draft.given):
+        if not roles or not any(each == key or each.startswith(f"{key}.") for each in draft.given):
             continue  # a preset's patterns are meant for any model
-        for pattern in (each if isinstance(each, str) else each[0] for each in entries):
-            if not any(re.search(pattern, name) for name in tensors):
-                names = ", ".join(list(tensors)[:_LISTED_TENSORS])
-                raise InputError(f"{key}: the pattern {pattern} matches none of {names}.")
+        for pattern in patterns_in(entries):
+            if not any(matches(pattern, name, role) for name, role in roles.items()):
+                present = [f"role:{role}" for role in roles.values()] if role_in(pattern) else roles
+                listed = ", ".join(list(dict.fromkeys(present))[:_LISTED_TENSORS])
+                raise InputError(f"{key}: the pattern {pattern} matches none of {listed}.")

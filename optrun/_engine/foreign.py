@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,12 +28,7 @@ class Foreign(Runner):
         }
         factory = _presets.import_target(self.spec.optimizer.target)
         setup.reseed(Occasion.START, 0)
-        # optrun's own classes match patterns against names. Another may not expect any.
-        named = self._parameters()
-        params = list(
-            named.items() if getattr(factory, "__module__", "") == optim.__name__ else named.values()
-        )
-        self.optimizer = factory(params, **self.spec.optimizer.options)
+        self.optimizer = factory(self._argument_for(factory), **self.spec.optimizer.options)
         peak = self.spec.optimizer.lr
         # Some optimizers make groups of their own, at other rates.
         self.ratios = [group["lr"] / peak if peak else 1.0 for group in self.optimizer.param_groups]
@@ -42,6 +38,13 @@ class Foreign(Runner):
 
     def _parameters(self) -> dict[str, Tensor]:
         return {name: self.tensors[name] for name in self.objective.trainable}
+
+    def _argument_for(self, factory: Any) -> list[Any]:
+        """optrun's own classes match patterns against names and roles. Another gets a plain list."""
+        named, roles = self._parameters(), self.spec.problem.size.roles
+        if getattr(factory, "__module__", "") != optim.__name__:
+            return list(named.values())
+        return [{"params": list(named.items()), "param_roles": [roles[name] for name in named]}]
 
     def _copies(self) -> list[Tensor]:
         return [each.detach().clone()[None] for each in self._parameters().values()]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from optrun._engine.runner import Setup, State
 from optrun._models.protocol import Weights
-from optrun._rules.base import treatment
+from optrun._rules.patterns import treatment
 from optrun._updates import stages
 from optrun._updates.param import Param, gaussian_noise, working_dtype
 
@@ -56,7 +56,8 @@ class Stack:
         self.buffers: Buffers = state["buffers"] if state else {name: {} for name in names}
         values = [rule.split(spec.optimizer.options) for spec in setup.specs]
         self.switches = values[0].switches
-        self.treatments = {name: treatment(name, rule.shared_values(self.switches)) for name in names}
+        roles, shared = setup.specs[0].problem.size.roles, rule.shared_values(self.switches)
+        self.treatments = {name: treatment(name, roles.get(name), shared) for name in names}
         # The rate comes from the schedule, so `lr` is not among the numbers.
         self.numbers = {
             name: [each.numbers[name] for each in values] for name in values[0].numbers if name != "lr"

@@ -9,6 +9,7 @@ from optrun import _limits
 from optrun._errors import InputError
 from optrun._models.size import Shape, Size
 from optrun._options import integer, list_of
+from optrun._roles import layer_role
 
 Activation = Literal["relu", "tanh", "gelu", "silu", "sigmoid", "elu", "leaky_relu"]
 Widths = Annotated[Any, list_of(integer(1), range(_limits.LAYERS))]
@@ -65,12 +66,15 @@ MODELS: dict[str, Callable[..., list[Layer]]] = {model.__name__: model for model
 
 
 def size_of(layers: list[Layer], batch: int) -> Size:
-    tensors, activations, products = dict[str, Shape](), 0, 0
-    for index, layer in enumerate(layers):
-        if layer.weight:
-            tensors |= {f"{index}.weight": layer.weight, f"{index}.bias": layer.weight[:1]}
-            positions = math.prod(layer.output[1:])
-            patches = math.prod(layer.weight[1:]) * positions if layer.kind == "conv" else 0
-            activations += math.prod(layer.output) + patches
-            products += math.prod(layer.weight) * positions
-    return Size(tensors, batch, activations, products)
+    weighted = {index: layer for index, layer in enumerate(layers) if layer.weight}
+    tensors: dict[str, Shape] = {}
+    roles: dict[str, str] = {}
+    activations = products = 0
+    for place, (index, layer) in enumerate(weighted.items()):
+        tensors |= {f"{index}.weight": layer.weight, f"{index}.bias": layer.weight[:1]}
+        roles |= {f"{index}.weight": layer_role(place, len(weighted)), f"{index}.bias": "bias"}
+        positions = math.prod(layer.output[1:])
+        patches = math.prod(layer.weight[1:]) * positions if layer.kind == "conv" else 0
+        activations += math.prod(layer.output) + patches
+        products += math.prod(layer.weight) * positions
+    return Size(tensors, roles, batch, activations, products)

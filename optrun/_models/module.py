@@ -9,12 +9,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.nn.parameter import is_lazy
 
 from optrun import _presets
 from optrun._data.dataset import Dataset
 from optrun._errors import InputError
 from optrun._models.protocol import LossOf, Weights, differentiate
+from optrun._models.roles import roles_of
 from optrun._models.size import Size
 from optrun._presets import Choice
 from optrun._randomness import borrowed_generators, seed_all
@@ -50,6 +52,7 @@ class UserModule:
         self.first_batch = torch.tensor(data.train.x[:batch_size]).unflatten(1, data.shape)
         self.is_lazy = False  # whether it makes tensors when it is first called
         self.given_outputs: int | None = None
+        self.roles: dict[str, str] = {}
         self._try_once()
         self.module = self._construct(seed=0)
         self.holder = _Holder(self.module)
@@ -59,10 +62,13 @@ class UserModule:
         """Call a module that is then thrown away, since a call may change it."""
         module = self._construct(seed=0)
         before = _tensors_made(module)
+        called: list[torch.nn.Module] = []
+        hook = register_module_forward_pre_hook(lambda layer, inputs: called.append(layer))
         # Whatever fails here fails its trials too, and is shown there with the traceback.
-        with borrowed_generators(), suppress(Exception):
+        with hook, borrowed_generators(), suppress(Exception):
             self.given_outputs = self._call_on_first_batch(module)[0].numel()
         self.is_lazy = _tensors_made(module) != before or any(map(is_lazy, module.parameters()))
+        self.roles = roles_of(module, called)
 
     @torch.no_grad()
     def _call_on_first_batch(self, module: torch.nn.Module) -> Tensor:
@@ -94,7 +100,13 @@ class UserModule:
         """An estimate, as if each tensor were a linear layer."""
         tensors = {name: tuple(self.module.get_parameter(name).shape) for name in self.trainable}
         widths = sum(shape[0] for shape in tensors.values() if shape)
-        return Size(tensors, batch, widths, sum(map(math.prod, tensors.values())))
+        return Size(
+            tensors,
+            {name: self.roles.get(name, "hidden") for name in tensors},
+            batch,
+            widths,
+            sum(map(math.prod, tensors.values())),
+        )
 
     def initial_weights(self, seed: int) -> Weights:
         module = self._construct(seed)

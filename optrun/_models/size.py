@@ -10,6 +10,7 @@ FLOAT_BYTES = 4  # of a float32
 @dataclass(frozen=True)
 class Size:
     tensors: dict[str, Shape]  # those that are trained
+    roles: dict[str, str]
     batch: int  # examples in one update
     activations: int  # values kept for one example
     products: int  # multiply-adds for one example

@@ -37,7 +37,7 @@ def _measure(model: Choice, data: Dataset, train: Train) -> tuple[Size, int | No
     except InputError:
         raise
     except Exception:  # its trials then fail, with the traceback
-        return Size({}, batch, activations=0, products=0), None
+        return Size({}, {}, batch, activations=0, products=0), None
     return module.size(batch), module.given_outputs
 
 

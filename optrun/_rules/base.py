@@ -1,6 +1,5 @@
 """What a rule is, and the options that every rule has."""
 
-import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -25,12 +24,6 @@ from optrun._options import (
 )
 
 NormType = Annotated[float, number("a number above 0, or inf", lambda x: x > 0, is_number=False)]
-PATTERN_OPTIONS = (
-    "exclude_from_weight_decay",
-    "exclude_from_layer_adaptation",
-    "lr_multipliers",
-    "weight_decay_multipliers",
-)
 
 
 @dataclass
@@ -71,14 +64,6 @@ class _Rate:
 
 
 RATE = options_of(_Rate)
-
-
-class Treatment(NamedTuple):
-    """What the name patterns decide for one tensor."""
-
-    lr_factor: float = 1.0
-    decay_factor: float = 1.0
-    adapt: bool = True
 
 
 class Values(NamedTuple):
@@ -189,22 +174,3 @@ def rule(update: Callable[..., Any] | None = None, /, *, elementwise: bool = Fal
         return Rule(function, elementwise, **private)
 
     return decorate(update) if update else decorate
-
-
-def treatment(name: str | None, values: Mapping[str, Any]) -> Treatment:
-    """Apply the name patterns to a tensor's name. Where several multipliers match, the first counts."""
-    if name is None:
-        return Treatment()
-
-    def matches(patterns: list[str]) -> bool:
-        return any(re.search(pattern, name) for pattern in patterns)
-
-    def factor(option: str) -> float:
-        return next((factor for pattern, factor in values[option] if re.search(pattern, name)), 1.0)
-
-    undecayed = values["exclude_from_weight_decay"]
-    unadapted = values.get("exclude_from_layer_adaptation") or (
-        undecayed if values.get("share_exclusions") else []
-    )
-    decay_factor = 0.0 if matches(undecayed) else factor("weight_decay_multipliers")
-    return Treatment(factor("lr_multipliers"), decay_factor, not matches(unadapted))

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from optrun._rules.base import PATTERN_OPTIONS, Rule
+from optrun._rules.base import Rule
+from optrun._rules.patterns import PATTERN_OPTIONS
 from optrun._updates import kernels, pieces, stages
 from optrun._updates.param import Param
 

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from optrun._options import options_of
 from optrun._rules import numbers
-from optrun._rules.base import Rule, Treatment
+from optrun._rules.base import Rule
+from optrun._rules.patterns import Treatment
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:

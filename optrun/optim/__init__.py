@@ -16,7 +16,10 @@ from optrun.optim._scheduler import LRScheduler
 
 
 def create(name: str | _Rule, params: _Any, **options: _Any) -> _Optimizer:
-    """An optimizer from a preset's name, a rule, or a rule's import path."""
+    """An optimizer from a preset's name, a rule, or a rule's import path.
+
+    `params` is what torch's optimizers take, or a module, whose tensors then have names and roles.
+    """
     return _Optimizer(params, name, **options)
 
 

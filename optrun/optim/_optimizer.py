@@ -11,8 +11,12 @@ from torch import Tensor
 
 from optrun import _presets
 from optrun._errors import InputError, shorten
+from optrun._models.roles import roles_of
+from optrun._options import Option, choice
+from optrun._roles import ROLES, role_in
 from optrun._rules import built_in_rules
-from optrun._rules.base import PATTERN_OPTIONS, Rule, treatment
+from optrun._rules.base import Rule
+from optrun._rules.patterns import PATTERN_OPTIONS, patterns_in, treatment
 from optrun._updates import pieces, stages
 from optrun._updates.fused import FusedStep
 from optrun._updates.param import Param, gaussian_noise, working_dtype
@@ -29,6 +33,9 @@ _TORCH_KEYS = (
     "base_momentum",
     "swa_lr",
 )
+# Those of a group that are no options of its rule. `param_roles` runs beside `params`, as `param_names` does.
+_GROUP_KEYS = (*_TORCH_KEYS, "name", "role", "param_roles")
+_ROLE = Option(choice(*ROLES), default=None, nullable=True)
 
 
 def _spread_betas(options: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
@@ -75,6 +82,10 @@ class Optimizer(torch.optim.Optimizer):
             if not isinstance(self._seed, int) or self._seed < 0:
                 raise InputError(f"seed={self._seed}: expected a whole number from 0.")
         values = self._rule.check(self._preset | _spread_betas(options, self._rule))
+        if isinstance(params, torch.nn.Module):
+            params = [
+                {"params": list(params.named_parameters()), "param_roles": list(roles_of(params).values())}
+            ]
         super().__init__(params, _gather_betas(values))
 
     def _attach(self) -> None:
@@ -102,13 +113,12 @@ class Optimizer(torch.optim.Optimizer):
             values.update(self._rule.later_options(_spread_betas(values, self._rule)))
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        own = _spread_betas(
-            {k: v for k, v in param_group.items() if k not in (*_TORCH_KEYS, "name")}, self._rule
-        )
+        own = _spread_betas({k: v for k, v in param_group.items() if k not in _GROUP_KEYS}, self._rule)
         inherited = {
             k: v for k, v in _spread_betas(self.defaults, self._rule).items() if k in self._rule.options
         }
         values = self._rule.check(inherited | own)
+        _ROLE.check("role", param_group.get("role"))
         params = param_group["params"]
         if not isinstance(params, set):  # which torch refuses, for its order
             # A tied weight is listed once for each use, and must be stepped once.
@@ -118,25 +128,40 @@ class Optimizer(torch.optim.Optimizer):
                 unique.setdefault(id(each[1] if isinstance(each, tuple) else each), each)
             params = list(unique.values())
             if params and not isinstance(params[0], tuple) and "param_names" not in param_group:
-                for name in PATTERN_OPTIONS:
-                    if values.get(name) and values[name] != self._preset.get(name):
-                        raise InputError(f"{name} matches names, so pass model.named_parameters().")
-        kept_keys = {k: v for k, v in param_group.items() if k in (*_TORCH_KEYS, "name")}
+                self._refuse_name_patterns(values)
+        kept_keys = {k: v for k, v in param_group.items() if k in _GROUP_KEYS}
         super().add_param_group(kept_keys | _gather_betas(values) | {"params": params})
+
+    def _refuse_name_patterns(self, values: Mapping[str, Any]) -> None:
+        """For tensors without names. A preset's own patterns then match nothing."""
+        for name in PATTERN_OPTIONS:
+            patterns = patterns_in(self._rule.shared_values(values).get(name, []))
+            if values.get(name) != self._preset.get(name) and not all(map(role_in, patterns)):
+                raise InputError(f"{name} matches names, so pass the model, or model.named_parameters().")
 
     def _views(self, group: dict[str, Any]) -> Iterator[tuple[Tensor, Param]]:
         """Each tensor that has elements, as a stack of one trial."""
         options = _spread_betas(group, self._rule)
         shared = self._rule.shared_values(options)
-        names = group.get("param_names") or [None] * len(group["params"])
-        for name, tensor in zip(names, group["params"], strict=True):
+        unknown = [None] * len(group["params"])
+        names, roles = group.get("param_names") or unknown, group.get("param_roles") or unknown
+        for name, role, tensor in zip(names, roles, group["params"], strict=True):
             if tensor.numel():
                 state = self.state.get(tensor, {})
                 buffers = {key: value[None] for key, value in state.items() if key != "step"}
                 weight, lr, t = _elements(tensor.detach())[None], float(group["lr"]), state.get("step", 0)
                 yield (
                     tensor,
-                    Param(self._rule, weight, weight, buffers, options, treatment(name, shared), lr, t),
+                    Param(
+                        self._rule,
+                        weight,
+                        weight,
+                        buffers,
+                        options,
+                        treatment(name, group.get("role") or role, shared),
+                        lr,
+                        t,
+                    ),
                 )
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -265,7 +290,13 @@ class Optimizer(torch.optim.Optimizer):
             )
         if about["shapes"] != self._shapes():
             raise InputError(f"This state dict is for tensors of other shapes: {shorten(about['shapes'])}.")
+        roles = [
+            {key: group[key] for key in ("role", "param_roles") if key in group}
+            for group in self.param_groups
+        ]
         super().load_state_dict(state_dict)
+        for group, known in zip(self.param_groups, roles, strict=True):
+            group.update(known | group)  # the state may have been saved without roles
         self._seed = about["seed"]
         # torch rounds state to the weights' dtype, and shares memory with the dict that it was given.
         numbers = [number for group in state_dict["param_groups"] for number in group["params"]]

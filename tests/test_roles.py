@@ -1,0 +1,145 @@
+"""Each tensor's role, and the patterns that pick tensors by it."""
+
+import copy
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import TASK, TINY, assert_same_results, specs_for
+from torch import nn
+
+from optrun import optim
+from optrun._models.roles import roles_of
+
+
+class MyRMSNorm(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = nn.Parameter(torch.ones(4))
+
+
+def language_model(is_tied):
+    parts = {"tokens": nn.Embedding(9, 4), "places": nn.Embedding(5, 4), "mix": nn.Linear(4, 4, bias=False)}
+    net = nn.ModuleDict(parts | {"norm": MyRMSNorm(), "head": nn.Linear(4, 9, bias=False)})
+    if is_tied:
+        net.head.weight = net.tokens.weight
+    return net
+
+
+def with_a_bare_tensor():
+    net = nn.Sequential(nn.Linear(3, 3, bias=False))
+    net.table = nn.Parameter(torch.ones(3, 3))
+    return net
+
+
+@pytest.mark.parametrize(
+    ("net", "expected"),
+    [
+        (nn.Linear(3, 2), "output bias"),
+        (nn.Sequential(*(nn.Linear(3, 3, bias=False) for _ in range(4))), "input hidden hidden output"),
+        (
+            nn.Sequential(nn.Conv1d(1, 2, 3), nn.BatchNorm1d(2), nn.LayerNorm([2, 3]), nn.Linear(3, 2)),
+            "input bias gain bias gain bias output bias",
+        ),
+        (language_model(is_tied=True), "embedding embedding hidden gain"),
+        (language_model(is_tied=False), "embedding embedding hidden gain unembedding"),
+        (nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 2, bias=False)), "embedding output"),
+        (
+            nn.Sequential(nn.GRU(3, 4), nn.Linear(4, 4), nn.Linear(4, 2)),
+            "hidden hidden bias bias hidden bias output bias",
+        ),
+        (
+            nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(3, 3)), nn.Linear(3, 2)),
+            "bias input input output bias",
+        ),
+        (
+            nn.Sequential(nn.LazyLinear(3), nn.LazyBatchNorm1d(), nn.LazyLinear(2)),
+            "input bias gain bias output bias",
+        ),
+        (with_a_bare_tensor(), "hidden output"),
+    ],
+)
+def test_roles_are_inferred(net, expected):
+    assert list(roles_of(net).values()) == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        ("linear", "output bias"),
+        ("mlp", "input bias hidden bias output bias"),
+        ("cnn", "input bias " + "hidden bias " * 2 + "output bias"),
+    ],
+)
+def test_roles_of_the_built_in_models(model, expected):
+    [spec] = specs_for(*TASK, f"model={model}")
+    assert list(spec.problem.size.roles.values()) == expected.split()
+
+
+def test_in_a_run_the_order_of_calls_decides():
+    Path("my_net.py").write_text(
+        "from torch import nn\nclass Net(nn.Module):\n    def __init__(self):\n        super().__init__()\n"
+        "        self.head, self.stem = nn.Linear(6, 6, False), nn.Linear(6, 6, False)\n"
+        "    def forward(self, x):\n        return self.head(self.stem(x))\n"
+    )
+    [spec] = specs_for(*TASK, "model=my_net.Net")
+    assert spec.problem.size.roles == {"head.weight": "output", "stem.weight": "input"}
+
+
+@pytest.mark.parametrize("optimizer", ["lamb", "optrun.optim.LAMB"])
+def test_a_role_pattern_equals_the_names_of_its_tensors(cli, no_figures, optimizer):
+    for name, (bias, first, last) in {
+        "roles": ("role:bias", "role:input", "role:output"),
+        "names": ("bias", "0.w", "2.w"),
+    }.items():
+        cli(
+            *(*TINY, f"optimizer={optimizer}", "++optimizer.weight_decay=0.5", f"out={name}"),
+            f"++optimizer.exclude_from_weight_decay=[{bias}]",
+            f"++optimizer.exclude_from_layer_adaptation=[{first}]",
+            f"++optimizer.lr_multipliers=[[{last},0.5]]",
+            f"++optimizer.weight_decay_multipliers=[[{first},2]]",
+        )
+    assert_same_results("roles", "names")
+
+
+def test_a_role_that_is_misspelt_or_absent_is_refused(refused):
+    assert "Did you mean hidden?" in refused("optimizer.exclude_from_weight_decay=[role:hiden]")
+    assert "none of role:input, role:bias, role:output" in refused(
+        *TINY, "optimizer.lr_multipliers=[[role:gain,2]]"
+    )
+
+
+def moves(optimizer):
+    params = [each for group in optimizer.param_groups for each in group["params"]]
+    before = [each.detach().clone() for each in params]
+    for each in params:
+        each.grad = torch.ones_like(each)
+    optimizer.step()
+    return [round((old - new).mean().item(), 4) for old, new in zip(before, params, strict=True)]
+
+
+MULTIPLIERS = {"role:input": 2, "role:bias": 3, "1.weight": 4}
+
+
+def test_the_library_infers_roles_from_a_module_and_keeps_them():
+    net = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 2))
+    first = optim.SGD(net, lr=1, lr_multipliers=MULTIPLIERS)
+    second = optim.create("sgd", net.parameters())
+    second.load_state_dict(first.state_dict())
+    assert moves(first) == moves(second) == moves(copy.deepcopy(first)) == [2, 3, 4, 3]
+
+
+def test_a_state_dict_without_roles_leaves_the_modules():
+    net = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 2))
+    optimizer = optim.SGD(net)
+    optimizer.load_state_dict(
+        optim.SGD(net.named_parameters(), lr=1, lr_multipliers=MULTIPLIERS).state_dict()
+    )
+    assert moves(optimizer) == [2, 3, 4, 3]
+
+
+def test_a_group_may_set_its_role_and_a_bare_tensor_has_none():
+    groups = [{"params": [torch.zeros(2)], "role": "hidden"}, {"params": [torch.zeros(2, 2)]}]
+    assert moves(optim.SGD(groups, lr=1, lr_multipliers={"role:hidden": 2})) == [2, 1]
+    with pytest.raises(ValueError, match=r"role=hiden.*Did you mean hidden"):
+        optim.SGD([{"params": [torch.zeros(2)], "role": "hiden"}])
