@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module, invalidate_caches
@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from optrun._errors import InputError, suggest
+from optrun._options import Kind, choice
 
 _PACKAGE = Path(__file__).parent
 # A wheel holds conf/ and experiments/ inside the package; a checkout holds them beside it.
@@ -43,6 +44,25 @@ def option_values(node: dict[str, Any]) -> dict[str, Any]:
 
 def is_import_path(name: object) -> bool:
     return isinstance(name, str) and "." in name and all(part.isidentifier() for part in name.split("."))
+
+
+def name_or_import_path(names: Collection[str], signature: str) -> Kind:
+    """An option that takes a built-in function by its name, or the user's by its import path."""
+    built_in = choice(*names)
+    return Kind(
+        f"{', '.join(names)}, or the import path of {signature}",
+        lambda value: value if is_import_path(value) else built_in.convert(value),
+    )
+
+
+def check_function(key: str, path: str) -> None:
+    try:
+        found = import_target(path)
+    except UserCodeError:
+        return  # only the trials that use it fail, with its traceback
+    if not callable(found) or isinstance(found, type):
+        kind = "class" if isinstance(found, type) else type(found).__name__
+        raise InputError(f"{key}={path}: expected a function, and it is a {kind}.")
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,9 @@ from optrun._options import (
     number,
     options_of,
 )
+from optrun._presets import name_or_import_path
+
+_LOSS = name_or_import_path(("auto", "cross_entropy", "mse"), "f(outputs, targets)")
 
 
 def _to_device(value: Any) -> str:
@@ -48,6 +51,7 @@ class Train:
     precision: Literal["float32", "float64", "bfloat16", "float16"] = "float32"
     compile: Literal["auto", True, False] = "auto"
     log_norms: bool = False
+    loss: Annotated[str, _LOSS] = "auto"
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,8 @@ def make_trial(draft: Draft, maker: SpecMaker) -> tuple[Trial, TrialSpec]:
     names: dict[str, Any] = {
         group: draft.choices.get(group, config[group]["_target_"]) for group in _presets.GROUPS
     }
-    return Trial(config, overrides, draft.swept, names, spec.data.fingerprint), spec
+    trial = Trial(config, overrides, draft.swept, names, spec.data.fingerprint, user_code=[*spec.user_code])
+    return trial, spec
 
 
 def data_source(trial: Trial, spec: TrialSpec) -> str:

@@ -37,7 +37,7 @@ class Running:
     def _why_not_fixed(self) -> str | None:
         """Why the step cannot be recorded once and then repeated."""
         if self.rule is None or self.spec.problem.user_code:
-            return "only rules and built-in models compile"
+            return "only rules, on built-in models and losses, compile"
         return f"{self.spec.optimizer.target} draws random numbers" if self.findings.draws else None
 
     def compiles(self, workers: int) -> bool:

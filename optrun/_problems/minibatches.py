@@ -10,7 +10,7 @@ from optrun._data.dataset import Dataset, Split
 from optrun._models.protocol import Model, Weights
 from optrun._models.size import Size
 from optrun._problems.base import Gradients, Objective, Placement
-from optrun._problems.losses import mean_loss, why_outputs_misfit
+from optrun._problems.losses import Loss, why_outputs_misfit
 from optrun._updates.param import working_dtype
 
 # Evaluation goes in chunks, to keep its activations in cache.
@@ -41,10 +41,10 @@ def _to_device(split: Split, placement: Placement) -> tuple[Tensor, Tensor]:
 
 class Minibatches(Objective):
     def __init__(
-        self, model: Model, data: Dataset, size: Size, batch_size: int, placement: Placement
+        self, model: Model, loss: Loss, data: Dataset, size: Size, batch_size: int, placement: Placement
     ) -> None:
-        self.model, self.size, self.batch_size = model, size, batch_size
-        self.trainable, self.outputs = model.trainable, data.outputs
+        self.model, self.trainable, self.loss = model, model.trainable, loss
+        self.size, self.batch_size, self.outputs = size, batch_size, data.outputs
         fitting = _CHUNK_ACTIVATIONS // max(1, size.activations * placement.trials)
         self.chunk = min(_LARGEST_CHUNK, max(size.batch, fitting))
         self.splits = {name: _to_device(split, placement) for name, split in data.splits.items()}
@@ -66,7 +66,7 @@ class Minibatches(Objective):
         # Checked before training too, but only in evaluation mode, and not by the first release.
         if misfit := why_outputs_misfit(outputs.shape[1], self.outputs, classifies=not y.is_floating_point()):
             raise ValueError(f"The model does not fit the data: {misfit}.")
-        return mean_loss(outputs.to(working_dtype(outputs.dtype)), y)
+        return self.loss(outputs.to(working_dtype(outputs.dtype)), y)
 
     def evaluate(self, weights: Weights, splits: Sequence[str]) -> dict[str, list[float]]:
         scores: dict[str, list[float]] = {}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from optrun import _limits
+from optrun import _limits, _presets
 from optrun._data.dataset import Dataset
 from optrun._errors import InputError
 from optrun._metrics import TEST_ACCURACY, VAL_ACCURACY, Metric
@@ -14,7 +14,7 @@ from optrun._models import architecture
 from optrun._models.size import FLOAT_BYTES, Shape, Size
 from optrun._presets import Choice
 from optrun._problems.base import Objective, Placement, Problem
-from optrun._problems.losses import why_outputs_misfit
+from optrun._problems.losses import find_loss, why_outputs_misfit
 from optrun._settings import Train
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ class Supervised(Problem):
     models = architecture.MODELS
 
     model: Choice
+    loss: str  # a name in `losses`, or an import path
     example_shape: Shape
     outputs: int
     classifies: bool
@@ -62,9 +63,11 @@ class Supervised(Problem):
             raise InputError(
                 f"train.batch_size={train.batch_size}: the training split has only {examples:,} examples."
             )
+        usual_loss = "cross_entropy" if data.classes else "mse"
         size, given_outputs = _measure(model, data, train)
         return cls(
             model=model,
+            loss=usual_loss if train.loss == "auto" else train.loss,
             example_shape=data.shape,
             outputs=data.outputs,
             classifies=bool(data.classes),
@@ -76,6 +79,10 @@ class Supervised(Problem):
         )
 
     def check(self, train: Train) -> None:
+        if self.loss == "cross_entropy" and not self.classifies:
+            raise InputError("train.loss=cross_entropy: it needs classes, and this is regression. Use mse.")
+        if _presets.is_import_path(self.loss):
+            _presets.check_function("train.loss", self.loss)
         if self.given_outputs and (
             misfit := why_outputs_misfit(self.given_outputs, self.outputs, self.classifies)
         ):
@@ -95,7 +102,7 @@ class Supervised(Problem):
             model = UserModule(self.model, data, self.batch_size)
         else:
             model = Sequential(_layers(self.model, data))
-        return Minibatches(model, data, self.size, self.batch_size, placement)
+        return Minibatches(model, find_loss(self.loss), data, self.size, self.batch_size, placement)
 
     @property
     def steps_per_epoch(self) -> float:
@@ -103,7 +110,7 @@ class Supervised(Problem):
 
     @property
     def user_code(self) -> tuple[str, ...]:
-        return self.model.user_code
+        return tuple(filter(_presets.is_import_path, (self.model.target, self.loss)))
 
     def why_unmeasured(self, metric: Metric) -> str | None:
         if metric.split == "val" and not self.has_validation:
@@ -113,14 +120,37 @@ class Supervised(Problem):
         return None
 
     def scale_of(self, metric: Metric) -> dict[str, str]:
-        return {"data": "classification" if self.classifies else "regression"}
+        task = {"data": "classification" if self.classifies else "regression"}
+        return task if metric == TEST_ACCURACY else task | {"train.loss": self.loss}
 
     def diverged_score(self, metric: Metric, data: Dataset) -> float:
         """The test score of the best constant for the training split."""
+        train_y, test_y = data.train.y, data.test.y
         if not self.classifies:
-            return float(np.mean((data.test.y - data.train.y.mean(0)) ** 2))
-        counts = np.bincount(data.train.y, minlength=self.outputs)
+            if self.loss == "mse":
+                return float(np.mean((test_y - train_y.mean(0)) ** 2))
+            return _loss_of_constant(self.loss, train_y.mean(0), test_y)
+        counts = np.bincount(train_y, minlength=self.outputs)
         if metric == TEST_ACCURACY:
-            return float(np.mean(data.test.y == counts.argmax()))
+            return float(np.mean(test_y == counts.argmax()))
+        if self.loss == "mse":
+            return _loss_of_constant(self.loss, counts / counts.sum(), test_y)
         # Add-one smoothing keeps the loss finite for a class that training never saw.
-        return float(-np.log((counts + 1) / (counts + 1).sum())[data.test.y].mean())
+        log_shares = np.log((counts + 1) / (counts + 1).sum())
+        if self.loss == "cross_entropy":
+            return float(-log_shares[test_y].mean())
+        return _loss_of_constant(self.loss, log_shares, test_y)
+
+
+def _loss_of_constant(name: str, constant: np.ndarray, targets: np.ndarray) -> float:
+    import torch
+
+    from optrun._randomness import borrowed_generators, seed_all
+
+    outputs = torch.tensor(constant, dtype=torch.float32)[None, :, None].expand(-1, -1, len(targets))
+    try:
+        with borrowed_generators():
+            seed_all(0)
+            return float(find_loss(name)(outputs, torch.tensor(targets)[None]))
+    except Exception:  # its trials then fail, with the traceback
+        return math.nan

@@ -21,6 +21,7 @@ class Trial:
     data_fingerprint: str
     phase: str | None = None  # in a comparison: tune or final
     candidate: int | None = None
+    user_code: list[str] = field(default_factory=list)  # import paths; the first release had only `_target_`s
 
     @property
     def seed(self) -> int:
@@ -77,7 +78,9 @@ class Plan:
         """Of the user's code in these trials, or in all. Reading them imports nothing."""
         trials = self.trials if numbers is None else [self.trials[number] for number in numbers]
         targets = {trial.config[group]["_target_"] for trial in trials for group in GROUPS}
-        return sorted(filter(is_import_path, targets))
+        return sorted(
+            {*filter(is_import_path, targets), *(path for each in trials for path in each.user_code)}
+        )
 
     def title(self) -> str:
         def names(group: str) -> str:
