@@ -7,7 +7,8 @@ from typing import Any
 
 from optrun import _presets
 from optrun._config.compose import Composer
-from optrun._config.draft import compose_draft, options_for
+from optrun._config.declared import declared_by
+from optrun._config.draft import compose_draft
 from optrun._config.overrides import Assignment
 from optrun._data import SOURCES
 from optrun._options import Options
@@ -57,7 +58,7 @@ def entry_of(composer: Composer, group: str, name: str) -> Entry:
         target,
         summary_of(composer, group, name),
         inspect.getdoc(_function(group, target)) or "",
-        options_for(group, target)[0],
+        declared_by(group, target).options,
         _presets.option_values(node),
         {key: text for key, text in draft.search_space.items() if key.startswith(f"{group}.")},
     )

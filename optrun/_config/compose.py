@@ -1,4 +1,4 @@
-"""Finds YAML files and merges them in the order of Hydra's defaults list.
+"""Merges YAML files in the order of Hydra's defaults list.
 
 `hydra.compose` spends 300 ms on Hydra's own settings for every job, which is more than training costs.
 This module asks Hydra for the defaults list alone. That is a private interface; tests/test_config.py
@@ -8,86 +8,21 @@ holds the result equal to `hydra.compose`.
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import yaml
-from hydra._internal.config_repository import ConfigRepository
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra._internal.defaults_list import create_defaults_list
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
-from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from optrun import _presets
+from optrun._config.sources import Repository
 from optrun._errors import InputError, suggest
 
 _REPLACED = {
     "hydra/launcher": "optrun launches trials itself, on every core. For more machines, use cluster=dask.",
     "hydra/sweeper": "optrun searches by itself: use interval(a,b) with search.trials, or optrun compare.",
 }
-
-
-class _Folder(FileConfigSource):
-    """A folder of configs, or with `group` the folder of that one group."""
-
-    def __init__(self, path: Path, group: str = "", hides: str = "") -> None:
-        super().__init__("optrun", str(path))
-        self.folder, self.group, self.hides = path, group, hides
-
-    def _inside(self, config_path: str) -> str | None:
-        first, _, rest = config_path.partition("/")
-        if self.group:
-            return rest if first == self.group else None
-        return None if config_path.removesuffix(".yaml") == self.hides else config_path
-
-    def is_group(self, config_path: str) -> bool:
-        return (inside := self._inside(config_path)) is not None and super().is_group(inside)
-
-    def is_config(self, config_path: str) -> bool:
-        return bool(inside := self._inside(config_path)) and super().is_config(inside or "")
-
-    def list(self, config_path: str, results_filter: Any) -> Any:
-        return [path.stem for path in (self.folder / (self._inside(config_path) or "")).glob("*.yaml")]
-
-    def load_config(self, config_path: str) -> ConfigResult:
-        path = self.folder / self._normalize_file_name(self._inside(config_path) or "")
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-            config = OmegaConf.create(text) if text.strip() else OmegaConf.create({})
-        except (OSError, UnicodeError, yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
-            raise InputError(
-                f"{path} cannot be read as YAML in UTF-8: {' '.join(str(error).split())}"
-            ) from None
-        if not OmegaConf.is_dict(config):
-            raise InputError(f"{path}: expected `key: value` lines, not a list.")
-        header = self._get_header_dict(text)
-        if config_path.startswith("experiment/"):
-            header["package"] = header["package"] or "_global_"
-        return ConfigResult(self.provider, str(path), config, header)
-
-
-class _ImportPaths(_Folder):
-    """Gives every dotted name a preset that holds just its `_target_`."""
-
-    def is_group(self, config_path: str) -> bool:
-        return False
-
-    def is_config(self, config_path: str) -> bool:
-        group, _, name = config_path.partition("/")
-        return group in ("optimizer", "scheduler", "model") and _presets.is_import_path(name)
-
-    def load_config(self, config_path: str) -> ConfigResult:
-        config = OmegaConf.create({"_target_": config_path.partition("/")[2]})
-        return ConfigResult(self.provider, config_path, config, {"package": None})
-
-
-class _Repository(ConfigRepository):
-    def __init__(self, sources: list[Any]) -> None:
-        self.sources = sources
-        self.load_config = functools.cache(self.load_config)  # type: ignore[method-assign]
 
 
 @dataclass(frozen=True)
@@ -128,15 +63,7 @@ def refuse_replaced(text: str) -> None:
 
 class Composer:
     def __init__(self, config_dirs: Sequence[str] = (), config_name: str | None = None) -> None:
-        for folder in config_dirs:
-            if not Path(folder).is_dir():
-                raise InputError(f"--config-dir {folder}: there is no such folder.")
-        # The user's files come first. Their config.yaml may be another program's, so it counts only by name.
-        hides = "" if config_name else "config"
-        sources = [_Folder(Path(folder).resolve(), hides=hides) for folder in (*config_dirs, "conf")]
-        sources += [_Folder(root / "experiments", "experiment") for root in (Path.cwd(), _presets.SHIPPED)]
-        sources += [_Folder(_presets.SHIPPED / "conf"), _ImportPaths(Path())]
-        self.repository, self.config_name = _Repository(sources), config_name or "config"
+        self.repository, self.config_name = Repository(config_dirs, config_name), config_name or "config"
         self.compose = functools.cache(self._compose)
         self.is_group = functools.cache(self.repository.group_exists)
 

@@ -12,15 +12,11 @@ from omegaconf.errors import OmegaConfBaseException
 
 from optrun import _presets
 from optrun._config.compose import Composer, leaf_keys, merge
+from optrun._config.declared import declared_by
 from optrun._config.overrides import Assignment, spell
-from optrun._data import data_options
 from optrun._errors import InputError, shorten, suggest
-from optrun._options import Options, check_values, defaults
-from optrun._problems import model_options
-from optrun._rules import built_in_rules
-from optrun._rules.base import RATE, Rule
+from optrun._options import check_values, defaults
 from optrun._settings import SECTIONS, TOP
-from optrun.schedules._schedule import find_curve
 
 _HYDRA_KEYS = ("mode", "run.dir", "sweep.dir", "sweeper.params", "job.name")
 TRIAL_KEYS = (*_presets.GROUPS, "train", "seed", "device", "rank_by")
@@ -37,32 +33,6 @@ class Draft:
     @property
     def swept(self) -> dict[str, Any]:
         return {each.key: each.values[0] for each in self.assignments if each.is_sweep}
-
-
-def options_for(group: str, target: Any) -> tuple[Options, bool]:
-    """A group's declared options, and whether the target is the user's class, which may take any others."""
-    if target is None:
-        raise InputError(
-            f"The {group} names no _target_. Start its file with `defaults: [NAME]` or `_target_: PATH`."
-        )
-    try:
-        if group == "data":
-            return data_options(target), False
-        if group == "scheduler":
-            return find_curve(target).options, False
-        if group == "model" and not _presets.is_import_path(target):
-            return model_options(target), False
-        found = _presets.find_target(group, target, built_in_rules())
-    except _presets.UserCodeError:
-        # Only the trials that use this code fail, with its traceback.
-        return RATE if group == "optimizer" else {}, True
-    if isinstance(found, Rule) and group == "optimizer":
-        return found.options, False
-    if not callable(found):
-        raise InputError(
-            f"{group}={target}: expected a class or a function, and it is a {type(found).__name__}."
-        )
-    return RATE if group == "optimizer" else {}, True
 
 
 def _selection(each: Assignment) -> tuple[str, str, str]:
@@ -95,7 +65,7 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
     _check_sections(config)
     for group in _presets.GROUPS:
         target = config[group].get("_target_")
-        config[group] = {"_target_": target, **defaults(options_for(group, target)[0]), **config[group]}
+        config[group] = {"_target_": target, **defaults(declared_by(group, target).options), **config[group]}
     given = set(composed.given)
     for each, chosen in zip(assignments, is_choice, strict=True):
         if not chosen:
@@ -149,7 +119,7 @@ def _child(node: Any, part: str) -> Any:
 
 def _unknown(config: dict[str, Any], each: Assignment) -> InputError:
     group, _, name = each.key.partition(".")
-    if group in _presets.GROUPS and options_for(group, config[group]["_target_"])[1]:
+    if group in _presets.GROUPS and declared_by(group, config[group]["_target_"]).is_open:
         return InputError(
             f"{each}: {config[group]['_target_']} is not optrun's, so add its arguments with +: +{each}"
         )
@@ -195,9 +165,11 @@ def _check(config: dict[str, Any], with_presets: bool) -> dict[str, Any]:
     checked = {group: config[group] for group in _presets.GROUPS}
     for group in _presets.GROUPS if with_presets else ():
         target, values = config[group].get("_target_"), _presets.option_values(config[group])
-        options, takes_more = options_for(group, target)
-        declared = {name: value for name, value in values.items() if name in options or not takes_more}
-        checked[group] = {"_target_": target, **values, **check_values(options, declared, f"{group}.")}
+        declared = declared_by(group, target)
+        ours = {
+            name: each for name, each in values.items() if name in declared.options or not declared.is_open
+        }
+        checked[group] = {"_target_": target, **values, **check_values(declared.options, ours, f"{group}.")}
     if with_presets and checked["data"].get("path"):
         checked["data"]["path"] = str(Path(checked["data"]["path"]).expanduser().absolute())
     for name, options in SECTIONS.items():

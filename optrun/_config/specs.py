@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from optrun import _problems
-from optrun._config.draft import options_for
+from optrun._config.declared import declared_by
 from optrun._config.spec import DataSpec, OptimizerSpec, TrialSpec
 from optrun._config.timing import timing_of
 from optrun._data import Datasets
@@ -48,7 +48,7 @@ class SpecMaker:
 
 def _choice(config: dict[str, Any], group: str) -> Choice:
     stored = choice_in(config[group])
-    return Choice(stored.target, defaults(options_for(group, stored.target)[0]) | dict(stored.options))
+    return Choice(stored.target, defaults(declared_by(group, stored.target).options) | dict(stored.options))
 
 
 def _optimizer(config: dict[str, Any]) -> OptimizerSpec:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from optrun import _presets
-from optrun._config.draft import TRIAL_KEYS, Draft, options_for
+from optrun._config.declared import declared_by
+from optrun._config.draft import TRIAL_KEYS, Draft
 from optrun._config.request import is_trial_key
 from optrun._config.spec import TrialSpec, schedule_of
 from optrun._config.specs import SpecMaker
@@ -77,7 +78,7 @@ def _checked_schedule(draft: Draft, timing: Timing) -> Schedule:
 
 
 def _check_schedule(draft: Draft, spec: TrialSpec) -> None:
-    if options_for("scheduler", spec.scheduler.target)[1]:
+    if declared_by("scheduler", spec.scheduler.target).is_open:
         return  # the user's module fails to import, which fails the trial
     schedule = _checked_schedule(draft, spec.timing)
     if schedule.warmup_steps > spec.timing.steps:

@@ -1,0 +1,45 @@
+"""The options that a choice takes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from optrun import _presets
+from optrun._data import data_options
+from optrun._errors import InputError
+from optrun._options import Options
+from optrun._problems import model_options
+from optrun._rules import built_in_rules
+from optrun._rules.base import RATE, Rule
+from optrun.schedules._schedule import find_curve
+
+
+@dataclass(frozen=True)
+class Declared:
+    options: Options  # those that optrun checks
+    is_open: bool = False  # the user's class, which is passed any others unchecked
+
+
+def declared_by(group: str, target: Any) -> Declared:
+    if target is None:
+        raise InputError(
+            f"The {group} names no _target_. Start its file with `defaults: [NAME]` or `_target_: PATH`."
+        )
+    of_any_class = RATE if group == "optimizer" else {}
+    try:
+        if group == "data":
+            return Declared(data_options(target))
+        if group == "scheduler":
+            return Declared(find_curve(target).options)
+        if group == "model" and not _presets.is_import_path(target):
+            return Declared(model_options(target))
+        found = _presets.find_target(group, target, built_in_rules())
+    except _presets.UserCodeError:
+        # Only the trials that use this code fail, with its traceback.
+        return Declared(of_any_class, is_open=True)
+    if isinstance(found, Rule) and group == "optimizer":
+        return Declared(found.options)
+    if not callable(found):
+        raise InputError(
+            f"{group}={target}: expected a class or a function, and it is a {type(found).__name__}."
+        )
+    return Declared(of_any_class, is_open=True)
