@@ -6,4 +6,5 @@ defaults:
   - data: mnist1d
   - cluster: local
   - _self_
+  - workload: null
   - experiment: null

@@ -8,7 +8,7 @@ from optrun._config.compose import Composer
 from optrun._config.overrides import spell
 from optrun._figures import style
 from optrun._options import options_of
-from optrun._rules.base import Shared
+from optrun._rules.base import SHARED
 from optrun.schedules._schedule import _Floor, _Warmup
 
 DOCS = Path(__file__).parent
@@ -33,7 +33,7 @@ def optimizer_table():
     for name in names_of("optimizer"):
         entry = entry_of(Composer(), "optimizer", name)
         class_name = _presets.load_preset("optimizer", name).get("_class_", {}).get("name", "")
-        options = settings(name, "optimizer", entry, options_of(Shared))
+        options = settings(name, "optimizer", entry, SHARED)
         lr = entry.values["lr"]
         yield f"| `{name}` | {class_name} | {entry.summary} | {entry.target} | {lr:g} | {options} |"
 

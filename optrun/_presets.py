@@ -18,6 +18,7 @@ _PACKAGE = Path(__file__).parent
 # A wheel holds conf/ and experiments/ inside the package; a checkout holds them beside it.
 SHIPPED = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
 GROUPS = ("optimizer", "scheduler", "model", "data")
+BUNDLES = ("workload", "experiment")  # groups whose files set keys of any other
 # Keys of a preset that describe it and are not options.
 METADATA = ("_doc_", "_class_", "_search_", "_default_lr_", "_partial_")
 

@@ -25,7 +25,7 @@ _SCRIPTS = {
     "uninstall=zsh": "compdef -d optrun; unset -f _optrun",
     "uninstall=fish": "complete -c optrun -e",
 }
-_GROUPS = (*_presets.GROUPS, "experiment", "cluster")
+_GROUPS = (*_presets.GROUPS, *_presets.BUNDLES, "cluster")
 
 
 def main(flags: Namespace) -> int:

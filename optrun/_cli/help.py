@@ -18,10 +18,11 @@ Examples:
   optrun optimizer=lamb scheduler=cosine
   optrun -m optimizer=adamw,lion optimizer.lr=0.001,0.003,0.01 seed=0,1,2
   optrun -m 'optimizer.lr=tag(log,interval(1e-4,1))' search.trials=32
+  optrun -m workload=convolution optimizer=adamw,muon
   optrun experiment=warmup
 
 Main keys (optrun --cfg job prints them all):
-  optimizer=adamw  scheduler=constant  model=mlp  data=mnist1d  experiment=NAME
+  optimizer=adamw  scheduler=constant  model=mlp  data=mnist1d  workload=NAME  experiment=NAME
   optimizer.lr  scheduler.warmup_steps  model.hidden  train.steps  train.batch_size
   seed  device  rank_by  out=FOLDER  cluster=dask
 
@@ -58,8 +59,8 @@ List what can be chosen.
 
 Usage:
   optrun list             every name
-  optrun list GROUP       optimizer, scheduler, model, data or experiment, with descriptions;
-                          or the keys of train, search, compare, plot or cluster
+  optrun list GROUP       optimizer, scheduler, model, data, workload or experiment, with
+                          descriptions; or the keys of train, search, compare, plot or cluster
   optrun list NAME        its options, defaults and formula, as in: optrun list lamb""",
     "report": """\
 Print the table of existing runs, sweeps or comparisons, and write a report. They may still be training.

@@ -14,7 +14,7 @@ from optrun._errors import InputError, suggest
 from optrun._options import REQUIRED, Options, defaults
 from optrun._settings import SECTIONS
 
-_GROUPS = (*_presets.GROUPS, "experiment")
+_GROUPS = (*_presets.GROUPS, *_presets.BUNDLES)
 _PLURALS = {f"{group}s": group for group in _GROUPS} | {"schedule": "scheduler", "schedules": "scheduler"}
 _NOTATION = {
     "optimizer": "w is the weight, g the gradient, t the step from 1, and λ weight_decay. Moments are "
@@ -58,8 +58,8 @@ def _show_name(composer: Composer, name: str, names: dict[str, list[str]]) -> No
         if group != groups[0]:
             say()
         say(label=f"{group}={name}")
-        if group == "experiment":
-            loaded = composer.repository.load_config(f"experiment/{name}")
+        if group in _presets.BUNDLES:
+            loaded = composer.repository.load_config(f"{group}/{name}")
             assert loaded
             say(Path(loaded.path).read_text(encoding="utf-8-sig").rstrip())
             continue

@@ -28,7 +28,7 @@ class Entry:
 
 
 def summary_of(composer: Composer, group: str, name: str) -> str:
-    """A preset's `_doc_`, or the comment that an experiment opens with."""
+    """A preset's `_doc_`, or the comment that a workload or an experiment opens with."""
     loaded = composer.repository.load_config(f"{group}/{name}")
     assert loaded
     if "_doc_" in loaded.config:

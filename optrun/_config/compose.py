@@ -6,17 +6,20 @@ holds the result equal to `hydra.compose`.
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from hydra._internal.defaults_list import create_defaults_list
+from hydra._internal.defaults_list import DefaultsList, create_defaults_list
+from hydra.core.default_element import GroupDefault, ResultDefault
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from optrun import _presets
 from optrun._config.sources import Repository
+from optrun._config.workloads import WorkloadFiles
 from optrun._errors import InputError, suggest
 
 _REPLACED = {
@@ -25,11 +28,21 @@ _REPLACED = {
 }
 
 
+class Selection(NamedTuple):
+    """A choice in one group."""
+
+    group: str
+    name: str
+    override: str  # for Hydra
+    as_typed: str
+
+
 @dataclass(frozen=True)
 class Composed:
     config: dict[str, Any]
     choices: dict[str, Any]  # each group's chosen name
     given: frozenset[str]  # the keys that an experiment set, as opposed to a preset
+    from_workload: frozenset[str]
 
 
 def merge(target: dict[str, Any], source: dict[str, Any]) -> None:
@@ -55,6 +68,52 @@ def _stop_searching_what_is_set(config: dict[str, Any], node: dict[str, Any]) ->
                 (config[group].get("_search_") or {}).pop(key, None)
 
 
+class _File(NamedTuple):
+    is_preset: bool  # or the main config
+    is_workload: bool
+    node: dict[str, Any]  # its keys, from the top
+    overrides: dict[str, Any]  # the choices that it makes
+
+
+def _targets_in(files: Iterable[_File]) -> dict[str, Any]:
+    """The last `_target_` that these give each group."""
+    return {
+        group: file.node[group]["_target_"]
+        for file in files
+        for group in _presets.GROUPS
+        if isinstance(file.node.get(group), dict) and "_target_" in file.node[group]
+    }
+
+
+def _code_named_in(files: Iterable[_File]) -> dict[str, str]:
+    """An experiment or a workload may choose the user's code by setting a `_target_`."""
+    targets = _targets_in(file for file in files if not file.is_preset)
+    return {group: target for group, target in targets.items() if _presets.is_import_path(target)}
+
+
+def _merged(files: Sequence[_File], choices: dict[str, Any], picked: Collection[str]) -> Composed:
+    """`picked` are the groups in which a choice replaced the main config's."""
+    others = [file for file in files if not file.is_workload]
+    named = _code_named_in(others)
+    workload = WorkloadFiles(choices | named, _targets_in(others), {*picked, *named})
+    config: dict[str, Any] = {}
+    given, from_workload = set[str](), set[str]()
+    for file in files:
+        if file.is_workload:
+            file = file._replace(node=workload.without_replaced(file.node, file.overrides))
+            from_workload.update(leaf_keys(file.node))
+        elif not file.is_preset:
+            given.update(leaf_keys(file.node))
+        for group, target in _code_named_in([file]).items():
+            # The defaults of the chosen preset mean nothing to another target.
+            earlier = config.get(group) or {}
+            config[group] = {key: earlier[key] for key in earlier if f"{group}.{key}" in from_workload}
+            choices = choices | {group: target}
+        _stop_searching_what_is_set(config, file.node)
+        merge(config, file.node)
+    return Composed(config, choices, frozenset(given), frozenset(from_workload))
+
+
 def refuse_replaced(text: str) -> None:
     for group, replacement in _REPLACED.items():
         if group in text:
@@ -70,16 +129,34 @@ class Composer:
     def choices(self, group: str) -> list[str]:
         return self.repository.get_group_options(group)
 
-    def _compose(self, selections: tuple[tuple[str, str, str], ...]) -> Composed:
-        """`selections` holds the group, the name and the whole override of each choice."""
-        for group, name, _ in selections:
+    def _compose(self, selections: tuple[Selection, ...]) -> Composed:
+        listed = self._checked_list(selections)
+        files = [self._read(each) for each in listed.defaults]
+        return _merged(files, listed.overrides.known_choices, listed.overrides.override_choices)
+
+    def _read(self, default: ResultDefault) -> _File:
+        loaded = self.repository.load_config(default.config_path or "")
+        assert loaded
+        node: Any = OmegaConf.to_container(loaded.config)
+        for part in reversed(default.package.split(".") if default.package else []):
+            node = {part: node}
+        folder = (default.config_path or "").partition("/")[0]
+        choices = [each for each in loaded.defaults_list or () if isinstance(each, GroupDefault)]
+        return _File(
+            is_preset=default.primary or folder in _presets.GROUPS,
+            is_workload=folder == "workload",
+            node=node,
+            overrides={str(each.group).lstrip("/"): each.value for each in choices if each.override},
+        )
+
+    def _checked_list(self, selections: Sequence[Selection]) -> DefaultsList:
+        for group, name, _, _ in selections:
             if name and not self.repository.config_exists(f"{group}/{name}"):
                 raise InputError(
                     f"{group}={name}: there is no such {group}. {suggest(name, self.choices(group))}"
                 )
         try:
-            overrides = OverridesParser.create().parse_overrides([text for _, _, text in selections])
-            listed = create_defaults_list(self.repository, self.config_name, overrides, False, False)
+            return self._list(selections)
         except InputError:
             raise
         except RecursionError:
@@ -89,22 +166,17 @@ class Composer:
         except (HydraException, ValueError) as error:
             refuse_replaced(str(error))
             raise InputError(" ".join(str(error).split("\n\n")[0].split())) from None
-        config: dict[str, Any] = {}
-        given, choices = set[str](), dict(listed.overrides.known_choices)
-        for default in listed.defaults:
-            loaded = self.repository.load_config(default.config_path or "")
-            assert loaded
-            node: Any = OmegaConf.to_container(loaded.config)
-            for part in reversed(default.package.split(".") if default.package else []):
-                node = {part: node}
-            if (default.config_path or "").partition("/")[0] not in _presets.GROUPS and not default.primary:
-                given.update(leaf_keys(node))
-                for group in _presets.GROUPS:
-                    # The defaults of the chosen preset mean nothing to another target.
-                    if isinstance(node.get(group), dict) and _presets.is_import_path(
-                        node[group].get("_target_")
-                    ):
-                        config[group], choices[group] = {}, node[group]["_target_"]
-            _stop_searching_what_is_set(config, node)
-            merge(config, node)
-        return Composed(config, choices, frozenset(given))
+
+    def _list(self, selections: Sequence[Selection]) -> DefaultsList:
+        def list_from(repository: Repository, texts: list[str]) -> DefaultsList:
+            overrides = OverridesParser.create().parse_overrides(texts)
+            return create_defaults_list(repository, self.config_name, overrides, False, False)
+
+        try:
+            return list_from(self.repository, [each.override for each in selections])
+        except HydraException:
+            # A user's files may give the workload a place of their own, or have none to override.
+            texts = [each.as_typed if each.group == "workload" else each.override for each in selections]
+            with suppress(HydraException):
+                return list_from(self.repository.without_workload(), texts)
+            raise

@@ -1,5 +1,6 @@
 """The options that a choice takes."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,3 +44,22 @@ def declared_by(group: str, target: Any) -> Declared:
             f"{group}={target}: expected a class or a function, and it is a {type(found).__name__}."
         )
     return Declared(of_any_class, is_open=True)
+
+
+@dataclass(frozen=True)
+class Signature:
+    names: frozenset[str]
+    takes_any: bool  # it has **kwargs
+
+    def takes(self, name: str) -> bool:
+        return self.takes_any or name in self.names
+
+
+def signature_of(target: str) -> Signature:
+    """Of the user's class or function."""
+    try:
+        parameters = inspect.signature(_presets.import_target(target)).parameters
+    except (_presets.UserCodeError, ValueError):  # its trials will show what is wrong
+        return Signature(frozenset(), takes_any=True)
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return Signature(frozenset(parameters), takes_any)

@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from optrun import _presets
-from optrun._config.compose import Composer, leaf_keys, merge
+from optrun._config.compose import Composer, Selection, leaf_keys, merge
 from optrun._config.declared import declared_by
 from optrun._config.overrides import Assignment, spell
 from optrun._errors import InputError, shorten, suggest
@@ -27,6 +27,7 @@ class Draft:
     config: dict[str, Any]  # every key, checked
     choices: dict[str, Any]
     given: set[str]  # the keys that the user set, on the command line or in an experiment
+    from_workload: frozenset[str]
     assignments: Sequence[Assignment]
     search_space: dict[str, str]  # the presets' own
 
@@ -35,19 +36,17 @@ class Draft:
         return {each.key: each.values[0] for each in self.assignments if each.is_sweep}
 
 
-def _selection(each: Assignment) -> tuple[str, str, str]:
+def _selection(each: Assignment) -> Selection:
     group, name = each.key.partition("@")[0], each.values[0]
-    if group in (*_presets.GROUPS, "cluster", "experiment") and group == each.key:
-        if group == "experiment" and (name is None or each.prefix == "~"):
-            return group, "", "~experiment"
-        if each.prefix == "~" or not isinstance(name, str) or not name:
-            raise InputError(f"{each}: expected the name of one {group}. See optrun list {group}.")
-        return (
-            group,
-            name,
-            f"{group}={spell(name)}",
-        )  # + is Hydra's habit for experiments, and changes nothing
-    return group, name if isinstance(name, str) else "", str(each)
+    is_ours = group in (*_presets.GROUPS, *_presets.BUNDLES, "cluster") and group == each.key
+    if not is_ours or (group == "workload" and isinstance(name, list)):
+        return Selection(group, name if isinstance(name, str) else "", str(each), str(each))
+    if group in _presets.BUNDLES and (name is None or each.prefix == "~"):
+        return Selection(group, "", f"~{group}", f"~{group}")
+    if each.prefix == "~" or not isinstance(name, str) or not name:
+        raise InputError(f"{each}: expected the name of one {group}. See optrun list {group}.")
+    # + is Hydra's habit for experiments, and changes nothing.
+    return Selection(group, name, f"{group}={spell(name)}", str(each))
 
 
 def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: bool = True) -> Draft:
@@ -79,7 +78,8 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
     }
     if "${" in repr(config):
         config = _resolve(config, composed.choices)
-    return Draft(_check(config, check), composed.choices, given, assignments, search_space)
+    checked = _check(config, check)
+    return Draft(checked, composed.choices, given, composed.from_workload, assignments, search_space)
 
 
 def _check_sections(config: dict[str, Any]) -> None:
@@ -130,7 +130,7 @@ def _unknown(config: dict[str, Any], each: Assignment) -> InputError:
         hint = suggest(name, [key for key in config[group] if not key.startswith("_")])
         hint = hint.replace("Did you mean ", f"Did you mean {group}.")
     else:
-        hint = suggest(each.key, [*config, "experiment", *keys])
+        hint = suggest(each.key, [*config, *_presets.BUNDLES, *keys])
     owner = f" for {config[group]['_target_']}" if group in _presets.GROUPS else ""
     return InputError(f"{shorten(each)}: there is no such key{owner}. {hint}")
 

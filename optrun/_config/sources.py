@@ -1,7 +1,9 @@
 """Where YAML files are found: the user's folders first, then the shipped ones."""
 
+import copy
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +52,7 @@ class _Folder(FileConfigSource):
         if not OmegaConf.is_dict(config):
             raise InputError(f"{path}: expected `key: value` lines, not a list.")
         header = self._get_header_dict(text)
-        if config_path.startswith("experiment/"):
+        if config_path.partition("/")[0] in _presets.BUNDLES:
             header["package"] = header["package"] or "_global_"
         return ConfigResult(self.provider, str(path), config, header)
 
@@ -84,3 +86,17 @@ class Repository(ConfigRepository):
             _ImportPaths(Path()),
         ]
         self.load_config = functools.cache(self.load_config)  # type: ignore[method-assign]
+
+    def without_workload(self) -> "Repository":
+        """As if the shipped config.yaml kept no place for a workload."""
+
+        def load_config(config_path: str) -> ConfigResult | None:
+            loaded = self.load_config(config_path)
+            if not loaded or Path(loaded.path) != _presets.SHIPPED / "conf" / "config.yaml":
+                return loaded
+            kept = [each for each in loaded.defaults_list or () if getattr(each, "group", "") != "workload"]
+            return replace(loaded, defaults_list=kept)
+
+        other = copy.copy(self)
+        other.load_config = load_config  # type: ignore[method-assign]
+        return other

@@ -28,7 +28,7 @@ def show(value: Any) -> str:
 def describe(swept: dict[str, Any]) -> str:
     """A short label: `adamw, lr=0.01`."""
     parts = (
-        show(value) if key in GROUPS else f"{short_key(key, swept)}={show(value)}"
+        show(value) if key in (*GROUPS, "workload") else f"{short_key(key, swept)}={show(value)}"
         for key, value in swept.items()
     )
     return ", ".join(parts)

@@ -64,6 +64,7 @@ class _Rate:
 
 
 RATE = options_of(_Rate)
+SHARED = options_of(Shared)
 
 
 class Values(NamedTuple):
@@ -108,7 +109,7 @@ class Rule:
 
     @cached_property
     def options(self) -> Options:
-        shared = dict(options_of(Shared))
+        shared = dict(SHARED)
         if self.places_decay:
             shared["weight_decay_mode"] = replace(shared["weight_decay_mode"], default="in_rule")
         for name in self.own_options.keys() & shared.keys():
@@ -117,9 +118,7 @@ class Rule:
 
     @cached_property
     def _switched_off(self) -> dict[str, Any]:
-        taken = {
-            name: value for name, value in defaults(options_of(Shared)).items() if name in self.own_options
-        }
+        taken = {name: value for name, value in defaults(SHARED).items() if name in self.own_options}
         if "weight_decay" in taken:
             taken["weight_decay_mode"] = "in_rule"
         return taken

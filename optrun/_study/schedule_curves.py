@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from optrun import _limits
+from optrun import _limits, _presets
 from optrun._config.draft import Draft
 from optrun._config.overrides import Assignment
 from optrun._config.request import Request
@@ -19,7 +19,7 @@ from optrun._tables import read_table
 def drafts_to_plot(request: Request) -> list[Draft]:
     """One draft for each curve. Seeds would only repeat a curve."""
     if (
-        not any(each.key in ("scheduler", "experiment") for each in request.assignments)
+        not any(each.key in ("scheduler", *_presets.BUNDLES) for each in request.assignments)
         and request.composer.config_name == "config"
     ):
         request.assignments.insert(0, Assignment("scheduler", ["warmup", "cosine", "plateau"], is_sweep=True))

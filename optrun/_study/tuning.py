@@ -31,7 +31,7 @@ def _with_search_space(request: Request, point: Point) -> Point:
     added = [
         parse(f"{key}={text}", request.composer.choices)
         for key, text in space.items()
-        if key not in draft.given
+        if key not in draft.given and key not in draft.from_workload
     ]
     for each in added:
         if not each.interval:
@@ -77,6 +77,9 @@ def tuning_round(request: Request, maker: SpecMaker) -> FirstRound:
     names = [
         {each.key: each.values[0] for each in point if each.is_sweep and each.values} for point in points
     ]
+    keys = keys_in(names)
+    if by is None and "workload" in keys and len(keys) > 1:
+        by = "workload"
     _check_candidates(names, by, request.settings.search.trials + seeds)
     trials: list[Trial] = []
     specs: list[TrialSpec] = []

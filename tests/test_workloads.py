@@ -1,0 +1,131 @@
+"""A workload sets several groups at once, and gives way to an experiment and to what is typed."""
+
+from pathlib import Path
+
+import pytest
+from helpers import TINY, assert_same_results, rows, summary
+
+from optrun import _presets
+from optrun._config.request import Arguments, read_request
+
+FILES = {
+    "conf/workload/small.yaml": """
+defaults:
+  - override /model: mlp
+  - override /data: blobs
+  - override /scheduler: cosine
+model: {hidden: [6]}
+data: {features: 6, classes: 6}
+scheduler: {min_ratio: 0.5}
+optimizer: {clip_norm: 0.5, beta2: 0.95}
+train: {steps: 20, batch_size: 32}
+rank_by: val_loss
+""",
+    "conf/workload/curled.yaml": "defaults: [small, _self_, override /data: spirals]\n",
+    "conf/workload/with_sgd.yaml": (
+        "defaults: [override /optimizer: momentum]\noptimizer: {lr: 0.7, weight_decay: 0.2}\n"
+    ),
+    "conf/workload/own.yaml": "model: {_target_: torch.nn.Linear, bias: false}\n",
+    "experiments/longer.yaml": "defaults: [override /scheduler: linear]\ntrain: {steps: 30}\n",
+    "experiments/overriding.yaml": "defaults: [override /workload: small]\ntrain: {steps: 30}\n",
+    "experiments/including.yaml": "defaults: [/workload: small]\ntrain: {steps: 30}\n",
+    "experiments/targets.yaml": (
+        "model: {_target_: torch.nn.Linear}\noptimizer: {_target_: torch.optim.SGD}\n"
+    ),
+    "conf/mine.yaml": "defaults: [config, workload: small, _self_]\ntrain: {steps: 30}\n",
+}
+
+
+@pytest.fixture(autouse=True)
+def files(empty_folder, no_figures):
+    for name, text in FILES.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def config_of(*overrides, **flags):
+    request = read_request(Arguments(overrides, **flags))
+    return request.drafts(request.points())[0].config
+
+
+@pytest.mark.parametrize("name", _presets.preset_names("workload"))
+def test_each_shipped_workload_trains_and_is_listed(cli, name):
+    cli(f"workload={name}", "train.steps=10", "out=run")
+    assert summary("run")["status"] == "completed"
+    assert "override /model" in cli("list", f"workload={name}").out
+    [line] = [each for each in cli("list", "workload").out.splitlines() if each.startswith(name)]
+    assert len(line.split()) > 2
+
+
+@pytest.mark.parametrize("key", ["workload", "+workload"])
+def test_a_workload_equals_its_keys_typed_out(cli, key):
+    cli(f"{key}=small", "out=bundled")
+    typed = ("scheduler=cosine", "scheduler.min_ratio=0.5", "optimizer.clip_norm=0.5", "optimizer.beta2=0.95")
+    cli(*TINY, *typed, "out=typed")
+    assert_same_results("bundled", "typed")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_experiment_wins_and_what_is_typed_wins_over_both(order):
+    chosen = ["workload=small", "experiment=longer"][::order]
+    config = config_of(*chosen)
+    assert config["train"] | {"steps": 30, "batch_size": 32} == config["train"]
+    assert config["scheduler"] == config_of("scheduler=linear")["scheduler"]
+    assert config_of("train.steps=7", *chosen)["train"]["steps"] == 7
+
+
+def test_options_go_with_the_choice_that_is_replaced():
+    assert config_of("workload=small", "model=cnn")["model"] == config_of("model=cnn")["model"]
+    assert config_of("workload=small", "model=mlp")["model"]["hidden"] == [6]
+    assert config_of("workload=curled")["data"] == config_of("data=spirals")["data"]
+    assert config_of("workload=curled")["model"]["hidden"] == [6]
+    assert config_of("workload=own")["model"] == {"_target_": "torch.nn.Linear", "bias": False}
+    assert config_of("workload=own", "model=mlp")["model"] == config_of()["model"]
+    assert config_of("workload=small", "experiment=targets")["model"] == {"_target_": "torch.nn.Linear"}
+
+
+def test_shared_options_hold_for_any_optimizer_and_others_where_they_exist():
+    assert config_of("workload=small", "optimizer=lion")["optimizer"]["beta2"] == 0.95
+    with_sgd = config_of("optimizer=sgd", "optimizer.clip_norm=0.5")["optimizer"]
+    assert config_of("workload=small", "optimizer=sgd")["optimizer"] == with_sgd
+    with_lion = config_of("optimizer=lion", "optimizer.weight_decay=0.2")["optimizer"]
+    assert config_of("workload=with_sgd", "optimizer=lion")["optimizer"] == with_lion
+    assert config_of("workload=small", "experiment=targets")["optimizer"]["clip_norm"] == 0.5
+
+
+def test_files_may_choose_a_workload_in_any_of_hydras_ways():
+    expected = config_of("workload=small", "train.steps=30")
+    assert config_of("experiment=overriding") == expected
+    assert config_of("experiment=including") == expected
+    assert config_of(config_name="mine") == expected
+    for experiment in ("experiment=overriding", "experiment=including"):
+        assert config_of(experiment, "workload=curled") == config_of("workload=curled", "train.steps=30")
+        assert config_of(experiment, "workload=null") == config_of("train.steps=30")
+
+
+def test_a_workloads_ranking_gives_way_where_it_is_not_measured(cli):
+    result = cli("-m", "workload=mnist1d", "data=regression", "train.steps=5", "seed=0,1")
+    assert "Ranked by val_loss" in result.out
+
+
+def test_each_workload_gets_a_verdict_of_its_own(cli):
+    candidates = ("workload=small,curled", "optimizer=adamw,sgd")
+    cli("compare", *candidates, "search.trials=2", "compare.seeds=2", "out=run")
+    leaders = [row["workload"] for row in rows("run/comparison.csv") if not row["difference"]]
+    assert leaders == ["small", "curled"]
+
+
+def test_a_rate_that_a_workload_sets_is_not_searched(cli):
+    candidates = ("workload=with_sgd", "optimizer.nesterov=true,false")
+    cli("compare", *TINY, *candidates, "search.trials=2", "compare.seeds=2", "out=run")
+    assert {row["settings"] for row in rows("run/comparison.csv")} == {""}
+
+
+def test_plot_draws_the_workloads_schedule(cli):
+    cli("plot", "workload=small", "out=rates.csv")
+    assert list(rows("rates.csv")[0]) == ["step", "cosine"]
+
+
+def test_a_wrong_name_gets_a_hint(refused):
+    assert "Did you mean convolution?" in refused("workload=convolutoin")
+    assert "Did you mean workload?" in refused("worklod=mnist1d")
