@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from helpers import TINY, assert_same_results, rows, summary
+from helpers import TINY, assert_same_results, column, rows, summary
 
 from optrun import _presets
 from optrun._config.request import Arguments, read_request
@@ -129,3 +129,57 @@ def test_plot_draws_the_workloads_schedule(cli):
 def test_a_wrong_name_gets_a_hint(refused):
     assert "Did you mean convolution?" in refused("workload=convolutoin")
     assert "Did you mean workload?" in refused("worklod=mnist1d")
+
+
+OPTIMIZERS = """
+import torch
+
+
+class Forwarding(torch.optim.SGD):
+    def __init__(self, params, **options):
+        super().__init__(params, **options)
+
+
+def named(params, lr, clip_norm):
+    return torch.optim.SGD(params, lr * clip_norm)
+
+
+def unnamed(params, lr, **options):
+    return torch.optim.SGD(params, lr * options["clip_norm"])
+"""
+
+
+def losses_of(cli, *overrides, out):
+    Path("my_opt.py").write_text(OPTIMIZERS)
+    Path("conf/workload/clipped.yaml").write_text("optimizer: {clip_norm: 0.25, clip_value: 0.05}\n")
+    cli(*TINY, *overrides, "train.log_norms=true", f"out={out}")
+    return [*column(f"{out}/metrics.csv", "train_loss"), *column(f"{out}/metrics.csv", "grad_norm")]
+
+
+@pytest.mark.parametrize("target", ["torch.optim.SGD", "my_opt.Forwarding", "optrun.optim.SGD"])
+def test_a_workload_clips_for_a_torch_optimizer_as_for_a_rule(cli, target):
+    expected = losses_of(cli, "workload=clipped", "optimizer=sgd", out="rule")
+    assert expected != pytest.approx(losses_of(cli, "optimizer=sgd", out="unclipped"), rel=1e-2)
+    actual = losses_of(cli, "workload=clipped", f"optimizer={target}", "optimizer.lr=0.3", out="class")
+    assert actual == pytest.approx(expected, rel=1e-5)
+    cli("--config-dir", "class/.hydra", "--config-name", "config", "out=again")
+    assert_same_results("class", "again")
+
+
+def test_typed_clipping_is_optruns_unless_the_class_may_want_it(cli):
+    typed = ("optimizer.lr=0.3", "+optimizer.clip_norm=0.25")
+    clipped = losses_of(cli, "optimizer=sgd", *typed, out="rule")
+    assert losses_of(cli, "optimizer=torch.optim.SGD", *typed, out="class") == pytest.approx(
+        clipped, rel=1e-5
+    )
+    slower = losses_of(cli, "optimizer=sgd", "optimizer.lr=0.075", out="slower")
+    for name in ("named", "unnamed"):
+        assert losses_of(cli, f"optimizer=my_opt.{name}", *typed, out=name) == pytest.approx(slower, rel=1e-5)
+
+
+def test_what_a_torch_optimizer_cannot_follow_is_refused(cli, refused):
+    Path("conf/workload/averaged.yaml").write_text("optimizer: {average: ema}\n")
+    chosen = (*TINY, "workload=averaged", "optimizer=torch.optim.SGD")
+    assert "sets optimizer.average, which torch.optim.SGD does not take" in refused(*chosen)
+    assert "above 0" in refused(*chosen, "~optimizer.average", "+optimizer.clip_norm=-1")
+    cli(*chosen, "~optimizer.average")

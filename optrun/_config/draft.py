@@ -13,6 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 from optrun import _presets
 from optrun._config.compose import Composer, Selection, leaf_keys, merge
 from optrun._config.declared import declared_by
+from optrun._config.foreign import divide_options
 from optrun._config.overrides import Assignment, spell
 from optrun._errors import InputError, shorten, suggest
 from optrun._options import check_values, defaults
@@ -79,6 +80,9 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
     if "${" in repr(config):
         config = _resolve(config, composed.choices)
     checked = _check(config, check)
+    if check and declared_by("optimizer", checked["optimizer"]["_target_"]).is_open:
+        stored = config["optimizer"].get(_presets.APPLIED_BY_OPTRUN)
+        checked["optimizer"] = divide_options(checked["optimizer"], composed.from_workload, stored)
     return Draft(checked, composed.choices, given, composed.from_workload, assignments, search_space)
 
 

@@ -1,6 +1,7 @@
 """A trial as everything beyond this package sees it: typed, frozen, and with each fact derived once."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from optrun._config.timing import Timing
@@ -15,6 +16,8 @@ from optrun.schedules._schedule import Schedule, build, find_curve
 
 @dataclass(frozen=True)
 class OptimizerSpec(Choice):
+    clipping: Mapping[str, Any] = field(default_factory=dict)  # that optrun applies for a torch optimizer
+
     @property
     def lr(self) -> float:
         return self.options["lr"]

@@ -9,7 +9,7 @@ from optrun._config.spec import DataSpec, OptimizerSpec, TrialSpec
 from optrun._config.timing import timing_of
 from optrun._data import Datasets
 from optrun._options import defaults
-from optrun._presets import Choice, choice_in
+from optrun._presets import APPLIED_BY_OPTRUN, Choice, choice_in
 from optrun._problems.base import Problem
 from optrun._rules import find_rule
 from optrun._settings import Train
@@ -53,6 +53,8 @@ def _choice(config: dict[str, Any], group: str) -> Choice:
 
 def _optimizer(config: dict[str, Any]) -> OptimizerSpec:
     stored = choice_in(config["optimizer"])
-    rule = find_rule(stored.target)
-    later = rule.later_options(stored.options) if rule else {}
-    return OptimizerSpec(stored.target, {**stored.options, **later})
+    if rule := find_rule(stored.target):
+        return OptimizerSpec(stored.target, {**stored.options, **rule.later_options(stored.options)})
+    options = dict(stored.options)
+    clipping = {name: options.pop(name) for name in config["optimizer"].get(APPLIED_BY_OPTRUN, ())}
+    return OptimizerSpec(stored.target, options, clipping)

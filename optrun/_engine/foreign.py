@@ -12,8 +12,13 @@ from optrun import _presets, optim
 from optrun._engine.runner import Runner, Setup, State
 from optrun._engine.stack import total_norm
 from optrun._models.protocol import Weights
+from optrun._options import defaults
 from optrun._problems.base import Gradients
 from optrun._randomness import Occasion
+from optrun._rules.momentum import sgd
+from optrun._rules.patterns import Treatment
+from optrun._updates import stages
+from optrun._updates.param import Param
 from optrun.optim._optimizer import Optimizer
 
 
@@ -64,11 +69,22 @@ class Foreign(Runner):
         """Give each parameter its `grad`."""
         weights = {name: each.detach()[None] for name, each in self.tensors.items()}
         found = self.objective.gradients(weights, self.objective.constants, drawn)
+        grads = self._clipped(found.by_name) if self.spec.optimizer.clipping else found.by_name
         for name, parameter in self._parameters().items():
             # A dense copy, since autograd may give several tensors the same memory.
-            grad = found.by_name.get(name)
+            grad = grads.get(name)
             parameter.grad = None if grad is None else grad[0].clone(memory_format=torch.contiguous_format)
         return found
+
+    def _clipped(self, grads: Weights) -> Weights:
+        """The gradients that plain SGD would get, so that clipping is the same as for a rule."""
+        options = defaults(sgd.options) | dict(self.spec.optimizer.clipping)
+        params = {
+            name: Param(sgd, grad, grad, {}, options, Treatment(), lr=0.0, t=0)
+            for name, grad in grads.items()
+        }
+        stages.set_clip_factors(list(params.values()))
+        return {name: stages.prepared_gradient(p).to(p.grad.dtype) for name, p in params.items()}
 
     def _step(self, drawn: Tensor, lr: float) -> list[Tensor]:
         for group, ratio in zip(self.optimizer.param_groups, self.ratios, strict=True):

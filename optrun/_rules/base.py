@@ -65,6 +65,7 @@ class _Rate:
 
 RATE = options_of(_Rate)
 SHARED = options_of(Shared)
+CLIPPING = {name: option for name, option in SHARED.items() if name.startswith("clip_")}
 
 
 class Values(NamedTuple):
