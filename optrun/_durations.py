@@ -33,6 +33,8 @@ def to_steps(name: str, duration: int | str, total: int | None, steps_per_epoch:
         steps = float(duration[:-1]) * total / 100
     else:
         if steps_per_epoch is None:
-            raise InputError(f"{name}={duration} counts epochs, so it needs steps_per_epoch.")
+            raise InputError(
+                f"{name}={duration} counts epochs, so it needs a data set, or steps_per_epoch in Python."
+            )
         steps = float(duration[:-2]) * steps_per_epoch
     return max(1, math.floor(steps + 0.5)) if steps else 0

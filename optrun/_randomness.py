@@ -49,3 +49,11 @@ def borrowed_generators() -> Iterator[Callable[[], bool]]:
         torch.set_rng_state(of_torch)
         np.random.set_state(of_numpy)
         random.setstate(of_python)
+
+
+@contextmanager
+def fixed_generators() -> Iterator[None]:
+    """For a call of the user's code outside training, which must give the same each time."""
+    with borrowed_generators():
+        seed_all(0)
+        yield

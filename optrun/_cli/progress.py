@@ -55,6 +55,7 @@ class Display(Listener):
         described = {
             spec.data.fingerprint: f"{data_source(trial, spec)}: {spec.data.description}"
             for trial, spec in zip(plan.trials, run.specs, strict=True)
+            if spec.data.description
         }
         for line in list(described.values())[:_MOST_DATA_LINES]:
             terminal.say(line, "dim")

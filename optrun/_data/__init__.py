@@ -4,18 +4,28 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from optrun._data import generated, idx, own
-from optrun._data.dataset import Dataset, Examples, split
+from optrun._data.dataset import Dataset, Examples, Split, split
 from optrun._errors import InputError, suggest
 from optrun._options import Fraction, Options, Seed, options_of
 from optrun._presets import Choice
 
 _HELD_BYTES = 2**30
+
+
+def none() -> Examples:
+    """No examples: model=surface needs none."""
+    nothing = Split(np.empty((0, 0), np.float32), np.empty((0, 0), np.float32))
+    return Examples(nothing, nothing, classes=None)
+
+
 SOURCES: dict[str, Callable[..., Examples]] = {
     source.__name__: source
     for source in (
         *(generated.mnist1d, generated.spirals, generated.blobs, generated.regression),
-        *(idx.mnist, idx.fashion_mnist, own.csv, own.npz),
+        *(idx.mnist, idx.fashion_mnist, own.csv, own.npz, none),
     )
 }
 
@@ -29,13 +39,14 @@ class _Split:
 def data_options(target: str) -> Options:
     if not isinstance(target, str) or target not in SOURCES:
         raise InputError(f"data={target}: there is no such data set. {suggest(target, SOURCES)}")
-    return {**options_of(SOURCES[target]), **options_of(_Split)}
+    source = SOURCES[target]
+    return {} if source is none else {**options_of(source), **options_of(_Split)}
 
 
 def load(choice: Choice) -> Dataset:
     source, options = SOURCES[choice.target], choice.options
     examples = source(**{name: options[name] for name in options_of(source)})
-    return split(examples, options["val_fraction"], options["seed"])
+    return split(examples, options.get("val_fraction", 0), options.get("seed", 0))
 
 
 class Datasets:

@@ -45,6 +45,10 @@ class Dataset:
         return len(self.classes) if self.classes else self.train.y.shape[1]
 
     @property
+    def is_empty(self) -> bool:
+        return not len(self.train.y)
+
+    @property
     def splits(self) -> dict[str, Split]:
         named = {"train": self.train, "val": self.val, "test": self.test}
         return {name: each for name, each in named.items() if each}
@@ -54,6 +58,8 @@ class Dataset:
         return sum(each.x.nbytes + each.y.nbytes for each in self.splits.values())
 
     def describe(self) -> str:
+        if self.is_empty:
+            return ""
         sizes = [len(each.y) if each else 0 for each in (self.train, self.val, self.test)]
         rows = f"{sum(sizes):,} rows ({sizes[0]:,} train, {sizes[1]:,} validation, {sizes[2]:,} test)"
         task = "regression"

@@ -7,8 +7,9 @@ from optrun import _presets
 from optrun._options import Options, options_of
 from optrun._problems.base import Problem
 from optrun._problems.supervised import Supervised
+from optrun._problems.surface import Surface
 
-PROBLEMS: tuple[type[Problem], ...] = (Supervised,)
+PROBLEMS: tuple[type[Problem], ...] = (Supervised, Surface)
 MODELS: dict[str, Callable[..., Any]] = {
     name: each for kind in PROBLEMS for name, each in kind.models.items()
 }

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from optrun._data.dataset import Dataset
-from optrun._metrics import METRICS, Metric
+from optrun._metrics import METRICS, RANKINGS, Metric
 from optrun._models.size import Size
 from optrun._presets import Choice
 from optrun._settings import Train
@@ -93,6 +93,15 @@ class Problem(ABC):
     @abstractmethod
     def check(self, train: Train) -> None:
         """Refuse a new trial that should not start. A stored one is not checked again."""
+
+    def score_for(self, ranking: Metric) -> Metric:
+        """What a comparison scores, when it has chosen its settings by `ranking`."""
+        return RANKINGS[ranking]
+
+    @property
+    def follows_seed(self) -> bool:
+        """Whether the seed changes anything in it."""
+        return True
 
     @property
     def metrics(self) -> list[Metric]:

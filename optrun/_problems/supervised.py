@@ -58,6 +58,10 @@ class Supervised(Problem):
 
     @classmethod
     def describe(cls, model: Choice, data: Dataset, train: Train) -> "Supervised":
+        if data.is_empty:
+            raise InputError(
+                f"data=none: model={model.target} learns from examples. Choose a data set, or model=surface."
+            )
         examples = len(data.train.y)
         if train.batch_size > examples:
             raise InputError(
@@ -145,12 +149,11 @@ class Supervised(Problem):
 def _loss_of_constant(name: str, constant: np.ndarray, targets: np.ndarray) -> float:
     import torch
 
-    from optrun._randomness import borrowed_generators, seed_all
+    from optrun._randomness import fixed_generators
 
     outputs = torch.tensor(constant, dtype=torch.float32)[None, :, None].expand(-1, -1, len(targets))
     try:
-        with borrowed_generators():
-            seed_all(0)
+        with fixed_generators():
             return float(find_loss(name)(outputs, torch.tensor(targets)[None]))
     except Exception:  # its trials then fail, with the traceback
         return math.nan

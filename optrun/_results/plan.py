@@ -87,7 +87,8 @@ class Plan:
             found = list(dict.fromkeys(trial.names[group] for trial in self.trials))
             return ", ".join(found) if len(found) <= 3 else f"{len(found)} {group} choices"
 
-        return f"{names('optimizer')} with {names('scheduler')}: {names('model')} on {names('data')}"
+        problem = names("model") if names("data") == "none" else f"{names('model')} on {names('data')}"
+        return f"{names('optimizer')} with {names('scheduler')}: {problem}"
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **vars(self)}, default=vars)

@@ -1,0 +1,2 @@
+_target_: none
+_doc_: No data, for model=surface

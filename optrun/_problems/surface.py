@@ -1,0 +1,199 @@
+"""A function of two numbers to minimise, on which an optimizer's path can be drawn."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+
+from optrun import _presets
+from optrun._data.dataset import Dataset
+from optrun._errors import InputError
+from optrun._metrics import TRAIN_LOSS, Metric
+from optrun._models.size import Size
+from optrun._options import FINITE, NonNegative, list_of
+from optrun._presets import Choice
+from optrun._problems.base import Gradients, Objective, Placement, Problem
+from optrun._problems.landscapes import LANDSCAPES, USUAL_START, Point
+from optrun._rules.view import Tensor
+from optrun._settings import Train
+
+_POINT = "point"  # the name of the one tensor
+_NOISE_BLOCK = 1024  # steps that share a generator, so that training can go on from any step
+# A user's gradient is checked beside the start, which may lie on a kink.
+_BESIDE = (0.0137, 0.0291)
+
+
+def surface(
+    function: Annotated[str, _presets.name_or_import_path(LANDSCAPES, "f(x, y)")] = "rosenbrock",
+    start: Annotated[Any, list_of(FINITE, range(2, 3))] = None,
+    noise: NonNegative = 0.0,
+) -> "Surface":
+    """rosenbrock  (1 − x)² + 100(y − x²)², from (−2, 2)
+    rastrigin   20 + x² + y² − 10·cos(2πx) − 10·cos(2πy), from (−2.3, 3.4)
+    beale       (1.5 − x + xy)² + (2.25 − x + xy²)² + (2.625 − x + xy³)², from (1, 1.5)
+    himmelblau  (x² + y − 11)² + (x + y² − 7)², from (0, 0)
+    saddle      x² − y², from (−1, 0.001)
+    quadratic   x² + 10y², from (−2, 1)
+
+    A function of yours starts from (−2, 2). `noise` is the spread of Gaussian noise on the gradient.
+    """
+    x, y = start or (LANDSCAPES[function].start if function in LANDSCAPES else USUAL_START)
+    return Surface(function, (x, y), noise)
+
+
+@dataclass(frozen=True)
+class Surface(Problem):
+    models: ClassVar = {"surface": surface}
+    readings = ("x", "y")
+    size = Size({_POINT: (2,)}, {_POINT: "hidden"}, batch=1, activations=0, products=0)
+
+    function: str  # a name in LANDSCAPES, or an import path
+    start: Point
+    noise: float
+
+    @classmethod
+    def describe(cls, model: Choice, data: Dataset, train: Train) -> "Surface":
+        if not data.is_empty:
+            raise InputError("model=surface reads no data. Add data=none, or use workload=rosenbrock.")
+        return surface(**model.options)
+
+    def check(self, train: Train) -> None:
+        if train.loss != "auto":
+            raise InputError(f"train.loss={train.loss}: a surface is its own loss. See model.function.")
+        if self.user_code:
+            _presets.check_function("model.function", self.function)
+            if self._loses_its_gradient():
+                raise InputError(
+                    f"model.function={self.function}: its gradient does not match its values. "
+                    "Keep x and y tensors throughout: write torch.sin(x), not math.sin(x)."
+                )
+
+    def objective(self, data: Dataset, placement: Placement) -> Objective:
+        return _Descent(self)
+
+    @property
+    def user_code(self) -> tuple[str, ...]:
+        return () if self.function in LANDSCAPES else (self.function,)
+
+    @property
+    def follows_seed(self) -> bool:
+        return bool(self.noise or (self.user_code and self._draws_numbers()))
+
+    def why_unmeasured(self, metric: Metric) -> str | None:
+        return None if metric == TRAIN_LOSS else f"a surface has only its value, {TRAIN_LOSS.name}"
+
+    def score_for(self, ranking: Metric) -> Metric:
+        return TRAIN_LOSS
+
+    def scale_of(self, metric: Metric) -> dict[str, str]:
+        return {"model.function": self.function}
+
+    def diverged_score(self, metric: Metric, data: Dataset) -> float:
+        return float(self.heights(np.array([self.start]))[0])
+
+    def values(self, points: Tensor) -> Tensor:
+        """Of points [count, 2]. A user's function is written for one."""
+        import torch
+
+        if not self.user_code:
+            return LANDSCAPES[self.function].function(*points.unbind(1))
+        function = _presets.import_target(self.function)
+
+        def value_at(point: Tensor) -> Tensor:
+            value = function(*point.clone().unbind())
+            if not isinstance(value, torch.Tensor) or value.numel() != 1:
+                raise ValueError(f"model.function={self.function} must give a tensor that holds one number.")
+            return value.reshape(()).to(point.dtype)
+
+        return value_at(points[0])[None] if len(points) == 1 else torch.func.vmap(value_at)(points)
+
+    def heights(self, points: np.ndarray) -> np.ndarray:
+        """`values` outside training: NaN where a user's function raises, which its trials then show."""
+        if not self.user_code:
+            with np.errstate(all="ignore"):
+                return LANDSCAPES[self.function].function(*points.T)
+        import torch
+
+        from optrun._randomness import fixed_generators
+
+        try:
+            with fixed_generators(), torch.no_grad():
+                return self.values(torch.from_numpy(points)).numpy()
+        except Exception:  # vmap refuses a function that branches
+            if len(points) == 1:
+                return np.array([math.nan])
+            return np.concatenate([self.heights(point[None]) for point in points])
+
+    def _draws_numbers(self) -> bool:
+        import torch
+
+        from optrun._randomness import borrowed_generators
+
+        with borrowed_generators() as were_used, suppress(Exception):
+            self.values(torch.tensor([self.start]))
+            return were_used()
+        return True
+
+    def _loses_its_gradient(self) -> bool:
+        import torch
+
+        from optrun._randomness import fixed_generators
+
+        def repeatable(points: Tensor) -> Tensor:
+            with fixed_generators():
+                return self.values(points)
+
+        points = torch.tensor(np.add([self.start], _BESIDE), requires_grad=True)
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            # Loose, since a large value or a part in float32 makes the differences noisy.
+            allowed = 1e-3 + 1e-9 * abs(repeatable(points).item())
+            return not torch.autograd.gradcheck(
+                repeatable, points, eps=1e-4, atol=allowed, rtol=1e-2, raise_exception=False
+            )
+        return False  # training will show the exception
+
+
+class _Descent(Objective):
+    def __init__(self, surface: Surface) -> None:
+        self.surface, self.trainable = surface, [_POINT]
+
+    def initial_weights(self, seed: int) -> dict[str, Tensor]:
+        import torch
+
+        return {_POINT: torch.tensor(self.surface.start, dtype=torch.float64)}
+
+    def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
+        blocks = range(start // _NOISE_BLOCK, (stop - 1) // _NOISE_BLOCK + 1)
+        generators = (np.random.default_rng([seed, block]) for block in blocks)
+        noise = np.concatenate([each.standard_normal((_NOISE_BLOCK, 2), np.float32) for each in generators])
+        skipped = blocks[0] * _NOISE_BLOCK
+        return noise[start - skipped : stop - skipped]
+
+    def gradients(self, weights: dict[str, Tensor], constants: Sequence[Tensor], drawn: Tensor) -> Gradients:
+        import torch
+
+        points = _in_full_precision(weights[_POINT]).requires_grad_()
+        with torch.enable_grad():
+            values = self.surface.values(points)
+            is_flat = not values.requires_grad
+            grad = torch.zeros_like(points) if is_flat else torch.autograd.grad(values.sum(), points)[0]
+        if self.surface.noise:
+            grad = grad + self.surface.noise * drawn.to(grad.dtype)
+        by_name = {_POINT: grad.to(weights[_POINT].dtype)}
+        return Gradients(values.detach(), by_name, readings=points.detach().unbind(1))
+
+    def evaluate(self, weights: dict[str, Tensor], splits: Sequence[str]) -> dict[str, list[float]]:
+        if TRAIN_LOSS.split not in splits:
+            return {}
+        return {TRAIN_LOSS.name: self.surface.values(_in_full_precision(weights[_POINT])).tolist()}
+
+
+def _in_full_precision(points: Tensor) -> Tensor:
+    """A copy, since the readings must outlast the update."""
+    from optrun._updates.param import working_dtype
+
+    return points.to(working_dtype(points.dtype), copy=True)

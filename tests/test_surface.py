@@ -1,0 +1,177 @@
+"""model=surface: a point descends a function of two numbers."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    OPTIMIZERS,
+    assert_same_results,
+    column,
+    rows,
+    run_trace,
+    stacks_in,
+    summary,
+    trainer_for,
+    weights,
+)
+from scipy.optimize import rosen
+
+from optrun._problems.landscapes import LANDSCAPES
+from optrun._updates import kernels
+
+SURFACE = ("workload=rosenbrock", "train.steps=20")
+CODE = """
+import math
+
+import torch
+
+
+def wavy(x, y):
+    return torch.sin(3 * x) + (x - y) ** 2 + y.abs()
+
+
+def branching(x, y):
+    return x**2 + y**2 if x.item() < -1.9 else 2 * x**2 + y**2
+
+
+def noisy(x, y):
+    return (x + torch.randn(())) ** 2 + y**2
+
+
+def partly_detached(x, y):
+    return x**2 + math.sin(y)
+
+
+def detached(x, y):
+    return math.hypot(x, y)
+"""
+
+
+@pytest.fixture(autouse=True)
+def my_surface(empty_folder):
+    Path("my_surface.py").write_text(CODE)
+
+
+def path_in(folder):
+    return np.array([column(f"{folder}/metrics.csv", name) for name in ("x", "y", "train_loss")]).T
+
+
+def descend(function, start, make_optimizer, steps):
+    point = torch.tensor(start, dtype=torch.float64, requires_grad=True)
+    optimizer, path = make_optimizer([point]), []
+    for _ in range(steps):
+        optimizer.zero_grad()
+        (value := function(*point)).backward()
+        path.append([*point.tolist(), value.item()])
+        optimizer.step()
+    return np.array(path), point.detach()
+
+
+def test_paths_equal_torchs_in_float64(cli, no_figures):
+    chosen = ("optimizer=adam,momentum", "only.momentum.optimizer.lr=1e-4", "train.precision=float64")
+    cli("-m", "workload=rosenbrock", *chosen, "train.steps=600", "out=run")
+    peers = (lambda p: torch.optim.Adam(p, 0.01), lambda p: torch.optim.SGD(p, 1e-4, momentum=0.9))
+    for trial, peer in enumerate(peers):
+        path, end = descend(lambda x, y: (1 - x) ** 2 + 100 * (y - x * x) ** 2, (-2, 2), peer, 600)
+        np.testing.assert_allclose(path_in(f"run/{trial}"), path, rtol=1e-10)
+        torch.testing.assert_close(weights(f"run/{trial}"), {"point": end}, rtol=1e-10, atol=0)
+        assert summary(f"run/{trial}")["train_loss"] == pytest.approx(rosen(end.numpy()), rel=1e-9)
+
+
+@pytest.mark.parametrize("name", LANDSCAPES)
+def test_each_function_is_zero_at_its_minima_and_descends_from_its_start(cli, no_figures, name):
+    landscape = LANDSCAPES[name]
+    for x, y in landscape.minima:
+        assert landscape.function(x, y) == pytest.approx(0, abs=1e-9)
+    cli(*SURFACE, f"model.function={name}", "optimizer=sgd", "optimizer.lr=1e-4", "out=run")
+    x, y, values = path_in("run").T
+    assert (x[0], y[0]) == pytest.approx(landscape.start)
+    assert values == pytest.approx(landscape.function(x, y), rel=1e-5)
+    assert (np.diff(values) < 0).all()
+
+
+def test_every_optimizer_runs(cli, no_figures):
+    cli("-m", *SURFACE, "optimizer=glob(*)", "out=run")
+    statuses = {row["optimizer"]: row["status"] for row in rows("run/results.csv")}
+    assert list(statuses) == OPTIMIZERS
+    assert set(statuses.values()) == {"completed", "diverged"}
+    cli(*SURFACE, "optimizer=torch.optim.LBFGS", "optimizer.lr=1", "out=lbfgs")
+    assert weights("lbfgs")["point"].tolist() == pytest.approx([1, 1], abs=1e-2)
+
+
+@pytest.mark.parametrize(("name", "stacks"), [("wavy", 1), ("branching", 2)])
+def test_a_users_function_equals_a_torch_loop(cli, no_figures, name, stacks):
+    chosen = (f"model.function=my_surface.{name}", "model.start=[-2,0]", "train.precision=float64")
+    cli("-m", *SURFACE, *chosen, "optimizer=adam", "optimizer.lr=0.01,0.03", "out=run")
+    assert len(stacks_in("run")) == stacks
+    exec(CODE, found := {})
+    path, _ = descend(found[name], (-2, 0), lambda p: torch.optim.Adam(p, 0.03), 20)
+    np.testing.assert_allclose(path_in("run/1"), path, rtol=1e-9)
+
+
+def test_noise_has_its_spread_and_follows_the_seed(cli, no_figures, interrupted):
+    noisy = ("workload=rosenbrock", "model.function=quadratic", "model.noise=3", "train.steps=3000")
+    noisy += ("optimizer=sgd", "optimizer.lr=0.01", "train.precision=float64", "train.checkpoint_every=700")
+    cli("-m", *noisy, "seed=0,1", "out=run")
+    noises = []
+    for trial in "01":
+        points = path_in(f"run/{trial}")[:, :2]
+        noises.append(-np.diff(points, axis=0) / 0.01 - points[:-1] * [2, 20])
+    assert np.cov(np.hstack(noises).T) == pytest.approx(9 * np.eye(4), abs=0.7)
+    interrupted(*noisy, "seed=1", "out=alone")
+    cli("resume", "alone")
+    np.testing.assert_allclose(path_in("alone"), path_in("run/1"), atol=1e-12)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_traced_step_equals_the_eager_one(monkeypatch, precision):
+    monkeypatch.setattr(kernels, "load", run_trace)
+    chosen = ("model.function=rastrigin", "model.noise=1", "seed=0,1", f"train.precision={precision}")
+    logs = []
+    for compiled in (False, True):
+        trainer = trainer_for(
+            *SURFACE, *chosen, "train.log_norms=true", "train.compile=true", compiled=compiled
+        )
+        while trainer.live:
+            trainer.runner.prepare(trainer.step, may_build=True)
+            trainer.run_segment()
+        logs.append(np.genfromtxt(trainer.progress.rows[1].splitlines(), delimiter=","))
+    np.testing.assert_allclose(*logs, rtol=1e-3)
+
+
+def test_an_edited_function_is_refused(interrupted, refused, cli, no_figures):
+    chosen = (*SURFACE, "model.function=my_surface.noisy", "train.checkpoint_every=5")
+    cli(*chosen, "out=straight")
+    interrupted(*chosen, "out=run")
+    Path("my_surface.py").write_text(CODE.replace("3 * x", "4 * x"))
+    assert "(my_surface.py) has changed" in refused("resume", "run")
+    Path("my_surface.py").write_text(CODE)
+    cli("resume", "run")
+    assert_same_results("straight", "run")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("model=surface", "Add data=none"),
+        ("data=none", "Choose a data set, or model=surface"),
+        ("workload=rosenbrock model=torch.nn.Linear", "Choose a data set"),
+        ("workload=rosenbrock model.function=rosenbrok", "Did you mean rosenbrock?"),
+        ("workload=rosenbrock model.start=[1,2,3]", "cannot have 3 items"),
+        ("workload=rosenbrock model.noise=-1", "0 or more"),
+        ("workload=rosenbrock data.seed=1", "no such key"),
+        ("workload=rosenbrock train.loss=mse", "its own loss"),
+        ("workload=rosenbrock train.epochs=3", "needs a data set"),
+        ("workload=rosenbrock rank_by=val_loss", "only its value"),
+        ("workload=rosenbrock scheduler=plateau", "Set scheduler.monitor=train_loss"),
+        ("workload=rosenbrock model.function=my_surface.partly_detached", "not math.sin"),
+    ],
+)
+def test_what_does_not_fit_is_refused(refused, arguments, expected):
+    assert expected in refused(*arguments.split())
+
+
+def test_a_function_that_gives_no_tensor_fails_with_the_cause(cli, no_figures):
+    assert "must give a tensor" in cli(*SURFACE, "model.function=my_surface.detached", status=1).err
