@@ -15,6 +15,7 @@ from optrun._results.table import Grid
 
 _CAPTIONS = {
     "verdict": "Final seeds",
+    "paths": "Paths",
     "curves": "Training curves",
     "options": "Result against each option",
     "heatmap": "Result against two options",

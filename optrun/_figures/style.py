@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -115,6 +116,11 @@ def label_axis(axis: Axis, metric: Metric | None = None) -> None:
 def label_steps(axes: Axes) -> None:
     axes.set_xlabel("Step")
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=(1, 2, 2.5, 5, 10)))
+
+
+def evenly_spaced(count: int, most: int) -> list[int]:
+    """Which of `count` things to draw, if there is room for `most`."""
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int)).tolist()
 
 
 def wants_log(values: Sequence[float]) -> bool:

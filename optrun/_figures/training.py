@@ -21,10 +21,7 @@ _BEST: dict[str, Any] = {"color": "black", "linewidth": 1.6}
 def curves(settings: Sequence[Setting], metric: Metric, title: str, keys: Sequence[str] = ()) -> Figure:
     """Rate, loss and validation score over steps, then the final `metric` against each of `keys`."""
     best = ranked(settings, metric)[0]
-    shown = [
-        settings[index]
-        for index in np.unique(np.linspace(0, len(settings) - 1, _MOST_SETTINGS).round().astype(int))
-    ]
+    shown = [settings[index] for index in style.evenly_spaced(len(settings), _MOST_SETTINGS)]
     shown = [*(each for each in shown if each is not best), best]
     points = 400 if len(settings) == 1 else 100 if len(settings) <= 10 else 50
     logs = [[read_curves(path, points) for path in setting.logs[:_MOST_SEEDS]] for setting in shown]
@@ -94,16 +91,18 @@ def _finish_panel(axes: Axes, column: str, series: Sequence[np.ndarray]) -> None
         axes.set_ylim(min(peaks) / 30, max(peaks) * 2)  # a rate that ends at 0 would take up the whole axis
     elif column == "lr":
         axes.set_ylim(bottom=0)
-    elif (
-        not (metric and metric.is_share)
-        and series
-        and (drawn := np.concatenate([line.get_ydata() for line in axes.lines])).max() > 0
-    ):
-        lowest, highest = drawn[drawn > 0].min(), drawn.max()
-        if metric and len(series) > 1:
-            # Nor should the trials that blow up flatten those that learn.
-            highest = min(highest, 10 * max(min(each[0] for each in series), lowest))
-        axes.set_yscale("log")
-        margin = max((highest / lowest) ** 0.04, 1.02)
-        axes.set_ylim(lowest / margin, highest * margin)
+    elif series and not (metric and metric.is_share):
+        drawn = np.concatenate([line.get_ydata() for line in axes.lines])
+        if np.nanmin(drawn) >= 0 and np.nanmax(drawn) > 0:
+            _use_log_scale(axes, drawn[drawn > 0], [each[0] for each in series] if metric else [])
     style.label_axis(axes.yaxis, metric)
+
+
+def _use_log_scale(axes: Axes, drawn: np.ndarray, first_losses: Sequence[float]) -> None:
+    lowest, highest = drawn.min(), drawn.max()
+    if len(first_losses) > 1:
+        # The trials that blow up must not flatten those that learn.
+        highest = min(highest, 10 * max(min(first_losses), lowest))
+    axes.set_yscale("log")
+    margin = max((highest / lowest) ** 0.04, 1.02)
+    axes.set_ylim(lowest / margin, highest * margin)

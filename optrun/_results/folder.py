@@ -113,6 +113,9 @@ class RunFolder:
             raise InputError(f"{path}: the sweep has no such trial.")
         return RunFolder(path, replace(self.plan, kind="run", trials=[self.plan.trials[trial]], stacks=[]))
 
+    def private_path(self, name: str) -> Path:
+        return self._private / name
+
     def save_plan(self) -> None:
         replace_file(self._private / "plan.json", self.plan.to_json())
 

@@ -1,7 +1,7 @@
 """metrics.csv: its rows as training writes them, and its curves as figures need them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,26 +38,44 @@ def format_rows(
 
 def read_curves(path: Path, points: int) -> Curves:
     """Each column, averaged down to at most twice `points` values. Memory does not grow with the file."""
+    series = {name: _Thinned(points, average=name != "lr") for name in (*COLUMNS[1:], *NORMS)}
+    for columns in _chunks(path, needed=["step"]):
+        steps = _floats(columns["step"])
+        for name in series.keys() & columns.keys():
+            values = _floats(columns[name])
+            series[name].add(np.stack([steps, values])[:, np.abs(steps + values) < LARGEST])
+    return {name: thinned.result() for name, thinned in series.items() if thinned.last.size}
+
+
+def read_rows(path: Path, names: Sequence[str], in_full: int) -> np.ndarray:
+    """These columns as they were logged: the first `in_full` rows, then ever fewer, and the last."""
+    kept, last, count = [], np.empty((0, len(names))), 0
+    for columns in _chunks(path, needed=names):
+        rows = np.stack([_floats(columns[name]) for name in names], 1)
+        numbers = count + np.arange(len(rows))
+        strides = 2 ** np.ceil(np.log2(numbers // in_full + 1))
+        is_drawable = (np.abs(rows) < LARGEST).all(1)
+        kept.append(rows[is_drawable & (numbers % strides == 0)])
+        last = np.vstack([last, rows[is_drawable]])[-1:]
+        count += len(rows)
+    return np.vstack([*kept, last if count > in_full else last[:0]])
+
+
+def _chunks(path: Path, needed: Sequence[str]) -> Iterator[dict[str, Sequence[str]]]:
+    """The cells of each column, for one part of the file after another."""
     try:
         file = path.open(encoding="utf-8-sig", errors="replace")
     except FileNotFoundError:
-        return {}
+        return
     with file:
         names = file.readline().strip().split(",")
-        series = {
-            name: _Thinned(points, average=name != "lr") for name in names[1:] if name in COLUMNS + NORMS
-        }
-        while lines := file.readlines(2**20):
+        while set(needed) <= set(names) and (lines := file.readlines(2**20)):
             # A line without its end is still being written, or was torn.
             rows = [
                 row for line in lines if line[-1] == "\n" and len(row := line[:-1].split(",")) == len(names)
             ]
-            columns = dict(zip(names, zip(*rows, strict=True), strict=False))
-            steps = _floats(columns.get("step", ()))
-            for name, thinned in series.items():
-                values = _floats(columns.get(name, ()))
-                thinned.add(np.stack([steps, values])[:, np.abs(steps + values) < LARGEST])
-    return {name: thinned.result() for name, thinned in series.items() if thinned.last.size}
+            if rows:
+                yield dict(zip(names, zip(*rows, strict=True), strict=True))
 
 
 def _floats(cells: Sequence[str]) -> np.ndarray:

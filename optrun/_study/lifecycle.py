@@ -158,6 +158,7 @@ def _complete(run: Run, maker: SpecMaker, executor: Executor, listener: Listener
 
 def _write_outputs(folder: RunFolder) -> None:
     from optrun._figures import style, training
+    from optrun._study.terrains import figure_of_paths
 
     study, plan = study_of(folder), folder.plan
     if plan.kind != "run":
@@ -167,9 +168,10 @@ def _write_outputs(folder: RunFolder) -> None:
         )
     for name, text in study.files().items():
         replace_file(folder.path / name, text)
-    style.save(
-        training.overview(study.shown_settings(), plan.ranking, plan.title()), folder.path / "curves.png"
-    )
+    shown = study.shown_settings()
+    style.save(training.overview(shown, plan.ranking, plan.title()), folder.path / "curves.png")
+    if paths := figure_of_paths(folder, shown, may_import=True):
+        style.save(paths, folder.path / "paths.png")
     if study.ends_with_report:
         from optrun._study.report import write_report
 

@@ -10,6 +10,7 @@ from optrun._metrics import Metric, common_ranking
 from optrun._results.folder import FINISHED, RunFolder
 from optrun._results.table import Setting, ranked, ranking_grid, settings_of
 from optrun._study.kinds import study_of
+from optrun._study.terrains import figure_of_paths
 
 
 def _ranking_table(title: str, settings: Sequence[Setting], metric: Metric) -> Table:
@@ -26,6 +27,7 @@ def _section(folder: RunFolder) -> Section:
     searches = study.searches()
     tried = [setting for each in searches.values() for setting in each]
     drawn = {
+        "paths": figure_of_paths(folder, study.shown_settings(), may_import=False),
         "curves": training.curves(study.shown_settings(), metric, title),
         "options": search.against_options(tried, metric),
         "heatmap": search.heat_maps(searches, metric),
