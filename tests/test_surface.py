@@ -1,5 +1,6 @@
 """model=surface: a point descends a function of two numbers."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,13 @@ from helpers import (
 )
 from scipy.optimize import rosen
 
+from optrun._figures import training
+from optrun._metrics import TRAIN_LOSS
 from optrun._problems.landscapes import LANDSCAPES
+from optrun._results.folder import RunFolder
+from optrun._results.log import read_rows
+from optrun._results.table import settings_of
+from optrun._study import terrains
 from optrun._updates import kernels
 
 SURFACE = ("workload=rosenbrock", "train.steps=20")
@@ -175,3 +182,85 @@ def test_what_does_not_fit_is_refused(refused, arguments, expected):
 
 def test_a_function_that_gives_no_tensor_fails_with_the_cause(cli, no_figures):
     assert "must give a tensor" in cli(*SURFACE, "model.function=my_surface.detached", status=1).err
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The terrains of each figure of paths."""
+    figures, draw = [], terrains.paths_figure
+    monkeypatch.setattr(terrains, "paths_figure", lambda *given: figures.append(given[0]) or draw(*given))
+    return figures
+
+
+def test_the_figure_holds_the_logged_paths_over_the_function(cli, drawn):
+    chosen = ("optimizer=adam,sgd", "model.function=beale,my_surface.branching", "model.start=[-2,5]")
+    cli("-m", *SURFACE, *chosen, "out=run")
+    assert Path("run/paths.png").read_bytes().startswith(b"\x89PNG")
+    [[beale, own]] = drawn
+    assert [each.has_diverged for each in beale.paths] == [False, True]
+    for terrain, trial, function in (
+        (beale, 0, LANDSCAPES["beale"].function),
+        (own, 1, lambda x, y: 2 * x**2 + y**2),
+    ):
+        points = terrain.paths[0].points
+        np.testing.assert_array_equal(points, path_in(f"run/{trial}")[:, :2])
+        assert ((terrain.corners[0] < points) & (points < terrain.corners[1])).all()
+        (_, bottom), (right, _) = terrain.corners
+        assert terrain.heights[0, -1] == pytest.approx(function(right, bottom))
+
+
+def test_a_report_draws_a_users_function_without_importing_it(cli, drawn):
+    cli(*SURFACE, "model.function=my_surface.wavy", "out=run")
+    Path("my_surface.py").unlink()
+    del sys.modules["my_surface"]
+    cli("report", "run")
+    assert Path("run/report-paths.pdf").exists()
+    [[at_the_end], [reported]] = drawn
+    np.testing.assert_array_equal(at_the_end.heights, reported.heights)
+    assert np.isfinite(reported.heights).all()
+
+
+def test_a_long_path_keeps_its_first_steps_and_its_end():
+    Path("log.csv").write_text("step,x\n" + "".join(f"{step},{step}\n" for step in range(200_002)))
+    kept = read_rows(Path("log.csv"), ["x"], in_full=100)[:, 0].tolist()
+    assert kept[:102] == [*range(101), 102]
+    assert kept[-1] == 200_001 and len(kept) < 700
+
+
+def test_a_falling_value_below_zero_stays_in_its_panel(cli):
+    cli(*SURFACE, "model.function=saddle", "optimizer=sgd", "out=run")
+    figure = training.overview(settings_of(RunFolder.open(Path("run"))), TRAIN_LOSS, "")
+    low, high = figure.axes[1].get_ylim()
+    assert low < min(column("run/metrics.csv", "train_loss")) < 0 < 1 < high
+
+
+COMPARE = ("compare", *SURFACE, "search.trials=4", "compare.seeds=3", "out=run")
+
+
+@pytest.mark.parametrize("rival", ["lion", "torch.optim.RMSprop"])
+def test_where_seeds_change_nothing_a_comparison_ranks_by_the_values(cli, no_figures, rival):
+    result = cli(*COMPARE, f"optimizer=adam,{rival},sgd", "only.sgd.optimizer.lr=interval(1,2)")
+    assert "Seeds change nothing" in result.out and "±" not in result.out
+    assert "sgd: no tuning trial completed" in result.out
+    table = rows("run/comparison.csv")
+    assert [row["verdict"] for row in table] == ["best", "worse", "worse"]
+    assert [row["p_value"] for row in table] == [""] * 3
+    trials = [row for row in rows("run/results.csv") if row["optimizer"] == table[0]["optimizer"]]
+    assert float(table[0]["mean"]) == pytest.approx(min(float(row["train_loss"]) for row in trials))
+    assert float(table[-1]["mean"]) == rosen([-2, 2])
+
+
+def test_equal_values_are_inconclusive(cli, no_figures):
+    cli(*COMPARE, "optimizer=adam,adamw", "optimizer.weight_decay=0")
+    assert [row["verdict"] for row in rows("run/comparison.csv")] == ["inconclusive"] * 2
+
+
+@pytest.mark.parametrize("chance", ["model.noise=50", "model.function=my_surface.noisy"])
+def test_with_noise_a_comparison_has_intervals(cli, no_figures, chance):
+    assert "Seeds change nothing" not in cli(*COMPARE, "optimizer=adam,lamb", chance).out
+    assert all(float(row["ci_low"]) < float(row["ci_high"]) for row in rows("run/comparison.csv"))
+
+
+def test_values_of_different_problems_are_not_compared(refused):
+    assert "compare.by=model.function" in refused(*COMPARE, "model.function=beale,saddle")
+    assert "separate commands" in refused(*COMPARE, "workload=rosenbrock,mnist1d", "optimizer=adam,sgd")

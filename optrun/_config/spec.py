@@ -59,6 +59,13 @@ class TrialSpec:
         return (*NORMS, *self.problem.readings) if self.train.log_norms else self.problem.readings
 
     @property
+    def follows_seed(self) -> bool:
+        """False where the seed is known to change nothing."""
+        rule = self.optimizer.rule
+        may_draw = self.optimizer.user_code or self.scheduler.user_code or (rule and rule.noisy)
+        return bool(may_draw) or self.problem.follows_seed
+
+    @property
     def user_code(self) -> tuple[str, ...]:
         return (*self.optimizer.user_code, *self.scheduler.user_code, *self.problem.user_code)
 

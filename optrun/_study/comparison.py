@@ -62,10 +62,19 @@ class Comparison(Study):
 
     def _legend(self) -> str:
         seeds = self.plan.comparison["seeds"]
-        return (
+        are_exact = [each.judgement.is_exact for each in self._candidates if each.judgement]
+        if seeds == 1 or (are_exact and all(are_exact)):
+            return (
+                f"Settings were chosen by {self.plan.rank_by}. Seeds change nothing here, so candidates are "
+                "ranked by their values, without intervals or tests. Diverged: in tuning + in the final run."
+            )
+        legend = (
             f"Settings were chosen by {self.plan.rank_by}, then trained on {seeds} fresh seeds. ± is a 95% "
             "interval, and differences are paired by seed. Diverged: in tuning + among those seeds."
         )
+        if any(are_exact):
+            legend += " Where there is no ±, seeds change nothing, so candidates are ranked by their values."
+        return legend
 
     def files(self) -> dict[str, str]:
         grid = verdict_table.grid_of(self._candidates, self._metric)
@@ -98,7 +107,7 @@ class Comparison(Study):
         scores = [
             (describe(each.keys), each.scores, each.judgement.score.low, each.judgement.score.high)
             for each in self._candidates
-            if each.scores and each.judgement
+            if each.scores and each.judgement and not each.judgement.is_exact
         ]
         if scores:
             section.figures["verdict"] = search.intervals(scores, self._metric)

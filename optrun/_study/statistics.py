@@ -22,6 +22,7 @@ class Judgement:
     difference: Estimate | None  # from the leader
     p_value: float | None  # of that difference, after Holm's correction
     verdict: str
+    is_exact: bool = False  # seeds change nothing, so there is no interval and no test
 
 
 def _standard_error(sample: np.ndarray) -> float:
@@ -72,4 +73,18 @@ def judge(scores: np.ndarray, sign: int) -> list[Judgement]:
             p = against_leader[index]
             verdict = "worse" if p < LEVEL else "inconclusive"
             judgements.append(Judgement(estimate(sample), estimate(sample - scores[leader]), p, verdict))
+    return judgements
+
+
+def rank(scores: np.ndarray, sign: int) -> list[Judgement]:
+    """In place of `judge`, for one score of each candidate that no seed changes."""
+    leader = int((sign * scores).argmax())
+    is_tied = scores == scores[leader]
+    leaders_verdict = "best" if len(scores) > 1 and is_tied.sum() == 1 else "inconclusive"
+    judgements = []
+    for index, score in enumerate(scores.tolist()):
+        gap = score - float(scores[leader])
+        difference = None if index == leader else Estimate(gap, gap, gap)
+        verdict = leaders_verdict if is_tied[index] else "worse"
+        judgements.append(Judgement(Estimate(score, score, score), difference, None, verdict, is_exact=True))
     return judgements

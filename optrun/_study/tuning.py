@@ -11,7 +11,7 @@ from optrun._config.spec import TrialSpec
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
 from optrun._errors import InputError, suggest
-from optrun._metrics import RANKINGS, Metric, common_ranking
+from optrun._metrics import Metric, common_ranking
 from optrun._results.plan import Trial
 from optrun._results.table import keys_in
 from optrun._study.study import FirstRound
@@ -58,6 +58,16 @@ def _check_candidates(names: list[dict[str, Any]], by: str | None, trials_each: 
         raise InputError(f"This comparison has more trials than the limit of {_limits.TRIALS:,}.")
 
 
+def _common_score(specs: list[TrialSpec], ranking: Metric) -> Metric:
+    scores = list(dict.fromkeys(spec.problem.score_for(ranking) for spec in specs))
+    if len(scores) > 1:
+        raise InputError(
+            f"Some candidates are scored by {scores[0].name} and some by {scores[1].name}. "
+            "Compare them in separate commands."
+        )
+    return scores[0]
+
+
 def _check_scales(specs: list[TrialSpec], groups: list[Any], metric: Metric) -> None:
     """Candidates that get one verdict must be scored on one scale."""
     scales: dict[str, dict[str, str]] = {}
@@ -94,11 +104,13 @@ def tuning_round(request: Request, maker: SpecMaker) -> FirstRound:
         first_specs.append(own_specs[0])
         ranges = {each.key: vars(each.interval) for each in searched if each.interval}
         candidates.append({"keys": name, "ranges": ranges})
-    metric = RANKINGS[common_ranking(trial.rank_by for trial in trials)]
+    metric = _common_score(first_specs, common_ranking(trial.rank_by for trial in trials))
     _check_scales(first_specs, [name[by] if by else None for name in names], metric)
     for candidate, spec in zip(candidates, first_specs, strict=True):
         candidate["diverged_score"] = spec.problem.diverged_score(
             metric, maker.datasets.get(spec.data.choice)
         )
+    if not any(spec.follows_seed for spec in specs):
+        seeds = 1
     about = {"by": by, "seeds": seeds, "metric": metric.name, "candidates": candidates}
     return FirstRound("comparison", trials, specs, request.out(drafts[0]), about)

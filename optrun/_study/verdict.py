@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from optrun._config.interval import Interval
-from optrun._metrics import METRICS
+from optrun._metrics import METRICS, Metric
 from optrun._results.folder import RunFolder
 from optrun._results.table import Setting, describe, settings_of, show
-from optrun._study.statistics import Judgement, judge
+from optrun._study.statistics import Judgement, judge, rank
 
 _EDGE = 0.05  # the share of a range, at each end, that counts as its edge
 
@@ -47,6 +47,9 @@ class Candidate:
     def warnings(self) -> list[str]:
         if self.scores is None:
             return [f"{describe(self.keys)} has no result: its trials failed or are not finished."]
+        if self.settings and not any(each.count("completed") for each in self.tuning):
+            ranges = (f"{key} from {each.low:g} to {each.high:g}" for key, each in self.ranges.items())
+            return [f"{describe(self.keys)}: no tuning trial completed. Move its range: {', '.join(ranges)}."]
         found = []
         for key, value in self.settings.items():
             interval, tried = self.ranges[key], [each.swept[key] for each in self.tuning]
@@ -69,6 +72,23 @@ def phase_settings(folder: RunFolder, candidate: int, phase: str) -> list[Settin
     )
 
 
+def _judge(scored: list[Candidate], metric: Metric) -> list[Judgement]:
+    if not scored:
+        return []
+    scores = np.array([each.scores for each in scored])
+    if _seeds_change_nothing([each.final for each in scored if each.final]):
+        return rank(scores[:, 0], metric.sign)
+    return judge(scores, metric.sign)
+
+
+def _seeds_change_nothing(finals: list[Setting]) -> bool:
+    """Judged by every metric, since accuracies alone may be equal by chance."""
+    if all(len(each.trials) == 1 for each in finals):
+        return True
+    results = [{tuple(summary[name] for name in METRICS) for summary in each.summaries} for each in finals]
+    return any(each.count("completed") for each in finals) and all(len(each) == 1 for each in results)
+
+
 def read_candidates(folder: RunFolder) -> list[Candidate]:
     """Judged, and in order: by the value of `compare.by`, then best first."""
     about = folder.plan.comparison
@@ -86,8 +106,7 @@ def read_candidates(folder: RunFolder) -> list[Candidate]:
     ordered = []
     for group in groups.values():
         scored = [each for each in group if each.scores]
-        judgements = judge(np.array([each.scores for each in scored]), metric.sign) if scored else []
-        for candidate, judgement in zip(scored, judgements, strict=True):
+        for candidate, judgement in zip(scored, _judge(scored, metric), strict=True):
             # Nothing is best while a rival has no result.
             is_early = judgement.verdict == "best" and len(scored) < len(group)
             candidate.judgement = replace(judgement, verdict="inconclusive") if is_early else judgement

@@ -25,9 +25,13 @@ def _judgement_cells(candidate: Candidate, metric: Metric) -> list[str]:
     if not (judged := candidate.judgement):
         return [_NONE, _NONE, _NONE]
     score, gap = judged.score, judged.difference
+
+    def margin(estimate: Estimate) -> float | None:
+        return None if judged.is_exact else estimate.high - estimate.mean
+
     return [
-        metric.format(score.mean, score.high - score.mean),
-        metric.format_difference(gap.mean, gap.high - gap.mean) if gap else _NONE,
+        metric.format(score.mean, margin(score)),
+        metric.format_difference(gap.mean, margin(gap)) if gap else _NONE,
         _p_text(judged.p_value),
     ]
 
