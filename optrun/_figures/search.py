@@ -112,11 +112,9 @@ def heat_maps(searches: Searches, metric: Metric) -> Figure | None:
         return None
     figure, panels = style.grid_of(len(searches), size=(6.5, 4) if len(searches) == 1 else (3.9, 3.1))
     is_log = not metric.higher_is_better and style.wants_log(means)
-    norm = (
-        LogNorm(min(means), min(max(means), 1e3 * min(means)))
-        if is_log
-        else Normalize(min(means), max(means))
-    )
+    # The few that blow up must not take the whole scale.
+    ceiling = min(max(means), max(1e3 * min(means), np.quantile(means, 0.75)))
+    norm = LogNorm(min(means), ceiling) if is_log else Normalize(min(means), max(means))
     look: dict[str, Any] = {"norm": norm, "cmap": "viridis" if metric.higher_is_better else "viridis_r"}
     for axes, (label, settings) in zip(panels, searches.items(), strict=True):
         keys = varying(settings)
