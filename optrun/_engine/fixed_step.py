@@ -19,7 +19,6 @@ from optrun._updates import kernels
 
 # A size that no model has, so that the tracer takes no other axis for the trials'.
 _TRACED_TRIALS = 11
-_TINY_PRODUCTS = 150_000  # multiply-adds in a forward pass, up to which plain loops beat calls to BLAS
 _unbuildable: dict[str, Exception] = {}  # the cause for each program whose build failed in this process
 
 
@@ -170,7 +169,6 @@ class Compiled(_FixedStep):
                 "tensors": [forms, stack.device],
             },
             has_user_code=not stack.rule.is_built_in,
-            is_tiny=self.setup.single and problem.size.products * problem.size.batch <= _TINY_PRODUCTS,
         )
 
 

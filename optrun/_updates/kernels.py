@@ -11,7 +11,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,6 @@ from torch import Tensor
 from optrun._files import cache_folder, replace_file
 
 _loaded: dict[str, Any] = {}
-_TINY_SETTINGS: dict[str, Any] = {
-    "aot_inductor.allow_stack_allocation": True,
-    "cpp.enable_floating_point_contract_flag": "fast",
-}
 
 
 @dataclass
@@ -38,7 +34,6 @@ class Program:
     numbers: list[bool]  # for each tensor, whether it holds numbers rather than elements
     key: dict[str, Any]
     has_user_code: bool
-    is_tiny: bool = False  # calls and allocations cost more than arithmetic, so make it one loop nest
 
     def trace(self) -> tuple[torch.fx.GraphModule, list[Tensor]]:
         from torch.fx.experimental import _config
@@ -46,14 +41,13 @@ class Program:
 
         examples = self.examples()
         is_dynamic = any(axis is not None for axis in self.dynamic_axes)
-        rewrites: Any = {torch.ops.aten.bmm.default: _product_as_loops} if self.is_tiny else {}
         # Sizes that merely happen to be equal must not be taken for one size.
         with _config.patch(use_duck_shape=False):  # type: ignore[attr-defined]
-            graph = make_fx(self.function, rewrites, "symbolic" if is_dynamic else "fake")(*examples)
+            graph = make_fx(self.function, tracing_mode="symbolic" if is_dynamic else "fake")(*examples)
         return graph, examples
 
     def name(self) -> str:
-        key = [self.key, self.dynamic_axes, self.is_tiny, torch.get_num_threads(), _environment()]
+        key = [self.key, self.dynamic_axes, torch.get_num_threads(), _environment()]
         if self.has_user_code:
             # The user's rule may call anything, so only its trace says what it computes today.
             graph, _ = self.trace()
@@ -103,15 +97,6 @@ def load(name: str, program: Program, device: torch.device) -> Callable[[Sequenc
     return _loaded[name].run
 
 
-def _product_as_loops(a: Tensor, b: Tensor) -> Tensor:
-    """`bmm` in a form that Inductor fuses with its neighbours. Four partial sums keep the adders busy."""
-    parts = 4 if a.shape[2] % 4 == 0 and b.stride(2) == 1 else 1
-    terms = [
-        x.unsqueeze(3) * y.unsqueeze(1) for x, y in zip(a.chunk(parts, 2), b.chunk(parts, 1), strict=True)
-    ]
-    return reduce(torch.add, terms).sum(2)
-
-
 def _compute_once(graph: torch.fx.GraphModule, is_number_input: list[bool]) -> None:
     """Make Inductor store numbers and gathered rows. It would redo `beta**t` for every element."""
     from torch._inductor import inductor_prims
@@ -138,7 +123,6 @@ def _build(program: Program) -> bytes:
     from torch._inductor import aoti_compile_and_package
 
     settings = {"cpp.threads": torch.get_num_threads(), "compile_threads": 1}
-    settings |= _TINY_SETTINGS if program.is_tiny else {}
     with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:
         graph, examples = program.trace()
         _compute_once(graph, program.numbers)
