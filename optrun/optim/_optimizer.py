@@ -12,55 +12,16 @@ from torch import Tensor
 from optrun import _presets
 from optrun._errors import InputError, shorten
 from optrun._models.roles import roles_of
-from optrun._options import Option, choice
-from optrun._roles import ROLES, role_in
+from optrun._roles import role_in
 from optrun._rules import built_in_rules
 from optrun._rules.base import Rule
-from optrun._rules.patterns import PATTERN_OPTIONS, patterns_in, treatment
+from optrun._rules.patterns import PATTERN_OPTIONS, patterns_in
 from optrun._updates import pieces, stages
-from optrun._updates.fused import FusedStep
-from optrun._updates.param import Param, gaussian_noise, working_dtype
+from optrun._updates.param import working_dtype
+from optrun.optim._groups import GROUP_KEYS, ROLE, gather_betas, spread_betas
+from optrun.optim._stepper import GroupStepper
 
 _STATE_FORMAT = 1
-# Keys that torch and its schedulers keep in a parameter group.
-_TORCH_KEYS = (
-    "params",
-    "param_names",
-    "initial_lr",
-    "max_lr",
-    "min_lr",
-    "max_momentum",
-    "base_momentum",
-    "swa_lr",
-)
-# Those of a group that are no options of its rule. `param_roles` runs beside `params`, as `param_names` does.
-_GROUP_KEYS = (*_TORCH_KEYS, "name", "role", "param_roles")
-_ROLE = Option(choice(*ROLES), default=None, nullable=True)
-
-
-def _spread_betas(options: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
-    """Replace torch's `betas` by beta1, beta2 and so on."""
-    values = dict(options)
-    if "betas" in values and "beta2" in rule.options:
-        betas = values.pop("betas")
-        if not isinstance(betas, list | tuple) or len(betas) < 2 or f"beta{len(betas)}" not in rule.options:
-            raise InputError(f"betas={betas}: expected (beta1, beta2).")
-        for index, beta in enumerate(betas, 1):
-            if f"beta{index}" in values:
-                raise InputError(f"betas and beta{index} are both given: keep one.")
-            values[f"beta{index}"] = beta
-    return values
-
-
-def _gather_betas(values: dict[str, Any]) -> dict[str, Any]:
-    if "beta1" in values and "beta2" in values:
-        values["betas"] = (values.pop("beta1"), values.pop("beta2"))
-    return values
-
-
-def _elements(tensor: Tensor) -> Tensor:
-    """Of a sparse parameter, the only kind to which torch gives a CSR gradient, just the stored values."""
-    return tensor if tensor.layout == torch.strided else tensor.values()
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -81,12 +42,12 @@ class Optimizer(torch.optim.Optimizer):
             self._seed = options.pop("seed") if "seed" in options else int(torch.randint(2**31, ()))
             if not isinstance(self._seed, int) or self._seed < 0:
                 raise InputError(f"seed={self._seed}: expected a whole number from 0.")
-        values = self._rule.check(self._preset | _spread_betas(options, self._rule))
+        values = self._rule.check(self._preset | spread_betas(options, self._rule))
         if isinstance(params, torch.nn.Module):
             params = [
                 {"params": list(params.named_parameters()), "param_roles": list(roles_of(params).values())}
             ]
-        super().__init__(params, _gather_betas(values))
+        super().__init__(params, gather_betas(values))
 
     def _attach(self) -> None:
         """Set up what is not pickled."""
@@ -110,15 +71,15 @@ class Optimizer(torch.optim.Optimizer):
     def _add_later_options(self) -> None:
         """State that an earlier release saved lacks the options that were added since."""
         for values in (self.defaults, *self.param_groups):
-            values.update(self._rule.later_options(_spread_betas(values, self._rule)))
+            values.update(self._rule.later_options(spread_betas(values, self._rule)))
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        own = _spread_betas({k: v for k, v in param_group.items() if k not in _GROUP_KEYS}, self._rule)
+        own = spread_betas({k: v for k, v in param_group.items() if k not in GROUP_KEYS}, self._rule)
         inherited = {
-            k: v for k, v in _spread_betas(self.defaults, self._rule).items() if k in self._rule.options
+            k: v for k, v in spread_betas(self.defaults, self._rule).items() if k in self._rule.options
         }
         values = self._rule.check(inherited | own)
-        _ROLE.check("role", param_group.get("role"))
+        ROLE.check("role", param_group.get("role"))
         params = param_group["params"]
         if not isinstance(params, set):  # which torch refuses, for its order
             # A tied weight is listed once for each use, and must be stepped once.
@@ -129,8 +90,8 @@ class Optimizer(torch.optim.Optimizer):
             params = list(unique.values())
             if params and not isinstance(params[0], tuple) and "param_names" not in param_group:
                 self._refuse_name_patterns(values)
-        kept_keys = {k: v for k, v in param_group.items() if k in _GROUP_KEYS}
-        super().add_param_group(kept_keys | _gather_betas(values) | {"params": params})
+        kept_keys = {k: v for k, v in param_group.items() if k in GROUP_KEYS}
+        super().add_param_group(kept_keys | gather_betas(values) | {"params": params})
 
     def _refuse_name_patterns(self, values: Mapping[str, Any]) -> None:
         """For tensors without names. A preset's own patterns then match nothing."""
@@ -139,30 +100,8 @@ class Optimizer(torch.optim.Optimizer):
             if values.get(name) != self._preset.get(name) and not all(map(role_in, patterns)):
                 raise InputError(f"{name} matches names, so pass the model, or model.named_parameters().")
 
-    def _views(self, group: dict[str, Any]) -> Iterator[tuple[Tensor, Param]]:
-        """Each tensor that has elements, as a stack of one trial."""
-        options = _spread_betas(group, self._rule)
-        shared = self._rule.shared_values(options)
-        unknown = [None] * len(group["params"])
-        names, roles = group.get("param_names") or unknown, group.get("param_roles") or unknown
-        for name, role, tensor in zip(names, roles, group["params"], strict=True):
-            if tensor.numel():
-                state = self.state.get(tensor, {})
-                buffers = {key: value[None] for key, value in state.items() if key != "step"}
-                weight, lr, t = _elements(tensor.detach())[None], float(group["lr"]), state.get("step", 0)
-                yield (
-                    tensor,
-                    Param(
-                        self._rule,
-                        weight,
-                        weight,
-                        buffers,
-                        options,
-                        treatment(name, group.get("role") or role, shared),
-                        lr,
-                        t,
-                    ),
-                )
+    def _stepper(self, group: dict[str, Any]) -> GroupStepper:
+        return GroupStepper(self._rule, group, self.state, self._scratch)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every tensor that has a gradient, in place."""
@@ -172,65 +111,14 @@ class Optimizer(torch.optim.Optimizer):
         first_index = 0
         with torch.no_grad():
             for group in self.param_groups:
-                self._step_group(group, first_index)
+                self._stepper(group).step(self._seed, first_index, self._fused)
                 first_index += len(group["params"])
         return loss
-
-    def _step_group(self, group: dict[str, Any], first_index: int) -> None:
-        rule, views, lazy_rows = self._rule, {}, {}
-        for index, (tensor, p) in enumerate(self._views(group), first_index):
-            if (grad := tensor.grad) is None:
-                continue
-            if tensor.is_complex():
-                raise TypeError("optrun's optimizers do not take complex parameters.")
-            if grad.layout != torch.strided == tensor.layout and group.get("lazy"):
-                lazy_rows[p] = grad.to_sparse_coo().coalesce().indices()[0].unique()
-            grad = grad.to_dense()
-            if tensor.layout != torch.strided:
-                grad = _elements(grad.sparse_mask(tensor))
-            p.grad, p.t, views[tensor] = grad[None], p.t + 1, p
-            if (master := p.buffers.get("master")) is not None:
-                # The weight may have been clamped, pruned or loaded since the last step.
-                master.copy_(master.where(master.to(tensor.dtype) == p.weight, p.weight))
-            if rule.noisy:
-                p.noise = gaussian_noise(self._seed, p.t, index, p.weight)
-        if not views:
-            return
-        stages.set_clip_factors(list(views.values()))
-        fused = FusedStep(rule, _spread_betas(group, rule), self._scratch) if self._fused else None
-        small = {p: None for p in views.values() if pieces.may_bundle(p) and p not in lazy_rows}
-        for members in [*pieces.bundles(list(small)), *([p] for p in views.values() if p not in small)]:
-            for p in members:
-                stages.begin(p)
-            self._descend(members, lazy_rows.get(members[0]), fused)
-            for p in members:
-                if rule.after_step:
-                    p.call(rule.after_step)
-                stages.finish(p)
-                p.grad = p.weight  # frees the prepared gradient before the next tensor's is made
-        for tensor, p in views.items():
-            state = self.state[tensor]
-            state.update(
-                {name: buffer[0] for name, buffer in p.buffers.items() if name not in state}, step=p.t
-            )
-
-    def _descend(self, members: list[Param], rows: Tensor | None, fused: FusedStep | None) -> None:
-        p = members[0]
-        if len(members) > 1:
-            pieces.descend_together(members)
-        elif rows is not None:
-            pieces.descend_on_rows(p, rows)
-        elif fused and p.weight.numel() > pieces.SMALL:
-            fused.descend(p)
-        elif pieces.may_cut(p.rule) and p.weight.is_cpu and p.weight.numel() > pieces.BLOCK:
-            pieces.descend_in_blocks(p, self._scratch)
-        else:
-            stages.descend(p)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
         """Within this block the model holds its averaged weights: those of `average=` or of schedule-free."""
-        views = [view for group in self.param_groups for view in self._views(group) if view[1].t]
+        views = [view for group in self.param_groups for view in self._stepper(group).views() if view[1].t]
         saved = [p.weight.clone() for _, p in views]
         self._refuse_while_averaged("averaged")
         try:
@@ -263,7 +151,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def get_config(self) -> dict[str, Any]:
         """The name and the first group's options, as strict JSON, for `create(params=..., **config)`."""
-        rule, group = self._rule, _spread_betas(self.param_groups[0], self._rule)
+        rule, group = self._rule, spread_betas(self.param_groups[0], self._rule)
         name = (
             self._name if isinstance(self._name, str) else f"{rule.update.__module__}.{rule.update.__name__}"
         )

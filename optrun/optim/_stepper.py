@@ -1,0 +1,105 @@
+"""One step of one parameter group: each tensor is shown to the rule as a stack of one trial."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from optrun._rules.base import Rule
+from optrun._rules.patterns import treatment
+from optrun._updates import pieces, stages
+from optrun._updates.fused import FusedStep
+from optrun._updates.param import Param, gaussian_noise
+from optrun.optim._groups import spread_betas
+
+
+def _elements(tensor: Tensor) -> Tensor:
+    """Of a sparse parameter, the only kind to which torch gives a CSR gradient, just the stored values."""
+    return tensor if tensor.layout == torch.strided else tensor.values()
+
+
+class GroupStepper:
+    def __init__(
+        self, rule: Rule, group: dict[str, Any], state: dict[Tensor, Any], scratch: pieces.Scratch
+    ) -> None:
+        self.rule, self.group, self.state, self.scratch = rule, group, state, scratch
+        self.options = spread_betas(group, rule)
+        self.shared = rule.shared_values(self.options)
+
+    def views(self) -> Iterator[tuple[Tensor, Param]]:
+        """Each tensor that has elements, as its last step left it."""
+        group, unknown = self.group, [None] * len(self.group["params"])
+        names, roles = group.get("param_names") or unknown, group.get("param_roles") or unknown
+        for name, role, tensor in zip(names, roles, group["params"], strict=True):
+            if tensor.numel():
+                yield tensor, self._view(tensor, name, group.get("role") or role)
+
+    def _view(self, tensor: Tensor, name: str | None, role: str | None) -> Param:
+        state, weight = self.state.get(tensor, {}), _elements(tensor.detach())[None]
+        buffers = {
+            key: value[None] for key, value in state.items() if isinstance(value, Tensor) and key != "step"
+        }
+        lr, t = float(self.group["lr"]), int(state.get("step", 0))
+        return Param(
+            self.rule, weight, weight, buffers, self.options, treatment(name, role, self.shared), lr, t
+        )
+
+    def step(self, seed: int, first_index: int, is_fused: bool) -> None:
+        """`first_index` is the number of the first tensor within the optimizer, which keys its noise."""
+        views, lazy_rows = {}, {}
+        for index, (tensor, p) in enumerate(self.views(), first_index):
+            if (grad := tensor.grad) is None:
+                continue
+            if grad.layout != torch.strided == tensor.layout and self.options.get("lazy"):
+                lazy_rows[p] = grad.to_sparse_coo().coalesce().indices()[0].unique()
+            self._take_gradient(p, tensor, grad)
+            if self.rule.noisy:
+                p.noise = gaussian_noise(seed, p.t, index, p.weight)
+            views[tensor] = p
+        if views:
+            fused = FusedStep(self.rule, self.options, self.scratch) if is_fused else None
+            self._update(list(views.values()), lazy_rows, fused)
+        for tensor, p in views.items():
+            state = self.state[tensor]
+            state.update(
+                {name: buffer[0] for name, buffer in p.buffers.items() if name not in state}, step=p.t
+            )
+
+    def _take_gradient(self, p: Param, tensor: Tensor, grad: Tensor) -> None:
+        if tensor.is_complex():
+            raise TypeError("optrun's optimizers do not take complex parameters.")
+        grad = grad.to_dense()
+        if tensor.layout != torch.strided:
+            grad = _elements(grad.sparse_mask(tensor))
+        p.grad = grad[None]
+        p.t += 1
+        if (master := p.buffers.get("master")) is not None:
+            # The weight may have been clamped, pruned or loaded since the last step.
+            master.copy_(master.where(master.to(tensor.dtype) == p.weight, p.weight))
+
+    def _update(self, params: list[Param], lazy_rows: dict[Param, Tensor], fused: FusedStep | None) -> None:
+        stages.set_clip_factors(params)
+        small = {p: None for p in params if pieces.may_bundle(p) and p not in lazy_rows}
+        for members in [*pieces.bundles(list(small)), *([p] for p in params if p not in small)]:
+            for p in members:
+                stages.begin(p)
+            self._descend(members, lazy_rows.get(members[0]), fused)
+            for p in members:
+                if self.rule.after_step:
+                    p.call(self.rule.after_step)
+                stages.finish(p)
+                p.grad = p.weight  # frees the prepared gradient before the next tensor's is made
+
+    def _descend(self, members: list[Param], rows: Tensor | None, fused: FusedStep | None) -> None:
+        p = members[0]
+        if len(members) > 1:
+            pieces.descend_together(members)
+        elif rows is not None:
+            pieces.descend_on_rows(p, rows)
+        elif fused and p.weight.numel() > pieces.SMALL:
+            fused.descend(p)
+        elif pieces.may_cut(p.rule) and p.weight.is_cpu and p.weight.numel() > pieces.BLOCK:
+            pieces.descend_in_blocks(p, self.scratch)
+        else:
+            stages.descend(p)
