@@ -91,11 +91,15 @@ def choice(*choices: Any) -> Kind:
     return Kind(f"{', '.join(names[:-1])} or {names[-1]}", convert)
 
 
+def items_in(value: Any) -> list[Any]:
+    """Of any sequence, Hydra's too. A lone value stands for a list of one: model.hidden=64."""
+    is_sequence = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    return list(value) if is_sequence and getattr(value, "ndim", None) != 0 else [value]
+
+
 def list_of(item: Kind, lengths: range = range(10**9)) -> Kind:
     def convert(value: Any) -> list[Any]:
-        # A lone value stands for a list of one: model.hidden=64.
-        is_sequence = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-        items = list(value) if is_sequence else [value]
+        items = items_in(value)
         if len(items) not in lengths:
             raise ValueError(f"It cannot have {len(items):,} items.")
         return [item.convert(each) for each in items]
@@ -120,10 +124,8 @@ def _to_pattern(value: Any) -> str:
 
 
 def _to_multipliers(value: Any) -> list[list[Any]]:
-    pairs = list(value.items()) if isinstance(value, Mapping) else value
-    if not isinstance(pairs, list | tuple):
-        raise ValueError
-    if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+    pairs = [items_in(each) for each in (value.items() if isinstance(value, Mapping) else items_in(value))]
+    if any(len(pair) != 2 for pair in pairs):
         raise ValueError
     return [[_to_pattern(pattern), NON_NEGATIVE.convert(factor)] for pattern, factor in pairs]
 

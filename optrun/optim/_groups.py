@@ -1,36 +1,61 @@
 """A parameter group's keys: the options of its rule, torch's own, and those that other code keeps there."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from difflib import get_close_matches
 from typing import Any
 
-from optrun._errors import InputError
-from optrun._options import Option, choice
+from optrun._errors import InputError, shorten
+from optrun._options import Option, choice, items_in
 from optrun._roles import ROLES
 from optrun._rules.base import Rule
 
-# Keys that torch and its schedulers keep in a parameter group.
-_TORCH_KEYS = (
-    "params",
-    "param_names",
-    "initial_lr",
-    "max_lr",
-    "min_lr",
-    "max_momentum",
-    "base_momentum",
-    "swa_lr",
-)
-# Those of a group that are no options of its rule. `param_roles` runs beside `params`, as `param_names` does.
-GROUP_KEYS = (*_TORCH_KEYS, "name", "role", "param_roles")
-ROLE = Option(choice(*ROLES), default=None, nullable=True)
+_ROLE = Option(choice(*ROLES), default=None, nullable=True)
+_NEARNESS = 0.82  # `weight_deacy` is nearer than this to an option, and layer decay's `lr_scale` is not
+_ELSEWHERE_CALLED = {
+    "learning_rate": "lr",
+    "epsilon": "eps",
+    "momentum": "beta1",
+    "betas": "momentum",
+    "alpha": "rho",
+}
+
+
+def checked_group(group: Mapping[str, Any], defaults: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
+    """Every option's checked value, and the group's other keys as they are."""
+    given = spread_betas(group, rule)
+    others = {key: value for key, value in given.items() if key not in rule.options}
+    for key, value in others.items():
+        if meant := _option_meant_by(str(key), value, rule):
+            raise InputError(f"{key}={shorten(value)}: there is no such option. Did you mean {meant}?")
+    if others.get("maximize"):
+        raise InputError("maximize=true: optrun's optimizers only minimise. Negate the loss.")
+    _ROLE.check("role", others.get("role"))
+    values = spread_betas(defaults, rule) | given
+    return others | gather_betas(rule.check({name: values[name] for name in rule.options}))
+
+
+def _option_meant_by(key: str, value: Any, rule: Rule) -> str | None:
+    """None for a key that other code keeps in the group."""
+    if (name := _ELSEWHERE_CALLED.get(key)) in rule.options:
+        return name
+    names = [*rule.options, "betas"] if "beta2" in rule.options else list(rule.options)
+    for name in get_close_matches(key.lower(), names, cutoff=_NEARNESS):
+        # A value that the option could not take shows another meaning, as in `lr_multiplier: 0.5`.
+        with suppress(InputError):
+            for each, number in spread_betas({name: value}, rule).items():
+                rule.options[each].check(key, number)
+            return name
+    return None
 
 
 def spread_betas(options: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
     """Replace torch's `betas` by beta1, beta2 and so on."""
     values = dict(options)
     if "betas" in values and "beta2" in rule.options:
-        betas = values.pop("betas")
-        if not isinstance(betas, list | tuple) or len(betas) < 2 or f"beta{len(betas)}" not in rule.options:
-            raise InputError(f"betas={betas}: expected (beta1, beta2).")
+        betas = items_in(given := values.pop("betas"))
+        if len(betas) < 2 or f"beta{len(betas)}" not in rule.options:
+            raise InputError(f"betas={given}: expected (beta1, beta2).")
         for index, beta in enumerate(betas, 1):
             if f"beta{index}" in values:
                 raise InputError(f"betas and beta{index} are both given: keep one.")

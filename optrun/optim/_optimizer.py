@@ -18,7 +18,7 @@ from optrun._rules.base import Rule
 from optrun._rules.patterns import PATTERN_OPTIONS, patterns_in
 from optrun._updates import pieces, stages
 from optrun._updates.param import working_dtype
-from optrun.optim._groups import GROUP_KEYS, ROLE, gather_betas, spread_betas
+from optrun.optim._groups import checked_group, gather_betas, spread_betas
 from optrun.optim._stepper import GroupStepper
 
 _STATE_FORMAT = 1
@@ -74,12 +74,7 @@ class Optimizer(torch.optim.Optimizer):
             values.update(self._rule.later_options(spread_betas(values, self._rule)))
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        own = spread_betas({k: v for k, v in param_group.items() if k not in GROUP_KEYS}, self._rule)
-        inherited = {
-            k: v for k, v in spread_betas(self.defaults, self._rule).items() if k in self._rule.options
-        }
-        values = self._rule.check(inherited | own)
-        ROLE.check("role", param_group.get("role"))
+        group = checked_group(param_group, self.defaults, self._rule)
         params = param_group["params"]
         if not isinstance(params, set):  # which torch refuses, for its order
             # A tied weight is listed once for each use, and must be stepped once.
@@ -89,9 +84,8 @@ class Optimizer(torch.optim.Optimizer):
                 unique.setdefault(id(each[1] if isinstance(each, tuple) else each), each)
             params = list(unique.values())
             if params and not isinstance(params[0], tuple) and "param_names" not in param_group:
-                self._refuse_name_patterns(values)
-        kept_keys = {k: v for k, v in param_group.items() if k in GROUP_KEYS}
-        super().add_param_group(kept_keys | gather_betas(values) | {"params": params})
+                self._refuse_name_patterns(group)
+        super().add_param_group(group | {"params": params})
 
     def _refuse_name_patterns(self, values: Mapping[str, Any]) -> None:
         """For tensors without names. A preset's own patterns then match nothing."""
