@@ -5,8 +5,15 @@ import copy
 import numpy as np
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
+from helpers import CORE, OPTIMIZERS
 from omegaconf import OmegaConf
 from test_library import backward, model
+from torch.distributed.checkpoint.state_dict import (
+    StateDictOptions,
+    get_optimizer_state_dict,
+    set_optimizer_state_dict,
+)
 
 from optrun import optim
 
@@ -61,3 +68,67 @@ def test_options_may_be_any_sequence_or_mapping(multipliers):
     assert type(hydras.param_groups[0]["lr_multipliers"][0]) is list
     for betas in (np.array([0.5, 0.75]), torch.tensor([0.5, 0.75])):
         assert optim.AdamW(model(), **plain | {"betas": betas}).get_config() == expected
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("flatten", [False, True])
+@pytest.mark.parametrize("name", CORE)
+def test_state_survives_a_distributed_checkpoint(name, flatten):
+    options = {"average": "ema", "lookahead_steps": 2, "lr_multipliers": [["role:bias", 0.5]]}
+    how = StateDictOptions(flatten_optimizer_state_dict=flatten)
+    net = model()
+    train(net, first := optim.create(name, net, **options), range(3))
+    dcp.save({"optimizer": get_optimizer_state_dict(net, first, options=how)}, checkpoint_id="saved")
+    resumed = copy.deepcopy(net)
+    resumed.zero_grad()
+    second = optim.create(name, resumed, lr=9, **options)
+    loaded = {"optimizer": get_optimizer_state_dict(resumed, second, options=how)}
+    dcp.load(loaded, checkpoint_id="saved")
+    set_optimizer_state_dict(resumed, second, loaded["optimizer"], options=how)
+    assert_equal(train(resumed, second, range(3, 6)), train(net, first, range(3, 6)))
+
+
+@pytest.mark.parametrize(
+    ("make", "source"), [(optim.Lion, "from lion"), (torch.optim.Adam, "another library")]
+)
+def test_a_distributed_checkpoint_of_another_optimizer_is_refused(make, source):
+    net = model()
+    saved = get_optimizer_state_dict(net, make(net.parameters()))
+    with pytest.raises(ValueError, match=source):
+        set_optimizer_state_dict(net, optim.Adam(net.parameters()), saved)
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_a_step_at_rate_0_moves_nothing(name):
+    """torch.distributed.checkpoint takes one, to make the state."""
+    net = model()
+    assert_equal(train(net, optim.create(name, net, lr=0), range(3)), model().state_dict())
+
+
+def test_hooks_act_in_the_order_of_torchs():
+    def events_under(make):
+        net, events = model(), []
+        optimizer = make(net.parameters())
+        for name in ("step", "state_dict", "load_state_dict"):
+            for when in ("pre", "post"):
+                register = getattr(optimizer, f"register_{name}_{when}_hook")
+                register(lambda *given, event=(name, when): events.append((event, len(given))))
+        train(net, optimizer, range(2))
+        optimizer.load_state_dict(optimizer.state_dict())
+        return events
+
+    assert events_under(optim.AdamW) == events_under(torch.optim.AdamW)
+
+
+def test_hooks_may_replace_the_state_dict_and_change_what_was_loaded():
+    small, large = torch.zeros(2, dtype=torch.bfloat16), torch.zeros(3, dtype=torch.bfloat16)
+    first, second, small.grad = optim.Momentum([small]), optim.Momentum([large]), torch.ones_like(small)
+    first.step()
+    first.register_state_dict_post_hook(lambda optimizer, saved: {"wrapped": saved})
+    saved = first.state_dict()
+    assert list(saved) == ["wrapped"]
+    grown = {0: {"step": 1, "m": torch.full((3,), 1.001)}}
+    second.register_load_state_dict_pre_hook(lambda optimizer, given: given["wrapped"] | {"state": grown})
+    second.register_load_state_dict_post_hook(lambda optimizer: optimizer.state[large]["m"].mul_(2))
+    second.load_state_dict(saved)
+    assert second.state[large]["m"].tolist() == pytest.approx([2.002] * 3)

@@ -10,6 +10,8 @@ from optrun._options import Option, choice, items_in
 from optrun._roles import ROLES
 from optrun._rules.base import Rule
 
+# torch.distributed.checkpoint keeps only the state and the groups, so the groups hold these too.
+RULE_KEY, SEED_KEY = "optrun_rule", "optrun_seed"
 _ROLE = Option(choice(*ROLES), default=None, nullable=True)
 _NEARNESS = 0.82  # `weight_deacy` is nearer than this to an option, and layer decay's `lr_scale` is not
 _ELSEWHERE_CALLED = {
@@ -32,6 +34,7 @@ def checked_group(group: Mapping[str, Any], defaults: Mapping[str, Any], rule: R
         raise InputError("maximize=true: optrun's optimizers only minimise. Negate the loss.")
     _ROLE.check("role", others.get("role"))
     values = spread_betas(defaults, rule) | given
+    others.pop(RULE_KEY, None)  # the group may be another optimizer's
     return others | gather_betas(rule.check({name: values[name] for name in rule.options}))
 
 

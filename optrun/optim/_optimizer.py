@@ -10,18 +10,16 @@ import torch
 from torch import Tensor
 
 from optrun import _presets
-from optrun._errors import InputError, shorten
+from optrun._errors import InputError
 from optrun._models.roles import roles_of
 from optrun._roles import role_in
 from optrun._rules import built_in_rules
 from optrun._rules.base import Rule
 from optrun._rules.patterns import PATTERN_OPTIONS, patterns_in
 from optrun._updates import pieces, stages
-from optrun._updates.param import working_dtype
-from optrun.optim._groups import checked_group, gather_betas, spread_betas
+from optrun.optim import _saving
+from optrun.optim._groups import RULE_KEY, SEED_KEY, checked_group, gather_betas, spread_betas
 from optrun.optim._stepper import GroupStepper
-
-_STATE_FORMAT = 1
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -47,7 +45,10 @@ class Optimizer(torch.optim.Optimizer):
             params = [
                 {"params": list(params.named_parameters()), "param_roles": list(roles_of(params).values())}
             ]
-        super().__init__(params, gather_betas(values))
+        super().__init__(params, gather_betas(values) | self._identity())
+
+    def _identity(self) -> dict[str, Any]:
+        return {RULE_KEY: self._rule.update.__name__} | ({SEED_KEY: self._seed} if self._rule.noisy else {})
 
     def _attach(self) -> None:
         """Set up what is not pickled."""
@@ -71,7 +72,8 @@ class Optimizer(torch.optim.Optimizer):
     def _add_later_options(self) -> None:
         """State that an earlier release saved lacks the options that were added since."""
         for values in (self.defaults, *self.param_groups):
-            values.update(self._rule.later_options(spread_betas(values, self._rule)))
+            later = self._identity() | self._rule.later_options(spread_betas(values, self._rule))
+            values.update(later | values)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         group = checked_group(param_group, self.defaults, self._rule)
@@ -105,7 +107,7 @@ class Optimizer(torch.optim.Optimizer):
         first_index = 0
         with torch.no_grad():
             for group in self.param_groups:
-                self._stepper(group).step(self._seed, first_index, self._fused)
+                self._stepper(group).step(first_index, self._fused)
                 first_index += len(group["params"])
         return loss
 
@@ -151,40 +153,19 @@ class Optimizer(torch.optim.Optimizer):
         )
         values = {key: "inf" if group[key] == math.inf else copy.deepcopy(group[key]) for key in rule.options}
         values["lr"] = float(group["initial_lr" if self._is_scheduled and "initial_lr" in group else "lr"])
-        return {"name": name, **values, "fused": self._fused, **({"seed": self._seed} if rule.noisy else {})}
-
-    def _shapes(self) -> list[list[int]]:
-        return [list(tensor.shape) for group in self.param_groups for tensor in group["params"]]
+        seed = {"seed": group[SEED_KEY]} if rule.noisy else {}
+        return {"name": name, **values, "fused": self._fused, **seed}
 
     def state_dict(self) -> dict[str, Any]:
         self._refuse_while_averaged("state_dict")
-        about = {"format": _STATE_FORMAT, "rule": self._rule.update.__name__, "seed": self._seed}
-        about["shapes"] = self._shapes()
-        return super().state_dict() | {"optrun": about}
+        with self.register_state_dict_post_hook(_saving.describe, prepend=True):
+            return super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        about, rule = state_dict.get("optrun", {}), self._rule.update.__name__
-        if about.get("format", 0) > _STATE_FORMAT:
-            raise InputError(f"This state dict has format {about['format']}, and needs a newer optrun.")
-        if about.get("rule") != rule:
-            raise InputError(
-                f"This state dict is from {about.get('rule', 'another library')}, not from {rule}."
-            )
-        if about["shapes"] != self._shapes():
-            raise InputError(f"This state dict is for tensors of other shapes: {shorten(about['shapes'])}.")
-        roles = [
-            {key: group[key] for key in ("role", "param_roles") if key in group}
-            for group in self.param_groups
-        ]
-        super().load_state_dict(state_dict)
-        for group, known in zip(self.param_groups, roles, strict=True):
-            group.update(known | group)  # the state may have been saved without roles
-        self._seed = about["seed"]
-        # torch rounds state to the weights' dtype, and shares memory with the dict that it was given.
-        numbers = [number for group in state_dict["param_groups"] for number in group["params"]]
-        tensors = [tensor for group in self.param_groups for tensor in group["params"]]
-        for number, tensor in zip(numbers, tensors, strict=True):
-            for name, value in state_dict["state"].get(number, {}).items():
-                if isinstance(value, Tensor):
-                    fresh = torch.empty(value.shape, dtype=working_dtype(tensor.dtype), device=tensor.device)
-                    self.state[tensor][name] = fresh.copy_(value)
+        # As hooks, these see what the user's hooks made of the dict, and those see the finished state.
+        loading = _saving.Loading(self)
+        with (
+            self.register_load_state_dict_pre_hook(loading.check),
+            self.register_load_state_dict_post_hook(loading.finish, prepend=True),
+        ):
+            super().load_state_dict(state_dict)

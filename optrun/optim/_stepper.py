@@ -11,7 +11,7 @@ from optrun._rules.patterns import treatment
 from optrun._updates import pieces, stages
 from optrun._updates.fused import FusedStep
 from optrun._updates.param import Param, gaussian_noise
-from optrun.optim._groups import spread_betas
+from optrun.optim._groups import SEED_KEY, spread_betas
 
 
 def _elements(tensor: Tensor) -> Tensor:
@@ -45,7 +45,7 @@ class GroupStepper:
             self.rule, weight, weight, buffers, self.options, treatment(name, role, self.shared), lr, t
         )
 
-    def step(self, seed: int, first_index: int, is_fused: bool) -> None:
+    def step(self, first_index: int, is_fused: bool) -> None:
         """`first_index` is the number of the first tensor within the optimizer, which keys its noise."""
         views, lazy_rows = {}, {}
         for index, (tensor, p) in enumerate(self.views(), first_index):
@@ -55,7 +55,7 @@ class GroupStepper:
                 lazy_rows[p] = grad.to_sparse_coo().coalesce().indices()[0].unique()
             self._take_gradient(p, tensor, grad)
             if self.rule.noisy:
-                p.noise = gaussian_noise(seed, p.t, index, p.weight)
+                p.noise = gaussian_noise(self.group[SEED_KEY], p.t, index, p.weight)
             views[tensor] = p
         if views:
             fused = FusedStep(self.rule, self.options, self.scratch) if is_fused else None
