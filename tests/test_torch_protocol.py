@@ -132,3 +132,27 @@ def test_hooks_may_replace_the_state_dict_and_change_what_was_loaded():
     second.register_load_state_dict_post_hook(lambda optimizer: optimizer.state[large]["m"].mul_(2))
     second.load_state_dict(saved)
     assert second.state[large]["m"].tolist() == pytest.approx([2.002] * 3)
+
+
+@pytest.mark.parametrize("name", CORE)
+def test_a_step_under_autocast_works_in_float32(name):
+    def trained(is_autocast):
+        net = model()
+        optimizer = optim.create(name, net, **({"seed": 0} if name == "sgld" else {}))
+        for step in range(3):
+            backward(net, step)
+            with torch.autocast("cpu", torch.bfloat16, enabled=is_autocast):
+                assert optimizer.step(lambda: torch.is_autocast_enabled("cpu")) == is_autocast
+        return net.state_dict()
+
+    assert_equal(trained(True), trained(False))
+
+
+def test_torch_compile_leaves_the_step_as_it_is():
+    net, plain, graphs = model(), model(), []
+    optimizer = optim.LAMB(net)
+    optimizer.step = torch.compile(
+        optimizer.step, backend=lambda graph, inputs: graphs.append(graph) or graph
+    )
+    assert_equal(train(net, optimizer, range(4)), train(plain, optim.LAMB(plain), range(4)))
+    assert not graphs

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -20,6 +20,15 @@ from optrun._updates import pieces, stages
 from optrun.optim import _saving
 from optrun.optim._groups import RULE_KEY, SEED_KEY, checked_group, gather_betas, spread_betas
 from optrun.optim._stepper import GroupStepper
+
+
+@contextmanager
+def _without_autocast(groups: list[dict[str, Any]]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for kind in {tensor.device.type for group in groups for tensor in group["params"]}:
+            if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+                stack.enter_context(torch.autocast(kind, enabled=False))
+        yield
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -104,12 +113,16 @@ class Optimizer(torch.optim.Optimizer):
         self._refuse_while_averaged("step")
         with torch.enable_grad():
             loss = closure() if closure else None
+        self._step_groups()
+        return loss
+
+    @torch._disable_dynamo  # as torch's own methods are: a trace would be redone for every step and tensor
+    def _step_groups(self) -> None:
         first_index = 0
-        with torch.no_grad():
+        with torch.no_grad(), _without_autocast(self.param_groups):
             for group in self.param_groups:
                 self._stepper(group).step(first_index, self._fused)
                 first_index += len(group["params"])
-        return loss
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
