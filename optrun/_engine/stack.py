@@ -104,20 +104,16 @@ class Stack:
         params = []
         for index, name in enumerate(self.objective.trainable):
             w = weights[name]
+            grad, state = grads.get(name, w), buffers[name]
+            p = self.param(
+                self.rule, w, grad, state, options[w.ndim], self.treatments[name], rates[w.ndim], t
+            )
+            if noise:
+                p.noise = noise[index]
             if name in grads and w.numel():
-                p = self.param(
-                    self.rule,
-                    w,
-                    grads[name],
-                    buffers[name],
-                    options[w.ndim],
-                    self.treatments[name],
-                    rates[w.ndim],
-                    t,
-                )
-                if noise:
-                    p.noise = noise[index]
                 params.append(p)
+            else:
+                stages.stand_still(p)
         if not self.log_norms:
             stages.update(params)
             return [losses, *readings]

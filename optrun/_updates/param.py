@@ -35,6 +35,7 @@ class Param:
 
     where = staticmethod(numbers.where)
     noise: Tensor
+    idle_steps = 0  # without a gradient, where `t` does not count those. Averages count them
 
     def __init__(
         self,

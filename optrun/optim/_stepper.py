@@ -41,15 +41,16 @@ class GroupStepper:
             key: value[None] for key, value in state.items() if isinstance(value, Tensor) and key != "step"
         }
         lr, t = float(self.group["lr"]), int(state.get("step", 0))
-        return Param(
-            self.rule, weight, weight, buffers, self.options, treatment(name, role, self.shared), lr, t
-        )
+        p = Param(self.rule, weight, weight, buffers, self.options, treatment(name, role, self.shared), lr, t)
+        p.idle_steps = state.get("idle_steps", 0)
+        return p
 
     def step(self, first_index: int, is_fused: bool) -> None:
         """`first_index` is the number of the first tensor within the optimizer, which keys its noise."""
         views, lazy_rows = {}, {}
         for index, (tensor, p) in enumerate(self.views(), first_index):
             if (grad := tensor.grad) is None:
+                self._stand_still(tensor, p)
                 continue
             if grad.layout != torch.strided == tensor.layout and self.options.get("lazy"):
                 lazy_rows[p] = grad.to_sparse_coo().coalesce().indices()[0].unique()
@@ -61,10 +62,19 @@ class GroupStepper:
             fused = FusedStep(self.rule, self.options, self.scratch) if is_fused else None
             self._update(list(views.values()), lazy_rows, fused)
         for tensor, p in views.items():
-            state = self.state[tensor]
-            state.update(
-                {name: buffer[0] for name, buffer in p.buffers.items() if name not in state}, step=p.t
-            )
+            self._store(tensor, p)
+
+    def _stand_still(self, tensor: Tensor, p: Param) -> None:
+        if self.shared["average"]:
+            p.idle_steps += 1
+            stages.stand_still(p)
+            self._store(tensor, p)
+
+    def _store(self, tensor: Tensor, p: Param) -> None:
+        state = self.state[tensor]
+        state.update({name: buffer[0] for name, buffer in p.buffers.items() if name not in state}, step=p.t)
+        if self.shared["average"]:
+            state["idle_steps"] = p.idle_steps
 
     def _take_gradient(self, p: Param, tensor: Tensor, grad: Tensor) -> None:
         if tensor.is_complex():

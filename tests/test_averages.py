@@ -1,0 +1,54 @@
+"""Averaged weights, and switching to and from them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import TASK, weights
+
+from optrun import optim
+
+AVERAGES = [{"average": "ema", "average_decay": 0.8}, {"average": "window", "average_window": 3}]
+SOMETIMES = """
+import torch
+
+
+class Net(torch.nn.Linear):
+    def __init__(self, in_features, out_features):
+        super().__init__(in_features, out_features)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        self.calls += self.training
+        return super().forward(x) if 3 <= self.calls <= 5 else x @ self.weight.T
+"""
+
+
+def average_of(history, average, average_decay=None, average_window=None):
+    if average == "ema":
+        return np.average(history, 0, average_decay ** np.arange(len(history))[::-1])
+    return np.mean(history[-(average_window + len(history) % average_window) :], 0)
+
+
+@pytest.mark.parametrize("options", AVERAGES)
+@pytest.mark.parametrize("has_gradient", ["1100000", "0000101", "0101001", "0000000"])
+def test_an_average_goes_on_while_a_tensor_has_no_gradient(options, has_gradient):
+    w = torch.full((1,), 5.0, dtype=torch.float64)
+    optimizer, history = optim.SGD([w], lr=1, **options), []
+    for flag in has_gradient:
+        w.grad = torch.ones_like(w) if flag == "1" else None
+        optimizer.step()
+        history.append(w.item())
+        with optimizer.averaged():
+            assert w.item() == pytest.approx(average_of(history, **options))
+
+
+@pytest.mark.parametrize("options", AVERAGES)
+def test_it_goes_on_in_a_run_too(cli, no_figures, options):
+    Path("my_net.py").write_text(SOMETIMES)
+    task = (*TASK, "model=my_net.Net", "optimizer=sgd")
+    cli("-m", *task, "train.steps=range(1,8)", "out=plain")
+    cli(*task, "train.steps=7", *(f"optimizer.{key}={value}" for key, value in options.items()), "out=run")
+    history = [weights(f"plain/{trial}")["bias"].numpy() for trial in range(7)]
+    assert weights("run")["bias"].numpy() == pytest.approx(average_of(history, **options), abs=1e-6)
