@@ -1,11 +1,14 @@
 """Averaged weights, and switching to and from them."""
 
+import io
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from helpers import TASK, weights
+from test_library import model
+from test_torch_protocol import assert_equal, train
 
 from optrun import optim
 
@@ -52,3 +55,51 @@ def test_it_goes_on_in_a_run_too(cli, no_figures, options):
     cli(*task, "train.steps=7", *(f"optimizer.{key}={value}" for key, value in options.items()), "out=run")
     history = [weights(f"plain/{trial}")["bias"].numpy() for trial in range(7)]
     assert weights("run")["bias"].numpy() == pytest.approx(average_of(history, **options), abs=1e-6)
+
+
+AVERAGING = [("schedule_free", {}), ("adamw", AVERAGES[0]), ("lamb", AVERAGES[1])]
+
+
+@pytest.mark.parametrize(("name", "options"), AVERAGING)
+def test_eval_and_train_switch_weights_and_change_no_result(name, options):
+    net, plain = model(), model()
+    optimizer = optim.create(name, net, **options)
+    optimizer.eval()
+    training = train(net, optimizer, range(5))
+    with optimizer.averaged():
+        averaged = [each.clone() for each in net.parameters()]
+    assert not torch.equal(averaged[0], training["0.weight"])
+    for _ in range(2):
+        optimizer.eval()
+        with optimizer.averaged():
+            pass
+        assert_equal(list(net.parameters()), averaged)
+    with pytest.raises(RuntimeError, match=r"Call train\(\)"):
+        optimizer.step()
+    for _ in range(2):
+        optimizer.train()
+    assert_equal(
+        train(net, optimizer, range(5, 8)), train(plain, optim.create(name, plain, **options), range(8))
+    )
+
+
+@pytest.mark.parametrize(("name", "options"), AVERAGING)
+def test_a_checkpoint_that_is_saved_after_eval_resumes(name, options):
+    net, resumed, plain = model(), model(), model()
+    train(net, first := optim.create(name, net, **options), range(5))
+    first.eval()
+    torch.save([net.state_dict(), first.state_dict()], file := io.BytesIO())
+    second = optim.create(name, resumed, **options)
+    for each, saved in zip((resumed, second), torch.load(io.BytesIO(file.getvalue())), strict=True):
+        each.load_state_dict(saved)
+    second.train()
+    assert_equal(
+        train(resumed, second, range(5, 8)), train(plain, optim.create(name, plain, **options), range(8))
+    )
+
+
+def test_without_an_average_eval_changes_nothing():
+    net, plain = model(), model()
+    train(net, optimizer := optim.AdamW(net), range(2))
+    optimizer.eval()
+    assert_equal(train(net, optimizer, range(2, 4)), train(plain, optim.AdamW(plain), range(4)))

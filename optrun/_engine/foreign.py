@@ -1,7 +1,5 @@
 """One trial of a torch optimizer that is not a rule."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -55,7 +53,7 @@ class Foreign(Runner):
         return [each.detach().clone()[None] for each in self._parameters().values()]
 
     def _switch(self, mode: str) -> None:
-        """Schedule-free optimizers keep other weights for evaluation, and have these two methods."""
+        """Optimizers that keep other weights for evaluation, optrun's too, have these two methods."""
         if hasattr(self.optimizer, "train") and hasattr(self.optimizer, "eval"):
             getattr(self.optimizer, mode)()
 
@@ -102,19 +100,13 @@ class Foreign(Runner):
         return [losses, *norms, *readings]
 
     def evaluated_weights(self, t: int) -> Weights:
-        with self._evaluating():
-            weights = {name: each.detach().clone()[None] for name, each in self.tensors.items()}
+        self._switch("eval")
+        weights = {name: each.detach().clone()[None] for name, each in self.tensors.items()}
+        self._switch("train")
         is_averaged = not all(
             torch.equal(weights[name][0], each) for name, each in self._parameters().items()
         )
         return self.objective.refit_statistics(weights) if is_averaged else weights
-
-    @contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        with self.optimizer.averaged() if isinstance(self.optimizer, Optimizer) else nullcontext():
-            self._switch("eval")
-            yield
-            self._switch("train")
 
     def state(self) -> State:
         # Many optimizers keep more than `state_dict()` gives. One pickle also keeps shared tensors shared.

@@ -11,7 +11,10 @@ from optrun._roles import ROLES
 from optrun._rules.base import Rule
 
 # torch.distributed.checkpoint keeps only the state and the groups, so the groups hold these too.
-RULE_KEY, SEED_KEY = "optrun_rule", "optrun_seed"
+RULE_KEY = "optrun_rule"
+SEED_KEY = "optrun_seed"
+EVALUATING_KEY = "optrun_evaluating"
+TRAINING_WEIGHTS = "training_weights"  # in the state of each tensor, while its group is evaluating
 _ROLE = Option(choice(*ROLES), default=None, nullable=True)
 _NEARNESS = 0.82  # `weight_deacy` is nearer than this to an option, and layer decay's `lr_scale` is not
 _ELSEWHERE_CALLED = {

@@ -16,9 +16,9 @@ from optrun._roles import role_in
 from optrun._rules import built_in_rules
 from optrun._rules.base import Rule
 from optrun._rules.patterns import PATTERN_OPTIONS, patterns_in
-from optrun._updates import pieces, stages
+from optrun._updates import pieces
 from optrun.optim import _saving
-from optrun.optim._groups import RULE_KEY, SEED_KEY, checked_group, gather_betas, spread_betas
+from optrun.optim._groups import EVALUATING_KEY, RULE_KEY, SEED_KEY, checked_group, gather_betas, spread_betas
 from optrun.optim._stepper import GroupStepper
 
 
@@ -54,10 +54,11 @@ class Optimizer(torch.optim.Optimizer):
             params = [
                 {"params": list(params.named_parameters()), "param_roles": list(roles_of(params).values())}
             ]
-        super().__init__(params, gather_betas(values) | self._identity())
+        super().__init__(params, gather_betas(values) | self._own_keys())
 
-    def _identity(self) -> dict[str, Any]:
-        return {RULE_KEY: self._rule.update.__name__} | ({SEED_KEY: self._seed} if self._rule.noisy else {})
+    def _own_keys(self) -> dict[str, Any]:
+        seed = {SEED_KEY: self._seed} if self._rule.noisy else {}
+        return {RULE_KEY: self._rule.update.__name__, EVALUATING_KEY: False, **seed}
 
     def _attach(self) -> None:
         """Set up what is not pickled."""
@@ -81,7 +82,7 @@ class Optimizer(torch.optim.Optimizer):
     def _add_later_options(self) -> None:
         """State that an earlier release saved lacks the options that were added since."""
         for values in (self.defaults, *self.param_groups):
-            later = self._identity() | self._rule.later_options(spread_betas(values, self._rule))
+            later = self._own_keys() | self._rule.later_options(spread_betas(values, self._rule))
             values.update(later | values)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -111,6 +112,8 @@ class Optimizer(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every tensor that has a gradient, in place."""
         self._refuse_while_averaged("step")
+        if self._is_evaluating():
+            raise RuntimeError("Call train() before step(): since eval(), the model holds averaged weights.")
         with torch.enable_grad():
             loss = closure() if closure else None
         self._step_groups()
@@ -124,21 +127,32 @@ class Optimizer(torch.optim.Optimizer):
                 self._stepper(group).step(first_index, self._fused)
                 first_index += len(group["params"])
 
+    def eval(self) -> None:
+        """Put any averaged weights in the model: those of `average=` or of schedule-free."""
+        for group in self.param_groups:
+            self._stepper(group).switch_to_average()
+
+    def train(self) -> None:
+        """Put back the weights that training goes on from."""
+        for group in self.param_groups:
+            self._stepper(group).switch_to_training()
+
+    def _is_evaluating(self) -> bool:
+        return any(group.get(EVALUATING_KEY) for group in self.param_groups)
+
     @contextmanager
     def averaged(self) -> Iterator[None]:
-        """Within this block the model holds its averaged weights: those of `average=` or of schedule-free."""
-        views = [view for group in self.param_groups for view in self._stepper(group).views() if view[1].t]
-        saved = [p.weight.clone() for _, p in views]
+        """Within this block the model holds its averaged weights, as after `eval()`."""
         self._refuse_while_averaged("averaged")
+        was_evaluating = self._is_evaluating()
         try:
             self._is_averaged = True
-            for _, p in views:
-                p.weight.copy_(stages.evaluated_weights(p))
+            self.eval()
             yield
         finally:
             self._is_averaged = False
-            for (_, p), weight in zip(views, saved, strict=True):
-                p.weight.copy_(weight)
+            if not was_evaluating:
+                self.train()
 
     def _refuse_while_averaged(self, method: str) -> None:
         if self._is_averaged:

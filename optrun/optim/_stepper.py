@@ -11,7 +11,7 @@ from optrun._rules.patterns import treatment
 from optrun._updates import pieces, stages
 from optrun._updates.fused import FusedStep
 from optrun._updates.param import Param, gaussian_noise
-from optrun.optim._groups import SEED_KEY, spread_betas
+from optrun.optim._groups import EVALUATING_KEY, SEED_KEY, TRAINING_WEIGHTS, spread_betas
 
 
 def _elements(tensor: Tensor) -> Tensor:
@@ -44,6 +44,32 @@ class GroupStepper:
         p = Param(self.rule, weight, weight, buffers, self.options, treatment(name, role, self.shared), lr, t)
         p.idle_steps = state.get("idle_steps", 0)
         return p
+
+    def switch_to_average(self) -> None:
+        """The weights are put aside in the state, so that a checkpoint that is saved meanwhile resumes."""
+        if self.group.get(EVALUATING_KEY) or not (self.rule.averaged or self.shared["average"]):
+            return
+        for tensor, p in self.views():
+            if p.t:
+                averaged = stages.evaluated_weights(p)
+                p.buffers[TRAINING_WEIGHTS] = p.weight.clone()
+                self._store(tensor, p)
+                p.weight.copy_(averaged)
+                self.group[EVALUATING_KEY] = True
+
+    def switch_to_training(self) -> None:
+        if not self.group.get(EVALUATING_KEY):
+            return
+        put_aside = [(tensor, p) for tensor, p in self.views() if TRAINING_WEIGHTS in p.buffers]
+        if not put_aside:
+            raise RuntimeError(
+                "This state was saved after eval(), and loaded without the weights that training goes on "
+                "from. With torch.distributed.checkpoint, call train() before saving."
+            )
+        for tensor, p in put_aside:
+            p.weight.copy_(p.buffers[TRAINING_WEIGHTS])
+            del self.state[tensor][TRAINING_WEIGHTS]
+        self.group[EVALUATING_KEY] = False
 
     def step(self, first_index: int, is_fused: bool) -> None:
         """`first_index` is the number of the first tensor within the optimizer, which keys its noise."""
