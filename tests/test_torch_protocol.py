@@ -156,3 +156,44 @@ def test_torch_compile_leaves_the_step_as_it_is():
     )
     assert_equal(train(net, optimizer, range(4)), train(plain, optim.LAMB(plain), range(4)))
     assert not graphs
+
+
+CYCLES = [
+    lambda optimizer: torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=10),
+    lambda optimizer: torch.optim.lr_scheduler.CyclicLR(optimizer, 0.001, 0.01, step_size_up=3),
+]
+
+
+@pytest.mark.parametrize("cycle", CYCLES)
+@pytest.mark.parametrize("name", CORE)
+def test_a_cycled_momentum_reaches_the_rule(name, cycle):
+    net, by_hand = model(), model()
+    optimizer, manual = optim.create(name, net), optim.create(name, by_hand)
+    if not {"momentum", "betas"} & optimizer.defaults.keys():
+        with pytest.raises(ValueError, match="must support momentum"):
+            cycle(optimizer)
+        return
+    lead = torch.optim.SGD([torch.ones(1)])
+    schedulers, group = [cycle(optimizer), cycle(lead)], manual.param_groups[0]
+    for step in range(8):
+        group["lr"], momentum = lead.param_groups[0]["lr"], lead.param_groups[0]["momentum"]
+        if "momentum" in group:
+            group["momentum"] = momentum
+        if "betas" in group:
+            group["betas"] = (momentum, group["betas"][1])
+        assert_equal(train(net, optimizer, [step]), train(by_hand, manual, [step]))
+        lead.step()
+        for each in schedulers:
+            each.step()
+
+
+def test_schedule_free_still_evaluates_its_average_when_beta1_changes():
+    w = torch.zeros(1, dtype=torch.float64)
+    optimizer, iterates = optim.ScheduleFree([w], lr=0.1), []
+    for beta1 in (0.5, 0.9, 0.7, 0.95):
+        w.grad = torch.ones_like(w)
+        optimizer.step()
+        iterates.append(optimizer.state[w]["z"].item())
+        optimizer.param_groups[0]["betas"] = (beta1, 0.999)
+        with optimizer.averaged():
+            assert w.item() == pytest.approx(np.mean(iterates))

@@ -116,7 +116,11 @@ def _schedule_free_average(p: Param, beta1: Any) -> Tensor:
     return p.w.lerp(p.state("z", p.w), 1 - 1 / beta1)
 
 
-@rule(places_decay=True, averaged=_schedule_free_average)
+def _keep_schedule_free_average(p: Param, old_beta1: float, new_beta1: float) -> None:
+    p.w.lerp_(p.state("z", p.w), 1 - new_beta1 / old_beta1)
+
+
+@rule(places_decay=True, averaged=_schedule_free_average, follow_beta1=_keep_schedule_free_average)
 def schedule_free(
     p: Param,
     beta1: OpenFraction = 0.9,

@@ -83,6 +83,9 @@ class Rule:
     trust: Callable[..., Any] | None = None  # (p, ‖w‖, ‖direction‖, **options) -> a factor on the direction
     after_step: Callable[..., None] | None = None  # work that runs outside the compiled step
     averaged: Callable[..., Any] | None = None  # the weights to evaluate, where they are not p.w
+    follow_beta1: Callable[..., None] | None = (
+        None  # (p, old, new) keeps those as they are when beta1 changes
+    )
     places_decay: bool = False  # the rule itself applies p.weight_decay
     layerwise: bool = False  # the rule reads p.adapt
     lazy: bool = False

@@ -24,6 +24,9 @@ class GroupStepper:
         self, rule: Rule, group: dict[str, Any], state: dict[Tensor, Any], scratch: pieces.Scratch
     ) -> None:
         self.rule, self.group, self.state, self.scratch = rule, group, state, scratch
+        # torch's schedulers cycle only `betas` where there are both. They leave `max_momentum` in the group.
+        if "max_momentum" in group and "betas" in group and "momentum" in rule.options:
+            group["momentum"] = group["betas"][0]
         self.options = spread_betas(group, rule)
         self.shared = rule.shared_values(self.options)
 
@@ -43,6 +46,8 @@ class GroupStepper:
         lr, t = float(self.group["lr"]), int(state.get("step", 0))
         p = Param(self.rule, weight, weight, buffers, self.options, treatment(name, role, self.shared), lr, t)
         p.idle_steps = state.get("idle_steps", 0)
+        if self.rule.follow_beta1 and "beta1" in state:
+            p.options = self.options | {"beta1": state["beta1"]}
         return p
 
     def switch_to_average(self) -> None:
@@ -101,6 +106,8 @@ class GroupStepper:
         state.update({name: buffer[0] for name, buffer in p.buffers.items() if name not in state}, step=p.t)
         if self.shared["average"]:
             state["idle_steps"] = p.idle_steps
+        if self.rule.follow_beta1:
+            state["beta1"] = p.options["beta1"]
 
     def _take_gradient(self, p: Param, tensor: Tensor, grad: Tensor) -> None:
         if tensor.is_complex():
@@ -113,6 +120,9 @@ class GroupStepper:
         if (master := p.buffers.get("master")) is not None:
             # The weight may have been clamped, pruned or loaded since the last step.
             master.copy_(master.where(master.to(tensor.dtype) == p.weight, p.weight))
+        if self.rule.follow_beta1 and p.options["beta1"] != self.options["beta1"]:
+            self.rule.follow_beta1(p, p.options["beta1"], self.options["beta1"])
+        p.options = self.options
 
     def _update(self, params: list[Param], lazy_rows: dict[Param, Tensor], fused: FusedStep | None) -> None:
         stages.set_clip_factors(params)
