@@ -9,6 +9,7 @@ from torch import Tensor
 from optrun._errors import InputError, shorten
 from optrun._updates.param import working_dtype
 from optrun.optim._groups import RULE_KEY, SEED_KEY
+from optrun.optim._sharding import sharded_like
 
 _FORMAT = 1
 _ROLE_KEYS = ("role", "param_roles")
@@ -68,4 +69,5 @@ def _restored(value: Any, weight: Tensor) -> Any:
     if not isinstance(value, Tensor):
         return copy.deepcopy(value)
     dtype = working_dtype(weight.dtype)
-    return value.detach().to(weight.device, dtype, copy=True, memory_format=torch.contiguous_format)
+    fresh = value.detach().to(weight.device, dtype, copy=True, memory_format=torch.contiguous_format)
+    return sharded_like(fresh, weight)

@@ -12,11 +12,12 @@ from optrun._updates import pieces, stages
 from optrun._updates.fused import FusedStep
 from optrun._updates.param import Param, gaussian_noise
 from optrun.optim._groups import EVALUATING_KEY, SEED_KEY, TRAINING_WEIGHTS, spread_betas
+from optrun.optim._sharding import Shard, is_sharded, local_part, sharded_like
 
 
 def _elements(tensor: Tensor) -> Tensor:
     """Of a sparse parameter, the only kind to which torch gives a CSR gradient, just the stored values."""
-    return tensor if tensor.layout == torch.strided else tensor.values()
+    return local_part(tensor) if tensor.layout == torch.strided else tensor.values()
 
 
 class GroupStepper:
@@ -40,11 +41,13 @@ class GroupStepper:
 
     def _view(self, tensor: Tensor, name: str | None, role: str | None) -> Param:
         state, weight = self.state.get(tensor, {}), _elements(tensor.detach())[None]
-        buffers = {
-            key: value[None] for key, value in state.items() if isinstance(value, Tensor) and key != "step"
-        }
+        kept = {key: each for key, each in state.items() if isinstance(each, Tensor) and key != "step"}
+        buffers = {key: local_part(each)[None] for key, each in kept.items()}
         lr, t = float(self.group["lr"]), int(state.get("step", 0))
-        p = Param(self.rule, weight, weight, buffers, self.options, treatment(name, role, self.shared), lr, t)
+        kind = Shard if is_sharded(tensor) else Param
+        p = kind(self.rule, weight, weight, buffers, self.options, treatment(name, role, self.shared), lr, t)
+        if isinstance(p, Shard):
+            p.tensor = tensor
         p.idle_steps = state.get("idle_steps", 0)
         if self.rule.follow_beta1 and "beta1" in state:
             p.options = self.options | {"beta1": state["beta1"]}
@@ -87,13 +90,19 @@ class GroupStepper:
                 lazy_rows[p] = grad.to_sparse_coo().coalesce().indices()[0].unique()
             self._take_gradient(p, tensor, grad)
             if self.rule.noisy:
-                p.noise = gaussian_noise(self.group[SEED_KEY], p.t, index, p.weight)
+                p.noise = self._noise(p, index)
             views[tensor] = p
         if views:
             fused = FusedStep(self.rule, self.options, self.scratch) if is_fused else None
             self._update(list(views.values()), lazy_rows, fused)
         for tensor, p in views.items():
             self._store(tensor, p)
+
+    def _noise(self, p: Param, index: int) -> Tensor:
+        if not isinstance(p, Shard):
+            return gaussian_noise(self.group[SEED_KEY], p.t, index, p.weight)
+        whole = gaussian_noise(self.group[SEED_KEY], p.t, index, p.weight.new_empty(p.tensor.shape))
+        return local_part(sharded_like(whole, p.tensor))[None]
 
     def _stand_still(self, tensor: Tensor, p: Param) -> None:
         if self.shared["average"]:
@@ -103,7 +112,10 @@ class GroupStepper:
 
     def _store(self, tensor: Tensor, p: Param) -> None:
         state = self.state[tensor]
-        state.update({name: buffer[0] for name, buffer in p.buffers.items() if name not in state}, step=p.t)
+        for name, buffer in p.buffers.items():
+            if name not in state:
+                state[name] = p.distributed(buffer) if isinstance(p, Shard) else buffer[0]
+        state["step"] = p.t
         if self.shared["average"]:
             state["idle_steps"] = p.idle_steps
         if self.rule.follow_beta1:
@@ -112,7 +124,7 @@ class GroupStepper:
     def _take_gradient(self, p: Param, tensor: Tensor, grad: Tensor) -> None:
         if tensor.is_complex():
             raise TypeError("optrun's optimizers do not take complex parameters.")
-        grad = grad.to_dense()
+        grad = p.part_of(grad) if isinstance(p, Shard) else grad.to_dense()
         if tensor.layout != torch.strided:
             grad = _elements(grad.sparse_mask(tensor))
         p.grad = grad[None]
@@ -126,16 +138,29 @@ class GroupStepper:
 
     def _update(self, params: list[Param], lazy_rows: dict[Param, Tensor], fused: FusedStep | None) -> None:
         stages.set_clip_factors(params)
-        small = {p: None for p in params if pieces.may_bundle(p) and p not in lazy_rows}
+        small = {
+            p: None
+            for p in params
+            if pieces.may_bundle(p) and p not in lazy_rows and not isinstance(p, Shard)
+        }
         for members in [*pieces.bundles(list(small)), *([p] for p in params if p not in small)]:
-            for p in members:
-                stages.begin(p)
-            self._descend(members, lazy_rows.get(members[0]), fused)
-            for p in members:
-                if self.rule.after_step:
-                    p.call(self.rule.after_step)
-                stages.finish(p)
-                p.grad = p.weight  # frees the prepared gradient before the next tensor's is made
+            p = members[0]
+            if isinstance(p, Shard) and not pieces.may_cut(self.rule):
+                p.commit()
+                self._update_alike([whole := p.gathered(self.state[p.tensor])], None, fused)
+                p.take_from(whole, self.state[p.tensor])
+            else:
+                self._update_alike(members, lazy_rows.get(p), fused)
+
+    def _update_alike(self, members: list[Param], rows: Tensor | None, fused: FusedStep | None) -> None:
+        for p in members:
+            stages.begin(p)
+        self._descend(members, rows, fused)
+        for p in members:
+            if self.rule.after_step:
+                p.call(self.rule.after_step)
+            stages.finish(p)
+            p.grad = p.weight  # frees the prepared gradient before the next tensor's is made
 
     def _descend(self, members: list[Param], rows: Tensor | None, fused: FusedStep | None) -> None:
         p = members[0]
@@ -143,6 +168,8 @@ class GroupStepper:
             pieces.descend_together(members)
         elif rows is not None:
             pieces.descend_on_rows(p, rows)
+        elif isinstance(p, Shard) and p.rule.trust:
+            stages.descend(p)  # the faster ways would take the norms of this part alone
         elif fused and p.weight.numel() > pieces.SMALL:
             fused.descend(p)
         elif pieces.may_cut(p.rule) and p.weight.is_cpu and p.weight.numel() > pieces.BLOCK:

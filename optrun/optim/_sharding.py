@@ -1,0 +1,64 @@
+"""Weights that are DTensors, as under FSDP2. Their state is sharded as they are, so that checkpoints fit.
+
+Importing torch's DTensor is slow, so it waits until one is met.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from optrun._updates.param import Param
+
+
+def is_sharded(tensor: Tensor) -> bool:
+    return hasattr(tensor, "device_mesh")
+
+
+def local_part(tensor: Any) -> Tensor:
+    return tensor.to_local() if is_sharded(tensor) else tensor
+
+
+def sharded_like(whole: Tensor, weight: Any) -> Tensor:
+    """State of another shape than its weight stays whole in every process."""
+    if is_sharded(whole) or not is_sharded(weight) or whole.shape != weight.shape:
+        return whole
+    from torch.distributed.tensor import distribute_tensor
+
+    # Every process has the same values, so none need to be sent. The copy frees the other parts.
+    return distribute_tensor(whole, weight.device_mesh, weight.placements, src_data_rank=None).clone()
+
+
+class Shard(Param):
+    """This process's part of a weight. Its norms are those of the whole."""
+
+    tensor: Any
+
+    def distributed(self, part: Tensor) -> Any:
+        from torch.distributed.tensor import DTensor
+
+        like = self.tensor
+        return DTensor.from_local(
+            part[0], like.device_mesh, like.placements, shape=like.shape, stride=like.stride()
+        )
+
+    def part_of(self, grad: Any) -> Tensor:
+        return grad.redistribute(placements=self.tensor.placements).to_local()
+
+    def norm(self, x: Tensor, order: float = 2) -> Tensor:
+        return torch.linalg.vector_norm(self.distributed(x), order).full_tensor().reshape([1] * x.ndim)
+
+    def gathered(self, state: dict[str, Any]) -> Param:
+        """The whole weight, gradient and state, for a rule in which elements depend on each other."""
+        weight, grad = (self.distributed(each).full_tensor()[None] for each in (self.weight, self.grad))
+        buffers = {
+            name: (state[name].full_tensor() if is_sharded(state[name]) else state[name])[None]
+            for name in self.buffers
+        }
+        whole = Param(self.rule, weight, grad, buffers, self.options, self.treatment, self.base_lr, self.t)
+        whole.clip_factor, whole.idle_steps = self.clip_factor, self.idle_steps
+        return whole
+
+    def take_from(self, whole: Param, state: dict[str, Any]) -> None:
+        self.weight.copy_(local_part(sharded_like(whole.weight[0], self.tensor)))
+        state.update({name: sharded_like(buffer[0], self.tensor) for name, buffer in whole.buffers.items()})
