@@ -54,6 +54,7 @@ class Shard(Param):
         buffers = {
             name: (state[name].full_tensor() if is_sharded(state[name]) else state[name])[None]
             for name in self.buffers
+            if name in state
         }
         whole = Param(self.rule, weight, grad, buffers, self.options, self.treatment, self.base_lr, self.t)
         whole.clip_factor, whole.idle_steps = self.clip_factor, self.idle_steps

@@ -146,7 +146,6 @@ class GroupStepper:
         for members in [*pieces.bundles(list(small)), *([p] for p in params if p not in small)]:
             p = members[0]
             if isinstance(p, Shard) and not pieces.may_cut(self.rule):
-                p.commit()
                 self._update_alike([whole := p.gathered(self.state[p.tensor])], None, fused)
                 p.take_from(whole, self.state[p.tensor])
             else:

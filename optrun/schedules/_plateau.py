@@ -57,8 +57,10 @@ class Plateau:
         margin = self.threshold if self.maximize else -self.threshold
         if math.isinf(self.best):
             bar = self.best
+        elif self.threshold_mode == "abs":
+            bar = self.best + margin
         else:
-            bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+            bar = self.best * (1 + margin if self.best >= 0 else 1 - margin)
         return metric > bar if self.maximize else metric < bar
 
     def state(self) -> dict[str, Any]:

@@ -1,0 +1,119 @@
+"""optrun's scheduler inside code that was written for torch's."""
+
+import copy
+
+import pytest
+import torch
+from helpers import SCHEDULES
+from torch.optim import lr_scheduler
+
+from optrun import optim, schedules
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def sgd(*rates):
+    return optim.SGD([{"params": [torch.ones(1)], "lr": lr} for lr in rates])
+
+
+def rates_of(optimizer, scheduler, count, *metric):
+    seen = []
+    for _ in range(count):
+        seen.append(optimizer.param_groups[-1]["lr"])
+        optimizer.step()
+        scheduler.step(*metric)
+    return seen
+
+
+def sequence(place):
+    """Three schedulers in turn. The one at `place` is ours, and gives the rates of torch's."""
+    optimizer = sgd(0.1)
+    torchs = [
+        lambda: lr_scheduler.LinearLR(optimizer, 0.25, total_iters=3),
+        lambda: lr_scheduler.CosineAnnealingLR(optimizer, 5),
+        lambda: lr_scheduler.ExponentialLR(optimizer, 0.5),
+    ]
+    ours = [
+        lambda: optim.LRScheduler(optimizer, "constant", warmup_steps=3, warmup_start_lr=0.025),
+        lambda: optim.LRScheduler(optimizer, "cosine", total_steps=5),
+        lambda: optim.LRScheduler(optimizer, "exponential", gamma=0.5),
+    ]
+    parts = [(ours if place in (index, "all") else torchs)[index]() for index in range(3)]
+    return optimizer, lr_scheduler.SequentialLR(optimizer, parts, [3, 7])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("place", [0, 1, 2, "all"])
+def test_nested_in_a_sequence_and_resumed_at_any_step(place, order):
+    expected = rates_of(*sequence(None), 10)
+    for pause in range(10):
+        first, second = sequence(place), sequence(place)
+        seen = rates_of(*first, pause)
+        for source, target in list(zip(first, second, strict=True))[::order]:
+            target.load_state_dict(copy.deepcopy(source.state_dict()))
+        assert seen + rates_of(*second, 10 - pause) == pytest.approx(expected), pause
+
+
+def test_a_rate_that_is_set_from_outside_gets_one_warning():
+    optimizer = sgd(0.1)
+    scheduler = optim.LRScheduler(optimizer, "linear", total_steps=10)
+    with pytest.warns(UserWarning, match="set from outside") as caught:
+        for _ in range(3):
+            optimizer.param_groups[0]["lr"] = 0.5
+            scheduler.step()
+    assert len(caught) == 1 and optimizer.get_lr() == pytest.approx(0.07)
+    optimizer.param_groups[0]["initial_lr"] = 1.0
+    optim.LRScheduler(optimizer, "linear", total_steps=10, last_epoch=scheduler.last_epoch - 1)
+    assert optimizer.get_lr() == pytest.approx(0.7)
+
+
+def test_a_rate_that_is_a_tensor_gets_none():
+    optimizer = torch.optim.SGD([torch.ones(1)], lr=torch.tensor(0.1))
+    rates_of(optimizer, optim.LRScheduler(optimizer, "linear", total_steps=10), 3)
+    assert optimizer.param_groups[0]["lr"].item() == pytest.approx(0.07)
+
+
+def test_a_position_is_followed_by_name_and_warned_of_otherwise():
+    optimizer = sgd(1)
+    scheduler = optim.LRScheduler(optimizer, "linear", total_steps=10)
+    scheduler.step(epoch=5)
+    scheduler.step(metric=3.0)
+    assert optimizer.get_lr() == pytest.approx(0.4)
+    with pytest.raises(ValueError, match="whole number"):
+        scheduler.step(epoch=0.25)
+    with pytest.warns(UserWarning, match=r"step\(epoch=N\)"):
+        scheduler.step(0.25)
+    assert optimizer.get_lr() == pytest.approx(0.3)
+
+
+def test_a_plateau_that_gets_no_metric_says_so():
+    optimizer = sgd(1)
+    with pytest.warns(UserWarning, match="plateau has had no metric"):
+        rates_of(optimizer, optim.LRScheduler(optimizer, "plateau", patience=1), 5)
+    by_epoch = optim.LRScheduler(optimizer, "plateau", patience=1, steps_per_epoch=50)
+    for _ in range(3):
+        rates_of(optimizer, by_epoch, 50)
+        by_epoch.observe(1.0)
+    assert optimizer.get_lr() == 0.1
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_a_frozen_group_stays_frozen(name):
+    optimizer = sgd(0.1, 0)
+    scheduler = optim.LRScheduler(optimizer, name, total_steps=1000, warmup_steps=3, warmup_start_lr=0.002)
+    assert optimizer.get_lr() == 0.002
+    for _ in range(10):
+        assert optimizer.param_groups[1]["lr"] == 0
+        scheduler.step(metric=1.0)
+
+
+@pytest.mark.parametrize("mode", ["min", "max"])
+@pytest.mark.parametrize("level", [2.0, -2.0])
+def test_plateau_needs_a_real_improvement_on_a_metric_of_either_sign(mode, level):
+    def last_rate(change):
+        rate = schedules.create("plateau", lr=1, mode=mode, patience=1, threshold=0.1)
+        for step in range(3):
+            rate.observe(step, level + (1 if mode == "max" else -1) * change * step)
+        return rate(3)
+
+    assert [last_rate(change) for change in (-0.01, 0, 0.01, 0.5)] == [0.1, 0.1, 0.1, 1]
