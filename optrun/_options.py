@@ -4,11 +4,12 @@ import inspect
 import math
 import re
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from numbers import Real
 from os import PathLike
+from types import GenericAlias
 from typing import Annotated, Any, Literal
 
 from optrun import _durations
@@ -26,6 +27,7 @@ class Kind:
     convert: Callable[[Any], Any]
     is_number: bool = False  # numbers may differ within a stack; everything else is a switch
     is_duration: bool = False
+    annotation: Any = Any  # for tools that read a class's signature
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def number(description: str, accepts: Callable[[float], bool], is_number: bool =
             raise ValueError
         return result
 
-    return Kind(description, convert, is_number)
+    return Kind(description, convert, is_number, annotation=float)
 
 
 def integer(lowest: int, highest: int = 10**15) -> Kind:
@@ -76,7 +78,7 @@ def integer(lowest: int, highest: int = 10**15) -> Kind:
 
     lower = f" from {lowest}" if lowest >= 0 else ""
     upper = f" to {highest:,}" if highest < 10**15 else ""
-    return Kind(f"a whole number{lower}{upper}", convert)
+    return Kind(f"a whole number{lower}{upper}", convert, annotation=int)
 
 
 def choice(*choices: Any) -> Kind:
@@ -88,7 +90,8 @@ def choice(*choices: Any) -> Kind:
             raise ValueError(hint if hint.endswith("?") else "")
         return value
 
-    return Kind(f"{', '.join(names[:-1])} or {names[-1]}", convert)
+    annotation = bool if choices == (True, False) else Literal[choices]
+    return Kind(f"{', '.join(names[:-1])} or {names[-1]}", convert, annotation=annotation)
 
 
 def items_in(value: Any) -> list[Any]:
@@ -104,7 +107,10 @@ def list_of(item: Kind, lengths: range = range(10**9)) -> Kind:
             raise ValueError(f"It cannot have {len(items):,} items.")
         return [item.convert(each) for each in items]
 
-    return Kind(f"a list, each {item.description}", convert, is_duration=item.is_duration)
+    annotation = GenericAlias(Sequence, item.annotation)
+    return Kind(
+        f"a list, each {item.description}", convert, is_duration=item.is_duration, annotation=annotation
+    )
 
 
 def _to_text(value: Any) -> str:
@@ -142,7 +148,7 @@ NON_NEGATIVE = number("a number, 0 or more", lambda x: 0 <= x < math.inf)
 FRACTION = number("a number from 0 to below 1", lambda x: 0 <= x < 1)
 TEXT = Kind("text", _to_text)
 DURATION = Kind("a duration, such as 500, 10% or 3ep", _durations.parse, is_duration=True)
-PATTERNS = list_of(Kind("a regular expression or role:ROLE", _to_pattern))
+PATTERNS = list_of(Kind("a regular expression or role:ROLE", _to_pattern, annotation=str))
 
 # A rule receives numbers as floats or as tensors along the trial axis, hence `Any`.
 Finite = Annotated[Any, FINITE]

@@ -1,0 +1,59 @@
+"""optrun under LightningCLI. docs/library.md has the Trainer, which test_docs.py runs."""
+
+import pytest
+import torch
+from lightning.pytorch import LightningModule
+from lightning.pytorch.cli import LightningCLI
+
+from optrun import optim
+
+
+class Line(LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(1, 1)
+
+
+def configured(*words):
+    arguments = [*words, "--trainer.logger=false", "--trainer.accelerator=cpu"]
+    return LightningCLI(
+        Line, args=arguments, run=False, seed_everything_default=0
+    ).model.configure_optimizers()
+
+
+pytestmark = pytest.mark.filterwarnings("ignore:LightningCLI's args")
+
+
+@pytest.mark.parametrize("name", optim.__all__[2:])
+def test_each_class_is_made_with_its_own_defaults(name):
+    made = configured(f"--optimizer=optrun.optim.{name}", "--optimizer.clip_norm=2")
+    expected = getattr(optim, name)([torch.ones(1)], clip_norm=2)
+    assert made.get_config() | {"seed": 0} == expected.get_config() | {"seed": 0}
+
+
+def test_options_of_every_type_and_the_scheduler():
+    options = (
+        "betas=[0.5,0.75]",
+        "always_adapt=false",
+        "average=ema",
+        "lookahead_steps=3",
+        "weight_decay=0.25",
+    )
+    options += ("exclude_from_weight_decay=[role:bias]", "lr_multipliers={'role:bias': 2}")
+    schedule = (
+        "--lr_scheduler=optrun.optim.LRScheduler",
+        "--lr_scheduler.name=linear",
+        "--lr_scheduler.total_steps=4",
+    )
+    [made], [scheduler] = configured(
+        "--optimizer=optrun.optim.LAMB", *(f"--optimizer.{each}" for each in options), *schedule
+    )
+    expected = {"beta1": 0.5, "beta2": 0.75, "always_adapt": False, "average": "ema", "lookahead_steps": 3}
+    expected |= {
+        "weight_decay": 0.25,
+        "exclude_from_weight_decay": ["role:bias"],
+        "lr_multipliers": [["role:bias", 2]],
+    }
+    assert {key: made.get_config()[key] for key in expected} == expected
+    scheduler.step()
+    assert made.get_lr() == pytest.approx(0.00075)
