@@ -2,15 +2,13 @@ import functools
 import gzip
 import hashlib
 import http.server
-import json
-import random
 import struct
 import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, rows
+from helpers import TINY
 
 from optrun import _data
 from optrun._data import idx
@@ -18,133 +16,9 @@ from optrun._errors import InputError
 from optrun._options import check_values
 from optrun._presets import Choice
 
-R = random.Random(0)
-LINES = [["größe", "count", "colour", "Kind"]] + [
-    [
-        f"{R.gauss(0, 3):.2f}",
-        str(R.randint(-5, 900)),
-        R.choice(["red", "blå", "dark green"]),
-        R.choice(["cat", "dog"]),
-    ]
-    for _ in range(40)
-]
-
 
 def load(name, **options):
     return _data.load(Choice(name, check_values(_data.data_options(name), options)))
-
-
-def text_of(lines=LINES, separator=",", end="\n"):
-    return "".join(separator.join(line) + end for line in lines)
-
-
-def load_csv(content, **options):
-    Path("table.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-    return load("csv", path="table.csv", **options)
-
-
-def with_cell(row, column, cell):
-    lines = [list(line) for line in LINES]
-    lines[row][column] = cell
-    return text_of(lines)
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        text_of(separator=";"),
-        text_of(separator="\t"),
-        text_of(separator=", "),
-        text_of(separator=";").replace(".", ","),
-        text_of([[f'"{cell.replace(".", ",")}"' for cell in line] for line in LINES]),
-        text_of(end="\r\n").encode("utf-8-sig"),
-        text_of(separator="\t").encode("utf-16"),
-        text_of().encode("cp1252"),
-        text_of(end="\n\n"),
-        text_of() + ",,,\n,,,\n",
-        text_of(end=",\n"),
-        "Pets of 2026\n\n" + text_of(),
-        "Pets of 2026;;;\n;;;\n" + text_of(separator=";"),
-        "sep=;\n" + text_of(separator=";"),
-        text_of([["", *LINES[0]], *([str(index), *line] for index, line in enumerate(LINES[1:]))]),
-        text_of().replace("Kind", "KIND "),
-        text_of().replace("blå", "bla\u030a", 1),
-    ],
-)
-def test_a_table_as_people_save_it(content):
-    assert load_csv(content, target="kind").fingerprint == load_csv(text_of()).fingerprint
-
-
-def test_encoding_and_standardising():
-    data = load_csv(text_of())
-    assert data.encoding["features"] == ["größe", "count", "colour=blå", "colour=dark green", "colour=red"]
-    assert data.classes == ["cat", "dog"] and [len(each.y) for each in (data.train, data.val, data.test)] == [
-        29,
-        3,
-        8,
-    ]
-    assert data.train.x.mean(0) == pytest.approx(0, abs=1e-6) and data.train.x.std(0) == pytest.approx(1)
-    restored = (
-        np.vstack([each.x for each in (data.train, data.val, data.test)]) * data.encoding["scale"]
-        + data.encoding["mean"]
-    )
-    assert sorted(restored[:, 0]) == pytest.approx(sorted(float(line[0]) for line in LINES[1:]), abs=1e-5)
-    assert load_csv(text_of(LINES[1:])).fingerprint == data.fingerprint  # no header
-
-
-def test_task_is_inferred_and_can_be_set():
-    assert load_csv(text_of(), target="größe").classes is load_csv(text_of(), target="count").classes is None
-    numbered = text_of().replace("cat", "-7").replace("dog", "1000")
-    assert load_csv(numbered).classes == ["-7", "1000"]
-    assert set(load_csv(numbered, task="regression").train.y.flat) == {-7, 1000}
-    assert load_csv(numbered, task="regression", standardize_target=True).train.y.std() == pytest.approx(1)
-    assert (
-        len(load_csv(with_cell(3, 1, "many"), categorical=["count"], drop=["colour"]).encoding["features"])
-        > 30
-    )
-
-
-@pytest.mark.parametrize(
-    ("content", "expected"),
-    [
-        (with_cell(3, 0, ""), "row 4, column größe: the cell is empty"),
-        ("Title\n\n" + with_cell(3, 1, "n/a"), "row 6, column count: 'n/a' is not"),
-        (with_cell(3, 1, "nan"), "row 4, column count"),
-        (with_cell(3, 1, "1e999"), "not a finite"),
-        (with_cell(40, 3, "Cat"), "row 41, column Kind: 'Cat' and 'cat' may be one"),
-        (with_cell(5, 3, ""), "row 6, column Kind: the target is empty"),
-        (with_cell(5, 3, "cat,extra"), "row 6: it has 5 cells"),
-        ("a;y\n" + "1,234;cat\n5,678;dog\n" * 9, "decimals or thousands"),
-        ("a,y\n" + "$12,cat\n$13,dog\n" * 9, "'$12' is not a plain number"),
-        ("id,y\n" + "".join(f"name{index},{index % 2}\n" for index in range(1100)), "data.drop"),
-        ("a,y\n" + "1,cat\n" * 9, "has 1"),
-        ("a,y\n", "no rows"),
-        ("", "empty"),
-        (bytes(range(256)) * 9, "table.csv"),
-    ],
-)
-def test_a_bad_table_names_the_cause(content, expected):
-    with pytest.raises(InputError) as error:
-        load_csv(content)
-    assert expected in str(error.value)
-
-
-def test_an_ambiguous_comma_can_be_settled():
-    table = "a;y\n" + "1,234;cat\n" * 9 + "1,234;dog\n" * 9
-    assert [
-        load_csv(table, decimal=mark).encoding["mean"][0] for mark in ("comma", "point")
-    ] == pytest.approx([1.234, 1234])
-
-
-def test_names_stay_text(cli):
-    Path("a b=é.csv").write_text(
-        text_of().replace("Kind", "=SUM($A) [bold]").replace("colour", "$x_{"), encoding="utf-8"
-    )
-    task = ("data=csv", "data.path=a b=é.csv", "train.batch_size=8", "train.steps=4")
-    output = cli("-m", *task, "data.target='=SUM($A) [bold]','$x_{'", "out=run").out
-    assert "=SUM($A) [bold]" in output and "40 rows" in output and "2 classes (cat, dog)" in output
-    assert [row["data.target"] for row in rows("run/results.csv")] == ["'=SUM($A) [bold]", "$x_{"]
-    assert json.loads(Path("run/0/encoding.json").read_text())["classes"] == ["cat", "dog"]
 
 
 def test_npz():

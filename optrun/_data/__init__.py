@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from optrun._data import generated, idx, own
+from optrun._data import arrays, generated, idx, tabular
 from optrun._data.dataset import Dataset, Examples, Split, split
 from optrun._errors import InputError, suggest
 from optrun._options import Fraction, Options, Seed, options_of
@@ -25,7 +25,7 @@ SOURCES: dict[str, Callable[..., Examples]] = {
     source.__name__: source
     for source in (
         *(generated.mnist1d, generated.spirals, generated.blobs, generated.regression),
-        *(idx.mnist, idx.fashion_mnist, own.csv, own.npz, none),
+        *(idx.mnist, idx.fashion_mnist, tabular.csv, arrays.npz, none),
     )
 }
 
@@ -45,8 +45,14 @@ def data_options(target: str) -> Options:
 
 def load(choice: Choice) -> Dataset:
     source, options = SOURCES[choice.target], choice.options
-    examples = source(**{name: options[name] for name in options_of(source)})
-    return split(examples, options.get("val_fraction", 0), options.get("seed", 0))
+    try:
+        examples = source(**{name: options[name] for name in options_of(source)})
+        return split(examples, options.get("val_fraction", 0), options.get("seed", 0))
+    except MemoryError:
+        name = options.get("path") or choice.target
+        raise InputError(
+            f"The data ({name}) does not fit in the memory that is free. Use a part of it."
+        ) from None
 
 
 class Datasets:

@@ -1,12 +1,15 @@
 """The form that every data set takes, and its split."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from optrun._errors import InputError
+
+_ROUNDING_STEPS = 4  # between neighbouring floats: what a little arithmetic leaves
 
 
 class Split(NamedTuple):
@@ -18,6 +21,17 @@ class Split(NamedTuple):
 
 
 @dataclass
+class OwnFile:
+    """How the examples of a user's file are prepared, and what is said of them."""
+
+    standardize: bool
+    standardize_target: bool
+    labels: list[str] = field(default_factory=list)  # the classes as they were typed, such as 01
+    notes: list[str] = field(default_factory=list)
+    precision: float = float(np.finfo(np.float64).eps)  # to which its features were stored
+
+
+@dataclass
 class Examples:
     """What a source gives, before validation examples are held out."""
 
@@ -26,8 +40,7 @@ class Examples:
     classes: list[str] | None  # None for regression
     shape: tuple[int, ...] | None = None  # of one example, if it is not a vector
     features: list[str] | None = None
-    standardize: bool = False
-    standardize_target: bool = False
+    own_file: OwnFile | None = None
 
 
 @dataclass
@@ -39,6 +52,7 @@ class Dataset:
     shape: tuple[int, ...]
     fingerprint: str
     encoding: dict[str, Any] = field(default_factory=dict)  # what is needed to use a model on new examples
+    notes: Sequence[str] = ()
 
     @property
     def outputs(self) -> int:
@@ -68,7 +82,7 @@ class Dataset:
         if self.classes and self.encoding:  # the user's own labels
             names = self.classes if len(self.classes) <= 10 else [*self.classes[:10], "..."]
             task += f" ({', '.join(names)})"
-        return f"{rows}, {self.train.x.shape[1]:,} features, {task}"
+        return "; ".join([f"{rows}, {self.train.x.shape[1]:,} features, {task}", *self.notes])
 
 
 def hold_out(examples: Split, key: str, fraction: float, seed: list[int]) -> tuple[Split, Split]:
@@ -80,34 +94,53 @@ def hold_out(examples: Split, key: str, fraction: float, seed: list[int]) -> tup
     return examples.take(np.sort(order[count:])), examples.take(np.sort(order[:count]))
 
 
-def _scaling(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return values.mean(0), np.where(np.ptp(values, axis=0) > 0, values.std(0), 1.0)
+def _scaling(values: np.ndarray, precision: float) -> tuple[np.ndarray, np.ndarray]:
+    """A column that is constant but for rounding keeps its size, or the rounding would become a feature."""
+    mean, spread = values.mean(0), np.ptp(values, axis=0)
+    is_constant = spread <= _ROUNDING_STEPS * precision * np.abs(mean)
+    return mean, np.where(is_constant, np.maximum(1, np.abs(mean) * (spread > 0)), values.std(0))
+
+
+def _standardize(parts: dict[str, Split], own: OwnFile) -> dict[str, Any]:
+    """In place, by the training split. Returns what undoes it."""
+    x, y = parts["train"]
+    mean, scale = (
+        _scaling(x, own.precision) if own.standardize else (np.zeros(x.shape[1]), np.ones(x.shape[1]))
+    )
+    parts |= {name: part._replace(x=(part.x - mean) / scale) for name, part in parts.items()}
+    encoding = {"mean": mean.tolist(), "scale": scale.tolist()}
+    if own.standardize_target:
+        mean, scale = _scaling(y, float(np.finfo(y.dtype).eps))
+        parts |= {name: part._replace(y=(part.y - mean) / scale) for name, part in parts.items()}
+        encoding |= {"target_mean": mean.tolist(), "target_scale": scale.tolist()}
+    return encoding
+
+
+def _fingerprint(parts: dict[str, Split], shape: tuple[int, ...], classes: list[str] | None) -> str:
+    """Stored plans hold it, so it must not change."""
+    digest = hashlib.sha256(repr((shape, classes)).encode())
+    for part in parts.values():
+        digest.update(part.x.data)
+        digest.update(part.y.data)
+    return digest.hexdigest()
 
 
 def split(examples: Examples, val_fraction: float, seed: int) -> Dataset:
     parts = {"train": examples.train, "test": examples.test}
     if val_fraction:
         parts["train"], parts["val"] = hold_out(examples.train, "data.val_fraction", val_fraction, [seed, 0])
-    encoding: dict[str, Any] = {}
-    if examples.standardize:
-        mean, scale = _scaling(parts["train"].x)
-        parts = {name: Split((x - mean) / scale, y) for name, (x, y) in parts.items()}
-        encoding = {"features": examples.features, "mean": mean.tolist(), "scale": scale.tolist()}
-        encoding["classes"] = examples.classes
-    if examples.standardize_target:
-        mean, scale = _scaling(parts["train"].y)
-        parts = {name: Split(x, (y - mean) / scale) for name, (x, y) in parts.items()}
-        encoding |= {"target_mean": mean.tolist(), "target_scale": scale.tolist()}
-    y_type = np.int64 if examples.classes else np.float32
+    classes, encoding, own = examples.classes, {}, examples.own_file
+    if own:
+        classes = own.labels or classes
+        encoding = {"features": examples.features, **_standardize(parts, own), "classes": classes}
+    y_type = np.int64 if classes else np.float32
     parts = {
         name: Split(np.ascontiguousarray(x, np.float32), np.ascontiguousarray(y, y_type))
         for name, (x, y) in parts.items()
     }
     shape = examples.shape or examples.train.x.shape[1:]
-    digest = hashlib.sha256(repr((shape, examples.classes)).encode())
-    for part in parts.values():
-        digest.update(part.x.data)
-        digest.update(part.y.data)
+    fingerprint = _fingerprint(parts, shape, examples.classes)
+    notes = own.notes if own else ()
     return Dataset(
-        parts["train"], parts.get("val"), parts["test"], examples.classes, shape, digest.hexdigest(), encoding
+        parts["train"], parts.get("val"), parts["test"], classes, shape, fingerprint, encoding, notes
     )

@@ -1,0 +1,80 @@
+"""The user's own .npz file."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from optrun import _limits
+from optrun._data.dataset import Examples, OwnFile, Split, hold_out
+from optrun._data.targets import Task, encode_target, finite
+from optrun._errors import InputError
+from optrun._options import OpenFraction, Seed
+
+
+def npz(
+    path: str,
+    task: Task = "auto",
+    test_fraction: OpenFraction = 0.2,
+    standardize: bool = True,
+    standardize_target: bool = False,
+    seed: Seed = 0,
+) -> Examples:
+    """Arrays `x` and `y`, or `x_train`, `y_train`, `x_test` and `y_test`, with a row for each example."""
+    arrays = _read_arrays(Path(path))
+    ends = _endings(path, arrays)
+    xs, ys = ([np.atleast_1d(arrays[name + end]) for end in ends] for name in "xy")
+    for end, x, y in zip(ends, xs, ys, strict=True):
+        if (
+            not x.size
+            or not y.size
+            or len(x) != len(y)
+            or (x.shape[1:], y.shape[1:]) != (xs[0].shape[1:], ys[0].shape[1:])
+        ):
+            raise InputError(
+                f"data.path={path}: the shapes of x{end}, {x.shape}, and y{end}, {y.shape}, do not fit."
+            )
+        if x.dtype.kind not in "biuf" or y.dtype.kind not in "biufUS" or y.ndim > 2:
+            raise InputError(
+                f"data.path={path}: x{end} must hold numbers, and y{end} numbers or text in 1 or 2 axes."
+            )
+    x = finite(np.concatenate(xs).reshape(sum(map(len, xs)), -1).astype(float), f"{path}, x")
+    target = np.concatenate(ys)
+    target = target[:, 0] if target.shape[1:] == (1,) else target
+    target = target.astype(str).astype(object) if target.dtype.kind in "US" else finite(target, f"{path}, y")
+    y, classes = encode_target(target, task, standardize_target)
+    if len(ends) == 2:
+        train, test = Split(x[: len(xs[0])], y[: len(xs[0])]), Split(x[len(xs[0]) :], y[len(xs[0]) :])
+    else:
+        train, test = hold_out(Split(x, y), "data.test_fraction", test_fraction, [seed, 1])
+    precision = np.finfo(np.float32 if xs[0].dtype == np.float32 else np.float64).eps
+    own_file = OwnFile(standardize, standardize_target, precision=float(precision))
+    return Examples(train, test, classes, xs[0].shape[1:], own_file=own_file)
+
+
+def _endings(path: str, arrays: dict[str, np.ndarray]) -> tuple[str, ...]:
+    """Of the names of the arrays: those to train on, and any to test on."""
+    for ends in (("_train", "_test"), ("", "_test"), ("",)):
+        if {name + end for name in "xy" for end in ends} <= arrays.keys():
+            return ends
+    raise InputError(
+        f"data.path={path}: expected the arrays x and y, or x_train, y_train, x_test and y_test. "
+        f"It has {', '.join(arrays) or 'none'}."
+    )
+
+
+def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+    if not path.is_file():
+        raise InputError(f"data.path={path}: there is no such file.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _limits.check_memory(
+                f"data.path={path}", 16 * sum(member.file_size for member in archive.infolist())
+            )
+        with np.load(path, allow_pickle=False) as arrays:
+            return {name.lower(): arrays[name] for name in arrays.files}
+    except InputError:
+        raise
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"data.path={path}: it cannot be read as an .npz file. {error}") from None

@@ -1,0 +1,54 @@
+"""Checks and encodes the values of a user's file."""
+
+import math
+from typing import Literal
+from unicodedata import normalize
+
+import numpy as np
+
+from optrun import _limits
+from optrun._errors import InputError
+
+Task = Literal["auto", "classification", "regression"]
+
+
+def sorted_texts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The different texts, in one order however accents were stored, and each value's place."""
+    found = sorted(set(values), key=lambda text: (normalize("NFKC", text), text))
+    place = {text: number for number, text in enumerate(found)}
+    return np.array(found, dtype=object), np.array([place[each] for each in values])
+
+
+def finite(values: np.ndarray, place: str) -> np.ndarray:
+    unusable = np.argwhere(~(np.abs(values) <= np.finfo(np.float32).max))
+    if len(unusable):
+        value = values[tuple(unusable[0])]
+        raise InputError(
+            f"{place}: example {unusable[0][0] + 1} holds {value}, which is not a finite float32."
+        )
+    return values
+
+
+def encode_target(target: np.ndarray, task: str, standardize: bool) -> tuple[np.ndarray, list[str] | None]:
+    is_text = target.dtype == object
+    if target.ndim == 2 and task != "regression" and not is_text:
+        is_one_hot = np.isin(target, (0, 1)).all() and (target.sum(1) == 1).all()
+        target = target.argmax(1) if is_one_hot else target
+    labels, numbers = sorted_texts(target.ravel()) if is_text else np.unique(target, return_inverse=True)
+    is_whole = not is_text and bool((labels == labels.astype(float).round()).all())
+    if task == "auto":
+        is_few = len(labels) <= max(20, math.sqrt(len(target)))
+        task = "classification" if is_text or (is_whole and is_few and target.ndim == 1) else "regression"
+    if task == "regression":
+        if is_text:
+            raise InputError(f"data.task=regression: the target holds text, such as {labels[0]!r}.")
+        return target.astype(float).reshape(len(target), -1), None
+    if target.ndim == 2 or not 2 <= len(labels) <= _limits.CATEGORIES:
+        found = f"{target.shape[1]} columns" if target.ndim == 2 else f"{len(labels):,}"
+        raise InputError(
+            f"The target must be one column of 2 to {_limits.CATEGORIES:,} classes, and has {found}. "
+            "Check data.target and data.task."
+        )
+    if standardize:
+        raise InputError("data.standardize_target=true: the target holds classes. It is for regression.")
+    return numbers, [str(int(label) if is_whole else label) for label in labels]

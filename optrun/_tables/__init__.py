@@ -1,0 +1,22 @@
+"""Reads a table as people save it: any delimiter and encoding, decimal commas, titles, blank rows."""
+
+from pathlib import Path
+
+from optrun._errors import InputError
+from optrun._tables.layout import lay_out
+from optrun._tables.rows import split_rows
+from optrun._tables.table import Table
+from optrun._tables.text import read_text
+
+
+def read_table(
+    key: str, path: Path, header: bool | None = None, decimal: str | None = None, encoding: str | None = None
+) -> Table:
+    """`key` is the option that named the file."""
+    text, guessed_encoding = read_text(key, path, encoding)
+    if not (rows := split_rows(path, text)):
+        raise InputError(f"{key}={path}: the file is empty.")
+    names, columns, numbers = lay_out(path, rows, header)
+    if not numbers:
+        raise InputError(f"{key}={path}: the table has a header and no rows.")
+    return Table(path, names, columns, numbers, decimal, guessed_encoding)

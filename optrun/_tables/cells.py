@@ -1,0 +1,62 @@
+"""What a cell's text stands for. The text itself is never changed."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from unicodedata import normalize
+
+
+def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{thousands} '’]\d{{3}})+)"
+    return re.compile(rf"[-+−]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+
+
+_NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_TO_PYTHON = {
+    mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(other + " '’")) for mark, other in (".,", ",.")
+}
+# Some keyboards type wide digits, and spreadsheets part thousands by special spaces.
+_TO_NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)} | dict.fromkeys(
+    map(ord, "\u00a0\u2007\u2009\u202f\u3000"), ord(" ")
+)
+# Amounts such as $12, (3.5) or 40% are not read, but they must not pass for categories either.
+_DECORATION = " $€£¥￡￥%()'-"
+_MISSING = {"", "-", ".", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"}
+
+
+def _narrow(cell: str) -> str:
+    return cell if cell.isascii() else cell.translate(_TO_NARROW)
+
+
+def is_missing(cell: str) -> bool:
+    return _narrow(cell).lower() in _MISSING
+
+
+def decimal_marks(cell: str) -> list[str]:
+    """Those with which it is a plain number."""
+    return [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(_narrow(cell))]
+
+
+def to_number(cell: str, decimal_mark: str) -> float | None:
+    text = _narrow(cell)
+    return float(text.translate(_TO_PYTHON[decimal_mark])) if _NUMBERS[decimal_mark].fullmatch(text) else None
+
+
+def looks_numeric(cell: str) -> bool:
+    bare = _narrow(cell).strip(_DECORATION)
+    return any(pattern.fullmatch(bare) for pattern in _NUMBERS.values())
+
+
+def is_mostly_numeric(cells: Sequence[str]) -> bool:
+    filled = {cell: count for cell, count in Counter(cells).items() if not is_missing(cell)}
+    return 2 * sum(count for cell, count in filled.items() if looks_numeric(cell)) > sum(filled.values())
+
+
+def as_it_looks(text: str) -> str:
+    """Equal for texts that no reader could tell apart: macOS, for one, splits accents off."""
+    return normalize("NFC", _narrow(text))
+
+
+def roughly(text: str) -> str:
+    """Equal for texts that may be meant alike."""
+    return normalize("NFKC", text).strip().casefold()

@@ -1,0 +1,45 @@
+"""Turns a file into text."""
+
+from pathlib import Path
+
+from optrun import _limits
+from optrun._errors import InputError
+
+_BYTES_IN_MEMORY = 20  # for each byte of a table, once it is cells
+# A table has few accents to judge by. Thai, Baltic and Vietnamese would claim many that are in cp1252.
+_MISTAKEN_FOR_WESTERN = ("cp874", "tis-620", "cp1257", "cp1258")
+
+
+def read_text(key: str, path: Path, encoding: str | None) -> tuple[str, str | None]:
+    """The text, and its encoding if that had to be guessed: Unicode shows itself, and the others do not."""
+    if not path.is_file():
+        raise InputError(f"{key}={path}: there is no such file.")
+    _limits.check_memory(f"{key}={path}", path.stat().st_size * _BYTES_IN_MEMORY)
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{key}={path}: {error.strerror}.") from None
+    name = encoding or _detected(content)
+    if name is None:
+        raise InputError(f"{key}={path}: it is not a text file. Save the table as CSV.")
+    try:
+        text = content.decode(name).removeprefix("\ufeff")
+    except LookupError:
+        raise InputError(f"data.encoding={name}: there is no such encoding. Try utf-8 or cp1252.") from None
+    except UnicodeError as error:
+        raise InputError(f"{key}={path}: it is not in {name}. Set data.encoding. {error}.") from None
+    is_known = encoding or content.isascii() or name.lower().startswith("utf")
+    return text, None if is_known else name
+
+
+def _detected(content: bytes) -> str | None:
+    import chardet
+
+    found = chardet.detect(
+        content,
+        max_bytes=len(content) + 1,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        exclude_encodings=_MISTAKEN_FOR_WESTERN,
+        prefer_superset=True,
+    )
+    return found["encoding"]
