@@ -1,13 +1,15 @@
 """Parses KEY=VALUE arguments with Hydra's grammar, and spells values back."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache
 from typing import Any
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, IntervalSweep, Override, Quote, QuotedString
+from hydra.core.override_parser.overrides_parser import OverridesParser, create_functions
+from hydra.core.override_parser.types import ChoiceSweep, Glob, IntervalSweep, Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from optrun import _limits
@@ -53,7 +55,23 @@ def spell(value: Any) -> str:
 
 @cache
 def _parser() -> OverridesParser:
-    return OverridesParser.create()
+    functions = create_functions()
+    del functions.definitions["range"]
+    functions.register("range", _exact_range)
+    return OverridesParser(functions)
+
+
+def _exact_range(start: int | float, stop: int | float | None = None, step: int | float = 1) -> ChoiceSweep:
+    """Hydra's own may step past a float's end, and sorts into values that it does not hold."""
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    if not step or not all(map(math.isfinite, bounds)):
+        raise InputError("expected finite numbers, and a step that is not 0.")
+    first, end, stride = (Fraction(str(each)) for each in bounds)
+    count = math.ceil((end - first) / stride)
+    if count > _limits.TRIALS:
+        raise InputError(f"a sweep is limited to {_limits.TRIALS:,} trials.")
+    kind = int if all(isinstance(each, int) for each in bounds) else float
+    return ChoiceSweep(list=[kind(first + index * stride) for index in range(count)])
 
 
 def parse(argument: str, choices_of: Callable[[str], list[str]]) -> Assignment:
@@ -66,6 +84,8 @@ def parse(argument: str, choices_of: Callable[[str], list[str]]) -> Assignment:
     try:
         override = _parser().parse_overrides([argument])[0]
     except (HydraException, RecursionError) as error:
+        if refusal := _refusal_behind(error):
+            raise InputError(f"{shorten(argument)}: {refusal}") from None
         if key.endswith(_TEXT_KEYS) and equals:
             return as_typed
         if not equals:
@@ -83,11 +103,11 @@ def parse(argument: str, choices_of: Callable[[str], list[str]]) -> Assignment:
     sweep = override.value()
     if isinstance(sweep, IntervalSweep):
         return Assignment(key, [], as_typed.prefix, True, _interval(argument, sweep))
-    values = (
-        sweep.filter(choices_of(key.split(".")[-1]))
-        if isinstance(sweep, Glob)
-        else _listed(argument, override)
-    )
+    values: list[Any]
+    if isinstance(sweep, Glob):
+        values = sweep.filter(choices_of(key.split(".")[-1]))
+    else:
+        values = [Override._convert_value(value) for value in override.sweep_iterator()]
     if not values:
         raise InputError(f"{shorten(argument)}: this sweep has no values.")
     return Assignment(key, values, as_typed.prefix, True)
@@ -103,10 +123,8 @@ def _interval(argument: str, sweep: Any) -> Interval:
     return Interval(sweep.start, sweep.end, is_log)
 
 
-def _listed(argument: str, override: Override) -> list[Any]:
-    sweep: Any = override.value()
-    if override.is_range_sweep() and not (
-        sweep.step and (sweep.stop - sweep.start) / sweep.step <= _limits.TRIALS
-    ):
-        raise InputError(f"{argument}: a sweep is limited to {_limits.TRIALS:,} trials.")
-    return [Override._convert_value(value) for value in override.sweep_iterator()]
+def _refusal_behind(error: BaseException | None) -> InputError | None:
+    """Hydra wraps what a function of its grammar raises."""
+    while error and not isinstance(error, InputError):
+        error = error.__cause__
+    return error if isinstance(error, InputError) else None
