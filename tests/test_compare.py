@@ -103,3 +103,18 @@ def test_expected_best_is_the_mean_over_all_draws():
     assert expected_best(np.array(values)) == pytest.approx(
         [np.mean([max(each) for each in combinations(values, n)]) for n in range(1, 6)]
     )
+
+
+def test_where_everything_diverged_nothing_is_recommended(cli, no_figures):
+    candidates = ("optimizer=sgd,momentum", "optimizer.lr=1e30", "search.trials=2", "compare.seeds=2")
+    output = cli("compare", *TINY, *candidates, "out=run", status=1).out
+    assert "the best" not in output and "no tuning trial completed" in output
+    assert {row["verdict"] for row in rows("run/comparison.csv")} == {"inconclusive"}
+
+
+def test_a_candidate_that_diverged_is_not_best_for_beating_a_worse_one(cli, no_figures):
+    task = ("workload=rosenbrock", "train.steps=20", "optimizer.weight_decay=0")
+    candidates = ("optimizer=sgd,lion", "only.sgd.optimizer.lr=1", "only.lion.optimizer.lr=9")
+    assert "the best" not in cli("compare", *task, *candidates, "out=run").out
+    leader = rows("run/comparison.csv")[0]
+    assert (leader["optimizer"], leader["verdict"]) == ("sgd", "inconclusive")

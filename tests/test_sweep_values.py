@@ -1,5 +1,7 @@
 """A sweep holds exactly the values that it names, wherever it is written."""
 
+import pytest
+from helpers import TINY, rows
 from hypothesis import given
 from hypothesis import strategies as st
 from test_config import SEEDED
@@ -29,3 +31,13 @@ def test_other_forms_of_a_range(refused):
     assert repr(values_of("float(range(2))")) == "[0.0, 1.0]"
     for sweep, expected in (("range(0,1,0)", "not 0"), ("range(inf)", "finite"), ("range(3,1)", "no values")):
         assert expected in refused("-m", f"seed={sweep}")
+
+
+@pytest.mark.parametrize(
+    "sweep",
+    [("optimizer.lr=0.01,1e-2,0.1",), ("seed=3,3",), ("train.steps=int(interval(2,3))", "search.trials=4")],
+)
+def test_repeated_values_are_not_seeds(cli, no_figures, sweep):
+    output = cli("-m", *TINY, *sweep, "out=run").out
+    assert "±" not in output and "repeat another" in output
+    assert {row["status"] for row in rows("run/results.csv")} == {"completed"}

@@ -97,14 +97,17 @@ class Setting:
 
 
 def settings_of(folder: RunFolder, numbers: Iterable[int] | None = None) -> list[Setting]:
+    """A trial that repeats an earlier one is left out: it is no further seed."""
     found: dict[str, Setting] = {}
+    seen = set[tuple[str, int]]()
     for number in range(len(folder.plan.trials)) if numbers is None else numbers:
         trial = folder.plan.trials[number]
         swept = {key: value for key, value in trial.swept.items() if key != "seed"}
-        setting = found.setdefault(
-            json.dumps([swept, trial.phase, trial.candidate]),
-            Setting(swept, [], [], [], command_for(folder.plan, trial)),
-        )
+        key = json.dumps([swept, trial.phase, trial.candidate])
+        if (key, trial.seed) in seen:
+            continue
+        seen.add((key, trial.seed))
+        setting = found.setdefault(key, Setting(swept, [], [], [], command_for(folder.plan, trial)))
         setting.trials.append(number)
         setting.logs.append(folder.log_path(number))
         setting.summaries.append(folder.summary(number))

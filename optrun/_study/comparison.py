@@ -51,7 +51,7 @@ class Comparison(Study):
 
     def conclusion(self) -> Conclusion:
         grid, leader = verdict_table.grid_of(self._candidates, self._metric), self._candidates[0]
-        has_one_leader = leader.scores and not self.plan.comparison["by"]
+        has_one_leader = leader.has_trained and not self.plan.comparison["by"]
         return Conclusion(
             grid=grid,
             narrow=_with_settings_apart(grid),

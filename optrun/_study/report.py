@@ -21,7 +21,7 @@ def _ranking_table(title: str, settings: Sequence[Setting], metric: Metric) -> T
 def _section(folder: RunFolder) -> Section:
     study, plan, settings = study_of(folder), folder.plan, settings_of(folder)
     metric, title = plan.ranking, plan.title()
-    finished = sum(each.count(status) for each in settings for status in FINISHED)
+    finished = sum(folder.summary(number)["status"] in FINISHED for number in range(len(plan.trials)))
     summary = f"{title}. {finished:,} of {len(plan.trials):,} trials finished."
     section = study.report_section(Section(str(folder.path), summary))
     searches = study.searches()

@@ -25,6 +25,8 @@ class Sweep(Study):
         sentences = [f"Ranked by {metric.name}."]
         if any(len(each.trials) > 1 for each in order):
             sentences.append("± is the standard deviation over seeds.")
+        if repeats := len(self.plan.trials) - sum(len(each.trials) for each in order):
+            sentences.append(f"Trials that repeat another are left out: {repeats:,}.")
         if len(order) > _MOST_ROWS:
             sentences.append(f"{len(order) - _MOST_ROWS:,} more settings are in results.csv.")
         return Conclusion(

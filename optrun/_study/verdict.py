@@ -29,6 +29,11 @@ class Candidate:
         return {key: self.final.swept[key] for key in self.ranges} if self.final else {}
 
     @property
+    def has_trained(self) -> bool:
+        """A candidate whose every seed diverged has a score too, but nothing to recommend."""
+        return bool(self.scores and self.final and self.final.count("completed"))
+
+    @property
     def verdict(self) -> str:
         return self.judgement.verdict if self.judgement else "inconclusive"
 
@@ -108,8 +113,9 @@ def read_candidates(folder: RunFolder) -> list[Candidate]:
         scored = [each for each in group if each.scores]
         for candidate, judgement in zip(scored, _judge(scored, metric), strict=True):
             # Nothing is best while a rival has no result.
-            is_early = judgement.verdict == "best" and len(scored) < len(group)
-            candidate.judgement = replace(judgement, verdict="inconclusive") if is_early else judgement
+            if judgement.verdict == "best" and not (len(scored) == len(group) and candidate.has_trained):
+                judgement = replace(judgement, verdict="inconclusive")
+            candidate.judgement = judgement
         ordered += sorted(
             group, key=lambda each: -metric.sign * np.mean(each.scores) if each.scores else np.inf
         )
