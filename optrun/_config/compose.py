@@ -36,6 +36,11 @@ class Selection(NamedTuple):
     override: str  # for Hydra
     as_typed: str
 
+    def appended(self) -> "Selection":
+        """A preset is added only on request, since it would be merged with the keys that stand for it."""
+        is_added = self.name and self.group in (*_presets.BUNDLES, "cluster")
+        return self._replace(override=f"+{self.override.lstrip('+')}" if is_added else self.as_typed)
+
 
 @dataclass(frozen=True)
 class Composed:
@@ -123,6 +128,7 @@ def refuse_replaced(text: str) -> None:
 class Composer:
     def __init__(self, config_dirs: Sequence[str] = (), config_name: str | None = None) -> None:
         self.repository, self.config_name = Repository(config_dirs, config_name), config_name or "config"
+        self.config_name_is_given = config_name is not None
         self.compose = functools.cache(self._compose)
         self.is_group = functools.cache(self.repository.group_exists)
 
@@ -172,10 +178,16 @@ class Composer:
             overrides = OverridesParser.create().parse_overrides(texts)
             return create_defaults_list(repository, self.config_name, overrides, False, False)
 
+        if self.config_name_is_given:
+            # A main config of the user's may have no place for a group. An experiment comes last, to win.
+            with suppress(HydraException):
+                placed = list_from(self.repository, []).overrides.known_choices
+                selections = [each if each.group in placed else each.appended() for each in selections]
+                selections = sorted(selections, key=lambda each: each.group == "experiment")
         try:
             return list_from(self.repository, [each.override for each in selections])
         except HydraException:
-            # A user's files may give the workload a place of their own, or have none to override.
+            # The user's files may give the workload a place of their own.
             texts = [each.as_typed if each.group == "workload" else each.override for each in selections]
             with suppress(HydraException):
                 return list_from(self.repository.without_workload(), texts)

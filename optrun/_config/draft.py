@@ -33,6 +33,11 @@ class Draft:
     search_space: dict[str, str]  # the presets' own
 
     @property
+    def keys_set(self) -> set[str]:
+        """By anything but a preset or the main config."""
+        return self.given | self.from_workload
+
+    @property
     def swept(self) -> dict[str, Any]:
         return {each.key: each.values[0] for each in self.assignments if each.is_sweep}
 

@@ -17,7 +17,7 @@ from optrun._config.interval import Interval
 from optrun._errors import InputError, shorten
 
 # One path: its commas and spaces are not syntax.
-_PATH_KEYS = ("out", "hydra.run.dir", "hydra.sweep.dir", "plot.metrics")
+PATH_KEYS = ("out", "hydra.run.dir", "hydra.sweep.dir", "plot.metrics")
 # Text that is taken as typed where Hydra's grammar has no reading of it.
 _TEXT_KEYS = ("data.path", "data.target", "scheduler.expression", "cluster.address")
 
@@ -79,7 +79,7 @@ def parse(argument: str, choices_of: Callable[[str], list[str]]) -> Assignment:
     head, equals, text = argument.partition("=")
     key = head.lstrip("+~")
     as_typed = Assignment(key, [text], head[: -len(key)])
-    if key in _PATH_KEYS and equals and text != "null" and not text.startswith(("'", '"')):
+    if key in PATH_KEYS and equals and text != "null" and not text.startswith(("'", '"')):
         return as_typed
     try:
         override = _parser().parse_overrides([argument])[0]

@@ -2,18 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from optrun import _limits, _presets
 from optrun._config.compose import Composer, refuse_replaced
 from optrun._config.draft import Draft, compose_draft
-from optrun._config.overrides import Assignment, parse, spell
+from optrun._config.overrides import PATH_KEYS, Assignment, parse, spell
 from optrun._errors import InputError, suggest
 from optrun._settings import Cluster, CommandSettings, Compare, Plot, Search
 
+_COMMAND_SECTIONS = ("search", "compare", "plot", "cluster")
 Point = list[Assignment]  # one value for each key, or an interval still to be sampled
 
 
@@ -29,10 +31,25 @@ class Arguments:
 class Request:
     composer: Composer
     assignments: list[Assignment]
-    settings: CommandSettings
     is_sweep: bool
     repeat_with: list[str]  # what a command needs, beside a trial's overrides, to repeat that trial
     notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def _first_draft(self) -> Draft:
+        point = [each.fixed(each.interval.at(0.5)) if each.interval else each for each in self.points()[0]]
+        return compose_draft(self.composer, point, check=False)
+
+    @cached_property
+    def settings(self) -> CommandSettings:
+        """Read from a whole draft, since any file or key may set them or be interpolated in them."""
+        config = self._first_draft.config
+        return CommandSettings(
+            Search(**config["search"]),
+            Compare(**config["compare"]),
+            Plot(**config["plot"]),
+            Cluster(**config["cluster"]),
+        )
 
     def out(self, first: Draft) -> Path | None:
         """Where to write. It is read from a draft, because it may be built from other keys."""
@@ -46,11 +63,14 @@ class Request:
             raise InputError("out= is empty: expected a path.")
         return None if chosen is None else Path(str(chosen)).expanduser()
 
-    def refuse(self, sections: Iterable[str], command: str) -> None:
+    def refuse(self, sections: Collection[str], command: str) -> None:
         """Nothing is ignored, so keys that this command would not read are errors."""
         for each in self.assignments:
             if each.key.partition(".")[0] in sections:
                 raise InputError(f"{each.key} has no effect on {command}.")
+        # A file may serve several commands.
+        if idle := sorted(key for key in self._first_draft.keys_set if key.partition(".")[0] in sections):
+            self.notes.append(f"{', '.join(idle)}: no effect on {command}.")
 
     def refuse_idle_search(self) -> None:
         if not any(each.interval for each in self.assignments):
@@ -117,13 +137,18 @@ class Request:
         trials = self.settings.search.trials
         _check_count(sum(trials if any(each.interval for each in point) else 1 for point in points))
         drafts = [compose_draft(self.composer, each) for point in points for each in self.sample(point)]
-        if any(each.key == "experiment" and each.is_sweep for each in self.assignments):
-            for draft in drafts:
-                if _sweeper_params(draft.config):
-                    raise InputError(
-                        f"experiment={draft.choices['experiment']} is a sweep itself, so run it alone."
-                    )
+        for draft in drafts:
+            self._check_same_command(draft)
         return drafts
+
+    def _check_same_command(self, draft: Draft) -> None:
+        """A swept file, or an interpolation, may set what holds for the whole command."""
+        for section in _COMMAND_SECTIONS:
+            for key, value in draft.config[section].items():
+                if value != self._first_draft.config[section][key]:
+                    _check_varies(f"{section}.{key}")
+        if "experiment" in draft.swept and _sweeper_params(draft.config):
+            raise InputError(f"experiment={draft.choices['experiment']} is a sweep itself, so run it alone.")
 
 
 def _check_count(count: int) -> None:
@@ -154,12 +179,29 @@ def _slot(each: Assignment) -> object:
 
 
 def is_trial_key(key: str) -> bool:
-    return key.partition(".")[0] not in ("out", "hydra", "search", "compare", "plot", "cluster")
+    return key.partition(".")[0] not in ("out", "hydra", *_COMMAND_SECTIONS)
 
 
 def _check_varies(key: str) -> None:
     if not is_trial_key(key) or key == "rank_by":
         raise InputError(f"{key} holds for the whole command, so it cannot differ between trials.")
+
+
+def _mode_and_params(composer: Composer, typed: Sequence[Assignment]) -> tuple[str, list[Assignment]]:
+    """`hydra.mode` and `hydra.sweeper.params`, which decide what the trials are."""
+    single = [each for each in typed if not each.is_sweep and not each.key.startswith("only.")]
+    early = [each for each in single if each.key.partition(".")[0] == "hydra" or composer.is_group(each.key)]
+    config = compose_draft(composer, early, check=False).config
+    mode = str(config["hydra"].get("mode") or "").upper()
+    if mode not in ("", "RUN", "MULTIRUN"):
+        raise InputError(f"hydra.mode={config['hydra']['mode']}: expected RUN or MULTIRUN.")
+    params = []
+    for key, value in _sweeper_params(config).items():
+        text = value if isinstance(value, str) else spell(value)
+        if key in PATH_KEYS and "," in text and not text.startswith(("'", '"')):
+            _check_varies(key)  # here a comma is far more likely a sweep than part of a path
+        params.append(parse(f"{key}={text}", composer.choices))
+    return mode, params
 
 
 def read_request(arguments: Arguments) -> Request:
@@ -168,23 +210,13 @@ def read_request(arguments: Arguments) -> Request:
     for text in arguments.overrides:
         refuse_replaced(text.partition("=")[0])
     typed = [parse(text, composer.choices) for text in arguments.overrides]
-    for each in typed:
-        if each.is_sweep:
-            _check_varies(each.key)
-    first = [each for each in typed if not each.is_sweep and not each.key.startswith("only.")]
-    early = [each for each in first if not is_trial_key(each.key) or composer.is_group(each.key)]
-    config = compose_draft(composer, early, check=False).config
-    mode = str(config["hydra"].get("mode") or "").upper()
-    if mode not in ("", "RUN", "MULTIRUN"):
-        raise InputError(f"hydra.mode={config['hydra']['mode']}: expected RUN or MULTIRUN.")
-    is_sweep, params = arguments.multirun or mode == "MULTIRUN", _sweeper_params(config)
-    listed = [
-        parse(f"{key}={value if isinstance(value, str) else spell(value)}", composer.choices)
-        for key, value in params.items()
-    ]
-    assignments = list({_slot(each): each for each in (*(listed if is_sweep else ()), *typed)}.values())
-    for each in assignments:
-        if each.is_sweep and not is_sweep:
+    mode, params = _mode_and_params(composer, typed)
+    is_sweep = arguments.multirun or mode == "MULTIRUN"
+    assignments = list({_slot(each): each for each in (*(params if is_sweep else ()), *typed)}.values())
+    for each in (each for each in assignments if each.is_sweep):
+        refuse_replaced(each.key)
+        _check_varies(each.key)
+        if not is_sweep:
             raise InputError(
                 f"{each.key} has several values. To sweep them, add -m. For a list, write {each.key}=[A,B]; "
                 f"for text with a comma, \"{each.key}='A,B'\"."
@@ -193,13 +225,7 @@ def read_request(arguments: Arguments) -> Request:
     flags += ["--config-name", arguments.config_name] if arguments.config_name else []
     if mode == "MULTIRUN":
         flags.append("hydra.mode=RUN")
-    settings = CommandSettings(
-        Search(**config["search"]),
-        Compare(**config["compare"]),
-        Plot(**config["plot"]),
-        Cluster(**config["cluster"]),
-    )
-    request = Request(composer, assignments, settings, is_sweep, flags)
+    request = Request(composer, assignments, is_sweep, flags)
     if params and not is_sweep and not mode:
         request.notes.append("hydra.sweeper.params applies only to sweeps: add -m to use it.")
     return request

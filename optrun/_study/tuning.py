@@ -31,7 +31,7 @@ def _with_search_space(request: Request, point: Point) -> Point:
     added = [
         parse(f"{key}={text}", request.composer.choices)
         for key, text in space.items()
-        if key not in draft.given and key not in draft.from_workload
+        if key not in draft.keys_set
     ]
     for each in added:
         if not each.interval:
