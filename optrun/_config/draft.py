@@ -3,17 +3,14 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Any
-
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from optrun import _presets
 from optrun._config.compose import Composer, Selection, leaf_keys, merge
 from optrun._config.declared import declared_by
 from optrun._config.foreign import divide_options
+from optrun._config.interpolation import resolve
 from optrun._config.overrides import Assignment, spell
 from optrun._errors import InputError, shorten, suggest
 from optrun._options import check_values, defaults
@@ -83,7 +80,7 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
         for key, text in (config[group].get("_search_") or {}).items()
     }
     if "${" in repr(config):
-        config = _resolve(config, composed.choices)
+        config = resolve(config, composed.choices)
     checked = _check(config, check)
     if check and declared_by("optimizer", checked["optimizer"]["_target_"]).is_open:
         stored = config["optimizer"].get(_presets.APPLIED_BY_OPTRUN)
@@ -142,32 +139,6 @@ def _unknown(config: dict[str, Any], each: Assignment) -> InputError:
         hint = suggest(each.key, [*config, *_presets.BUNDLES, *keys])
     owner = f" for {config[group]['_target_']}" if group in _presets.GROUPS else ""
     return InputError(f"{shorten(each)}: there is no such key{owner}. {hint}")
-
-
-def _resolve(config: dict[str, Any], choices: dict[str, Any]) -> dict[str, Any]:
-    if not OmegaConf.has_resolver("now"):
-        OmegaConf.register_new_resolver(
-            "now", lambda pattern: datetime.now().strftime(pattern), use_cache=True
-        )
-
-    def rewrite(node: Any) -> Any:
-        """Hydra's own values are plain keys here, so that a surrounding Hydra app keeps its resolver."""
-        if isinstance(node, dict):
-            return {key: rewrite(value) for key, value in node.items()}
-        return node.replace("${hydra:", "${hydra.") if isinstance(node, str) else node
-
-    full = rewrite(config)
-    name = full["hydra"].get("job", {}).get("name", "optrun")
-    merge(full["hydra"], {"runtime": {"cwd": str(Path.cwd()), "choices": choices}, "job": {"name": name}})
-    try:
-        resolved: Any = OmegaConf.to_container(OmegaConf.create(full), resolve=True)
-    except (OmegaConfBaseException, RecursionError) as error:
-        cause = str(error).split("\n")[0]
-        raise InputError(
-            f"{getattr(error, 'full_key', 'A value')}: {cause}. Write \\${{ for the text ${{."
-        ) from None
-    del resolved["hydra"]["runtime"]
-    return resolved
 
 
 def _check(config: dict[str, Any], with_presets: bool) -> dict[str, Any]:

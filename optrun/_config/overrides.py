@@ -113,6 +113,15 @@ def parse(argument: str, choices_of: Callable[[str], list[str]]) -> Assignment:
     return Assignment(key, values, as_typed.prefix, True)
 
 
+def as_if_typed(text: str) -> Any:
+    """The number, truth value, null, list or dict that `text` would be on the command line, or itself."""
+    try:
+        override = _parser().parse_overrides([f"key={text}"])[0]
+    except (HydraException, RecursionError):
+        return text
+    return text if override.is_sweep_override() or isinstance(override.value(), str) else override.value()
+
+
 def _interval(argument: str, sweep: Any) -> Interval:
     if sweep.tags - {"log"}:
         raise InputError(f"{argument}: the only tag of an interval is log.")

@@ -14,8 +14,25 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from optrun import _presets
+from optrun import _limits, _presets
 from optrun._errors import InputError
+
+
+def _check_aliases(path: Path, text: str) -> None:
+    """A few lines that each repeat the one before can expand to billions of values."""
+
+    @functools.cache
+    def size(node: yaml.Node) -> int:
+        if isinstance(node, yaml.MappingNode):
+            return 1 + sum(size(key) + size(value) for key, value in node.value)
+        return 1 + sum(map(size, node.value)) if isinstance(node, yaml.SequenceNode) else 1
+
+    if "*" in text and (root := yaml.compose(text, yaml.SafeLoader)):
+        expanded, written = size(root), size.cache_info().currsize
+        if expanded - written > _limits.YAML_EXPANSION:
+            raise InputError(
+                f"{path}: its aliases expand past the limit of {_limits.YAML_EXPANSION:,} values."
+            )
 
 
 class _Folder(FileConfigSource):
@@ -44,7 +61,10 @@ class _Folder(FileConfigSource):
         path = self.folder / self._normalize_file_name(self._inside(config_path) or "")
         try:
             text = path.read_text(encoding="utf-8-sig")
+            _check_aliases(path, text)
             config = OmegaConf.create(text) if text.strip() else OmegaConf.create({})
+        except RecursionError:
+            raise InputError(f"{path}: it is nested too deeply, or an alias holds itself.") from None
         except (OSError, UnicodeError, yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
             raise InputError(
                 f"{path} cannot be read as YAML in UTF-8: {' '.join(str(error).split())}"

@@ -1,0 +1,117 @@
+"""Resolves ${...} in a configuration."""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from optrun import _limits, _presets
+from optrun._config.compose import merge
+from optrun._config.declared import declared_by
+from optrun._config.overrides import as_if_typed
+from optrun._errors import InputError
+from optrun._options import TEXT, Options
+from optrun._settings import SECTIONS, TOP
+
+_REFERENCE = re.compile(r"\$\{\s*(\.*)([\w.\[\]-]+)\s*\}")
+_Key = tuple[str, ...]
+
+
+def resolve(config: dict[str, Any], choices: dict[str, Any]) -> dict[str, Any]:
+    if not OmegaConf.has_resolver("now"):
+        OmegaConf.register_new_resolver(
+            "now", lambda pattern: datetime.now().strftime(pattern), use_cache=True
+        )
+    full = _with_plain_hydra_keys(config)
+    name = full["hydra"].get("job", {}).get("name", "optrun")
+    merge(full["hydra"], {"runtime": {"cwd": str(Path.cwd()), "choices": choices}, "job": {"name": name}})
+    _check_growth(full)
+    try:
+        resolved: Any = OmegaConf.to_container(OmegaConf.create(full), resolve=True)
+    except (OmegaConfBaseException, RecursionError) as error:
+        raise InputError(f"{getattr(error, 'full_key', 'A value')}: {_explain(error)}") from None
+    del resolved["hydra"]["runtime"]
+    _read_text_as_typed(config, resolved, TOP, skip=[key for key in config if key not in TOP])
+    for section, options in SECTIONS.items():
+        _read_text_as_typed(config[section], resolved[section], options)
+    for group in _presets.GROUPS:
+        options = declared_by(group, resolved[group]["_target_"]).options
+        _read_text_as_typed(config[group], resolved[group], options, skip=["_target_"])
+    return resolved
+
+
+def _with_plain_hydra_keys(node: Any) -> Any:
+    """Hydra's own values are plain keys here, so that a surrounding Hydra app keeps its resolver."""
+    if isinstance(node, dict):
+        return {key: _with_plain_hydra_keys(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return list(map(_with_plain_hydra_keys, node))
+    return node.replace("${hydra:", "${hydra.") if isinstance(node, str) else node
+
+
+def _explain(error: Exception) -> str:
+    cause = str(error).split("\n")[0]
+    if missing := re.search(r"key 'hydra\.([\w.]+)'", cause):
+        return (
+            f"optrun has no ${{hydra:{missing[1]}}}, only job.name, runtime.cwd and runtime.choices. A sweep "
+            "numbers its trials' folders itself, and seed=range(N) gives each trial a seed."
+        )
+    return f"{cause}. Write \\${{ for the text ${{."
+
+
+def _read_text_as_typed(
+    written: dict[str, Any], resolved: dict[str, Any], options: Options, skip: Collection[str] = ()
+) -> None:
+    """An environment variable is always text, whichever type it stands for."""
+
+    def read(before: Any, after: Any) -> Any:
+        is_interpolated = isinstance(before, str) and "${" in before and isinstance(after, str)
+        return as_if_typed(after) if is_interpolated else after
+
+    for name, value in written.items():
+        if name in skip or (name in options and options[name].kind is TEXT):
+            continue
+        if isinstance(value, list) and name not in options:  # a declared list reads its own items
+            resolved[name] = list(map(read, value, resolved[name]))
+        else:
+            resolved[name] = read(value, resolved[name])
+
+
+def _leaves(node: Any, key: _Key = ()) -> Iterator[tuple[_Key, Any]]:
+    if not isinstance(node, dict | list):
+        yield key, node
+        return
+    for name, child in node.items() if isinstance(node, dict) else enumerate(node):
+        yield from _leaves(child, (*key, str(name)))
+
+
+def _target(key: _Key, dots: str, path: str) -> _Key:
+    """Of a reference at `key`. Each leading dot goes up one level."""
+    base = key[: -len(dots)] if dots else ()
+    return (*base, *re.findall(r"[\w-]+", path))
+
+
+def _check_growth(config: dict[str, Any]) -> None:
+    """A few lines that each repeat the one before can expand to billions of values."""
+    references = {
+        key: [_target(key, dots, path) for dots, path in found]
+        for key, value in _leaves(config)
+        if isinstance(value, str) and (found := _REFERENCE.findall(value))
+    }
+
+    @cache
+    def lookups(key: _Key) -> int:
+        inside = [targets for leaf, targets in references.items() if leaf[: len(key)] == key]
+        return sum(1 + lookups(target) for targets in inside for target in targets)
+
+    with suppress(RecursionError):  # a circle, which OmegaConf names
+        if lookups(()) > _limits.YAML_EXPANSION:
+            raise InputError(
+                f"The interpolations expand past the limit of {_limits.YAML_EXPANSION:,} values."
+            )
