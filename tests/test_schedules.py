@@ -184,3 +184,12 @@ def test_plot_defaults_and_the_whole_gallery(cli, tmp_path):
     assert len(column("default.csv", "'=A1")) == 30
     result = cli("plot", "scheduler=glob(*)")
     assert all(name in result.out for name in SCHEDULES) and list(tmp_path.glob("outputs/*/schedules.png"))
+
+
+def test_a_plot_has_the_tail_of_a_training_that_outlasts_its_schedule(cli, no_figures):
+    schedule = ("scheduler=cosine", "scheduler.total_steps=14", "scheduler.min_ratio=0.1")
+    cli("plot", *schedule, "out=alone.csv")
+    cli("plot", *schedule, "train.steps=30", "out=longer.csv")
+    cli(*TINY, *schedule, "train.steps=30", "out=run")
+    assert len(column("alone.csv", "cosine")) == 14
+    assert column("longer.csv", "cosine") == column("run/metrics.csv", "lr")

@@ -9,11 +9,13 @@ from optrun._config.draft import Draft
 from optrun._config.overrides import Assignment
 from optrun._config.request import Request
 from optrun._config.specs import SpecMaker
+from optrun._config.timing import Timing
 from optrun._config.trials import schedule_to_plot
 from optrun._errors import InputError
 from optrun._figures.schedules import Drawn
 from optrun._results.table import describe
 from optrun._tables import read_table
+from optrun.schedules._schedule import Schedule
 
 
 def drafts_to_plot(request: Request) -> list[Draft]:
@@ -39,7 +41,8 @@ def schedule_curves(drafts: Sequence[Draft], labels: list[str] | None, metrics: 
         raise InputError("plot.labels: the labels must differ from each other, and from `step`.")
     maker = SpecMaker()
     schedules, timings = zip(*(schedule_to_plot(draft, maker) for draft in drafts), strict=True)
-    if (points := sum(each.total_steps for each in schedules)) > _limits.PLOT_POINTS:
+    lengths = list(map(_length, drafts, timings, schedules))
+    if (points := sum(lengths)) > _limits.PLOT_POINTS:
         raise InputError(
             f"This plot has {points:,} points, and the limit is {_limits.PLOT_POINTS:,}. Lower train.steps."
         )
@@ -48,7 +51,7 @@ def schedule_curves(drafts: Sequence[Draft], labels: list[str] | None, metrics: 
     curves = []
     for index, (draft, timing, schedule) in enumerate(zip(drafts, timings, schedules, strict=True)):
         label = labels[index] if labels else describe(draft.swept) or draft.choices.get("scheduler", "lr")
-        curve, total = Drawn(label, [], schedule.warmup_steps), schedule.total_steps
+        curve, total = Drawn(label, [], schedule.warmup_steps), lengths[index]
         if plateau := schedule.plateau:
             steps = [*range(timing.eval_every - 1, total - 1, timing.eval_every), total - 1]
             curve.metric_title = (
@@ -67,6 +70,12 @@ def schedule_curves(drafts: Sequence[Draft], labels: list[str] | None, metrics: 
         curve.rates = schedule.rates(0, total)
         curves.append(curve)
     return curves
+
+
+def _length(draft: Draft, timing: Timing, schedule: Schedule) -> int:
+    """The schedule's steps, and the tail of a training that was set to outlast it."""
+    is_set = draft.keys_set & {"train.steps", "train.epochs"}
+    return max(schedule.total_steps, timing.steps) if is_set else schedule.total_steps
 
 
 def _demonstration(steps: Sequence[int], maximize: bool) -> dict[int, float]:
