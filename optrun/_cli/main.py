@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ import optrun
 from optrun._cli.help import COMMANDS, help_text
 from optrun._errors import InputError, suggest
 from optrun._launch.process import head_start
+from optrun._streams import Outliving
 
 
 class _Parser(argparse.ArgumentParser):
@@ -62,6 +62,9 @@ def _dispatch(argv: Sequence[str]) -> int:
 def program() -> NoReturn:
     # Collecting finds nothing while libraries load, and costs a fifth of the time.
     gc.set_threshold(100_000)
+    sys.stdout, sys.stderr = Outliving(sys.stdout), Outliving(sys.stderr)
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # which a terminal sends as it closes
     status = main()
     gc.freeze()  # nor is it worth doing on the way out
     sys.exit(status)
@@ -76,9 +79,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _dispatch(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # as in `optrun list | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except (InputError, OSError) as error:
         from optrun._cli.terminal import explain, say_error
 

@@ -1,6 +1,5 @@
 """Printing. The user's text is never read as markup or as control codes."""
 
-import os
 import re
 
 from rich import box
@@ -10,16 +9,8 @@ from rich.segment import Segments
 from rich.table import Table
 from rich.text import Text
 
-
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        """A reader that leaves, as `head` does, is no reason to stop training."""
-        self.quiet = True
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
-
-
-out = _Console(markup=False, highlight=False, emoji=False)
-_errors = _Console(markup=False, highlight=False, emoji=False, stderr=True)
+out = Console(markup=False, highlight=False, emoji=False)
+_errors = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
 def plain(text: str, style: str = "") -> Text:

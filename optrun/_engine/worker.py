@@ -9,6 +9,8 @@ import sys
 import threading
 from typing import Any, BinaryIO
 
+from optrun._streams import Outliving
+
 
 def _read_jobs(source: BinaryIO, jobs: queue.SimpleQueue[Any]) -> None:
     try:
@@ -24,7 +26,7 @@ def _read_jobs(source: BinaryIO, jobs: queue.SimpleQueue[Any]) -> None:
 def main() -> None:
     source, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what the user's code prints must not mix with the results
-    sys.stdout = sys.stderr
+    sys.stdout = sys.stderr = Outliving(sys.stderr)
     gc.disable()  # collecting while torch loads finds nothing, and takes a fifth of the time
     import optrun._engine.protocol  # noqa: F401  # before the thread, whose unpickling would race to import it
 

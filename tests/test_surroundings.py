@@ -1,0 +1,47 @@
+"""A run goes on whatever happens to its terminal, its project folder or its cache."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import TINY, summary, wait_until
+
+# It prints at every step, and from the fifth on waits until the test has closed the terminal.
+TALKING = """
+import time
+from pathlib import Path
+
+import torch
+
+
+class SGD(torch.optim.SGD):
+    steps = 0
+
+    def step(self, closure):
+        self.steps += 1
+        if self.steps == 5:
+            Path("waiting").touch()
+            while not Path("closed").exists():
+                time.sleep(0.01)
+        print("step", self.steps, flush=True)
+        return super().step(closure)
+"""
+
+
+@pytest.mark.parametrize("make_ends", [pty.openpty, os.pipe])
+def test_a_closed_terminal_or_pipe_does_not_stop_a_run(make_ends):
+    Path("my_opt.py").write_text(TALKING)
+    reader, writer = make_ends()
+    command = [sys.executable, "-m", "optrun", *TINY, "optimizer=my_opt.SGD", "out=run"]
+    process = subprocess.Popen(command, stdout=writer, stderr=writer, env=os.environ | {"TERM": "xterm"})
+    os.close(writer)
+    wait_until(Path("waiting").exists)
+    os.close(reader)
+    process.send_signal(signal.SIGHUP)
+    Path("closed").touch()
+    assert process.wait(120) == 0
+    assert summary("run")["status"] == "completed" and Path("run/curves.png").exists()
