@@ -1,6 +1,9 @@
 """Files that are replaced atomically, and the place of the cache."""
 
 import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import platformdirs
@@ -19,6 +22,18 @@ def replace_file(path: Path, content: str | bytes) -> None:
 
 
 def cache_folder(name: str) -> Path:
-    folder = Path(os.environ.get("OPTRUN_CACHE") or platformdirs.user_cache_dir("optrun")) / name
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    """To read from. It may not exist."""
+    return Path(os.environ.get("OPTRUN_CACHE") or platformdirs.user_cache_dir("optrun")) / name
+
+
+@contextmanager
+def writable_cache(name: str) -> Iterator[Path]:
+    """The cache folder, or where that cannot be written, one that lasts for this block."""
+    folder = cache_folder(name)
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        yield folder

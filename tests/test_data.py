@@ -83,6 +83,9 @@ def test_download_checks_sums_and_happens_once(monkeypatch, tmp_path):
             idx, "DOWNLOADS", {"mnist": (address, sums), "fashion_mnist": (address, ["0" * 32] * 4)}
         )
         first = load("mnist")
+        with monkeypatch.context() as patch:
+            patch.setenv("OPTRUN_CACHE", f"served/{idx.FILES[0]}.gz/unwritable")
+            assert load("mnist").fingerprint == first.fingerprint
         with pytest.raises(InputError, match="wrong checksum"):
             load("fashion_mnist")
         server.shutdown()

@@ -45,3 +45,10 @@ def test_a_closed_terminal_or_pipe_does_not_stop_a_run(make_ends):
     Path("closed").touch()
     assert process.wait(120) == 0
     assert summary("run")["status"] == "completed" and Path("run/curves.png").exists()
+
+
+def test_a_cache_that_cannot_be_written_stops_nothing(cli, no_figures, monkeypatch):
+    Path("file").touch()  # nothing can be made below a file, even by root
+    monkeypatch.setenv("OPTRUN_CACHE", "file/cache")
+    cli("model=linear", "train.steps=3", "train.compile=true", "out=run")
+    assert summary("run")["compiled"]

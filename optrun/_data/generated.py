@@ -3,15 +3,17 @@
 import io
 import random
 import zipfile
+from contextlib import suppress
 from typing import Annotated
 
 import numpy as np
 
 from optrun._data.dataset import Examples, Split
-from optrun._files import cache_folder, replace_file
+from optrun._files import cache_folder, replace_file, writable_cache
 from optrun._options import NonNegative, Seed, integer
 
 _TRAIN, _TOTAL = 4000, 5000
+_MNIST1D_FILE = "mnist1d.npz"
 Width = Annotated[int, integer(1, 10_000)]
 
 
@@ -22,9 +24,8 @@ def _examples(x: np.ndarray, y: np.ndarray, classes: int = 0) -> Examples:
 
 def mnist1d() -> Examples:
     """The published MNIST-1D, generated once by its authors' package. `seed` changes only the split."""
-    path = cache_folder("data") / "mnist1d.npz"
     try:
-        with np.load(path) as arrays:
+        with np.load(cache_folder("data") / _MNIST1D_FILE) as arrays:
             return _examples(arrays["x"], arrays["y"], 10)
     except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
         pass  # absent or damaged
@@ -36,7 +37,8 @@ def mnist1d() -> Examples:
     np.random.set_state(states[1])
     x, y = np.concatenate([made["x"], made["x_test"]]), np.concatenate([made["y"], made["y_test"]])
     np.savez(content := io.BytesIO(), x=x, y=y)
-    replace_file(path, content.getvalue())
+    with suppress(OSError), writable_cache("data") as folder:
+        replace_file(folder / _MNIST1D_FILE, content.getvalue())
     return _examples(x, y, 10)
 
 

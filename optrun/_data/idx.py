@@ -2,7 +2,9 @@
 
 import gzip
 import math
+import os
 import zlib
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ import numpy as np
 from optrun import _limits
 from optrun._data.dataset import Examples, Split
 from optrun._errors import InputError
-from optrun._files import cache_folder
+from optrun._files import cache_folder, writable_cache
 
 FILES = (
     "train-images-idx3-ubyte",
@@ -43,18 +45,27 @@ DOWNLOADS = {
 
 def mnist(path: str | None = None) -> Examples:
     """Pixels scaled to 0..1. Downloaded on first use, unless `path` is a folder with the four IDX files."""
-    return _read_folder(Path(path) if path else _download("mnist"))
+    return _read_folder(Path(path)) if path else _read_published("mnist")
 
 
 def fashion_mnist(path: str | None = None) -> Examples:
     """Pixels scaled to 0..1. Downloaded on first use, unless `path` is a folder with the four IDX files."""
-    return _read_folder(Path(path) if path else _download("fashion_mnist"))
+    return _read_folder(Path(path)) if path else _read_published("fashion_mnist")
 
 
-def _download(name: str) -> Path:
+def _read_published(name: str) -> Examples:
+    cached = cache_folder(f"data/{name}")
+    is_cached = all(os.access(cached / f"{file}.gz", os.R_OK) for file in FILES)
+    with nullcontext(cached) if is_cached else writable_cache(f"data/{name}") as folder:
+        _download(name, folder)
+        return _read_folder(folder)
+
+
+def _download(name: str, folder: Path) -> None:
+    """Files that are there already are only checked."""
     import pooch
 
-    folder, (address, checksums) = cache_folder(f"data/{name}"), DOWNLOADS[name]
+    address, checksums = DOWNLOADS[name]
     for file, checksum in zip(FILES, checksums, strict=True):
         try:
             pooch.retrieve(f"{address}{file}.gz", f"md5:{checksum}", fname=f"{file}.gz", path=folder)
@@ -66,7 +77,6 @@ def _download(name: str) -> Path:
                 f"data={name}: the download of {address}{file}.gz {cause}. "
                 "Set data.path to a folder that holds the four IDX files."
             ) from None
-    return folder
 
 
 def _read_folder(folder: Path) -> Examples:

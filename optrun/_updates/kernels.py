@@ -10,6 +10,7 @@ import platform
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,7 +20,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from optrun._files import cache_folder, replace_file
+from optrun._files import cache_folder, replace_file, writable_cache
 
 _loaded: dict[str, Any] = {}
 
@@ -75,26 +76,32 @@ def is_built(name: str) -> bool:
 
 def _intact_package(name: str) -> Path | None:
     # Loading damaged machine code could crash the process, so the file name carries its checksum.
-    for path in cache_folder("kernels").glob(f"{name}.*.pt2"):
-        if path.name.split(".")[1] == hashlib.sha256(path.read_bytes()).hexdigest()[:32]:
-            return path
+    with suppress(OSError):
+        for path in cache_folder("kernels").glob(f"{name}.*.pt2"):
+            if path.name.split(".")[1] == hashlib.sha256(path.read_bytes()).hexdigest()[:32]:
+                return path
     return None
 
 
 def load(name: str, program: Program, device: torch.device) -> Callable[[Sequence[Tensor]], Any]:
     """The compiled program, built first if the cache lacks it. Its inputs must be contiguous."""
     if name not in _loaded:
-        folder = cache_folder("kernels")
-        with FileLock(folder / f"{name}.lock"):
-            path = _intact_package(name)
-            if path is None:
-                package = _build(program)
-                path = folder / f"{name}.{hashlib.sha256(package).hexdigest()[:32]}.pt2"
-                replace_file(path, package)
-        # The public loader imports dynamo, which takes longer than most runs.
-        index = -1 if device.index is None else device.index
-        _loaded[name] = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, index)
+        with ExitStack() as held:
+            if not (path := _intact_package(name)):
+                folder = held.enter_context(writable_cache("kernels"))
+                held.enter_context(FileLock(folder / f"{name}.lock"))
+                # Another process may have built it meanwhile.
+                path = _intact_package(name) or _save(folder, name, _build(program))
+            # The public loader imports dynamo, which takes longer than most runs.
+            index = -1 if device.index is None else device.index
+            _loaded[name] = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, index)
     return _loaded[name].run
+
+
+def _save(folder: Path, name: str, package: bytes) -> Path:
+    path = folder / f"{name}.{hashlib.sha256(package).hexdigest()[:32]}.pt2"
+    replace_file(path, package)
+    return path
 
 
 def _compute_once(graph: torch.fx.GraphModule, is_number_input: list[bool]) -> None:
