@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import TINY, summary, wait_until
+from helpers import TINY, assert_same_results, summary, wait_until
 
 # It prints at every step, and from the fifth on waits until the test has closed the terminal.
 TALKING = """
@@ -52,3 +52,24 @@ def test_a_cache_that_cannot_be_written_stops_nothing(cli, no_figures, monkeypat
     monkeypatch.setenv("OPTRUN_CACHE", "file/cache")
     cli("model=linear", "train.steps=3", "train.compile=true", "out=run")
     assert summary("run")["compiled"]
+
+
+@pytest.mark.parametrize("resumed_from", ["two/code", "."])
+def test_a_project_that_was_moved_resumes(cli, interrupted, refused, no_figures, monkeypatch, resumed_from):
+    top, table = Path.cwd(), "x,y\n" + "".join(f"{index},{index % 2}\n" for index in range(50))
+    Path("one/code").mkdir(parents=True)
+    Path("one/table.csv").write_text(table)
+    Path("one/code/my_loss.py").write_text("from torch.nn.functional import cross_entropy")
+    monkeypatch.chdir("one/code")
+    task = ("data=csv", "data.path=../table.csv", "train.batch_size=4", "train.loss=my_loss.cross_entropy")
+    task += ("train.steps=20", "train.checkpoint_every=5")
+    cli(*task, f"out={top}/straight")
+    interrupted(*task, "out=outputs/run")
+    del sys.modules["my_loss"]
+    (top / "one").rename(top / "two")
+    monkeypatch.chdir(top / resumed_from)
+    (top / "two/table.csv").write_text(table.replace("49,", "48,"))
+    assert "has changed" in refused("resume", top / "two/code/outputs/run")
+    (top / "two/table.csv").write_text(table)
+    cli("resume", top / "two/code/outputs/run")
+    assert_same_results(top / "straight", top / "two/code/outputs/run")

@@ -82,6 +82,14 @@ class Plan:
             {*filter(is_import_path, targets), *(path for each in trials for path in each.user_code)}
         )
 
+    def data_paths(self) -> set[str]:
+        return {path for trial in self.trials if (path := trial.config["data"].get("path"))}
+
+    def move_data(self, old: str, new: str) -> None:
+        for trial in self.trials:
+            if trial.config["data"].get("path") == old:
+                trial.config["data"]["path"] = new
+
     def title(self) -> str:
         def names(group: str) -> str:
             found = list(dict.fromkeys(trial.names[group] for trial in self.trials))

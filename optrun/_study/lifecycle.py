@@ -6,11 +6,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from optrun import _presets, _user_code
+from optrun import _user_code
 from optrun._config.request import Arguments, read_request
-from optrun._config.spec import TrialSpec
 from optrun._config.specs import SpecMaker
-from optrun._config.trials import data_source
 from optrun._errors import InputError
 from optrun._files import replace_file
 from optrun._launch import planning, where
@@ -21,11 +19,10 @@ from optrun._results.folder import FINISHED, RunFolder, check_unused, locked, ne
 from optrun._results.plan import Plan
 from optrun._results.table import result_rows, to_csv
 from optrun._settings import Cluster
+from optrun._study import reopening
 from optrun._study.kinds import study_of
 from optrun._study.study import Study
 from optrun._study.sweep import Sweep
-
-_HAS_CHANGED = "has changed since this run started. Restore it, or start a new run."
 
 
 def run_quietly(overrides: Sequence[str]) -> list[dict[str, Any]]:
@@ -88,8 +85,9 @@ def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder
     with locked(path):
         folder, maker = RunFolder.open(path), SpecMaker()
         plan, cluster = folder.plan, cluster or folder.plan.cluster
-        _import_user_code(folder, listener)
-        run = Run(folder, _stored_specs(plan, maker), maker.datasets)
+        reopening.follow_move(folder, listener)
+        reopening.import_user_code(folder, listener)
+        run = Run(folder, reopening.stored_specs(plan, maker), maker.datasets)
         for note in planning.name_runners(plan.stacks, run.specs, run.datasets, cluster.is_local):
             listener.note(note)
         has_later_rounds = study_of(folder).has_later_rounds
@@ -104,36 +102,6 @@ def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder
             listener.opened(run)
             _complete(run, maker, executor, listener)
     return folder
-
-
-def _import_user_code(folder: RunFolder, listener: Listener) -> None:
-    plan = folder.plan
-    if not (paths := plan.import_paths()):
-        return
-    for searched in (str(Path.cwd()), plan.working_directory):
-        _presets.search_for_modules(searched)
-    # A file that is gone is named by the import that misses it.
-    now, before = _user_code.fingerprints(paths), plan.code_fingerprints
-    if changed := [name for name in now if before.get(name, now[name]) != now[name]]:
-        raise InputError(f"Your code ({', '.join(changed)}) {_HAS_CHANGED}")
-    listener.note(f"Importing {', '.join(paths)}, from {plan.working_directory} or the installed packages.")
-    under_way = [trial for stack in plan.stacks if folder.checkpoint_of(stack) for trial in stack.trials]
-    worked_before = plan.import_paths(under_way)
-    for each in paths:
-        try:
-            _presets.import_target(each)
-        except _presets.UserCodeError as error:
-            # Otherwise it fails just its own trials, as it would have when the run began.
-            if each in worked_before:
-                raise InputError(f"{each}: {error}. Mend that, and resume again.") from error
-
-
-def _stored_specs(plan: Plan, maker: SpecMaker) -> list[TrialSpec]:
-    specs = [maker.make(trial.config) for trial in plan.trials]
-    for trial, spec in zip(plan.trials, specs, strict=True):
-        if spec.data.fingerprint != trial.data_fingerprint:
-            raise InputError(f"The data ({data_source(trial, spec)}) {_HAS_CHANGED}")
-    return specs
 
 
 def _complete(run: Run, maker: SpecMaker, executor: Executor, listener: Listener) -> None:

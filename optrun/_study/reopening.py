@@ -1,0 +1,61 @@
+"""Finds the code and the data of a stored run, and checks that they are the same."""
+
+import os
+from pathlib import Path
+
+from optrun import _presets, _user_code
+from optrun._config.spec import TrialSpec
+from optrun._config.specs import SpecMaker
+from optrun._config.trials import data_source
+from optrun._errors import InputError
+from optrun._launch.driver import Listener
+from optrun._results.folder import RunFolder
+from optrun._results.plan import Plan
+
+_HAS_CHANGED = "has changed since this run started. Restore it, or start a new run."
+
+
+def follow_move(folder: RunFolder, listener: Listener) -> None:
+    """Look for files that are gone where they would be if the project had moved, with the run inside it."""
+    plan, before = folder.plan, Path(folder.plan.working_directory)
+    roots = [*folder.path.resolve().parents, Path.cwd()]
+    for path in plan.data_paths():
+        moved = (Path(os.path.normpath(root / os.path.relpath(path, before))) for root in roots)
+        if not Path(path).exists() and (found := next(filter(Path.exists, moved), None)):
+            plan.move_data(path, str(found))
+            listener.note(f"{path} is gone, so {found} is read.")
+    modules = {each.partition(".")[0] for each in plan.import_paths()}
+    for root in (before, *roots):
+        if any((root / f"{name}.py").is_file() or any((root / name).glob("*.py")) for name in modules):
+            plan.working_directory = str(root)
+            break
+
+
+def import_user_code(folder: RunFolder, listener: Listener) -> None:
+    plan = folder.plan
+    if not (paths := plan.import_paths()):
+        return
+    for searched in (str(Path.cwd()), plan.working_directory):
+        _presets.search_for_modules(searched)
+    # A file that is gone is named by the import that misses it.
+    now, before = _user_code.fingerprints(paths), plan.code_fingerprints
+    if changed := [name for name in now if before.get(name, now[name]) != now[name]]:
+        raise InputError(f"Your code ({', '.join(changed)}) {_HAS_CHANGED}")
+    listener.note(f"Importing {', '.join(paths)}, from {plan.working_directory} or the installed packages.")
+    under_way = [trial for stack in plan.stacks if folder.checkpoint_of(stack) for trial in stack.trials]
+    worked_before = plan.import_paths(under_way)
+    for each in paths:
+        try:
+            _presets.import_target(each)
+        except _presets.UserCodeError as error:
+            # Otherwise it fails just its own trials, as it would have when the run began.
+            if each in worked_before:
+                raise InputError(f"{each}: {error}. Mend that, and resume again.") from error
+
+
+def stored_specs(plan: Plan, maker: SpecMaker) -> list[TrialSpec]:
+    specs = [maker.make(trial.config) for trial in plan.trials]
+    for trial, spec in zip(plan.trials, specs, strict=True):
+        if spec.data.fingerprint != trial.data_fingerprint:
+            raise InputError(f"The data ({data_source(trial, spec)}) {_HAS_CHANGED}")
+    return specs
