@@ -3,7 +3,7 @@
 from collections import Counter
 
 from optrun._cli.terminal import out, say, say_error, show_table
-from optrun._results.folder import RunFolder
+from optrun._results.folder import FINISHED, RunFolder
 from optrun._results.table import describe
 from optrun._study.kinds import study_of
 from optrun._study.study import Conclusion
@@ -23,6 +23,11 @@ def show_results(folder: RunFolder) -> int:
     if plan.kind == "run" and counts["diverged"]:
         say(
             f"The loss stopped being finite at step {summaries[0]['steps'] - 1}. Try a lower optimizer.lr.",
+            "yellow",
+        )
+    if folder.is_done and not set(counts) <= set(FINISHED):
+        say(
+            "Some trials have lost their results, so the best may be another. optrun resume repairs that.",
             "yellow",
         )
     _show_failures(

@@ -62,10 +62,14 @@ class Display(Listener):
 
     def started(self, run: Run) -> None:
         trials = run.folder.plan.trials
-        self.phase = _PHASES[trials[-1].phase]
-        numbers = [number for number, trial in enumerate(trials) if trial.phase == trials[-1].phase]
+        finished = {n for n in range(len(trials)) if run.folder.summary(n)["status"] in FINISHED}
+        phases = {trial.phase: None for n, trial in enumerate(trials) if n not in finished} or {
+            trials[-1].phase: None
+        }
+        self.phase = _PHASES[next(iter(phases))]
+        numbers = [number for number, trial in enumerate(trials) if trial.phase in phases]
         self.steps = {number: run.specs[number].timing.steps for number in numbers}
-        self.ended = {number for number in numbers if run.folder.summary(number)["status"] in FINISHED}
+        self.ended = finished.intersection(numbers)
         self.done = {number: self.steps[number] if number in self.ended else 0 for number in numbers}
         self.bar.reset(
             self.task,

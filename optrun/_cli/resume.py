@@ -10,6 +10,7 @@ from optrun._config.request import Arguments, read_request
 from optrun._errors import InputError
 from optrun._results.folder import RunFolder
 from optrun._study import lifecycle
+from optrun._study.repair import is_finished
 
 
 def main(flags: Namespace) -> int:
@@ -22,7 +23,7 @@ def main(flags: Namespace) -> int:
     folder = RunFolder.open(paths[0])
     if not folder.plan.stacks:
         raise InputError(f"{paths[0]} is one trial of a sweep. Resume the folder above it.")
-    if folder.is_done:
+    if is_finished(folder):
         say(f"{folder.path} is finished already.")
         show_results(folder)
         return 0

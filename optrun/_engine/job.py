@@ -96,4 +96,7 @@ def _failure(error: BaseException) -> Outcome:
         (index for index, frame in enumerate(report.stack) if not frame.filename.startswith(ours)), 0
     )
     del report.stack[:first]
-    return Outcome({"status": "failed", "error": first_line(error)}, traceback="".join(report.format()))
+    cause = first_line(error)
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in cause:
+        cause = f"It ran out of memory. Try a smaller model or train.batch_size. {cause}"
+    return Outcome({"status": "failed", "error": cause}, traceback="".join(report.format()))

@@ -145,7 +145,11 @@ class Driver:
             return self._fail(stack, progress.failure, progress.step)
         if not progress.checkpoint:
             self.active.remove(stack)
-            return self.folder.discard_checkpoint(stack.plan)
+            self.folder.discard_checkpoint(stack.plan)
+            if stack.unfinished:  # they had ended before the checkpoint, and their files were lost since
+                stack.plan.part_of = None
+                self.waiting.append(stack.plan)
+            return None
         is_by_clock = stack.specs[0].timing.checkpoint_every is None
         if progress.must_save or (is_by_clock and time.monotonic() - stack.saved_at > CHECKPOINT_SECONDS):
             self._save(stack)

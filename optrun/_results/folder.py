@@ -6,7 +6,6 @@ summary says so, and that is written last, so the folder can be resumed after a 
 
 import hashlib
 import json
-import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,6 +25,7 @@ from optrun._results import log
 from optrun._results.plan import FORMAT, Plan, StackPlan
 
 FINISHED = ("completed", "diverged", "failed")
+UNFINISHED = ("pending", "running", "interrupted")
 _PRIVATE = ".optrun"
 
 
@@ -135,6 +135,9 @@ class RunFolder:
             leftover.unlink()
         replace_file(self._private / "done", "")
 
+    def mark_undone(self) -> None:
+        (self._private / "done").unlink(missing_ok=True)
+
     def trial_path(self, trial: int) -> Path:
         return self.path if self.plan.kind == "run" else self.path / str(trial)
 
@@ -146,6 +149,8 @@ class RunFolder:
         replace_file(path / ".hydra" / "overrides.yaml", _yaml(planned.overrides))
         if encoding:
             replace_file(path / "encoding.json", json.dumps(encoding))
+        for name in ("model.pt", "traceback.txt"):  # of an earlier attempt
+            (path / name).unlink(missing_ok=True)
         self.write_summary(trial, {"status": "pending"})
 
     def has_trial(self, trial: int) -> bool:
@@ -158,7 +163,7 @@ class RunFolder:
         except (FileNotFoundError, ValueError, TypeError):
             found = {}
         _check_format(file, found)
-        return _full_summary(found)
+        return _full_summary(found if found.get("status") in (*FINISHED, *UNFINISHED) else {})
 
     def write_summary(self, trial: int, fields: dict[str, Any]) -> None:
         text = json.dumps(_full_summary(fields), indent=2, allow_nan=False)
@@ -216,7 +221,7 @@ class RunFolder:
         step, sizes = json.loads(position)
         for trial in unfinished:
             file = self.log_path(trial)
-            if not file.exists() or file.stat().st_size < dict(sizes).get(trial, math.inf):
+            if trial not in dict(sizes) or not log.is_whole_to(file, dict(sizes)[trial]):
                 raise DamagedCheckpoint(f"{file} does not fit {path}")
         return Checkpoint(step, dict(sizes), state)
 

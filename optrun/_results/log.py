@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from optrun._metrics import TRAIN_LOSS, VALIDATION
 COLUMNS = ("step", "lr", TRAIN_LOSS.name, *(each.name for each in VALIDATION))
 NORMS = ("grad_norm", "update_norm", "weight_norm")
 LARGEST = 1e30  # a log axis cannot be drawn up to the end of the floats
+_CHUNK_BYTES = 2**20
 Curves = dict[str, tuple[np.ndarray, np.ndarray]]  # the steps and the values of each column
 
 
@@ -34,6 +36,31 @@ def format_rows(
         further = (",".join(map(repr, measures[step - start, 1:].tolist())) for step in steps)
         lines = [f"{line},{cells}" for line, cells in zip(lines, further, strict=True)]
     return "\n".join(lines) + "\n"
+
+
+def reaches(path: Path, steps: int) -> bool:
+    """Whether a finished trial's log is whole."""
+    with suppress(FileNotFoundError):
+        return _last_row(path, path.stat().st_size).startswith(b"%d," % (steps - 1))
+    return False
+
+
+def is_whole_to(path: Path, size: int) -> bool:
+    with suppress(FileNotFoundError):
+        return bool(_last_row(path, size))
+    return False
+
+
+def _last_row(path: Path, size: int) -> bytes:
+    """Of the first `size` bytes. Empty if they are cut short, or hold the NULs that a power cut leaves."""
+    tail = b""
+    with path.open("rb") as file:
+        while chunk := file.read(min(_CHUNK_BYTES, size - file.tell())):
+            if b"\0" in chunk:
+                return b""
+            tail = tail[-_CHUNK_BYTES:] + chunk
+        is_whole = file.tell() == size and tail.endswith(b"\n")
+    return tail[:-1].rpartition(b"\n")[2] if is_whole else b""
 
 
 def read_curves(path: Path, points: int) -> Curves:
@@ -69,7 +96,7 @@ def _chunks(path: Path, needed: Sequence[str]) -> Iterator[dict[str, Sequence[st
         return
     with file:
         names = file.readline().strip().split(",")
-        while set(needed) <= set(names) and (lines := file.readlines(2**20)):
+        while set(needed) <= set(names) and (lines := file.readlines(_CHUNK_BYTES)):
             # A line without its end is still being written, or was torn.
             rows = [
                 row for line in lines if line[-1] == "\n" and len(row := line[:-1].split(",")) == len(names)

@@ -30,13 +30,14 @@ class Comparison(Study):
 
     def next_round(self) -> list[Trial]:
         plan, finals = self.plan, []
-        if any(trial.phase == "final" for trial in plan.trials):
-            return []
         for candidate in range(len(plan.comparison["candidates"])):
             # If every setting diverged, the first stands in, and its seeds get the score of a diverged trial.
             tried = phase_settings(self.folder, candidate, "tune")
             if usable := [each for each in tried if not each.count("failed")]:
                 best = plan.trials[ranked(usable, plan.ranking)[0].trials[0]]
+                # A tuning trial that is tried again may become the best, and then needs seeds of its own.
+                if any(each.swept == best.swept for each in phase_settings(self.folder, candidate, "final")):
+                    continue
                 for offset in range(1, plan.comparison["seeds"] + 1):
                     finals.append(replace(with_seed(best, (best.seed + offset) % _SEEDS), phase="final"))
         return finals
@@ -76,9 +77,9 @@ class Comparison(Study):
             legend += " Where there is no ±, seeds change nothing, so candidates are ranked by their values."
         return legend
 
-    def files(self) -> dict[str, str]:
+    def tables(self) -> dict[str, str]:
         grid = verdict_table.grid_of(self._candidates, self._metric)
-        return {
+        return super().tables() | {
             "comparison.csv": verdict_table.to_csv_text(self._candidates),
             "comparison.md": verdict_table.to_markdown(grid),
             "comparison.tex": verdict_table.to_latex(grid),

@@ -17,10 +17,11 @@ from optrun._launch.executors import Executor, InProcess
 from optrun._metrics import common_ranking
 from optrun._results.folder import FINISHED, RunFolder, check_unused, locked, new_default_folder
 from optrun._results.plan import Plan
-from optrun._results.table import result_rows, to_csv
+from optrun._results.table import result_rows
 from optrun._settings import Cluster
 from optrun._study import reopening
 from optrun._study.kinds import study_of
+from optrun._study.repair import repair
 from optrun._study.study import Study
 from optrun._study.sweep import Sweep
 
@@ -90,6 +91,7 @@ def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder
         run = Run(folder, reopening.stored_specs(plan, maker), maker.datasets)
         for note in planning.name_runners(plan.stacks, run.specs, run.datasets, cluster.is_local):
             listener.note(note)
+        repair(run, listener)
         has_later_rounds = study_of(folder).has_later_rounds
         executor: Executor = InProcess()
         if has_later_rounds or any(
@@ -129,12 +131,7 @@ def _write_outputs(folder: RunFolder) -> None:
     from optrun._study.terrains import figure_of_paths
 
     study, plan = study_of(folder), folder.plan
-    if plan.kind != "run":
-        rows = result_rows(folder)
-        replace_file(
-            folder.path / "results.csv", to_csv([list(rows[0]), *(list(row.values()) for row in rows)])
-        )
-    for name, text in study.files().items():
+    for name, text in study.tables().items():
         replace_file(folder.path / name, text)
     shown = study.shown_settings()
     style.save(training.overview(shown, plan.ranking, plan.title()), folder.path / "curves.png")

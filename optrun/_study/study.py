@@ -11,7 +11,7 @@ from optrun._config.spec import TrialSpec
 from optrun._config.specs import SpecMaker
 from optrun._results.folder import RunFolder
 from optrun._results.plan import Trial
-from optrun._results.table import Grid, Setting, settings_of
+from optrun._results.table import Grid, Setting, result_rows, settings_of, to_csv
 
 if TYPE_CHECKING:
     from optrun._figures.page import Section
@@ -58,9 +58,12 @@ class Study(ABC):
     @abstractmethod
     def conclusion(self) -> Conclusion: ...
 
-    def files(self) -> dict[str, str]:
-        """The names and texts of its own files."""
-        return {}
+    def tables(self) -> dict[str, str]:
+        """The names and texts of the files that sum up its trials."""
+        if self.plan.kind == "run":
+            return {}
+        rows = result_rows(self.folder)
+        return {"results.csv": to_csv([list(rows[0]), *(list(row.values()) for row in rows)])}
 
     def shown_settings(self) -> list[Setting]:
         """What the curves show."""

@@ -99,7 +99,7 @@ def read_candidates(folder: RunFolder) -> list[Candidate]:
     about = folder.plan.comparison
     metric, groups = METRICS[about["metric"]], dict[str, list[Candidate]]()
     for index, planned in enumerate(about["candidates"]):
-        final, scores = next(iter(phase_settings(folder, index, "final")), None), None
+        final, scores = next(reversed(phase_settings(folder, index, "final")), None), None
         if final and final.count("completed") + final.count("diverged") == about["seeds"]:
             scores = [
                 planned["diverged_score"] if each[metric.name] is None else each[metric.name]

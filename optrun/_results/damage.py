@@ -1,0 +1,53 @@
+"""Finds the trials whose files cannot be trusted."""
+
+import json
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+from optrun._metrics import METRICS
+from optrun._results import log
+from optrun._results.folder import FINISHED, UNFINISHED, RunFolder
+
+
+def damaged_trials(folder: RunFolder) -> dict[int, Path]:
+    """A lost or damaged file of each. The log of an unfinished trial is checked with its checkpoint."""
+    found = {number: _damaged_file(folder, number) for number in range(len(folder.plan.trials))}
+    return {number: path for number, path in found.items() if path}
+
+
+def _damaged_file(folder: RunFolder, number: int) -> Path | None:
+    place, summary = folder.trial_path(number), folder.summary(number)
+    if not _is_whole_summary(file := place / "summary.json"):
+        return file if file.exists() or _has_started(folder, number) else None
+    if summary["status"] in ("completed", "diverged") and not log.reaches(
+        folder.log_path(number), summary["steps"]
+    ):
+        return folder.log_path(number)
+    if summary["status"] == "completed" and not _is_whole_archive(place / "model.pt"):
+        return place / "model.pt"
+    return None
+
+
+def _has_started(folder: RunFolder, number: int) -> bool:
+    """Summaries are first written in order, so one that is missing before another was lost."""
+    last = len(folder.plan.trials) - 1
+    return folder.is_done or folder.log_path(number).exists() or folder.has_trial(last)
+
+
+def _is_whole_summary(file: Path) -> bool:
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        fields = json.loads(file.read_bytes())
+        has_result = any(isinstance(fields[name], float | int) for name in METRICS)
+        is_known = fields["status"] in (*FINISHED, *UNFINISHED) and isinstance(fields["steps"], int)
+        return is_known and (has_result or fields["status"] != "completed")
+    return False
+
+
+def _is_whole_archive(file: Path) -> bool:
+    with (
+        suppress(OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile),
+        zipfile.ZipFile(file) as archive,
+    ):
+        return archive.testzip() is None
+    return False

@@ -1,0 +1,142 @@
+"""`resume` verifies what it finds."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import TINY, assert_same_results, rows, summary
+
+from optrun._launch import where
+from optrun._launch.executors import Processes
+
+SWEEP = ("-m", *TINY, "optimizer=sgd", "optimizer.lr=0.001,0.3,1e30", "train.checkpoint_every=5")
+DAMAGES = {
+    "empty": lambda content: b"",
+    "cut": lambda content: content[: len(content) // 2],
+    "nuls": lambda content: content[:100] + bytes(len(content) - 100),
+    "hole": lambda content: content[:100] + bytes(60) + content[160:],
+}
+HUNGRY = """
+import os
+import signal
+from pathlib import Path
+
+import torch
+
+
+class SGD(torch.optim.SGD):
+    steps = 0
+
+    def step(self, closure):
+        self.steps += 1
+        if self.steps == 12 and 0.2 < self.defaults["lr"] < 0.9 and Path("trouble").exists():
+            exec(Path("trouble").read_text())
+        return super().step(closure)
+"""
+
+
+pytestmark = pytest.mark.usefixtures("no_figures")
+
+
+def damage(path, how):
+    if how != "lost":
+        path.write_bytes(DAMAGES[how](path.read_bytes()))
+    elif path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
+def assert_repaired(cli, named):
+    assert named in cli("resume", "run").out
+    assert_same_results("straight", "run")
+    assert Path("run/results.csv").read_bytes() == Path("straight/results.csv").read_bytes()
+    assert "finished already" in cli("resume", "run").out
+
+
+@pytest.mark.parametrize("how", ["lost", *DAMAGES])
+@pytest.mark.parametrize("file", ["1/summary.json", "1/metrics.csv", "1/model.pt", "2/summary.json"])
+def test_a_finished_trial_with_a_damaged_file_trains_again(cli, file, how):
+    cli(*SWEEP, "out=straight")
+    shutil.copytree("straight", "run")
+    untouched = Path("run/0/model.pt").stat().st_mtime_ns
+    damage(Path("run", file), how)
+    assert_repaired(cli, f"run/{file}")
+    assert Path("run/0/model.pt").stat().st_mtime_ns == untouched
+
+
+@pytest.mark.parametrize("file", ["1", "results.csv"])
+def test_a_lost_folder_or_table_is_made_again(cli, file):
+    cli(*SWEEP, "out=straight")
+    shutil.copytree("straight", "run")
+    damage(Path("run", file), "lost")
+    assert ("the best may be another" in cli("report", "run").out) == (file == "1")
+    assert_repaired(cli, file)
+    assert Path("run", file).exists()
+
+
+@pytest.mark.parametrize(
+    ("file", "how"),
+    [(f"{trial}/summary.json", how) for trial in "12" for how in ("lost", "empty")]
+    + [("1", "lost"), ("2", "lost"), ("1/metrics.csv", "nuls"), ("1/metrics.csv", "hole")],
+)
+def test_damage_in_an_interrupted_folder(cli, interrupted, file, how):
+    cli(*SWEEP, "out=straight")
+    interrupted(*SWEEP, "out=run")
+    assert [summary(f"run/{trial}")["status"] for trial in "12"] == ["interrupted", "diverged"]
+    damage(Path("run", file), how)
+    assert_repaired(cli, f"run/{file}")
+
+
+def test_a_comparison_regains_a_tuning_trial(cli):
+    cli("compare", *TINY, "optimizer=adam,sgd", "search.trials=3", "compare.seeds=2", "out=straight")
+    shutil.copytree("straight", "run")
+    for trial in (1, 2, 7):
+        shutil.rmtree(f"run/{trial}")
+    assert_repaired(cli, "trial 7 trains again")
+
+
+@pytest.mark.parametrize(
+    ("trouble", "cause"),
+    [
+        ("torch.empty(2**60, dtype=torch.uint8)", "ran out of memory"),
+        ("bytearray(2**60)", "ran out of memory"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", "worker process ended"),
+    ],
+)
+def test_a_trial_that_the_machine_failed_is_tried_again(cli, monkeypatch, trouble, cause):
+    Path("my_opt.py").write_text(HUNGRY)
+    sweep = (*SWEEP, "optimizer=my_opt.SGD")
+    cli(*sweep, "out=straight")
+    Path("trouble").write_text(trouble)
+    with monkeypatch.context() as patch:
+        patch.setattr(where, "executor_for", lambda *arguments: Processes(1))
+        assert cause in cli(*sweep, "out=run", status=1).err
+    Path("trouble").unlink()
+    assert_repaired(cli, "tried again: 1")
+    assert not Path("run/1/traceback.txt").exists()
+
+
+def test_no_other_failed_trial_is(cli):
+    Path("my_opt.py").write_text(HUNGRY)
+    Path("trouble").write_text("1 / 0")
+    cli(*SWEEP, "optimizer=my_opt.SGD", "out=run", status=1)
+    Path("trouble").unlink()
+    assert "finished already" in cli("resume", "run").out and summary("run/1")["status"] == "failed"
+
+
+def test_a_retried_tuning_trial_that_wins_gets_the_fresh_seeds(cli):
+    Path("my_opt.py").write_text(HUNGRY)
+    comparison = ("compare", *TINY, "optimizer=my_opt.SGD,adam", "search.trials=4", "compare.seeds=2")
+    comparison += ("optimizer.lr=tag(log,interval(0.001,0.8))",)
+    cli(*comparison, "out=straight")
+    Path("trouble").write_text("raise MemoryError")
+    cli(*comparison, "out=run", status=1)
+    failing = rows("run/comparison.csv")
+    Path("trouble").unlink()
+    cli("resume", "run")
+    results = [
+        [(row["mean"], row["settings"]) for row in table]
+        for table in (failing, rows("run/comparison.csv"), rows("straight/comparison.csv"))
+    ]
+    assert results[0] != results[1] == results[2]
