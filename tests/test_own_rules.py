@@ -202,3 +202,32 @@ def test_a_rule_that_draws_is_not_compiled(cli):
         "draws random numbers" in cli(*TINY, "optimizer=my_rules.noisy", "train.compile=true", "out=run").out
     )
     assert [(stack.runner, stack.cuda_runner) for stack in stacks_in("run")] == [("eager", "eager")]
+
+
+SOMETIMES_UNSAFE = """
+import optrun
+
+
+@optrun.rule
+def blend(p, share=0.0):
+    return (1 - share) * p.grad + share * p.grad / p.grad.norm()
+
+
+@optrun.rule(elementwise=True)
+def decay_matrices(p, share=0.0):
+    return p.grad + share * p.w if len(p.shape) > 1 else p.grad
+
+
+@optrun.rule
+def weekly(p, share=0.0):
+    return p.grad / p.grad.norm() if p.t % 7 == 0 else p.grad
+"""
+
+
+@pytest.mark.parametrize("name", ["blend", "decay_matrices", "weekly"])
+def test_a_sweep_that_starts_with_the_unsafe_part_off_equals_its_trials_alone(cli, no_figures, name):
+    Path("my_rules.py").write_text(SOMETIMES_UNSAFE)
+    task = (*TINY, f"optimizer=my_rules.{name}", "optimizer.lr=0.1")
+    cli("-m", *task, "optimizer.share=0,0.5", "out=sweep")
+    cli(*task, "optimizer.share=0.5", "out=alone")
+    torch.testing.assert_close(weights("sweep/1"), weights("alone"))

@@ -25,7 +25,9 @@ from optrun._problems.base import Gradients, Objective, Placement
 from optrun._randomness import borrowed_generators
 
 _CPU = torch.device("cpu")
-_STEPS = (1, 2, 3, 4, 5, 10, 60, 100, 1000)  # the later ones are for rules that act only now and then
+# For rules that act only now and then: every short period comes round, and the usual long ones.
+_STEPS = (*range(1, 18), 60, 64, 65, 100, 101, 1000)
+_MOST_SETTINGS = 5
 _SCALES = (1.0, 1e-3, 1e3)  # of gradients, so that each side of a threshold is met
 _LONGEST_AXIS = 512  # a large model is rehearsed on smaller tensors
 _TOLERANCE = 1e-6  # of a tensor's movement, in float64
@@ -72,7 +74,27 @@ def _rehearse_problem(spec: TrialSpec, data: Dataset) -> Findings:
 
 
 def _rehearse_rule(specs: Sequence[TrialSpec], would_stack: bool, would_flatten: bool) -> Findings:
-    own, name = replace(specs[0], seed=0), specs[0].optimizer.target
+    """At several settings, since an option of 0 may switch off the very part that is unsafe."""
+    sees_shapes = False
+    for own in _extremes(specs):
+        found = _rehearse_setting(own, _differing(own, specs), would_stack, would_flatten)
+        if not found.is_stackable:
+            return found
+        sees_shapes |= found.sees_shapes
+    return Findings(sees_shapes=sees_shapes)
+
+
+def _extremes(specs: Sequence[TrialSpec]) -> list[TrialSpec]:
+    """The trials with the highest and the lowest value of each option that differs."""
+    options = [spec.optimizer.options for spec in specs]
+    differing = [name for name in options[0] if any(each[name] != options[0][name] for each in options)]
+    columns = [[each[name] for each in options] for name in differing]
+    places = [column.index(pick(column)) for pick in (max, min) for column in columns]
+    return [replace(specs[place], seed=0) for place in list(dict.fromkeys(places or [0]))[:_MOST_SETTINGS]]
+
+
+def _rehearse_setting(own: TrialSpec, other: TrialSpec, would_stack: bool, would_flatten: bool) -> Findings:
+    name = own.optimizer.target
     with borrowed_generators() as were_used:
         try:
             alone = _movement([own])
@@ -80,7 +102,7 @@ def _rehearse_rule(specs: Sequence[TrialSpec], would_stack: bool, would_flatten:
             return Findings(is_stackable=False, sees_shapes=True)
         if were_used():
             return Findings(False, f"{name} draws random numbers, {_ALONE}.", draws=True, sees_shapes=True)
-        note = _why_not_stackable(own, _differing(specs), alone) if would_stack else None
+        note = _why_not_stackable(own, other, alone) if would_stack else None
         sees_shapes = bool(note) or not (would_flatten and _can_flatten(own, alone))
     return Findings(note is None, note, sees_shapes=sees_shapes)
 
@@ -112,16 +134,16 @@ def _can_flatten(spec: TrialSpec, alone: Weights) -> bool:
         return False
 
 
-def _differing(specs: Sequence[TrialSpec]) -> TrialSpec:
-    """A trial that differs from the first in each option in which any of them does."""
-    first = specs[0].optimizer
+def _differing(own: TrialSpec, specs: Sequence[TrialSpec]) -> TrialSpec:
+    """A trial that differs from `own` in each option in which any of them does."""
+    first = own.optimizer
     changed = {
         name: value
         for spec in specs
         for name, value in spec.optimizer.options.items()
         if value != first.options[name]
     }
-    return replace(specs[0], optimizer=replace(first, options={**first.options, **changed}))
+    return replace(own, optimizer=replace(first, options={**first.options, **changed}))
 
 
 def _movement(specs: Sequence[TrialSpec], kind: type[Eager] = Eager, nudge: float = 0.0) -> Weights:
