@@ -116,3 +116,27 @@ def test_no_workers_and_then_another_version(dask, cli, monkeypatch):
         assert "no worker joined" in cli(*arguments, status=2).err
     dask.add_worker("--preload", "import optrun\noptrun.__version__ = '9.9'\n")
     assert "has optrun 9.9" in cli(*arguments, status=2).err and not Path("run").exists()
+
+
+def test_a_worker_with_another_python_is_named(dask, cli):
+    pretence = (
+        "import sys, types, distributed.versions\n"
+        "other = vars(sys) | {'version_info': (3, 99, 1, 'final', 0)}\n"
+        "distributed.versions.sys = types.SimpleNamespace(**other)\n"
+    )
+    dask.add_worker("--preload", pretence)
+    assert "has Python 3.99, and this client" in cli(*TINY, f"cluster.address={dask.address}", status=2).err
+
+
+def test_two_runs_at_once_each_train_with_their_own_module(dask):
+    dask.add_worker()
+    task = (*TINY, "scheduler=my_rate.factor", "train.steps=600", "train.checkpoint_every=10")
+    processes = {}
+    for factor in ("0.5", "0.25"):
+        Path(factor).mkdir()
+        Path(factor, "my_rate.py").write_text(f"def factor(step):\n    return {factor}\n")
+        processes[factor] = launch(*task, f"cluster.address={dask.address}", "out=run", cwd=factor)
+    for factor, process in processes.items():
+        output = process.communicate()[0]
+        assert process.returncode == 0, output
+        assert set(column(f"{factor}/run/metrics.csv", "lr")) == {0.01 * float(factor)}

@@ -2,8 +2,6 @@
 
 import logging
 import math
-import sys
-import tempfile
 import threading
 import time
 import warnings
@@ -13,66 +11,36 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, LocalCluster, WorkerPlugin
+from distributed import Client, LocalCluster, get_worker
 
-from optrun import _presets, _version
+from optrun import _version
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Progress
 from optrun._errors import InputError
 from optrun._launch.executors import ClusterLost
 from optrun._launch.process import WorkerLost
+from optrun._launch.shipping import ShippedModules
 
 PATIENCE = 20  # seconds to wait for a worker; a scheduler gets half
 # torch's thread count and generator belong to the process, so a worker's jobs must take turns.
 _one_job = threading.Lock()
 
 
-def _advance(job: Job, data: Dataset, client_version: str) -> Progress:
+def _advance(job: Job, data: Dataset, modules: ShippedModules, client_version: str) -> Progress:
     from optrun._engine.job import advance
 
     if client_version != _version.VERSION:  # a worker that joined after the start
         raise ClusterLost(f"a worker has optrun {_version.VERSION}, and this client has {client_version}")
-    with _one_job:
+    with _one_job, modules.importable(Path(get_worker().local_directory)):
         return advance(job, data)
-
-
-class _UserModules(WorkerPlugin):
-    """Carries the user's modules to each worker once, also to those that join later."""
-
-    def __init__(self, files: dict[str, bytes]) -> None:
-        self.files = files
-
-    def setup(self, worker: Any) -> None:
-        folder = tempfile.mkdtemp(dir=worker.local_directory)
-        for name, content in self.files.items():
-            path = Path(folder, name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-        # A long-lived worker may still hold the modules of an earlier run.
-        packages = {Path(name).parts[0].removesuffix(".py") for name in self.files}
-        for module in [name for name in sys.modules if name.partition(".")[0] in packages]:
-            del sys.modules[module]
-        _presets.search_for_modules(folder)
-
-
-def _user_files(folder: Path, targets: list[str]) -> dict[str, bytes]:
-    """The modules and packages in `folder` that are targets, or that this process has imported."""
-    paths: set[Path] = set()
-    for name in {name.partition(".")[0] for name in (*sys.modules, *targets)} - {"optrun"}:
-        if (folder / f"{name}.py").is_file():
-            paths.add(folder / f"{name}.py")
-        elif (folder / name).is_dir() and str(folder / name) in list(
-            getattr(sys.modules.get(name), "__path__", ())
-        ):
-            paths.update((folder / name).rglob("*.py"))
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 class Dask:
     job_seconds = 3.0
 
     def __init__(self, address: str | None, workers: int, folder: Path, targets: list[str]) -> None:
-        self.data: dict[str, Any] = {}
+        self.modules = ShippedModules(folder, targets)
+        self.sent: dict[str, Any] = {}
         self.remote: set[Any] = set()  # Dask forgets a task that nothing refers to
         self.counted_at, self.staffed_at, self.workers = -math.inf, time.monotonic(), 0
         # Dask logs tracebacks for what is reported here in a sentence.
@@ -82,8 +50,6 @@ class Dask:
                 _connect(address or resources.enter_context(_local_cluster(workers)))
             )
             self._check_workers()
-            if targets and (files := _user_files(folder, targets)):
-                self.client.register_plugin(_UserModules(files), name="optrun-user-modules")
             self.resources = resources.pop_all()
 
     def _check_workers(self) -> None:
@@ -93,6 +59,7 @@ class Dask:
             raise InputError(
                 f"cluster.address={self.client.scheduler.address}: no worker joined in {PATIENCE} seconds."
             ) from None
+        self._check_python()
         # A lambda travels by value, so this also runs on a worker without optrun.
         versions = self.client.run(lambda: __import__("optrun").__version__, on_error="return")
         for worker, found in versions.items():
@@ -100,6 +67,16 @@ class Dask:
                 has = f"optrun {found}" if isinstance(found, str) else "no optrun"
                 raise InputError(
                     f"The worker at {worker} has {has}, and this client has optrun {_version.VERSION}."
+                )
+
+    def _check_python(self) -> None:
+        """By plain messages, since a pickled function may crash another version of Python."""
+        versions = self.client.get_versions()
+        ours = _python_of(versions["client"])
+        for worker, found in versions["workers"].items():
+            if (theirs := _python_of(found)) != ours:
+                raise InputError(
+                    f"The worker at {worker} has Python {theirs}, and this client has Python {ours}."
                 )
 
     def slots(self) -> int:
@@ -113,15 +90,15 @@ class Dask:
                 raise ClusterLost(f"it has had no worker for {PATIENCE} seconds")
         return 2 * self.workers  # the second job is on its way while the first one trains
 
+    def _on_workers(self, key: str, value: Any) -> Any:
+        """Sends a value once. Workers that join later copy it from the others."""
+        if key not in self.sent or self.sent[key].status != "finished":
+            [self.sent[key]] = self.client.scatter([value], broadcast=True, hash=False, timeout=PATIENCE)
+        return self.sent[key]
+
     def submit(self, job: Job, data: Dataset) -> Future[Progress]:
-        if data.fingerprint not in self.data or self.data[data.fingerprint].status != "finished":
-            # Workers that join later copy it from the others.
-            [self.data[data.fingerprint]] = self.client.scatter(
-                [data], broadcast=True, hash=False, timeout=PATIENCE
-            )
-        remote = self.client.submit(
-            partial(_advance, job), self.data[data.fingerprint], _version.VERSION, pure=False
-        )
+        sent = self._on_workers(data.fingerprint, data), self._on_workers(self.modules.digest, self.modules)
+        remote = self.client.submit(partial(_advance, job), *sent, _version.VERSION, pure=False)
         self.remote.add(remote)
         local = Future[Progress]()
         remote.add_done_callback(partial(self._deliver, local))
@@ -138,6 +115,10 @@ class Dask:
 
     def close(self) -> None:
         self.resources.close()
+
+
+def _python_of(versions: dict[str, Any]) -> str:
+    return ".".join(versions["packages"]["python"].split(".")[:2])
 
 
 def _local_cluster(workers: int) -> LocalCluster:
