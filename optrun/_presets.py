@@ -57,16 +57,6 @@ def name_or_import_path(names: Collection[str], signature: str) -> Kind:
     )
 
 
-def check_function(key: str, path: str) -> None:
-    try:
-        found = import_target(path)
-    except UserCodeError:
-        return  # only the trials that use it fail, with its traceback
-    if not callable(found) or isinstance(found, type):
-        kind = "class" if isinstance(found, type) else type(found).__name__
-        raise InputError(f"{key}={path}: expected a function, and it is a {kind}.")
-
-
 @dataclass(frozen=True)
 class Choice:
     """What was chosen in one group: a built-in's name or an import path, and its checked options."""

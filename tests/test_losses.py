@@ -32,6 +32,10 @@ def branching(outputs, targets):
 
 def unreduced(outputs, targets):
     return functional.cross_entropy(outputs, targets, reduction="none")
+
+
+def detached(outputs, targets):
+    return torch.tensor(functional.cross_entropy(outputs, targets).item(), requires_grad=True)
 """
 REGRESSION = (
     "data=regression",
@@ -87,7 +91,8 @@ def test_a_loss_that_does_not_fit_is_named(cli, refused):
     assert "Did you mean mse?" in refused("train.loss=mes")
     assert "has no smooth. Did you mean smoothed?" in refused(*TINY, "train.loss=my_loss.smooth")
     assert "expected a function" in refused(*TINY, "train.loss=torch.nn.MSELoss")
-    assert "gives the shape [32]" in cli(*TINY, "train.loss=my_loss.unreduced", status=1).err
+    assert "gives the shape [32]" in refused(*TINY, "train.loss=my_loss.unreduced")
+    assert "has no gradient" in refused(*TINY, "train.loss=my_loss.detached")
 
 
 def test_different_losses_compare_by_accuracy_but_not_by_loss(cli, refused):

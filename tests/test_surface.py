@@ -53,6 +53,23 @@ def partly_detached(x, y):
 
 def detached(x, y):
     return math.hypot(x, y)
+
+
+def far_well(x, y):
+    return x**2 - math.exp(-40 * (x - 9) ** 2)
+
+
+def copied(x, y):
+    return torch.tensor([x, y]).square().sum() + x
+
+
+def of_one_point(point):
+    return point.sum()
+
+
+def single_precision(x, y):
+    point = torch.stack([x, y])
+    return point @ torch.tensor([[3.0, 1.0], [1.0, 2.0]]) @ point
 """
 
 
@@ -174,14 +191,14 @@ def test_an_edited_function_is_refused(interrupted, refused, cli, no_figures):
         ("workload=rosenbrock rank_by=val_loss", "only its value"),
         ("workload=rosenbrock scheduler=plateau", "Set scheduler.monitor=train_loss"),
         ("workload=rosenbrock model.function=my_surface.partly_detached", "not math.sin"),
+        ("workload=rosenbrock model.function=my_surface.far_well", "a part of its value has no gradient"),
+        ("workload=rosenbrock model.function=my_surface.copied", "a part of its value has no gradient"),
+        ("workload=rosenbrock model.function=my_surface.detached", "and gives a float"),
+        ("workload=rosenbrock model.function=my_surface.of_one_point", "as in f(x, y)"),
     ],
 )
 def test_what_does_not_fit_is_refused(refused, arguments, expected):
     assert expected in refused(*arguments.split())
-
-
-def test_a_function_that_gives_no_tensor_fails_with_the_cause(cli, no_figures):
-    assert "must give a tensor" in cli(*SURFACE, "model.function=my_surface.detached", status=1).err
 
 
 @pytest.fixture
@@ -209,8 +226,9 @@ def test_the_figure_holds_the_logged_paths_over_the_function(cli, drawn):
         assert terrain.heights[0, -1] == pytest.approx(function(right, bottom))
 
 
-def test_a_report_draws_a_users_function_without_importing_it(cli, drawn):
-    cli(*SURFACE, "model.function=my_surface.wavy", "out=run")
+@pytest.mark.parametrize("name", ["wavy", "single_precision"])
+def test_a_report_draws_a_users_function_without_importing_it(cli, drawn, name):
+    cli(*SURFACE, f"model.function=my_surface.{name}", "out=run")
     Path("my_surface.py").unlink()
     del sys.modules["my_surface"]
     cli("report", "run")

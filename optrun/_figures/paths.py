@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from optrun._figures import style
 from optrun._figures.colors import Coloring
 from optrun._problems.landscapes import Point
-from optrun._results.table import Setting
+from optrun._results.table import Setting, describe
 
 _LEVELS = 16
 _GROUND = LinearSegmentedColormap.from_list("ground", ["#FFFFFF", "#AEB9C4"])  # pale, so that paths stand out
@@ -50,8 +50,8 @@ class Terrain:
 def paths_figure(terrains: Sequence[Terrain], title: str) -> Figure:
     size = (7, 5.9) if len(terrains) == 1 else (4.4, 3.9)
     figure, panels = style.grid_of(len(terrains), 2 if len(terrains) == 4 else 3, size)
-    settings = list({each.setting.trials[0]: each.setting for t in terrains for each in t.paths}.values())
-    coloring = Coloring(settings)
+    settings = [path.setting for terrain in terrains for path in terrain.paths]
+    coloring = Coloring(list({describe(each.swept): each for each in settings}.values()))
     for axes, terrain in zip(panels, terrains, strict=True):
         _draw_ground(axes, terrain)
         _draw_paths(axes, terrain, coloring)

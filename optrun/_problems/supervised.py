@@ -86,7 +86,7 @@ class Supervised(Problem):
         if self.loss == "cross_entropy" and not self.classifies:
             raise InputError("train.loss=cross_entropy: it needs classes, and this is regression. Use mse.")
         if _presets.is_import_path(self.loss):
-            _presets.check_function("train.loss", self.loss)
+            self._check_own_loss(train)
         if self.given_outputs and (
             misfit := why_outputs_misfit(self.given_outputs, self.outputs, self.classifies)
         ):
@@ -95,6 +95,19 @@ class Supervised(Problem):
         needed = size.bytes_in_training + size.batch * math.prod(self.example_shape) * FLOAT_BYTES
         what = f"A model of {size.parameters:,} parameters with {size.batch:,} examples in each update"
         _limits.check_memory(what, needed * (2 if train.precision == "float64" else 1))
+
+    def _check_own_loss(self, train: Train) -> None:
+        import torch
+
+        from optrun._problems.own_function import check_function
+
+        dtype = torch.float64 if train.precision == "float64" else torch.float32
+        shape = (self.batch_size, self.given_outputs or self.outputs)
+        outputs = torch.linspace(-1, 1, math.prod(shape), dtype=dtype).reshape(shape).requires_grad_()
+        targets = (
+            torch.arange(self.batch_size) % self.outputs if self.classifies else outputs.detach().flip(0)
+        )
+        check_function("train.loss", self.loss, {"outputs": outputs, "targets": targets})
 
     def objective(self, data: Dataset, placement: Placement) -> Objective:
         from optrun._models.module import UserModule

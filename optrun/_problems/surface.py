@@ -1,7 +1,6 @@
 """A function of two numbers to minimise, on which an optimizer's path can be drawn."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,8 +22,6 @@ from optrun._settings import Train
 
 _POINT = "point"  # the name of the one tensor
 _NOISE_BLOCK = 1024  # steps that share a generator, so that training can go on from any step
-# A user's gradient is checked beside the start, which may lie on a kink.
-_BESIDE = (0.0137, 0.0291)
 
 
 def surface(
@@ -65,12 +62,13 @@ class Surface(Problem):
         if train.loss != "auto":
             raise InputError(f"train.loss={train.loss}: a surface is its own loss. See model.function.")
         if self.user_code:
-            _presets.check_function("model.function", self.function)
-            if self._loses_its_gradient():
-                raise InputError(
-                    f"model.function={self.function}: its gradient does not match its values. "
-                    "Keep x and y tensors throughout: write torch.sin(x), not math.sin(x)."
-                )
+            import torch
+
+            from optrun._problems.own_function import check_function
+
+            dtype = torch.float64 if train.precision == "float64" else torch.float32
+            x, y = (torch.tensor(each, dtype=dtype, requires_grad=True) for each in self.start)
+            check_function("model.function", self.function, {"x": x, "y": y}, is_exact=True)
 
     def objective(self, data: Dataset, placement: Placement) -> Objective:
         return _Descent(self)
@@ -120,13 +118,13 @@ class Surface(Problem):
 
         from optrun._randomness import fixed_generators
 
-        try:
-            with fixed_generators(), torch.no_grad():
-                return self.values(torch.from_numpy(points)).numpy()
-        except Exception:  # vmap refuses a function that branches
-            if len(points) == 1:
-                return np.array([math.nan])
-            return np.concatenate([self.heights(point[None]) for point in points])
+        # The function may hold constants in either precision.
+        for dtype in (torch.float64, torch.float32):
+            with suppress(Exception), fixed_generators(), torch.no_grad():
+                return self.values(torch.tensor(points, dtype=dtype)).numpy()
+        if len(points) == 1:
+            return np.array([math.nan])
+        return np.concatenate([self.heights(point[None]) for point in points])  # vmap refuses a branch
 
     def _draws_numbers(self) -> bool:
         import torch
@@ -137,24 +135,6 @@ class Surface(Problem):
             self.values(torch.tensor([self.start]))
             return were_used()
         return True
-
-    def _loses_its_gradient(self) -> bool:
-        import torch
-
-        from optrun._randomness import fixed_generators
-
-        def repeatable(points: Tensor) -> Tensor:
-            with fixed_generators():
-                return self.values(points)
-
-        points = torch.tensor(np.add([self.start], _BESIDE), requires_grad=True)
-        with suppress(Exception), warnings.catch_warnings(action="ignore"):
-            # Loose, since a large value or a part in float32 makes the differences noisy.
-            allowed = 1e-3 + 1e-9 * abs(repeatable(points).item())
-            return not torch.autograd.gradcheck(
-                repeatable, points, eps=1e-4, atol=allowed, rtol=1e-2, raise_exception=False
-            )
-        return False  # training will show the exception
 
 
 class _Descent(Objective):
