@@ -183,3 +183,17 @@ def test_what_a_torch_optimizer_cannot_follow_is_refused(cli, refused):
     assert "sets optimizer.average, which torch.optim.SGD does not take" in refused(*chosen)
     assert "above 0" in refused(*chosen, "~optimizer.average", "+optimizer.clip_norm=-1")
     cli(*chosen, "~optimizer.average")
+
+
+def test_steps_that_are_given_win_over_a_workloads_epochs():
+    Path("conf/workload/counted.yaml").write_text("train: {epochs: 2}")
+    assert config_of("workload=counted")["train"]["epochs"] == 2
+    assert config_of("workload=counted", "train.steps=5")["train"]["epochs"] is None
+    assert config_of("workload=counted", "experiment=longer")["train"]["epochs"] is None
+    assert config_of("workload=counted", "train.steps=5", "train.epochs=1")["train"]["epochs"] == 1
+
+
+def test_a_workload_may_give_the_search_space(cli):
+    cli("compare", "workload=rosenbrock", "optimizer=adamw,momentum", "train.steps=20", "out=run")
+    for row in rows("run/comparison.csv"):
+        assert float(row["mean"]) < 409 and row["settings"].count("=") == 1

@@ -74,10 +74,13 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
             _assign(config, each)
             given.update(leaf_keys({each.key: each.values[0]}))
     _check_sections(config)
+    if "train.steps" in given and "train.epochs" in composed.from_workload - given:
+        config["train"]["epochs"] = None  # which would replace the steps
     search_space = {
         f"{group}.{key}": text
         for group in _presets.GROUPS
         for key, text in (config[group].get("_search_") or {}).items()
+        if text is not None
     }
     if "${" in repr(config):
         config = resolve(config, composed.choices)

@@ -7,6 +7,8 @@ from optrun import _presets
 from optrun._config.declared import declared_by, signature_of
 from optrun._rules.base import SHARED
 
+_FOR_ANY_OPTIMIZER = (*SHARED, "_search_")
+
 
 class WorkloadFiles:
     """Reads a workload's files in order: one may start from another."""
@@ -35,7 +37,8 @@ class WorkloadFiles:
         return {
             name: value
             for name, value in values.items()
-            if (group == "optimizer" and name in SHARED) or (not has_chosen and self._takes(group, name))
+            if (group == "optimizer" and name in _FOR_ANY_OPTIMIZER)
+            or (not has_chosen and self._takes(group, name))
         }
 
     def _takes(self, group: str, name: str) -> bool:
