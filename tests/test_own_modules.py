@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TASK, column, data_of, first_spec_in, summary, weights
+from helpers import TASK, column, data_of, first_spec_in, specs_for, summary, weights
 
 MODULES = """
 import torch
@@ -110,3 +110,42 @@ def test_measuring_statistics_afresh_does_not_change_training(cli):
     for name, average in (("plain", "null"), ("averaged", "ema")):
         cli(*TASK, "model=my_modules.sized", f"optimizer.average={average}", f"out={name}")
     assert column("averaged/metrics.csv", "train_loss") == column("plain/metrics.csv", "train_loss")
+
+
+UNUSUAL = """
+import torch
+from torch import nn
+
+
+class Spare(nn.Module):
+    def __init__(self, in_features, out_features):
+        super().__init__()
+        self.head, self.stem = nn.Linear(5, out_features), nn.Linear(in_features, 5)
+        self.spare = nn.Linear(5, 2)
+
+    def forward(self, x):
+        return self.head(self.stem(x).relu())
+
+
+class Counting(nn.Linear):
+    def __init__(self, in_features, out_features):
+        super().__init__(in_features, out_features)
+        self.register_buffer("count", torch.zeros(()))
+
+    def forward(self, x):
+        if self.training:
+            self.count = self.count + 1
+        return super().forward(x)
+"""
+
+
+def test_a_layer_that_is_never_called_takes_no_others_role():
+    Path("my_unusual.py").write_text(UNUSUAL)
+    roles = specs_for(*TASK, "model=my_unusual.Spare")[0].problem.size.roles
+    assert [roles[f"{name}.weight"] for name in ("stem", "head", "spare")] == ["input", "output", "hidden"]
+
+
+def test_a_buffer_that_is_assigned_anew_is_carried_on(cli, no_figures):
+    Path("my_unusual.py").write_text(UNUSUAL)
+    assert "Update that in place" in cli("-m", *TASK, "model=my_unusual.Counting", "seed=0,1", "out=run").out
+    assert weights("run/1")["count"] == 20

@@ -171,10 +171,11 @@ class UserModule:
         return weights | {name: each for name, each in copies.items() if name.endswith(_STATISTICS)}
 
     def _forward(self, weights: Weights, x: Tensor, batch_size: int) -> Tensor:
-        def one_trial(tensors: Weights, inputs: Tensor) -> Tensor:
-            return self._with_tensors(tensors, lambda: self._outputs(inputs, batch_size))
-
         trials = _trials_in(weights)
+
+        def one_trial(tensors: Weights, inputs: Tensor) -> Tensor:
+            return self._with_tensors(tensors, lambda: self._outputs(inputs, batch_size), trials > 1)
+
         if trials == 1:
             return one_trial({name: each[0] for name, each in weights.items()}, x[0])[None]
         return torch.func.vmap(one_trial)(weights, x.expand(trials, -1, -1))
@@ -185,10 +186,17 @@ class UserModule:
         batches = inputs.unflatten(1, self.shape).split(batch_size)
         return torch.cat([self.module(each) for each in batches]).reshape(len(inputs), -1).T
 
-    def _with_tensors(self, tensors: Weights, work: Callable[[], Tensor]) -> Tensor:
+    def _with_tensors(self, tensors: Weights, work: Callable[[], Tensor], is_stacked: bool = False) -> Tensor:
         """Do `work` while the module holds one trial's tensors in place of its own."""
         renamed = {f"module.{name}": each for name, each in tensors.items()}
-        return torch.func.functional_call(self.holder, renamed, (work,))
+        result = torch.func.functional_call(self.holder, renamed, (work,))
+        # `renamed` now holds any buffer that the module assigned anew, as in `self.mean = 0.9 * self.mean`.
+        for (name, old), new in zip(tensors.items(), renamed.values(), strict=True):
+            if new is not old and isinstance(new, Tensor) and new.shape == old.shape and self.module.training:
+                if is_stacked:
+                    raise RuntimeError(f"it assigns its buffer {name} anew. Update that in place.")
+                old.detach().copy_(new.detach())
+        return result
 
     def state_dict(self, weights: Weights) -> Weights:
         # A tied tensor is trained under its first name, and saved under each.

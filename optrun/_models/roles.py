@@ -25,7 +25,7 @@ def roles_of(module: nn.Module, called: Sequence[nn.Module] = ()) -> dict[str, s
                 # A recurrent or attention layer has a place among the layers, but its matrices are hidden.
                 is_one_matrix = not isinstance(owner, nn.RNNBase | nn.RNNCellBase | nn.MultiheadAttention)
                 layers.setdefault(owner, []).extend([tensor] if is_one_matrix else [])
-    order = sorted(layers, key=called.index) if set(layers) <= set(called) else list(layers)
+    order = [layer for layer in dict.fromkeys(called) if layer in layers] or list(layers)
     for index, layer in enumerate(order):
         role = layer_role(index, len(order))
         if role == "input" and tables:
