@@ -74,6 +74,7 @@ Finish a run, sweep or comparison that was interrupted or killed. The result is 
 
 Usage: optrun resume DIR [cluster=local | cluster=dask | cluster.workers=N | cluster.address=URL]
 
+It trains again the trials whose files are lost or damaged, and those that ran out of memory.
 It uses the trials and paths stored in DIR, and the same cluster unless another is named.""",
     "compare": """\
 Tune each candidate on an equal budget, train its best setting on fresh seeds, and say which is better.

@@ -1,6 +1,6 @@
 """Compiles a function that updates tensors in place, and caches the result on disk.
 
-Every use of torch's private interfaces is in this file.
+Every use of the private interfaces of torch's compiler is in this file.
 """
 
 import hashlib
