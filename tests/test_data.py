@@ -120,3 +120,16 @@ def test_data_sets_beyond_the_memory_budget_are_let_go(monkeypatch):
     datasets.get(first)
     datasets.get(third)
     assert datasets.get(first) is kept and datasets.get(second) is not dropped
+
+
+def test_data_that_does_not_fit_in_memory_gets_a_message(refused, monkeypatch):
+    np.savez("d.npz", x=np.ones((20, 2)), y=[0, 1] * 10)
+    monkeypatch.setattr(_data, "split", lambda *arguments: np.empty(2**60, np.uint8))
+    assert "d.npz) does not fit in the memory" in refused("data=npz", "data.path=d.npz")
+
+
+def test_float16s_range_is_named_as_the_cause(cli, no_figures):
+    np.savez("d.npz", x=np.arange(40.0)[:, None] * 1e4, y=np.arange(40) * 7777.7)
+    task = ("data=npz", "data.path=d.npz", "train.batch_size=4", "train.steps=3", "train.precision=float16")
+    assert "float16 overflows" in cli(*task, "optimizer.lr=0", status=1).out
+    assert "float16 overflows" not in cli(*task, "data.standardize_target=true").out

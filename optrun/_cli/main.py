@@ -79,7 +79,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _dispatch(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:
         return 130
-    except (InputError, OSError) as error:
+    except (InputError, OSError, MemoryError) as error:
         from optrun._cli.terminal import explain, say_error
 
         say_error(explain(error))

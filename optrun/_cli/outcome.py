@@ -1,9 +1,12 @@
 """Prints a folder's results."""
 
 from collections import Counter
+from typing import Any
 
 from optrun._cli.terminal import out, say, say_error, show_table
+from optrun._metrics import TRAIN_LOSS
 from optrun._results.folder import FINISHED, RunFolder
+from optrun._results.log import read_curves
 from optrun._results.table import describe
 from optrun._study.kinds import study_of
 from optrun._study.study import Conclusion
@@ -13,18 +16,15 @@ _MOST_TRACEBACKS = 3
 
 def show_results(folder: RunFolder) -> int:
     """Returns the exit status that these results call for."""
-    plan, summaries = folder.plan, [folder.summary(number) for number in range(len(folder.plan.trials))]
+    summaries = [folder.summary(number) for number in range(len(folder.plan.trials))]
     say()
     conclusion = study_of(folder).conclusion()
     _show_conclusion(conclusion)
     counts = Counter(summary["status"] for summary in summaries)
     if len(summaries) > 1 and set(counts) != {"completed"}:
         say(", ".join(f"{count:,} {status}" for status, count in counts.items()), label="Trials: ")
-    if plan.kind == "run" and counts["diverged"]:
-        say(
-            f"The loss stopped being finite at step {summaries[0]['steps'] - 1}. Try a lower optimizer.lr.",
-            "yellow",
-        )
+    if cause := _why_diverged(folder, summaries):
+        say(cause, "yellow")
     if folder.is_done and not set(counts) <= set(FINISHED):
         say(
             "Some trials have lost their results, so the best may be another. optrun resume repairs that.",
@@ -37,6 +37,24 @@ def show_results(folder: RunFolder) -> int:
     if conclusion.best:
         say(conclusion.best, label="Repeat the best: " if len(summaries) > 1 else "Repeat: ")
     return int(counts["failed"] > 0 or counts["completed"] == 0)
+
+
+def _why_diverged(folder: RunFolder, summaries: list[dict[str, Any]]) -> str:
+    trials = zip(folder.plan.trials, summaries, strict=True)
+    diverged = [trial for trial, summary in trials if summary["status"] == "diverged"]
+    sentences = []
+    if diverged and folder.plan.kind == "run":
+        step = summaries[0]["steps"] - 1
+        if step or TRAIN_LOSS.name in read_curves(folder.log_path(0), points=1):
+            sentences.append(f"The loss stopped being finite at step {step}. Try a lower optimizer.lr.")
+        else:
+            sentences.append("The loss is not finite from the start. Check the data, the model and the loss.")
+    if any(trial.precision == "float16" for trial in diverged):
+        sentences.append(
+            "train.precision=float16 overflows above 65,504, which may be the cause. Try bfloat16, or for a "
+            "large target, data.standardize_target=true."
+        )
+    return " ".join(sentences)
 
 
 def _show_conclusion(conclusion: Conclusion) -> None:

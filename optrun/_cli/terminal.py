@@ -34,6 +34,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def explain(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "This machine ran out of memory. Try less data or a smaller model, or resume with more free."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     return str(error)
