@@ -138,18 +138,17 @@ class GroupStepper:
 
     def _update(self, params: list[Param], lazy_rows: dict[Param, Tensor], fused: FusedStep | None) -> None:
         stages.set_clip_factors(params)
-        small = {
-            p: None
-            for p in params
-            if pieces.may_bundle(p) and p not in lazy_rows and not isinstance(p, Shard)
-        }
-        for members in [*pieces.bundles(list(small)), *([p] for p in params if p not in small)]:
-            p = members[0]
+        plain = [p for p in params if p not in lazy_rows and not isinstance(p, Shard)]
+        small = dict.fromkeys(filter(pieces.may_bundle, plain))
+        for members in pieces.bundles(list(small)):
+            self._update_alike(members, None, fused)
+        for p in (p for p in params if p not in small):
             if isinstance(p, Shard) and not pieces.may_cut(self.rule):
-                self._update_alike([whole := p.gathered(self.state[p.tensor])], None, fused)
+                whole = p.gathered(self.state[p.tensor])
+                self._update_alike([whole], None, fused)
                 p.take_from(whole, self.state[p.tensor])
             else:
-                self._update_alike(members, lazy_rows.get(p), fused)
+                self._update_alike([p], lazy_rows.get(p), fused)
 
     def _update_alike(self, members: list[Param], rows: Tensor | None, fused: FusedStep | None) -> None:
         for p in members:
