@@ -175,6 +175,7 @@ def lined_up(lines, form="{:>12}", separator=" "):
         text_of([LINES[0], *([f"r{index}", *line] for index, line in enumerate(LINES[1:]))]),
         text_of([LINES[0], ["---"] * 4, *LINES[1:]], " | "),
         text_of(end="\r"),
+        f"```csv\n{text_of()}```\n",
         text_of([LINES[0], *([line[0].replace("1", "１"), *line[1:]] for line in LINES[1:])]),
     ],
 )
@@ -234,6 +235,9 @@ def test_text_is_kept_as_typed(labels):
         (with_cell(3, 3, '"cat'), "line 4: a quote opens"),
         (lined_up([*WORDS[:5], ["1.5", "", "red", "cat"], *WORDS[5:]]), "row 6: it has 3 cells"),
         (text_of([LINES[0], ["cm", "pieces", "name", "name"], *LINES[1:]]), "row 2, column größe"),
+        (with_cell(3, 2, "r\0d"), "line 4: it holds a NUL"),
+        ("# " + with_cell(1, 0, "about 3"), "row 2, column größe"),
+        ("a, b, y\n" + ",,cat\n" + "1,2,dog\n" * 9, "row 2, column a"),
         (with_cell(3, 0, "NA"), "data.missing=drop"),
         (with_cell(3, 3, ""), "data.missing=drop"),
     ],

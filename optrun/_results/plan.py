@@ -28,6 +28,10 @@ class Trial:
         return self.config["seed"]
 
     @property
+    def precision(self) -> str:
+        return self.config["train"]["precision"]
+
+    @property
     def rank_by(self) -> str:
         return self.config["rank_by"]
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from optrun._errors import InputError
 from optrun._tables.layout import lay_out
-from optrun._tables.rows import split_rows
+from optrun._tables.splitting import split_rows
 from optrun._tables.table import Table
 from optrun._tables.text import read_text
 
@@ -16,7 +16,7 @@ def read_table(
     text, guessed_encoding = read_text(key, path, encoding)
     if not (rows := split_rows(path, text)):
         raise InputError(f"{key}={path}: the file is empty.")
-    names, columns, numbers = lay_out(path, rows, header)
-    if not numbers:
+    layout = lay_out(path, rows, header)
+    if not layout.row_numbers:
         raise InputError(f"{key}={path}: the table has a header and no rows.")
-    return Table(path, names, columns, numbers, decimal, guessed_encoding)
+    return Table(path, *layout, decimal, guessed_encoding)

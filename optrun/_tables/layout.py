@@ -5,110 +5,116 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from optrun._errors import InputError
 from optrun._tables.cells import is_missing, is_mostly_numeric, looks_numeric
-from optrun._tables.rows import Row
+from optrun._tables.row import Row
 
 _SAMPLE_ROWS = 1000
 _COMMENT_MARK = re.compile(r"^#+\s*(?!of\b)(?=\w)")  # but `#` and `# of rooms` are names
 _PROSE = re.compile(r"[,;] \S")
 
 
-def lay_out(
-    path: Path, rows: list[Row], header: bool | None
-) -> tuple[list[str], list[Sequence[str]], list[int]]:
-    """The names of the columns, their cells, and the number of each row."""
+class Layout(NamedTuple):
+    names: list[str]
+    columns: list[Sequence[str]]
+    row_numbers: list[int]
+
+
+def lay_out(path: Path, rows: list[Row], header: bool | None) -> Layout:
     body = _Body(rows[len(rows) // 2 :][-_SAMPLE_ROWS:])
-    start = next((at for at in range(len(rows) - 1) if not body.is_title(rows, at)), 0)
+    start = next((at for at in range(len(rows) - 1) if not body.is_title(rows[at : at + 3])), 0)
     first, *rest = rows[start:]
-    rest = [row for row in rest if not (_is_comment(row) and _filled(row) < body.least_filled)]
-    if header is not False and not body.holds_data(first):
-        first = _as_header(first, rest)
-    width = _extent(first)
-    if rest and body.holds_data(first):
-        width = max(width, min(len(first.cells), body.width))
+    rest = [row for row in rest if not (row.is_comment and row.filled < body.least_filled)]
+    if body.holds_numbers(first):
+        width = max(first.extent, min(len(first.cells), body.width))  # its last cells may be missing
+    else:
+        first = first if header is False else _as_header(first, rest)
+        width = first.extent
     for row in rest:
-        if len(row.cells) > width and _extent(row) > width:
+        if any(row.cells[width:]):
             raise InputError(
-                f"{path}, row {row.number}: it has {_extent(row)} cells, and row {first.number} has {width}."
+                f"{path}, row {row.number}: it has {row.extent} cells, and row {first.number} has {width}."
             )
-    padded = ((row.cells + [""] * width)[:width] for row in (first, *rest))
-    columns = [column for column in zip(*padded, strict=True) if any(column)]
+    padded = (row.padded(width) for row in (first, *rest))
+    columns: list[Sequence[str]] = [column for column in zip(*padded, strict=True) if any(column)]
     numbers = [row.number for row in (first, *rest)]
     if _has_header(columns) if header is None else header:
-        return [each[0] for each in columns], [each[1:] for each in columns], numbers[1:]
-    return [str(index) for index in range(1, len(columns) + 1)], [*columns], numbers
-
-
-def _extent(row: Row) -> int:
-    return max(index for index, cell in enumerate(row.cells, 1) if cell)
-
-
-def _filled(row: Row) -> int:
-    return sum(map(bool, row.cells))
-
-
-def _is_comment(row: Row) -> bool:
-    return row.cells[0].startswith("#")
+        return Layout([each[0] for each in columns], [each[1:] for each in columns], numbers[1:])
+    return Layout([str(index) for index in range(1, len(columns) + 1)], columns, numbers)
 
 
 class _Body:
     """What rows of data look like, judged by some that are too far down to be titles."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        self.width = Counter(map(_extent, rows)).most_common(1)[0][0]
-        self.widest = max(map(_extent, rows))
-        usual = Counter(map(_filled, rows)).most_common(1)[0][0]
+        extents = Counter(row.extent for row in rows)
+        self.width, self.widest = extents.most_common(1)[0][0], max(extents)
+        usual = Counter(row.filled for row in rows).most_common(1)[0][0]
         self.least_filled = min(usual, max(2, usual - 1))  # a header may leave an index nameless
-        columns = zip(*((row.cells + [""] * self.width)[: self.width] for row in rows), strict=True)
+        columns = zip(*(row.padded(self.width) for row in rows), strict=True)
         self.numeric = [index for index, cells in enumerate(columns) if is_mostly_numeric(cells)]
         self.has_prose = 2 * sum(bool(_PROSE.search(row.line)) for row in rows) > len(rows)
-        self.has_marks = any(map(_is_comment, rows))
+        self.has_marks = 2 * sum(row.is_comment for row in rows) > len(rows)
 
-    def holds_data(self, row: Row) -> bool:
-        cells = [row.cells[index] for index in self.numeric if index < len(row.cells)]
-        return any(map(looks_numeric, cells)) and all(
-            looks_numeric(each) or is_missing(each) for each in cells
-        )
+    def _in_numeric_columns(self, row: Row) -> list[str]:
+        cells = row.padded(self.width)
+        return [cells[index] for index in self.numeric if not is_missing(cells[index])]
 
-    def is_title(self, rows: Sequence[Row], at: int) -> bool:
-        """A line that holds the delimiter has several cells too, so it must differ in some other way."""
-        row, below = rows[at], rows[at + 1]
-        if _filled(row) < self.least_filled:
+    def holds_numbers(self, row: Row) -> bool:
+        cells = self._in_numeric_columns(row)
+        return bool(cells) and all(map(looks_numeric, cells))
+
+    def _holds_words(self, row: Row) -> bool:
+        cells = self._in_numeric_columns(row)
+        return 2 * sum(map(looks_numeric, cells)) < len(cells)
+
+    def _is_remark(self, row: Row) -> bool:
+        is_prose = bool(_PROSE.search(row.line)) and '"' not in row.line
+        return (row.is_comment and not self.has_marks) or (is_prose and not self.has_prose)
+
+    def is_title(self, rows: Sequence[Row]) -> bool:
+        """Of the first of these. A title may hold the delimiter, so it must differ in some other way."""
+        row, below = rows[:2]
+        if row.filled < self.least_filled:
             return True
-        is_remark = (_is_comment(row) and not self.has_marks) or (
-            bool(_PROSE.search(row.line)) and not self.has_prose and '"' not in row.line
-        )
-        if self.holds_data(below):
-            return is_remark and not self.width <= _extent(row) <= self.widest
-        is_narrower = _filled(row) < _filled(below) and bool(self.numeric) and not self.holds_data(row)
-        is_wider = _extent(row) > max(self.widest, _extent(below))
-        gaps = [later.number - each.number for each, later in pairwise(rows[at : at + 3])]
-        is_set_apart = gaps[0] > gaps[-1] and not self.holds_data(row)
-        if self.numeric:
-            return is_remark or is_narrower or is_wider or is_set_apart
-        return is_remark and (is_wider or is_set_apart or _extent(row) < self.width)
+        if self._is_remark(row) and not self.width <= row.extent <= self.widest:
+            return True
+        gaps = [later.number - each.number for each, later in pairwise(rows)]
+        is_set_apart = gaps[0] > gaps[-1]
+        if not self.numeric:
+            return self._is_remark(row) and is_set_apart
+        if self.holds_numbers(row) or not self._holds_words(below):
+            return False  # no header can follow
+        return self._is_remark(row) or is_set_apart or row.filled < below.filled or row.extent > below.extent
 
 
 def _as_header(row: Row, below: Sequence[Row]) -> Row:
     """Without a comment's mark, and with a place for the row names that R and pandas leave it short of."""
-    cells = [_COMMENT_MARK.sub("", row.cells[0]), *row.cells[1:]]
-    is_one_short = all(len(each.cells) == len(cells) + 1 for each in below) and any(
-        each.cells[-1] for each in below
-    )
-    labels = [each.cells[0] for each in below] if is_one_short else []
-    are_names = len(set(labels)) == len(labels) and (
-        all(map(str.isdecimal, labels)) or not any(map(looks_numeric, labels))
-    )
-    return row._replace(cells=["", *cells] if is_one_short and are_names else cells)
+    names = [_COMMENT_MARK.sub("", row.cells[0]), *row.cells[1:]]
+    is_one_short = all(len(each.cells) == len(names) + 1 for each in below)
+    if (
+        is_one_short
+        and any(each.cells[-1] for each in below)
+        and _are_row_names([each.cells[0] for each in below])
+    ):
+        names.insert(0, "")
+    return row._replace(cells=names)
+
+
+def _are_row_names(cells: Sequence[str]) -> bool:
+    are_distinct = len(set(cells)) == len(cells)
+    return are_distinct and (all(map(str.isdecimal, cells)) or not any(map(looks_numeric, cells)))
 
 
 def _has_header(columns: Sequence[Sequence[str]]) -> bool:
     heads = [column[0] for column in columns if is_mostly_numeric(column[1:_SAMPLE_ROWS])]
-    numbers = [head for head in heads if not is_missing(head)]
-    if not numbers or not all(map(looks_numeric, numbers)):
+    heads = [head for head in heads if not is_missing(head)]
+    has_nameless_index = not columns[0][0]
+    if has_nameless_index or not heads or not all(map(looks_numeric, heads)):
         return True
     # Columns named 0, 1, 2 or 2024, 2025, 2026.
-    is_counting = len(numbers) > 2 and all(map(str.isdecimal, numbers))
-    return (is_counting and all(int(a) + 1 == int(b) for a, b in pairwise(numbers))) or not columns[0][0]
+    if len(heads) < 3 or not all(map(str.isdecimal, heads)):
+        return False
+    return all(int(left) + 1 == int(right) for left, right in pairwise(heads))

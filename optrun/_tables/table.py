@@ -12,6 +12,7 @@ from optrun._errors import InputError, shorten, suggest
 from optrun._tables import cells
 
 _VOTES = 100  # numbers that show the decimal mark, after which it is settled
+_LABELS_HINT = "If it holds labels, name it in data.categorical or data.drop."
 DROP_HINT = "To leave out such rows, set data.missing=drop."
 
 
@@ -77,10 +78,8 @@ class Table:
                 values.append(value)
             else:
                 problem = f"{shorten(cell)!r} is not a plain number" if cell else "the cell is empty"
-                hint = DROP_HINT if cells.is_missing(cell) and not gaps else ""
-                raise InputError(
-                    f"{self.place(column, row)}: {problem}, in a column of numbers. {hint}".strip()
-                )
+                hint = DROP_HINT if cells.is_missing(cell) else _LABELS_HINT
+                raise InputError(f"{self.place(column, row)}: {problem}, in a column of numbers. {hint}")
         return np.array(values)
 
     def without_missing(self, in_use: Collection[int]) -> tuple["Table", Counter[str]]:

@@ -28,6 +28,9 @@ def read_text(key: str, path: Path, encoding: str | None) -> tuple[str, str | No
         raise InputError(f"data.encoding={name}: there is no such encoding. Try utf-8 or cp1252.") from None
     except UnicodeError as error:
         raise InputError(f"{key}={path}: it is not in {name}. Set data.encoding. {error}.") from None
+    if (at := text.find("\0")) >= 0:
+        line = text.count("\n", 0, at) + 1
+        raise InputError(f"{path}, line {line}: it holds a NUL, so it is damaged or not in {name}.")
     is_known = encoding or content.isascii() or name.lower().startswith("utf")
     return text, None if is_known else name
 
