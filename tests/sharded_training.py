@@ -59,4 +59,5 @@ if __name__ == "__main__":
         compare(name, {}, mesh)
     for name in ("adamw", "lamb", "muon"):
         compare(name, STAGES, mesh)
+    compare("adamw", {"clip_norm": 0.01, "clip_norm_type": "inf"}, mesh)
     dist.destroy_process_group()

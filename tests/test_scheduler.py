@@ -62,9 +62,27 @@ def test_a_rate_that_is_set_from_outside_gets_one_warning():
             optimizer.param_groups[0]["lr"] = 0.5
             scheduler.step()
     assert len(caught) == 1 and optimizer.get_lr() == pytest.approx(0.07)
-    optimizer.param_groups[0]["initial_lr"] = 1.0
-    optim.LRScheduler(optimizer, "linear", total_steps=10, last_epoch=scheduler.last_epoch - 1)
+
+
+def test_base_lrs_and_last_epoch_are_followed():
+    optimizer = sgd(1)
+    scheduler = optim.LRScheduler(optimizer, "linear", total_steps=10, last_epoch=2)
     assert optimizer.get_lr() == pytest.approx(0.7)
+    optimizer.add_param_group({"params": [torch.ones(1)]})
+    scheduler.base_lrs[:] = [2, 3]
+    scheduler.step()
+    assert scheduler.get_last_lr() == pytest.approx([1.2, 1.8])
+    fewer = optim.LRScheduler(alone := sgd(1), "linear", total_steps=10)
+    fewer.load_state_dict(scheduler.state_dict())
+    assert alone.get_lr() == pytest.approx(1.2)
+
+
+def test_a_plateau_keeps_its_cuts_under_a_new_peak():
+    scheduler = optim.LRScheduler(optimizer := sgd(1), "plateau", patience=0)
+    rates_of(optimizer, scheduler, 2, 1.0)
+    scheduler.base_lrs[0] = 5
+    scheduler.step(0.0)
+    assert optimizer.get_lr() == pytest.approx(0.5)
 
 
 def test_a_rate_that_is_a_tensor_gets_none():

@@ -32,6 +32,7 @@ def assert_equal(first, second):
 @pytest.mark.parametrize("name", ["adamw", "sgd", "muon"])
 def test_a_group_keeps_the_keys_of_other_code(name):
     keys = {"lr_scale": 0.5, "rho": 0.05, "layer_id": 3, "lr_multiplier": 0.1, "weight_decay_scale": 2}
+    keys |= {"weight_decay_end": 0.4, "base_weight_decay": 0.1}
     net, plain = model(), model()
     optimizer = optim.create(name, [{"params": net.parameters(), **keys}])
     optimizer.state[net[0].weight]["note"] = "kept"
@@ -197,3 +198,24 @@ def test_schedule_free_still_evaluates_its_average_when_beta1_changes():
         optimizer.param_groups[0]["betas"] = (beta1, 0.999)
         with optimizer.averaged():
             assert w.item() == pytest.approx(np.mean(iterates))
+
+
+@pytest.mark.parametrize("name", ["AdamW", "Muon", "SGLD"])
+def test_an_optimizers_defaults_make_another_like_it(name):
+    first = getattr(optim, name)(model(), lr=0.5, clip_norm=2)
+    first.load_state_dict(first.state_dict())
+    assert type(first)(model(), **first.defaults).get_config() == first.get_config()
+
+
+def test_a_tensor_may_be_appended_to_a_group_and_a_rate_changed_in_place():
+    optimizer, w = optim.SGD(model(), lr=(lr := torch.tensor(1.0))), torch.zeros(1)
+    optimizer.param_groups[0]["params"].append(w)
+    w.grad = torch.ones(1)
+    lr.fill_(0.25)
+    optimizer.step()
+    assert w.item() == -0.25
+
+
+def test_a_role_pattern_where_nothing_has_a_role_gets_a_warning():
+    with pytest.warns(UserWarning, match="no tensor has a role"):
+        optim.AdamW(model().parameters(), exclude_from_weight_decay=["role:bias"])

@@ -5,6 +5,8 @@ from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
+from torch import Tensor
+
 from optrun._errors import InputError, shorten
 from optrun._options import Option, choice, items_in
 from optrun._roles import ROLES
@@ -16,7 +18,7 @@ SEED_KEY = "optrun_seed"
 EVALUATING_KEY = "optrun_evaluating"
 TRAINING_WEIGHTS = "training_weights"  # in the state of each tensor, while its group is evaluating
 _ROLE = Option(choice(*ROLES), default=None, nullable=True)
-_NEARNESS = 0.82  # `weight_deacy` is nearer than this to an option, and layer decay's `lr_scale` is not
+_NEARNESS = 0.8  # `weight_deacy` is nearer than this to an option, and layer decay's `lr_scale` is not
 _ELSEWHERE_CALLED = {
     "learning_rate": "lr",
     "epsilon": "eps",
@@ -38,7 +40,13 @@ def checked_group(group: Mapping[str, Any], defaults: Mapping[str, Any], rule: R
     _ROLE.check("role", others.get("role"))
     values = spread_betas(defaults, rule) | given
     others.pop(RULE_KEY, None)  # the group may be another optimizer's
-    return others | gather_betas(rule.check({name: values[name] for name in rule.options}))
+    return others | checked_options({name: values[name] for name in rule.options}, rule)
+
+
+def checked_options(values: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
+    """As a group holds them. A rate that is a tensor stays one, since its owner may change it in place."""
+    checked = gather_betas(rule.check(values))
+    return checked | {"lr": values["lr"]} if isinstance(values.get("lr"), Tensor) else checked
 
 
 def _option_meant_by(key: str, value: Any, rule: Rule) -> str | None:
@@ -47,7 +55,10 @@ def _option_meant_by(key: str, value: Any, rule: Rule) -> str | None:
         return name
     names = [*rule.options, "betas"] if "beta2" in rule.options else list(rule.options)
     for name in get_close_matches(key.lower(), names, cutoff=_NEARNESS):
-        # A value that the option could not take shows another meaning, as in `lr_multiplier: 0.5`.
+        # A further word shows another meaning, as in `weight_decay_end`.
+        if set(name.split("_")) < set(key.lower().split("_")):
+            continue
+        # So does a value that the option could not take, as in `lr_multiplier: 0.5`.
         with suppress(InputError):
             for each, number in spread_betas({name: value}, rule).items():
                 rule.options[each].check(key, number)

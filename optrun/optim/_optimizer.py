@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -18,7 +19,14 @@ from optrun._rules.base import Rule
 from optrun._rules.patterns import PATTERN_OPTIONS, patterns_in
 from optrun._updates import pieces
 from optrun.optim import _saving
-from optrun.optim._groups import EVALUATING_KEY, RULE_KEY, SEED_KEY, checked_group, gather_betas, spread_betas
+from optrun.optim._groups import (
+    EVALUATING_KEY,
+    RULE_KEY,
+    SEED_KEY,
+    checked_group,
+    checked_options,
+    spread_betas,
+)
 from optrun.optim._stepper import GroupStepper
 
 
@@ -31,6 +39,11 @@ def _without_autocast(groups: list[dict[str, Any]]) -> Iterator[None]:
         yield
 
 
+def _without_own_keys(defaults: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in defaults.items() if key not in (EVALUATING_KEY, "differentiable")}
+    return {"seed" if key == SEED_KEY else key: value for key, value in kept.items()}
+
+
 class Optimizer(torch.optim.Optimizer):
     """A preset as a torch optimizer. Use `create` or a named class to make one."""
 
@@ -40,6 +53,8 @@ class Optimizer(torch.optim.Optimizer):
 
     def __init__(self, params: Any, name: str | Rule, /, **options: Any) -> None:
         self._name = name
+        if options.pop(RULE_KEY, None):  # these are another optimizer's `defaults`
+            options = _without_own_keys(options)
         self._fused = options.pop("fused", False)
         if not isinstance(self._fused, bool):
             raise InputError(f"fused={self._fused}: expected True or False.")
@@ -49,12 +64,24 @@ class Optimizer(torch.optim.Optimizer):
             self._seed = options.pop("seed") if "seed" in options else int(torch.randint(2**31, ()))
             if not isinstance(self._seed, int) or self._seed < 0:
                 raise InputError(f"seed={self._seed}: expected a whole number from 0.")
-        values = self._rule.check(self._preset | spread_betas(options, self._rule))
+        values = checked_options(self._preset | spread_betas(options, self._rule), self._rule)
         if isinstance(params, torch.nn.Module):
             params = [
                 {"params": list(params.named_parameters()), "param_roles": list(roles_of(params).values())}
             ]
-        super().__init__(params, gather_betas(values) | self._own_keys())
+        super().__init__(params, values | self._own_keys())
+        self._warn_of_idle_role_patterns()
+
+    def _warn_of_idle_role_patterns(self) -> None:
+        if any(group.get("role") or group.get("param_roles") for group in self.param_groups):
+            return
+        for name in PATTERN_OPTIONS:
+            given = [group.get(name, []) for group in map(self._rule.shared_values, self.param_groups)]
+            if any(any(map(role_in, patterns_in(each))) for each in given if each != self._preset.get(name)):
+                warnings.warn(
+                    f"{name}: no tensor has a role. Pass the model itself, or set a group's role.",
+                    stacklevel=4,
+                )
 
     def _own_keys(self) -> dict[str, Any]:
         seed = {SEED_KEY: self._seed} if self._rule.noisy else {}

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import cache
 from typing import Any
 
 import torch
@@ -12,6 +13,11 @@ from optrun.optim._optimizer import Optimizer
 from optrun.schedules._schedule import Schedule, find_curve
 
 _STATE_FORMAT = 1
+
+
+@cache
+def _holds_its_rates(name: str) -> bool:
+    return find_curve(_presets.load_preset("scheduler", name)["_target_"]).absolute
 
 
 class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
@@ -42,33 +48,40 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
         self.base_lrs: list[Any] = []
         self._schedules: list[Schedule] = []
         self._apply()
-        if self._is_absolute() and not any(self.base_lrs):
+        if _holds_its_rates(self._name) and not any(self.base_lrs):
             self._warn(
                 "frozen", f"Every group's lr is 0, so all stay frozen, though {name} holds its own rates."
             )
         if isinstance(optimizer, Optimizer):
             optimizer._is_scheduled = True
 
-    def _is_absolute(self) -> bool:
-        return find_curve(_presets.load_preset("scheduler", self._name)["_target_"]).absolute
-
     def _create(self, peak: float) -> Schedule:
-        return schedules.create(self._name, None if self._is_absolute() else peak, **self._options)
+        return schedules.create(self._name, None if _holds_its_rates(self._name) else peak, **self._options)
 
     def get_lr(self) -> list[Any]:
         # All the groups at first, and then any that were added.
-        for group in self.optimizer.param_groups[len(self._schedules) :]:
-            peak = float(group.get("initial_lr", group["lr"]))
-            self._schedules.append(self._create(peak))
-            self.base_lrs.append(group.setdefault("initial_lr", peak))
+        for group in self.optimizer.param_groups[len(self.base_lrs) :]:
+            self.base_lrs.append(group.setdefault("initial_lr", float(group["lr"])))
+        self._follow_peaks()
         step = max(0, self.last_epoch)  # SequentialLR keeps it at −1 until our turn
         return [
-            rate(step) if peak else 0.0 for rate, peak in zip(self._schedules, self.base_lrs, strict=True)
+            rate(step) if peak else 0.0 for rate, peak in zip(self._schedules, self.base_lrs, strict=False)
         ]
+
+    def _follow_peaks(self) -> None:
+        """As in torch, other code may change `base_lrs`. A plateau keeps its cuts."""
+        for index, peak in enumerate(map(float, self.base_lrs)):
+            if index == len(self._schedules):
+                self._schedules.append(self._create(peak))
+            elif (old := self._schedules[index]).peak != peak and not _holds_its_rates(self._name):
+                new = self._schedules[index] = self._create(peak)
+                if new.plateau and old.plateau and old.peak:
+                    rates = [rate * peak / old.peak for rate in old.plateau.rates]
+                    new.plateau.restore(old.plateau.state() | {"rates": rates})
 
     def _apply(self) -> None:
         self._last_lr = self.get_lr()
-        for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=True):
+        for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=False):
             if isinstance(group["lr"], torch.Tensor):
                 group["lr"].fill_(rate)
             else:
@@ -102,7 +115,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
             self._warn(
                 "outside",
                 f"A group's lr was set from outside, and {self._name} replaces it at every step. To change "
-                "the peak for good, set the group's initial_lr and make a new scheduler with last_epoch=.",
+                "the peak for good, set the scheduler's base_lrs.",
             )
         if epoch is not None and (epoch < 0 or epoch != int(epoch)):
             raise InputError(f"epoch={epoch}: a schedule counts updates, so expected a whole number from 0.")

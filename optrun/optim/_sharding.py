@@ -3,9 +3,9 @@
 Importing torch's DTensor is slow, so it waits until one is met.
 """
 
+import math
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from optrun._updates.param import Param
@@ -46,7 +46,14 @@ class Shard(Param):
         return grad.redistribute(placements=self.tensor.placements).to_local()
 
     def norm(self, x: Tensor, order: float = 2) -> Tensor:
-        return torch.linalg.vector_norm(self.distributed(x), order).full_tensor().reshape([1] * x.ndim)
+        from torch.distributed.tensor import DTensor, Partial
+
+        def over_shards(local: Tensor, reduction: str) -> Tensor:
+            places = [each if each.is_replicate() else Partial(reduction) for each in self.tensor.placements]
+            return DTensor.from_local(local, self.tensor.device_mesh, places).full_tensor()
+
+        own = super().norm(x, order) if x.numel() else x.new_zeros([1] * x.ndim)
+        return over_shards(own, "max") if order == math.inf else over_shards(own**order, "sum") ** (1 / order)
 
     def gathered(self, state: dict[str, Any]) -> Param:
         """The whole weight, gradient and state, for a rule in which elements depend on each other."""

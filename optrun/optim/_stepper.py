@@ -1,6 +1,7 @@
 """One step of one parameter group: each tensor is shown to the rule as a stack of one trial."""
 
 from collections.abc import Iterator
+from itertools import chain, repeat
 from typing import Any
 
 import torch
@@ -33,9 +34,10 @@ class GroupStepper:
 
     def views(self) -> Iterator[tuple[Tensor, Param]]:
         """Each tensor that has elements, as its last step left it."""
-        group, unknown = self.group, [None] * len(self.group["params"])
-        names, roles = group.get("param_names") or unknown, group.get("param_roles") or unknown
-        for name, role, tensor in zip(names, roles, group["params"], strict=True):
+        group = self.group
+        # Tensors that were appended to a group have neither.
+        names, roles = (chain(group.get(key) or (), repeat(None)) for key in ("param_names", "param_roles"))
+        for tensor, name, role in zip(group["params"], names, roles, strict=False):
             if tensor.numel():
                 yield tensor, self._view(tensor, name, group.get("role") or role)
 

@@ -89,6 +89,10 @@ class Schedule:
 
     # A pickled LRScheduler holds the attributes above by their names, so these are properties.
     @property
+    def peak(self) -> float:
+        return self._peak
+
+    @property
     def warmup_steps(self) -> int:
         return self._warmup
 
