@@ -248,6 +248,8 @@ def test_users_files_come_first_however_they_were_saved(cli):
         ("train:\n\tsteps: 3", "cannot be read as YAML"),
         ("train:\n  stpes: 3", "Did you mean train.steps?"),
         ("optimizer: lamb", "override /optimizer"),
+        ("optimizer.lr: 0.5", "nest it, as in `optimizer: {lr: VALUE}`"),
+        ("only: {sgd: {seed: 1}}", "under hydra.sweeper.params"),
         ("- 1", "not a list"),
         ("defaults:\n  - override /optimizer: lamp", "optimizer/lamp"),
         ("defaults:\n  - override /hydra/launcher: joblib", "cluster=dask"),

@@ -37,7 +37,12 @@ def test_other_forms_of_a_range(refused):
 
 @pytest.mark.parametrize(
     "sweep",
-    [("optimizer.lr=0.01,1e-2,0.1",), ("seed=3,3",), ("train.steps=int(interval(2,3))", "search.trials=4")],
+    [
+        ("optimizer.lr=0.01,1e-2,0.1",),
+        ("seed=3,3",),
+        ("optimizer.weight_decay=0,0.0",),
+        ("train.steps=int(interval(2,3))", "search.trials=4"),
+    ],
 )
 def test_repeated_values_are_not_seeds(cli, no_figures, sweep):
     output = cli("-m", *TINY, *sweep, "out=run").out

@@ -238,6 +238,7 @@ def test_text_is_kept_as_typed(labels):
         (with_cell(3, 2, "r\0d"), "line 4: it holds a NUL"),
         ("# " + with_cell(1, 0, "about 3"), "row 2, column größe"),
         ("a, b, y\n" + ",,cat\n" + "1,2,dog\n" * 9, "row 2, column a"),
+        (text_of([LINES[0], ["cm", "pieces", "", ""], *LINES[1:]]), "row 2, column"),
         (with_cell(3, 0, "NA"), "data.missing=drop"),
         (with_cell(3, 3, ""), "data.missing=drop"),
     ],
@@ -284,3 +285,9 @@ def test_rounding_noise_does_not_become_a_feature():
     assert load_csv(text_of(lines)).train.x.std(0) == pytest.approx([0, 0, 1, 1], abs=1e-5)
     np.savez("single.npz", x=np.float32([[1], [1 + 2**-23]] * 20), y=[0, 1] * 20)
     assert load("npz", path="single.npz").train.x.std() < 1e-6
+
+
+def test_a_table_of_texts_without_a_header_keeps_its_first_row():
+    lines = [[line[2], line[3].replace("cat", "+").replace("dog", "-")] for line in LINES]
+    data = load_csv(text_of(lines[1:]), missing="drop")
+    assert data.fingerprint == load_csv(text_of(lines)).fingerprint and data.classes == ["+", "-"]

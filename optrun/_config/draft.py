@@ -163,4 +163,9 @@ def _check(config: dict[str, Any], with_presets: bool) -> dict[str, Any]:
                 f"hydra.{key} is not used. optrun reads only hydra.{', hydra.'.join(_HYDRA_KEYS)}."
             )
     rest = {key: value for key, value in config.items() if key not in checked and key != "hydra"}
+    for key in map(str, rest):
+        if key.partition(".")[0] == "only":
+            raise InputError(f"{key}: in a file, write only.CHOICE.KEY lines under hydra.sweeper.params.")
+        if key.partition(".")[0] in checked:
+            raise InputError(f"{key}: in a file, nest it, as in `{key.replace('.', ': {', 1)}: VALUE}}`.")
     return checked | check_values(TOP, rest) | {"hydra": config["hydra"]}

@@ -103,7 +103,7 @@ def settings_of(folder: RunFolder, numbers: Iterable[int] | None = None) -> list
     for number in range(len(folder.plan.trials)) if numbers is None else numbers:
         trial = folder.plan.trials[number]
         swept = {key: value for key, value in trial.swept.items() if key != "seed"}
-        key = json.dumps([swept, trial.phase, trial.candidate])
+        key = repr(json.loads(json.dumps([swept, trial.phase, trial.candidate]), parse_int=float))  # 0 is 0.0
         if (key, trial.seed) in seen:
             continue
         seen.add((key, trial.seed))

@@ -21,15 +21,17 @@ _TO_NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)} | dict.from
 )
 # Amounts such as $12, (3.5) or 40% are not read, but they must not pass for categories either.
 _DECORATION = " $€£¥￡￥%()'-"
-_MISSING = {"", "-", ".", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"}
+_MISSING_NUMBER = {"-", "."}  # among texts these may be labels, as + and - are
+_MISSING = {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"}
 
 
 def _narrow(cell: str) -> str:
     return cell if cell.isascii() else cell.translate(_TO_NARROW)
 
 
-def is_missing(cell: str) -> bool:
-    return _narrow(cell).lower() in _MISSING
+def is_missing(cell: str, among_numbers: bool = True) -> bool:
+    text = _narrow(cell).lower()
+    return text in _MISSING or (among_numbers and text in _MISSING_NUMBER)
 
 
 def decimal_marks(cell: str) -> list[str]:

@@ -87,7 +87,8 @@ class _Body:
             return self._is_remark(row) and is_set_apart
         if self.holds_numbers(row) or not self._holds_words(below):
             return False  # no header can follow
-        return self._is_remark(row) or is_set_apart or row.filled < below.filled or row.extent > below.extent
+        is_other_width = row.filled < below.filled or row.extent > max(below.extent, self.widest)
+        return self._is_remark(row) or is_set_apart or is_other_width
 
 
 def _as_header(row: Row, below: Sequence[Row]) -> Row:
@@ -112,8 +113,11 @@ def _has_header(columns: Sequence[Sequence[str]]) -> bool:
     heads = [column[0] for column in columns if is_mostly_numeric(column[1:_SAMPLE_ROWS])]
     heads = [head for head in heads if not is_missing(head)]
     has_nameless_index = not columns[0][0]
-    if has_nameless_index or not heads or not all(map(looks_numeric, heads)):
+    if has_nameless_index:
         return True
+    if not heads or not all(map(looks_numeric, heads)):
+        # A name is not among its column's values.
+        return not all(column[0] in column[1:] for column in columns if not looks_numeric(column[0]))
     # Columns named 0, 1, 2 or 2024, 2025, 2026.
     if len(heads) < 3 or not all(map(str.isdecimal, heads)):
         return False

@@ -82,12 +82,13 @@ class Table:
                 raise InputError(f"{self.place(column, row)}: {problem}, in a column of numbers. {hint}")
         return np.array(values)
 
+    def _missing_rows(self, column: int) -> set[int]:
+        is_numeric = self.is_numeric(column)
+        return {row for row, cell in enumerate(self.columns[column]) if cells.is_missing(cell, is_numeric)}
+
     def without_missing(self, in_use: Collection[int]) -> tuple["Table", Counter[str]]:
         """The rows that have all these cells, and how many are missing in each column."""
-        lacking = {
-            column: {row for row, cell in enumerate(self.columns[column]) if cells.is_missing(cell)}
-            for column in sorted(in_use)
-        }
+        lacking = {column: self._missing_rows(column) for column in sorted(in_use)}
         kept = sorted(set(range(len(self.rows))).difference(*lacking.values()))
         columns: list[Sequence[str]] = [[column[row] for row in kept] for column in self.columns]
         counts = Counter({self.names[column]: len(rows) for column, rows in lacking.items() if rows})
