@@ -1,5 +1,6 @@
 """`resume` verifies what it finds."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -140,3 +141,22 @@ def test_a_retried_tuning_trial_that_wins_gets_the_fresh_seeds(cli):
         for table in (failing, rows("run/comparison.csv"), rows("straight/comparison.csv"))
     ]
     assert results[0] != results[1] == results[2]
+
+
+def test_a_summary_without_its_score_and_a_table_without_a_row(cli):
+    cli(*SWEEP, "out=straight")
+    shutil.copytree("straight", "run")
+    Path("run/1/summary.json").write_text(json.dumps(summary("run/1") | {"val_accuracy": None}))
+    assert_repaired(cli, "trial 1 trains again")
+    Path("run/results.csv").write_text("".join(Path("run/results.csv").read_text().splitlines(True)[:2]))
+    assert_repaired(cli, "written again: results.csv")
+
+
+@pytest.mark.parametrize("file", ["encoding.json", ".hydra/config.yaml"])
+def test_what_describes_a_trial_is_written_again_without_training(cli, file):
+    Path("table.csv").write_text("x,y\n" + "".join(f"{index},{index % 2}\n" for index in range(50)))
+    cli("data=csv", "data.path=table.csv", "train.batch_size=4", "train.steps=5", "out=run")
+    expected, trained = Path("run", file).read_bytes(), Path("run/model.pt").stat().st_mtime_ns
+    Path("run", file).write_bytes(b"")
+    assert file in cli("resume", "run").out
+    assert (Path("run", file).read_bytes(), Path("run/model.pt").stat().st_mtime_ns) == (expected, trained)

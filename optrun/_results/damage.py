@@ -5,7 +5,6 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from optrun._metrics import METRICS
 from optrun._results import log
 from optrun._results.folder import FINISHED, UNFINISHED, RunFolder
 
@@ -16,9 +15,24 @@ def damaged_trials(folder: RunFolder) -> dict[int, Path]:
     return {number: path for number, path in found.items() if path}
 
 
+def lost_descriptions(folder: RunFolder) -> dict[int, Path]:
+    """For each trial, a lost one of the files that can be written again without training."""
+    found = {}
+    for number, trial in enumerate(folder.plan.trials):
+        names = [
+            ".hydra/config.yaml",
+            ".hydra/overrides.yaml",
+            *(["encoding.json"] if trial.has_own_data else []),
+        ]
+        for path in (folder.trial_path(number) / name for name in names):
+            if folder.has_trial(number) and not (path.is_file() and path.read_bytes()[-1:].strip(b"\0")):
+                found[number] = path
+    return found
+
+
 def _damaged_file(folder: RunFolder, number: int) -> Path | None:
     place, summary = folder.trial_path(number), folder.summary(number)
-    if not _is_whole_summary(file := place / "summary.json"):
+    if not _is_whole_summary(file := place / "summary.json", folder.plan.rank_by):
         return file if file.exists() or _has_started(folder, number) else None
     if summary["status"] in ("completed", "diverged") and not log.reaches(
         folder.log_path(number), summary["steps"]
@@ -35,10 +49,10 @@ def _has_started(folder: RunFolder, number: int) -> bool:
     return folder.is_done or folder.log_path(number).exists() or folder.has_trial(last)
 
 
-def _is_whole_summary(file: Path) -> bool:
+def _is_whole_summary(file: Path, rank_by: str) -> bool:
     with suppress(OSError, ValueError, TypeError, KeyError):
         fields = json.loads(file.read_bytes())
-        has_result = any(isinstance(fields[name], float | int) for name in METRICS)
+        has_result = isinstance(fields[rank_by], float | int)
         is_known = fields["status"] in (*FINISHED, *UNFINISHED) and isinstance(fields["steps"], int)
         return is_known and (has_result or fields["status"] != "completed")
     return False

@@ -141,7 +141,7 @@ class RunFolder:
     def trial_path(self, trial: int) -> Path:
         return self.path if self.plan.kind == "run" else self.path / str(trial)
 
-    def prepare_trial(self, trial: int, encoding: dict[str, Any]) -> None:
+    def describe_trial(self, trial: int, encoding: dict[str, Any]) -> None:
         path, planned = self.trial_path(trial), self.plan.trials[trial]
         (path / ".hydra").mkdir(parents=True, exist_ok=True)
         # Escaped, so that Hydra reads the values back as they are.
@@ -149,8 +149,11 @@ class RunFolder:
         replace_file(path / ".hydra" / "overrides.yaml", _yaml(planned.overrides))
         if encoding:
             replace_file(path / "encoding.json", json.dumps(encoding))
+
+    def prepare_trial(self, trial: int, encoding: dict[str, Any]) -> None:
+        self.describe_trial(trial, encoding)
         for name in ("model.pt", "traceback.txt"):  # of an earlier attempt
-            (path / name).unlink(missing_ok=True)
+            (self.trial_path(trial) / name).unlink(missing_ok=True)
         self.write_summary(trial, {"status": "pending"})
 
     def has_trial(self, trial: int) -> bool:

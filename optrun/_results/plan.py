@@ -28,6 +28,10 @@ class Trial:
         return self.config["seed"]
 
     @property
+    def has_own_data(self) -> bool:
+        return self.config["data"]["_target_"] in ("csv", "npz")
+
+    @property
     def precision(self) -> str:
         return self.config["train"]["precision"]
 

@@ -1,10 +1,11 @@
 """What `resume` does again, beyond what is unfinished."""
 
 import re
+from pathlib import Path
 
 from optrun._launch import planning
 from optrun._launch.driver import Listener, Run
-from optrun._results.damage import damaged_trials
+from optrun._results.damage import damaged_trials, lost_descriptions
 from optrun._results.folder import FINISHED, RunFolder
 from optrun._study.kinds import study_of
 
@@ -25,19 +26,24 @@ def _worth_retrying(folder: RunFolder) -> list[int]:
 
 
 def _lost_tables(folder: RunFolder) -> list[str]:
-    paths = (folder.path / name for name in study_of(folder).tables())
-    return [path.name for path in paths if not (path.is_file() and _is_whole_text(path.read_bytes()))]
+    """Judged by their count of lines, since another release may have spelt them otherwise."""
 
+    def is_whole(path: Path, text: str) -> bool:
+        content = path.read_bytes() if path.is_file() else b""
+        return content.count(b"\n") >= text.count("\n") and b"\0" not in content
 
-def _is_whole_text(content: bytes) -> bool:
-    return content.endswith(b"\n") and b"\0" not in content
+    return [
+        name for name, text in study_of(folder).tables().items() if not is_whole(folder.path / name, text)
+    ]
 
 
 def is_finished(folder: RunFolder) -> bool:
     statuses = {folder.summary(number)["status"] for number in range(len(folder.plan.trials))}
     if not (folder.is_done and statuses <= set(FINISHED)):
         return False
-    return not (damaged_trials(folder) or _worth_retrying(folder) or _lost_tables(folder))
+    return not any(
+        find(folder) for find in (damaged_trials, lost_descriptions, _worth_retrying, _lost_tables)
+    )
 
 
 def repair(run: Run, listener: Listener) -> None:
@@ -53,6 +59,10 @@ def repair(run: Run, listener: Listener) -> None:
         listener.note(f"These trials ran out of memory or lost their worker, and are tried again: {numbers}.")
     if folder.is_done and (lost := _lost_tables(folder)):
         listener.note(f"These files are lost or damaged, and are written again: {', '.join(lost)}.")
+    for count, (number, path) in enumerate(lost_descriptions(folder).items()):
+        folder.describe_trial(number, run.specs[number].data.encoding)
+        if count < _MOST_NAMED:
+            listener.note(f"{path} was lost or damaged, and is written again.")
     folder.mark_undone()
     # A trial that had finished when its stack was divided is in none.
     if stackless := sorted(damaged.keys() - {trial for stack in plan.stacks for trial in stack.trials}):
