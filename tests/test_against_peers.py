@@ -241,7 +241,8 @@ def test_plateau_equals_torch(seed):
         lr_scheduler.ReduceLROnPlateau(theirs, **options),
     )
     for _ in range(60):
-        metric = r.gauss(0, 1)
+        # Below 0, torch's relative threshold counts a worse metric as better. test_scheduler.py has ours.
+        metric = abs(r.gauss(0, 1)) if options["threshold_mode"] == "rel" else r.gauss(0, 1)
         scheduler.step(metric)
         peer.step(metric)
         assert ours.param_groups[0]["lr"] == theirs.param_groups[0]["lr"]
