@@ -46,6 +46,7 @@ class Train:
     batch_size: PositiveCount = 100
     accumulate: PositiveCount = 1
     eval_every: Period = "5%"
+    eval_examples: PositiveCount | None = None
     log_every: Period = 1
     checkpoint_every: Period | None = None
     precision: Literal["float32", "float64", "bfloat16", "float16"] = "float32"

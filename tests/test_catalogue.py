@@ -11,7 +11,7 @@ from helpers import CORE, OPTIMIZERS, TINY, data_of, rows, trainer_for, trainer_
 
 import optrun
 from optrun import _presets, optim
-from optrun._problems.minibatches import batch_rows
+from optrun._problems.feeds import batch_rows
 from optrun._rules import find_rule
 from optrun._updates import pieces
 

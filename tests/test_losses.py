@@ -8,7 +8,7 @@ from helpers import TINY, column, data_of, first_spec_in, rows, stacks_in, summa
 from torch import nn
 from torch.nn import functional
 
-from optrun._problems.minibatches import batch_rows
+from optrun._problems.feeds import batch_rows
 
 CODE = """
 import torch

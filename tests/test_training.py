@@ -11,7 +11,7 @@ from helpers import TINY, assert_same_results, column, data_of, first_spec_in, l
 from torch import nn
 
 import optrun
-from optrun._problems.minibatches import batch_rows
+from optrun._problems.feeds import batch_rows
 from optrun._results.folder import new_default_folder
 from optrun._results.log import read_curves
 
@@ -218,3 +218,15 @@ def test_training_goes_on_when_its_reader_leaves():
     process = launch(*TINY, "out=run")
     process.stdout.close()
     assert process.wait() == 0 and summary("run")["status"] == "completed"
+
+
+def test_evaluation_uses_evenly_spaced_examples(cli, no_figures):
+    cli("-m", *TINY, "train.eval_examples=null,50,100000", "out=run")
+    assert_same_results("run/0", "run/2")
+    assert column("run/1/metrics.csv", "train_loss") == column("run/0/metrics.csv", "train_loss")
+    net = nn.Sequential(nn.Linear(6, 6), nn.ReLU(), nn.Linear(6, 6))
+    net.load_state_dict(weights("run/1"))
+    for name, split in data_of(first_spec_in("run")).splits.items():
+        x, y = (torch.from_numpy(each[:: len(each) // 50]) for each in split)
+        expected = nn.functional.cross_entropy(net(x), y).item()
+        assert len(y) == 50 and summary("run/1")[f"{name}_loss"] == pytest.approx(expected, rel=1e-5)

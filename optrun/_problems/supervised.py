@@ -53,6 +53,8 @@ class Supervised(Problem):
     has_validation: bool
     examples: int  # in the training split
     batch_size: int
+    accumulate: int
+    eval_examples: int | None
     size: Size
     given_outputs: int | None  # by the model; None if the user's code fails
 
@@ -78,6 +80,8 @@ class Supervised(Problem):
             has_validation=data.val is not None,
             examples=examples,
             batch_size=train.batch_size,
+            accumulate=train.accumulate,
+            eval_examples=train.eval_examples,
             size=size,
             given_outputs=given_outputs,
         )
@@ -112,6 +116,7 @@ class Supervised(Problem):
     def objective(self, data: Dataset, placement: Placement) -> Objective:
         from optrun._models.module import UserModule
         from optrun._models.sequential import Sequential
+        from optrun._problems.feeds import Rows
         from optrun._problems.minibatches import Minibatches
 
         model: Model
@@ -119,11 +124,12 @@ class Supervised(Problem):
             model = UserModule(self.model, data, self.batch_size)
         else:
             model = Sequential(_layers(self.model, data))
-        return Minibatches(model, find_loss(self.loss), data, self.size, self.batch_size, placement)
+        feed = Rows(data, self.batch_size, self.accumulate, self.eval_examples, placement)
+        return Minibatches(model, find_loss(self.loss), feed, data, self.size, placement.trials)
 
     @property
     def steps_per_epoch(self) -> float:
-        return self.examples // self.batch_size / (self.size.batch // self.batch_size)
+        return self.examples // self.batch_size / self.accumulate
 
     @property
     def user_code(self) -> tuple[str, ...]:

@@ -1,0 +1,92 @@
+"""Where a model's inputs and targets come from, in training and in evaluation."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from optrun._data.dataset import Dataset, Split
+from optrun._problems.base import Placement
+from optrun._updates.param import working_dtype
+
+
+class Batch(NamedTuple):
+    x: Tensor  # [trials or 1, examples, features]
+    y: Tensor  # [trials or 1, predictions, ...]
+
+
+class Feed(Protocol):
+    constants: Sequence[Tensor]
+
+    def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
+        """The examples of these updates, as [updates, examples, numbers]."""
+
+    def batch(self, constants: Sequence[Tensor], drawn: Tensor) -> Batch:
+        """`drawn` is [trials or 1, examples, numbers]."""
+
+    def evaluated(self, split: str, chunk: int) -> Iterator[Batch]:
+        """The examples that evaluation uses, `chunk` at a time."""
+
+    def shuffled(self, batches: int) -> Iterator[Batch]:
+        """Up to so many training batches, the same each time."""
+
+
+def evenly_spaced(count: int, limit: int | None) -> np.ndarray:
+    """The places of at most `limit` among `count`."""
+    taken = min(count, limit or count)
+    return np.arange(taken) * count // taken
+
+
+def batch_rows(examples: int, seed: int, batch_size: int, start: int, stop: int) -> np.ndarray:
+    """The examples of batches `start` to `stop`, as [batches, batch_size].
+
+    Each epoch's order depends on the seed and the epoch alone, so training can go on from any step.
+    """
+    per_epoch = examples // batch_size
+    epochs = range(start // per_epoch, (stop - 1) // per_epoch + 1)
+    orders = [np.random.default_rng([seed, epoch]).permutation(examples) for epoch in epochs]
+    batches = np.concatenate([order[: per_epoch * batch_size] for order in orders]).reshape(-1, batch_size)
+    skipped = epochs[0] * per_epoch
+    return batches[start - skipped : stop - skipped]
+
+
+def _to_device(split: Split, placement: Placement) -> tuple[Tensor, Tensor]:
+    device, dtype = placement.device, placement.dtype
+    # Arrays that came over a network are read-only, which torch warns about; nothing here writes to them.
+    x, y = (torch.from_numpy(np.require(each, requirements="W")) for each in split)
+    return x.to(device, dtype), y.to(device, working_dtype(dtype) if y.is_floating_point() else None)
+
+
+class Rows:
+    """Examples that are held on the device, and drawn by their row numbers."""
+
+    def __init__(
+        self, data: Dataset, batch_size: int, accumulate: int, eval_examples: int | None, placement: Placement
+    ) -> None:
+        self.batch_size, self.accumulate, self.eval_examples = batch_size, accumulate, eval_examples
+        self.splits = {name: _to_device(split, placement) for name, split in data.splits.items()}
+        self.constants: Sequence[Tensor] = self.splits["train"]
+
+    def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
+        first, last = start * self.accumulate, stop * self.accumulate
+        rows = batch_rows(len(self.constants[0]), seed, self.batch_size, first, last)
+        return rows.reshape(stop - start, -1, 1)
+
+    def batch(self, constants: Sequence[Tensor], drawn: Tensor) -> Batch:
+        x, y = (each.index_select(0, drawn.flatten()).unflatten(0, drawn.shape[:2]) for each in constants)
+        return Batch(x, y)
+
+    def evaluated(self, split: str, chunk: int) -> Iterator[Batch]:
+        all_x, all_y = self.splits[split]
+        if self.eval_examples:
+            rows = evenly_spaced(len(all_y), self.eval_examples)
+            all_x, all_y = all_x[rows], all_y[rows]
+        for x, y in zip(all_x.split(chunk), all_y.split(chunk), strict=True):
+            yield Batch(x[None], y[None])
+
+    def shuffled(self, batches: int) -> Iterator[Batch]:
+        x, y = self.constants
+        for rows in batch_rows(len(x), 0, self.batch_size, 0, min(batches, len(x) // self.batch_size)):
+            yield Batch(x[rows][None], y[rows][None])
