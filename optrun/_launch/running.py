@@ -40,11 +40,19 @@ class Running:
             return "only rules, on built-in models and losses, compile"
         return f"{self.spec.optimizer.target} draws random numbers" if self.findings.draws else None
 
+    def _why_not_compiled(self) -> str | None:
+        size = self.spec.problem.size
+        if self.on_gpu:
+            return "a GPU replays the step as a CUDA graph"
+        if size.at_once < size.batch:
+            return "a compiled step would not save the memory that train.accumulate does"
+        return self._why_not_fixed()
+
     def compiles(self, workers: int) -> bool:
         wish = self.spec.train.compile
         if wish is False or (wish == "auto" and not self.cost.repays_a_build(self.count, workers)):
             return False
-        if reason := "a GPU replays the step as a CUDA graph" if self.on_gpu else self._why_not_fixed():
+        if reason := self._why_not_compiled():
             if wish is True:
                 self.notes.append(f"Some trials are not compiled: {reason}.")
             return False

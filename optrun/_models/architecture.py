@@ -65,7 +65,7 @@ def cnn(
 MODELS: dict[str, Callable[..., list[Layer]]] = {model.__name__: model for model in (mlp, linear, cnn)}
 
 
-def size_of(layers: list[Layer], batch: int) -> Size:
+def size_of(layers: list[Layer]) -> Size:
     weighted = {index: layer for index, layer in enumerate(layers) if layer.weight}
     tensors: dict[str, Shape] = {}
     roles: dict[str, str] = {}
@@ -77,4 +77,4 @@ def size_of(layers: list[Layer], batch: int) -> Size:
         patches = math.prod(layer.weight[1:]) * positions if layer.kind == "conv" else 0
         activations += math.prod(layer.output) + patches
         products += math.prod(layer.weight) * positions
-    return Size(tensors, roles, batch, activations, products)
+    return Size(tensors, roles, activations, products)

@@ -48,7 +48,7 @@ class UserModule:
     """Stacks with `vmap`. A stack of one trial calls the module as it is."""
 
     def __init__(self, choice: Choice, data: Dataset, batch_size: int) -> None:
-        self.choice, self.shape, self.outputs, self.batch_size = choice, data.shape, data.outputs, batch_size
+        self.choice, self.shape, self.outputs = choice, data.shape, data.outputs
         self.first_batch = torch.tensor(data.train.x[:batch_size]).unflatten(1, data.shape)
         self.is_lazy = False  # whether it makes tensors when it is first called
         self.given_outputs: int | None = None
@@ -96,17 +96,12 @@ class UserModule:
             )
         return module
 
-    def size(self, batch: int) -> Size:
+    def size(self) -> Size:
         """An estimate, as if each tensor were a linear layer."""
         tensors = {name: tuple(self.module.get_parameter(name).shape) for name in self.trainable}
+        roles = {name: self.roles.get(name, "hidden") for name in tensors}
         widths = sum(shape[0] for shape in tensors.values() if shape)
-        return Size(
-            tensors,
-            {name: self.roles.get(name, "hidden") for name in tensors},
-            batch,
-            widths,
-            sum(map(math.prod, tensors.values())),
-        )
+        return Size(tensors, roles, activations=widths, products=sum(map(math.prod, tensors.values())))
 
     def initial_weights(self, seed: int) -> Weights:
         module = self._construct(seed)
@@ -119,9 +114,7 @@ class UserModule:
         with torch.autograd.graph.disable_saved_tensors_hooks(
             "torch.utils.checkpoint does not work under vmap"
         ):
-            return differentiate(
-                lambda at: loss_of(self._forward(at, x, self.batch_size)), weights, self.trainable
-            )
+            return differentiate(lambda at: loss_of(self._forward(at, x)), weights, self.trainable)
 
     def _gradients_alone(self, weights: Weights, x: Tensor, loss_of: LossOf) -> tuple[Tensor, Weights]:
         """The backward pass may compute layers again, so the trial's weights stay in place for it."""
@@ -130,7 +123,7 @@ class UserModule:
         }
 
         def forward_and_backward() -> Tensor:
-            losses = loss_of(self._outputs(x[0], self.batch_size)[None])
+            losses = loss_of(self._outputs(x[0])[None])
             losses.sum().backward()
             return losses.detach()
 
@@ -148,7 +141,7 @@ class UserModule:
 
     def predict(self, weights: Weights, x: Tensor) -> Tensor:
         self.module.eval()
-        return self._forward(weights, x, x.shape[1])
+        return self._forward(weights, x)
 
     @torch.no_grad()
     def refit_statistics(self, weights: Weights, batches: Iterable[Tensor]) -> Weights:
@@ -165,26 +158,24 @@ class UserModule:
         for count, x in enumerate(batches, 1):
             for norm in norms:
                 norm.training, norm.momentum = True, 1 / count  # which makes a plain mean over the batches
-            self._forward(copies, x, self.batch_size)
+            self._forward(copies, x)
         for norm, momentum in zip(norms, momenta, strict=True):
             norm.momentum = momentum
         return weights | {name: each for name, each in copies.items() if name.endswith(_STATISTICS)}
 
-    def _forward(self, weights: Weights, x: Tensor, batch_size: int) -> Tensor:
+    def _forward(self, weights: Weights, x: Tensor) -> Tensor:
         trials = _trials_in(weights)
 
         def one_trial(tensors: Weights, inputs: Tensor) -> Tensor:
-            return self._with_tensors(tensors, lambda: self._outputs(inputs, batch_size), trials > 1)
+            return self._with_tensors(tensors, lambda: self._outputs(inputs), trials > 1)
 
         if trials == 1:
             return one_trial({name: each[0] for name, each in weights.items()}, x[0])[None]
         return torch.func.vmap(one_trial)(weights, x.expand(trials, -1, -1))
 
-    def _outputs(self, inputs: Tensor, batch_size: int) -> Tensor:
+    def _outputs(self, inputs: Tensor) -> Tensor:
         """From one trial's [batch, features] to [outputs, batch]."""
-        # Accumulated batches pass one by one, as batch normalisation expects.
-        batches = inputs.unflatten(1, self.shape).split(batch_size)
-        return torch.cat([self.module(each) for each in batches]).reshape(len(inputs), -1).T
+        return self.module(inputs.unflatten(1, self.shape)).reshape(len(inputs), -1).T
 
     def _with_tensors(self, tensors: Weights, work: Callable[[], Tensor], is_stacked: bool = False) -> Tensor:
         """Do `work` while the module holds one trial's tensors in place of its own."""

@@ -1,19 +1,22 @@
 """What planning needs to know of a model."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 Shape = tuple[int, ...]  # the sizes of a tensor's axes
 FLOAT_BYTES = 4  # of a float32
+# Accumulated batches pass through the model together, which is faster, until they hold this many values.
+_PASS_ACTIVATIONS = 2**20
 
 
 @dataclass(frozen=True)
 class Size:
     tensors: dict[str, Shape]  # those that are trained
     roles: dict[str, str]
-    batch: int  # examples in one update
-    activations: int  # values kept for one example
+    activations: int  # values computed for one example
     products: int  # multiply-adds for one example
+    batch: int = 1  # examples in one update
+    at_once: int = 1  # of those, the most in one forward and backward pass
 
     @property
     def parameters(self) -> int:
@@ -22,4 +25,9 @@ class Size:
     @property
     def bytes_in_training(self) -> int:
         """Weights, gradients and two moments; activations and their gradients."""
-        return FLOAT_BYTES * (4 * self.parameters + 2 * self.activations * self.batch)
+        return FLOAT_BYTES * (4 * self.parameters + 2 * self.activations * self.at_once)
+
+    def with_batches(self, batch_size: int, accumulate: int, may_join: bool) -> "Size":
+        fitting = _PASS_ACTIVATIONS // max(1, self.activations * batch_size) if may_join else 1
+        together = min(accumulate, max(1, fitting))
+        return replace(self, batch=batch_size * accumulate, at_once=batch_size * together)

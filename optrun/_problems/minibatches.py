@@ -27,7 +27,7 @@ class Minibatches(Objective):
         self.size, self.outputs = size, data.outputs
         self.splits = list(data.splits)
         fitting = _CHUNK_ACTIVATIONS // max(1, size.activations * trials)
-        self.chunk = min(_LARGEST_CHUNK, max(size.batch, fitting))
+        self.chunk = min(_LARGEST_CHUNK, max(size.at_once, fitting))
 
     def initial_weights(self, seed: int) -> Weights:
         return self.model.initial_weights(seed)
@@ -36,8 +36,26 @@ class Minibatches(Objective):
         return self.feed.draw(seed, start, stop).reshape(stop - start, -1)
 
     def gradients(self, weights: Weights, constants: Sequence[Tensor], drawn: Tensor) -> Gradients:
-        x, y = self.feed.batch(constants, drawn.unflatten(1, (self.size.batch, -1)))
-        return Gradients(*self.model.gradients(weights, x, lambda outputs: self._loss(outputs, y)))
+        examples = drawn.unflatten(1, (self.size.batch, -1))
+        if self.size.at_once == self.size.batch:
+            return Gradients(*self._one_pass(weights, constants, examples))
+        losses, sums = [], dict[str, Tensor]()
+        for part in examples.split(self.size.at_once, 1):
+            share = part.shape[1] / self.size.batch
+            loss, grads = self._one_pass(weights, constants, part)
+            losses.append(loss * share)
+            for name, grad in grads.items():
+                if name not in sums:
+                    sums[name] = grad.new_zeros(grad.shape, dtype=working_dtype(grad.dtype))
+                sums[name].add_(grad, alpha=share)
+        by_name = {name: each.to(weights[name].dtype) for name, each in sums.items()}
+        return Gradients(torch.stack(losses).sum(0), by_name)
+
+    def _one_pass(
+        self, weights: Weights, constants: Sequence[Tensor], examples: Tensor
+    ) -> tuple[Tensor, Weights]:
+        x, y = self.feed.batch(constants, examples)
+        return self.model.gradients(weights, x, lambda outputs: self._loss(outputs, y))
 
     def _loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         # Checked before training too, but only in evaluation mode, and not by the first release.

@@ -20,6 +20,8 @@ from optrun._settings import Train
 if TYPE_CHECKING:
     from optrun._models.protocol import Model
 
+_DRAWN_BYTES = 24  # of an example's number, which is held a few times
+
 
 def _layers(model: Choice, data: Dataset) -> list[architecture.Layer]:
     return architecture.MODELS[model.target](data.shape, data.outputs, **model.options)
@@ -27,9 +29,8 @@ def _layers(model: Choice, data: Dataset) -> list[architecture.Layer]:
 
 def _measure(model: Choice, data: Dataset, train: Train) -> tuple[Size, int | None]:
     """A model's size, and how many outputs it gives."""
-    batch = train.batch_size * train.accumulate
     if not model.user_code:
-        return architecture.size_of(_layers(model, data), batch), data.outputs
+        return architecture.size_of(_layers(model, data)), data.outputs
     from optrun._models.module import UserModule
 
     try:
@@ -37,8 +38,8 @@ def _measure(model: Choice, data: Dataset, train: Train) -> tuple[Size, int | No
     except InputError:
         raise
     except Exception:  # its trials then fail, with the traceback
-        return Size({}, {}, batch, activations=0, products=0), None
-    return module.size(batch), module.given_outputs
+        return Size({}, {}, activations=0, products=0), None
+    return module.size(), module.given_outputs
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ class Supervised(Problem):
             batch_size=train.batch_size,
             accumulate=train.accumulate,
             eval_examples=train.eval_examples,
-            size=size,
+            # A module gets accumulated batches one by one, as batch normalisation expects.
+            size=size.with_batches(train.batch_size, train.accumulate, may_join=not model.user_code),
             given_outputs=given_outputs,
         )
 
@@ -96,7 +98,8 @@ class Supervised(Problem):
         ):
             raise InputError(f"model={self.model.target}: {misfit}. Size its last layer by out_features.")
         size = self.size
-        needed = size.bytes_in_training + size.batch * math.prod(self.example_shape) * FLOAT_BYTES
+        inputs = size.at_once * math.prod(self.example_shape) * FLOAT_BYTES
+        needed = size.bytes_in_training + inputs + size.batch * _DRAWN_BYTES
         what = f"A model of {size.parameters:,} parameters with {size.batch:,} examples in each update"
         _limits.check_memory(what, needed * (2 if train.precision == "float64" else 1))
 

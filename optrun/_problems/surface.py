@@ -46,7 +46,7 @@ def surface(
 class Surface(Problem):
     models: ClassVar = {"surface": surface}
     readings = ("x", "y")
-    size = Size({_POINT: (2,)}, {_POINT: "hidden"}, batch=1, activations=0, products=0)
+    size = Size({_POINT: (2,)}, {_POINT: "hidden"}, activations=0, products=0)
 
     function: str  # a name in LANDSCAPES, or an import path
     start: Point
