@@ -51,6 +51,7 @@ class Train:
     checkpoint_every: Period | None = None
     precision: Literal["float32", "float64", "bfloat16", "float16"] = "float32"
     compile: Literal["auto", True, False] = "auto"
+    recompute: bool = False
     log_norms: bool = False
     loss: Annotated[str, _LOSS] = "auto"
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TASK, TINY, column, stacks_in, trainer_for, weights
+from helpers import TASK, TINY, assert_same_results, column, stacks_in, trainer_for, weights
 
 from optrun._models import size
 
@@ -70,7 +70,31 @@ def test_a_module_that_gives_some_batches_no_gradient_accumulates(cli):
     assert not any(torch.equal(each, weights("run/0")[name]) for name, each in weights("run/1").items())
 
 
-def test_a_step_in_passes_is_not_compiled(cli):
-    task = (*TINY, "model.hidden=[2000]", "train.batch_size=400", "train.accumulate=2", "train.steps=2")
+@pytest.mark.parametrize("saving", ["train.accumulate=2", "train.recompute=true"])
+def test_a_step_that_saves_memory_is_not_compiled(cli, saving):
+    task = (*TINY, "model.hidden=[2000]", "train.batch_size=400", saving, "train.steps=2")
     assert "not compiled" in cli(*task, "train.compile=true", "out=run").out
     assert stacks_in("run")[0].runner != "compiled"
+
+
+DEEP = {
+    "mlp": (*TINY, f"model.hidden={[32] * 15}".replace(" ", "")),
+    "cnn": (*TASK, "model=cnn", "model.stride=1", "model.channels=[8,8,8,8,8,8,8,8]"),
+}
+
+
+@pytest.mark.parametrize("task", [*DEEP.values(), (*TASK, "model=linear")], ids=[*DEEP, "linear"])
+def test_recomputing_gives_the_same_bytes(cli, task):
+    for recompute in ("true", "false"):
+        cli("-m", *task, "optimizer.lr=0.01,0.02", f"train.recompute={recompute}", f"out={recompute}")
+    assert_same_results("true", "false")
+
+
+@pytest.mark.parametrize("name", DEEP)
+def test_recomputing_keeps_fewer_activations(name):
+    assert most_values_kept(*DEEP[name], "train.recompute=true") < most_values_kept(*DEEP[name]) / 4
+
+
+def test_only_built_in_layers_are_recomputed(refused):
+    assert "no layers" in refused("workload=rosenbrock", "train.recompute=true")
+    assert "torch.utils.checkpoint" in refused(*TASK, "model=torch.nn.Linear", "train.recompute=true")

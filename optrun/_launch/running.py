@@ -44,8 +44,8 @@ class Running:
         size = self.spec.problem.size
         if self.on_gpu:
             return "a GPU replays the step as a CUDA graph"
-        if size.at_once < size.batch:
-            return "a compiled step would not save the memory that train.accumulate does"
+        if size.at_once < size.batch or self.spec.train.recompute:
+            return "a compiled step would lose the memory that train.accumulate or train.recompute saves"
         return self._why_not_fixed()
 
     def compiles(self, workers: int) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 from optrun import _limits
@@ -65,16 +66,32 @@ def cnn(
 MODELS: dict[str, Callable[..., list[Layer]]] = {model.__name__: model for model in (mlp, linear, cnn)}
 
 
-def size_of(layers: list[Layer]) -> Size:
+def stretches(layers: list[Layer]) -> list[range]:
+    """The layers that are recomputed together.
+
+    The input of each stretch is held, and the inside of one. √n stretches of √n make that sum least.
+    """
+    weighted = [index for index, layer in enumerate(layers) if layer.weight]
+    length = round(math.sqrt(len(weighted)))
+    return [range(*ends) for ends in pairwise([0, *weighted[length::length], len(layers)])]
+
+
+def _activations(layer: Layer) -> int:
+    if not layer.weight:
+        return 0
+    patches = math.prod(layer.weight[1:]) * math.prod(layer.output[1:]) if layer.kind == "conv" else 0
+    return math.prod(layer.output) + patches
+
+
+def size_of(layers: list[Layer], recompute: bool) -> Size:
     weighted = {index: layer for index, layer in enumerate(layers) if layer.weight}
     tensors: dict[str, Shape] = {}
     roles: dict[str, str] = {}
-    activations = products = 0
     for place, (index, layer) in enumerate(weighted.items()):
         tensors |= {f"{index}.weight": layer.weight, f"{index}.bias": layer.weight[:1]}
         roles |= {f"{index}.weight": layer_role(place, len(weighted)), f"{index}.bias": "bias"}
-        positions = math.prod(layer.output[1:])
-        patches = math.prod(layer.weight[1:]) * positions if layer.kind == "conv" else 0
-        activations += math.prod(layer.output) + patches
-        products += math.prod(layer.weight) * positions
-    return Size(tensors, roles, activations, products)
+    products = sum(math.prod(layer.weight) * math.prod(layer.output[1:]) for layer in weighted.values())
+    inside = [sum(_activations(layers[index]) for index in each) for each in stretches(layers)]
+    between = sum(math.prod(layers[each[-1]].output) for each in stretches(layers)[:-1])
+    recomputed = max(0, sum(inside) - max(inside) - between) if recompute else 0
+    return Size(tensors, roles, sum(inside), products, recomputed)

@@ -6,18 +6,19 @@ that all trials share has a trial axis of 1.
 
 import math
 from collections.abc import Iterable
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from optrun._models.architecture import Layer
-from optrun._models.protocol import LossOf, Weights, differentiate
+from optrun._models.architecture import Layer, stretches
+from optrun._models.protocol import LossOf, Weights, differentiate, recomputing
 
 
 class Sequential:
-    def __init__(self, layers: list[Layer]) -> None:
-        self.layers = layers
+    def __init__(self, layers: list[Layer], recompute: bool) -> None:
+        self.layers, self.recompute = layers, recompute
         self.trainable = [
             f"{i}.{part}" for i, layer in enumerate(layers) if layer.weight for part in ("weight", "bias")
         ]
@@ -36,8 +37,17 @@ class Sequential:
         return differentiate(lambda at: loss_of(self.predict(at, x)), weights, self.trainable)
 
     def predict(self, weights: Weights, x: Tensor) -> Tensor:
-        h, batch = x.mT, x.shape[1]
-        for index, layer in enumerate(self.layers):
+        if not self.recompute:
+            return self._apply(weights, range(len(self.layers)), x.mT)
+        h = x.mT
+        for stretch in stretches(self.layers):
+            h = recomputing(partial(self._apply, weights, stretch), h)
+        return h
+
+    def _apply(self, weights: Weights, stretch: range, h: Tensor) -> Tensor:
+        batch = h.shape[-1]
+        for index in stretch:
+            layer = self.layers[index]
             if layer.kind == "linear":
                 h = _affine(weights[f"{index}.weight"], weights[f"{index}.bias"], h)
             elif layer.kind == "conv":

@@ -15,6 +15,7 @@ class Size:
     roles: dict[str, str]
     activations: int  # values computed for one example
     products: int  # multiply-adds for one example
+    recomputed: int = 0  # of the activations, how many fewer are held at a time
     batch: int = 1  # examples in one update
     at_once: int = 1  # of those, the most in one forward and backward pass
 
@@ -25,7 +26,8 @@ class Size:
     @property
     def bytes_in_training(self) -> int:
         """Weights, gradients and two moments; activations and their gradients."""
-        return FLOAT_BYTES * (4 * self.parameters + 2 * self.activations * self.at_once)
+        held = self.activations - self.recomputed
+        return FLOAT_BYTES * (4 * self.parameters + 2 * held * self.at_once)
 
     def with_batches(self, batch_size: int, accumulate: int, may_join: bool) -> "Size":
         fitting = _PASS_ACTIVATIONS // max(1, self.activations * batch_size) if may_join else 1

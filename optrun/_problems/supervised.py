@@ -30,7 +30,7 @@ def _layers(model: Choice, data: Dataset) -> list[architecture.Layer]:
 def _measure(model: Choice, data: Dataset, train: Train) -> tuple[Size, int | None]:
     """A model's size, and how many outputs it gives."""
     if not model.user_code:
-        return architecture.size_of(_layers(model, data)), data.outputs
+        return architecture.size_of(_layers(model, data), train.recompute), data.outputs
     from optrun._models.module import UserModule
 
     try:
@@ -56,6 +56,7 @@ class Supervised(Problem):
     batch_size: int
     accumulate: int
     eval_examples: int | None
+    recompute: bool
     size: Size
     given_outputs: int | None  # by the model; None if the user's code fails
 
@@ -83,6 +84,7 @@ class Supervised(Problem):
             batch_size=train.batch_size,
             accumulate=train.accumulate,
             eval_examples=train.eval_examples,
+            recompute=train.recompute,
             # A module gets accumulated batches one by one, as batch normalisation expects.
             size=size.with_batches(train.batch_size, train.accumulate, may_join=not model.user_code),
             given_outputs=given_outputs,
@@ -91,6 +93,11 @@ class Supervised(Problem):
     def check(self, train: Train) -> None:
         if self.loss == "cross_entropy" and not self.classifies:
             raise InputError("train.loss=cross_entropy: it needs classes, and this is regression. Use mse.")
+        if self.recompute and self.model.user_code:
+            raise InputError(
+                f"train.recompute=true: it is for built-in models. In {self.model.target}, call "
+                "torch.utils.checkpoint with use_reentrant=False."
+            )
         if _presets.is_import_path(self.loss):
             self._check_own_loss(train)
         if self.given_outputs and (
@@ -126,7 +133,7 @@ class Supervised(Problem):
         if self.model.user_code:
             model = UserModule(self.model, data, self.batch_size)
         else:
-            model = Sequential(_layers(self.model, data))
+            model = Sequential(_layers(self.model, data), self.recompute)
         feed = Rows(data, self.batch_size, self.accumulate, self.eval_examples, placement)
         return Minibatches(model, find_loss(self.loss), feed, data, self.size, placement.trials)
 

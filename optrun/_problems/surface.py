@@ -61,6 +61,8 @@ class Surface(Problem):
     def check(self, train: Train) -> None:
         if train.loss != "auto":
             raise InputError(f"train.loss={train.loss}: a surface is its own loss. See model.function.")
+        if train.recompute:
+            raise InputError("train.recompute=true: a surface has no layers.")
         if self.user_code:
             import torch
 
