@@ -133,3 +133,10 @@ def test_float16s_range_is_named_as_the_cause(cli, no_figures):
     task = ("data=npz", "data.path=d.npz", "train.batch_size=4", "train.steps=3", "train.precision=float16")
     assert "float16 overflows" in cli(*task, "optimizer.lr=0", status=1).out
     assert "float16 overflows" not in cli(*task, "data.standardize_target=true").out
+
+
+def test_the_teachers_inputs_are_ill_scaled_and_its_noise_is_the_floor():
+    data, exact = load("teacher"), load("teacher", noise=0)
+    assert data.train.x.std(0)[[0, -1]] == pytest.approx([1, 0.01], rel=0.02)
+    assert (data.train.y - exact.train.y).std() == pytest.approx(0.1, rel=0.02)
+    assert data.fingerprint == load("teacher").fingerprint != load("teacher", seed=1).fingerprint

@@ -197,3 +197,11 @@ def test_a_workload_may_give_the_search_space(cli):
     cli("compare", "workload=rosenbrock", "optimizer=adamw,momentum", "train.steps=20", "out=run")
     for row in rows("run/comparison.csv"):
         assert float(row["mean"]) < 409 and row["settings"].count("=") == 1
+
+
+@pytest.mark.parametrize("name", ["teacher"])
+def test_a_workload_with_plenty_of_data_learns_without_overfitting(cli, name):
+    cli(f"workload={name}", "out=run")
+    ended, first_loss = summary("run"), column("run/metrics.csv", "train_loss")[0]
+    assert ended["val_loss"] == pytest.approx(ended["train_loss"], rel=0.1)
+    assert ended["val_loss"] < 0.6 * first_loss

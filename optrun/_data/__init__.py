@@ -24,7 +24,7 @@ def none() -> Examples:
 SOURCES: dict[str, Callable[..., Examples]] = {
     source.__name__: source
     for source in (
-        *(generated.mnist1d, generated.spirals, generated.blobs, generated.regression),
+        *(generated.mnist1d, generated.spirals, generated.blobs, generated.regression, generated.teacher),
         *(idx.mnist, idx.fashion_mnist, tabular.csv, arrays.npz, none),
     )
 }

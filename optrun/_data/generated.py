@@ -1,4 +1,4 @@
-"""Data sets that are computed, each with 4000 training and 1000 test examples."""
+"""Data sets that are computed. Most have 4000 training and 1000 test examples."""
 
 import io
 import random
@@ -10,9 +10,11 @@ import numpy as np
 
 from optrun._data.dataset import Examples, Split
 from optrun._files import cache_folder, replace_file, writable_cache
-from optrun._options import NonNegative, Seed, integer
+from optrun._options import NonNegative, Positive, Seed, integer
 
 _TRAIN, _TOTAL = 4000, 5000
+_TEACHER_TRAIN, _TEACHER_TOTAL = 100_000, 110_000
+_TEACHER_HIDDEN, _TEACHER_OUTPUTS = 64, 4
 _MNIST1D_FILE = "mnist1d.npz"
 Width = Annotated[int, integer(1, 10_000)]
 
@@ -68,3 +70,24 @@ def regression(features: Width = 8, noise: NonNegative = 0.1, seed: Seed = 0) ->
     x, directions = rng.standard_normal((_TOTAL, features)), rng.standard_normal((2, features))
     along_a, along_b = ((x * direction).sum(1) / np.linalg.norm(direction) for direction in directions)
     return _examples(x, (along_a + np.sin(2 * along_b) + noise * rng.standard_normal(_TOTAL))[:, None])
+
+
+def teacher(
+    features: Annotated[int, integer(1, 1000)] = 32,
+    scale_ratio: Positive = 100.0,
+    noise: NonNegative = 0.1,
+    seed: Seed = 0,
+) -> Examples:
+    """Four outputs of a random MLP with 64 tanh units, standardised, plus noise. 100,000 + 10,000 examples.
+
+    Each feature matters alike to that MLP, but reaches the model at a scale from 1 to 1/`scale_ratio`.
+    """
+    rng = np.random.default_rng(seed)
+    first = rng.standard_normal((features, _TEACHER_HIDDEN)) / np.sqrt(features)
+    second = rng.standard_normal((_TEACHER_HIDDEN, _TEACHER_OUTPUTS))
+    x = rng.standard_normal((_TEACHER_TOTAL, features))
+    y = np.tanh(x @ first) @ second
+    y = (y - y.mean(0)) / y.std(0) + noise * rng.standard_normal(y.shape)
+    x *= np.geomspace(1, 1 / scale_ratio, features)
+    train, test = slice(_TEACHER_TRAIN), slice(_TEACHER_TRAIN, None)
+    return Examples(Split(x[train], y[train]), Split(x[test], y[test]), classes=None)
