@@ -2,17 +2,15 @@
 
 import gzip
 import math
-import os
 import zlib
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 
 from optrun import _limits
 from optrun._data.dataset import Examples, Split
+from optrun._data.download import downloaded
 from optrun._errors import InputError
-from optrun._files import cache_folder, writable_cache
 
 FILES = (
     "train-images-idx3-ubyte",
@@ -54,29 +52,11 @@ def fashion_mnist(path: str | None = None) -> Examples:
 
 
 def _read_published(name: str) -> Examples:
-    cached = cache_folder(f"data/{name}")
-    is_cached = all(os.access(cached / f"{file}.gz", os.R_OK) for file in FILES)
-    with nullcontext(cached) if is_cached else writable_cache(f"data/{name}") as folder:
-        _download(name, folder)
+    address, sums = DOWNLOADS[name]
+    checksums = {f"{file}.gz": f"md5:{each}" for file, each in zip(FILES, sums, strict=True)}
+    otherwise = "Set data.path to a folder that holds the four IDX files."
+    with downloaded(name, address, checksums, otherwise) as folder:
         return _read_folder(folder)
-
-
-def _download(name: str, folder: Path) -> None:
-    """Files that are there already are only checked."""
-    import pooch
-
-    address, checksums = DOWNLOADS[name]
-    for file, checksum in zip(FILES, checksums, strict=True):
-        try:
-            pooch.retrieve(f"{address}{file}.gz", f"md5:{checksum}", fname=f"{file}.gz", path=folder)
-        except (OSError, ValueError) as error:
-            cause = (
-                "has the wrong checksum" if type(error) is ValueError else f"failed ({type(error).__name__})"
-            )
-            raise InputError(
-                f"data={name}: the download of {address}{file}.gz {cause}. "
-                "Set data.path to a folder that holds the four IDX files."
-            ) from None
 
 
 def _read_folder(folder: Path) -> Examples:

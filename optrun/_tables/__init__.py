@@ -6,14 +6,16 @@ from optrun._errors import InputError
 from optrun._tables.layout import lay_out
 from optrun._tables.splitting import split_rows
 from optrun._tables.table import Table
-from optrun._tables.text import read_text
+from optrun._text import read_text
+
+_BYTES_IN_MEMORY = 20  # for each byte of a table, once it is cells
 
 
 def read_table(
     key: str, path: Path, header: bool | None = None, decimal: str | None = None, encoding: str | None = None
 ) -> Table:
     """`key` is the option that named the file."""
-    text, guessed_encoding = read_text(key, path, encoding)
+    text, guessed_encoding = read_text(key, path, encoding, _BYTES_IN_MEMORY)
     if not (rows := split_rows(path, text)):
         raise InputError(f"{key}={path}: the file is empty.")
     layout = lay_out(path, rows, header)

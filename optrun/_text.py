@@ -5,23 +5,25 @@ from pathlib import Path
 from optrun import _limits
 from optrun._errors import InputError
 
-_BYTES_IN_MEMORY = 20  # for each byte of a table, once it is cells
 # A table has few accents to judge by. Thai, Baltic and Vietnamese would claim many that are in cp1252.
 _MISTAKEN_FOR_WESTERN = ("cp874", "tis-620", "cp1257", "cp1258")
 
 
-def read_text(key: str, path: Path, encoding: str | None) -> tuple[str, str | None]:
-    """The text, and its encoding if that had to be guessed: Unicode shows itself, and the others do not."""
+def read_text(key: str, path: Path, encoding: str | None, growth: int) -> tuple[str, str | None]:
+    """The text, and its encoding if that had to be guessed: Unicode shows itself, and the others do not.
+
+    `growth` is the memory that the caller will need for each byte of the file.
+    """
     if not path.is_file():
         raise InputError(f"{key}={path}: there is no such file.")
-    _limits.check_memory(f"{key}={path}", path.stat().st_size * _BYTES_IN_MEMORY)
+    _limits.check_memory(f"{key}={path}", path.stat().st_size * growth)
     try:
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"{key}={path}: {error.strerror}.") from None
     name = encoding or _detected(content)
     if name is None:
-        raise InputError(f"{key}={path}: it is not a text file. Save the table as CSV.")
+        raise InputError(f"{key}={path}: it is not a text file. Save it as plain text, or a table as CSV.")
     try:
         text = content.decode(name).removeprefix("\ufeff")
     except LookupError:
