@@ -12,6 +12,8 @@ PLOT_CURVES = 200
 CANDIDATES = 200
 EXPRESSION_CHARACTERS = 1_000
 CATEGORIES = 1_000
+VOCABULARY = 20_000
+CONTEXT = 65_536
 YAML_EXPANSION = 10_000  # values that aliases or interpolations may add to those written
 
 

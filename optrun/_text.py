@@ -48,3 +48,7 @@ def _detected(content: bytes) -> str | None:
         prefer_superset=True,
     )
     return found["encoding"]
+
+
+def note_of_guess(encoding: str) -> str:
+    return f"read as {encoding} (if its text looks wrong, set data.encoding)"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from optrun._data import arrays, generated, idx, tabular
+from optrun._data import arrays, generated, idx, tabular, texts
 from optrun._data.dataset import Dataset, Examples, Split, split
 from optrun._errors import InputError, suggest
 from optrun._options import Fraction, Options, Seed, options_of
@@ -21,11 +21,12 @@ def none() -> Examples:
     return Examples(nothing, nothing, classes=None)
 
 
-SOURCES: dict[str, Callable[..., Examples]] = {
+TEXTS = {source.__name__: source for source in (texts.text, texts.shakespeare, texts.language)}
+SOURCES: dict[str, Callable[..., Examples | Dataset]] = {
     source.__name__: source
     for source in (
         *(generated.mnist1d, generated.spirals, generated.blobs, generated.regression, generated.teacher),
-        *(idx.mnist, idx.fashion_mnist, tabular.csv, arrays.npz, none),
+        *(idx.mnist, idx.fashion_mnist, tabular.csv, arrays.npz, *TEXTS.values(), none),
     )
 }
 
@@ -40,13 +41,17 @@ def data_options(target: str) -> Options:
     if not isinstance(target, str) or target not in SOURCES:
         raise InputError(f"data={target}: there is no such data set. {suggest(target, SOURCES)}")
     source = SOURCES[target]
-    return {} if source is none else {**options_of(source), **options_of(_Split)}
+    if source is none or target in TEXTS:
+        return options_of(source)
+    return {**options_of(source), **options_of(_Split)}
 
 
 def load(choice: Choice) -> Dataset:
     source, options = SOURCES[choice.target], choice.options
     try:
         examples = source(**{name: options[name] for name in options_of(source)})
+        if isinstance(examples, Dataset):
+            return examples  # a text, which is split in its order
         return split(examples, options.get("val_fraction", 0), options.get("seed", 0))
     except MemoryError:
         name = options.get("path") or choice.target

@@ -47,7 +47,7 @@ class Examples:
 class Dataset:
     train: Split
     val: Split | None
-    test: Split
+    test: Split | None
     classes: list[str] | None
     shape: tuple[int, ...]
     fingerprint: str

@@ -13,6 +13,7 @@ from optrun._errors import InputError
 from optrun._options import OpenFraction, Seed, Texts
 from optrun._tables import read_table
 from optrun._tables.table import DROP_HINT, Table
+from optrun._text import note_of_guess
 
 _DECIMAL_MARKS = {"point": ".", "comma": ",", None: None}
 _NAMED_COLUMNS = 5
@@ -40,7 +41,7 @@ def csv(
     as_text = {table.find("data.categorical", name) for name in categorical}
     notes = []
     if table.guessed_encoding:
-        notes.append(f"read as {table.guessed_encoding} (if its text looks wrong, set data.encoding)")
+        notes.append(note_of_guess(table.guessed_encoding))
     if missing == "drop":
         table, note = _drop_missing(table, [*features, predicted])
         notes.append(note)

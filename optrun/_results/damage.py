@@ -22,7 +22,7 @@ def lost_descriptions(folder: RunFolder) -> dict[int, Path]:
         names = [
             ".hydra/config.yaml",
             ".hydra/overrides.yaml",
-            *(["encoding.json"] if trial.has_own_data else []),
+            *(["encoding.json"] if trial.has_encoding else []),
         ]
         for path in (folder.trial_path(number) / name for name in names):
             if folder.has_trial(number) and not (path.is_file() and path.read_bytes()[-1:].strip(b"\0")):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from optrun._data import TEXTS
 from optrun._metrics import METRICS, Metric
 from optrun._presets import GROUPS, is_import_path
 from optrun._settings import Cluster
@@ -28,8 +29,8 @@ class Trial:
         return self.config["seed"]
 
     @property
-    def has_own_data(self) -> bool:
-        return self.config["data"]["_target_"] in ("csv", "npz")
+    def has_encoding(self) -> bool:
+        return self.config["data"]["_target_"] in ("csv", "npz", *TEXTS)
 
     @property
     def precision(self) -> str:

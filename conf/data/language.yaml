@@ -1,0 +1,2 @@
+_target_: language
+_doc_: A generated language, with too many characters to overfit
