@@ -31,6 +31,14 @@ TINY = (
     "train.steps=20",
 )
 TASK = tuple(each for each in TINY if "hidden" not in each)  # for another model
+SMALL_TEXT = (
+    "data=language",
+    "data.characters=3000",
+    "data.context=6",
+    "train.batch_size=4",
+    "train.steps=20",
+)
+TINY_GPT = (*SMALL_TEXT, "model=gpt", "model.width=8")
 
 
 def rows(path):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TASK, TINY, assert_same_results, column, stacks_in, trainer_for, weights
+from helpers import TASK, TINY, TINY_GPT, assert_same_results, column, stacks_in, trainer_for, weights
 
 from optrun._models import size
 
@@ -79,6 +79,7 @@ def test_a_step_that_saves_memory_is_not_compiled(cli, saving):
 
 DEEP = {
     "mlp": (*TINY, f"model.hidden={[32] * 15}".replace(" ", "")),
+    "gpt": (*TINY_GPT, "model.layers=4", "model.qk_norm=true"),
     "cnn": (*TASK, "model=cnn", "model.stride=1", "model.channels=[8,8,8,8,8,8,8,8]"),
 }
 

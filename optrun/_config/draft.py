@@ -12,7 +12,9 @@ from optrun._config.declared import declared_by
 from optrun._config.foreign import divide_options
 from optrun._config.interpolation import resolve
 from optrun._config.overrides import Assignment, spell
+from optrun._data import TEXTS
 from optrun._errors import InputError, shorten, suggest
+from optrun._metrics import VAL_LOSS
 from optrun._options import check_values, defaults
 from optrun._settings import SECTIONS, TOP
 
@@ -68,6 +70,8 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
     for group in _presets.GROUPS:
         target = config[group].get("_target_")
         config[group] = {"_target_": target, **defaults(declared_by(group, target).options), **config[group]}
+    if "rank_by" not in composed.config and config["data"]["_target_"] in TEXTS:
+        config["rank_by"] = VAL_LOSS.name  # as language models are compared
     given = set(composed.given)
     for each, chosen in zip(assignments, is_choice, strict=True):
         if not chosen:

@@ -59,6 +59,10 @@ class TrialSpec:
         return (*NORMS, *self.problem.readings) if self.train.log_norms else self.problem.readings
 
     @property
+    def notes(self) -> list[str]:
+        return self.problem.notes(self.timing.steps, (self.timing.steps - 1) // self.timing.eval_every)
+
+    @property
     def follows_seed(self) -> bool:
         """False where the seed is known to change nothing."""
         rule = self.optimizer.rule

@@ -42,7 +42,7 @@ class SpecMaker:
 
     def _describe(self, model: Choice, source: Choice, train: Train) -> tuple[Problem, DataSpec]:
         data = self.datasets.get(source)
-        problem = _problems.kind_of(model.target).describe(model, data, train)
+        problem = _problems.kind_of(model.target, data).describe(model, data, train)
         return problem, DataSpec(source, data.fingerprint, data.describe(), data.encoding)
 
 

@@ -19,11 +19,11 @@ from optrun._randomness import Occasion, reseed
 State = dict[str, Any]  # a runner's part of a checkpoint
 # A segment's rates, batches and losses are held in tables, which these keep small.
 _MOST_STEPS = 512
-_MOST_EXAMPLES = 2**17
+_MOST_PREDICTIONS = 2**17
 
 
 def longest_segment(size: Size) -> int:
-    return min(_MOST_STEPS, max(1, _MOST_EXAMPLES // size.batch))
+    return min(_MOST_STEPS, max(1, _MOST_PREDICTIONS // (size.batch * size.predictions)))
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def plan_stacks(
     for members, way, own in zip(groups, ways, seconds, strict=True):
         cores = 1 if way.on_gpu else max(1, round(workers * own / total))
         stacks += _divide(members, [specs[number].seed for number in members], way, cores, workers)
-    return stacks, list(dict.fromkeys(note for way in ways for note in way.notes))
+    return stacks, list(dict.fromkeys(note for way in ways for note in (*way.spec.notes, *way.notes)))
 
 
 def _divide(members: list[int], seeds: list[int], way: Running, cores: int, workers: int) -> list[StackPlan]:

@@ -1,1 +1,1 @@
-"""Stacked models. `size` and `architecture` describe them without torch; the other modules compute them."""
+"""Stacked models. `size`, `architecture` and `transformer` need no torch; the other modules compute."""

@@ -18,11 +18,13 @@ from optrun._errors import InputError
 from optrun._models.protocol import LossOf, Weights, differentiate
 from optrun._models.roles import roles_of
 from optrun._models.size import Size
+from optrun._options import REQUIRED
 from optrun._presets import Choice
 from optrun._randomness import borrowed_generators, seed_all
 
 _STATISTICS = ("running_mean", "running_var")
 _NO_GRADIENTS = "None of the inputs have requires_grad"  # torch's warning in a reentrant checkpoint
+_LOOPS_OVER_TRIALS = "There is a performance drop"  # vmap's, for attention, about which a user can do nothing
 
 
 class _Holder(torch.nn.Module):
@@ -47,9 +49,13 @@ def _trials_in(weights: Weights) -> int:
 class UserModule:
     """Stacks with `vmap`. A stack of one trial calls the module as it is."""
 
+    # What a module for the other kind of data would name, and what to do about it.
+    foreign_arguments: tuple[str, ...] = ("vocabulary_size", "context")
+    remedy = "Choose data=language, shakespeare or text, or have it name in_features and out_features."
+
     def __init__(self, choice: Choice, data: Dataset, batch_size: int) -> None:
         self.choice, self.shape, self.outputs = choice, data.shape, data.outputs
-        self.first_batch = torch.tensor(data.train.x[:batch_size]).unflatten(1, data.shape)
+        self.first_batch = self._first_batch_of(data, batch_size)
         self.is_lazy = False  # whether it makes tensors when it is first called
         self.given_outputs: int | None = None
         self.roles: dict[str, str] = {}
@@ -58,38 +64,52 @@ class UserModule:
         self.holder = _Holder(self.module)
         self.trainable = [name for name, each in self.module.named_parameters() if each.requires_grad]
 
+    def _first_batch_of(self, data: Dataset, batch_size: int) -> Tensor:
+        return torch.tensor(data.train.x[:batch_size]).unflatten(1, data.shape)
+
+    def _offered(self) -> dict[str, Any]:
+        return {"in_features": math.prod(self.shape), "out_features": self.outputs, "input_shape": self.shape}
+
+    def _count_outputs(self, given: Any) -> int | None:
+        """For each prediction, in what the module gave for the first batch."""
+        return given[0].numel() if isinstance(given, Tensor) and given.ndim and len(given) else None
+
     def _try_once(self) -> None:
         """Call a module that is then thrown away, since a call may change it."""
         module = self._construct(seed=0)
         before = _tensors_made(module)
         called: list[torch.nn.Module] = []
         hook = register_module_forward_pre_hook(lambda layer, inputs: called.append(layer))
+        given = None
         # Whatever fails here fails its trials too, and is shown there with the traceback.
         with hook, borrowed_generators(), suppress(Exception):
-            self.given_outputs = self._call_on_first_batch(module)[0].numel()
+            given = self._call(module, self.first_batch)
+        self.given_outputs = None if given is None else self._count_outputs(given)
         self.is_lazy = _tensors_made(module) != before or any(map(is_lazy, module.parameters()))
         self.roles = roles_of(module, called)
 
     @torch.no_grad()
-    def _call_on_first_batch(self, module: torch.nn.Module) -> Tensor:
+    def _call(self, module: torch.nn.Module, batch: Tensor) -> Any:
         dtype = next((each.dtype for each in module.parameters()), torch.float32)
-        return module.eval()(self.first_batch.to(dtype, copy=True))
+        return module.eval()(batch.to(dtype if batch.is_floating_point() else batch.dtype, copy=True))
+
+    def _arguments_for(self, factory: Any) -> dict[str, Any]:
+        parameters = inspect.signature(factory).parameters
+        arguments = {name: value for name, value in self._offered().items() if name in parameters}
+        arguments |= self.choice.options
+        for name in self.foreign_arguments:
+            if name in parameters and name not in arguments and parameters[name].default is REQUIRED:
+                raise InputError(f"model={self.choice.target}: this data has no {name}. {self.remedy}")
+        return arguments
 
     def _construct(self, seed: int) -> torch.nn.Module:
         factory = _presets.import_target(self.choice.target)
-        offered = {
-            "in_features": math.prod(self.shape),
-            "out_features": self.outputs,
-            "input_shape": self.shape,
-        }
-        wanted = {
-            name: value for name, value in offered.items() if name in inspect.signature(factory).parameters
-        }
+        arguments = self._arguments_for(factory)
         with borrowed_generators():
             seed_all(seed)
-            module = factory(**wanted | dict(self.choice.options))
+            module = factory(**arguments)
             if self.is_lazy:
-                self._call_on_first_batch(module)
+                self._call(module, self.first_batch)
         if not isinstance(module, torch.nn.Module):
             raise InputError(
                 f"model={self.choice.target}: it gives a {type(module).__name__}, not a torch.nn.Module."
@@ -102,6 +122,10 @@ class UserModule:
         roles = {name: self.roles.get(name, "hidden") for name in tensors}
         widths = sum(shape[0] for shape in tensors.values() if shape)
         return Size(tensors, roles, activations=widths, products=sum(map(math.prod, tensors.values())))
+
+    def warning(self) -> str | None:
+        """Of a module that would train, but give results that mislead."""
+        return None
 
     def initial_weights(self, seed: int) -> Weights:
         module = self._construct(seed)
@@ -171,7 +195,9 @@ class UserModule:
 
         if trials == 1:
             return one_trial({name: each[0] for name, each in weights.items()}, x[0])[None]
-        return torch.func.vmap(one_trial)(weights, x.expand(trials, -1, -1))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", _LOOPS_OVER_TRIALS)
+            return torch.func.vmap(one_trial)(weights, x.expand(trials, -1, -1))
 
     def _outputs(self, inputs: Tensor) -> Tensor:
         """From one trial's [batch, features] to [outputs, batch]."""

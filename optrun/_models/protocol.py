@@ -12,7 +12,10 @@ LossOf = Callable[[Tensor], Tensor]  # from outputs to each trial's loss
 
 
 class Model(Protocol):
-    """Inputs are [trials or 1, batch, features], and outputs [trials, outputs, batch]."""
+    """Inputs are [trials or 1, batch, features], and outputs [trials, outputs, batch].
+
+    On text, inputs are [trials or 1, batch, context], and outputs [trials, vocabulary, batch·context].
+    """
 
     trainable: list[str]
 

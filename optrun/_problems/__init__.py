@@ -4,12 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 from optrun import _presets
+from optrun._data.corpus import Corpus
+from optrun._data.dataset import Dataset
 from optrun._options import Options, options_of
 from optrun._problems.base import Problem
+from optrun._problems.language import Language
 from optrun._problems.supervised import Supervised
 from optrun._problems.surface import Surface
 
-PROBLEMS: tuple[type[Problem], ...] = (Supervised, Surface)
+PROBLEMS: tuple[type[Problem], ...] = (Supervised, Language, Surface)
 MODELS: dict[str, Callable[..., Any]] = {
     name: each for kind in PROBLEMS for name, each in kind.models.items()
 }
@@ -21,6 +24,7 @@ def model_options(target: str) -> Options:
     return {name: option for name, option in declared.items() if name not in _SUPPLIED}
 
 
-def kind_of(model_target: str) -> type[Problem]:
-    """A module of the user's learns from examples."""
-    return next((kind for kind in PROBLEMS if model_target in kind.models), Supervised)
+def kind_of(model_target: str, data: Dataset) -> type[Problem]:
+    """A module of the user's learns from whatever the data is."""
+    for_modules = Language if isinstance(data, Corpus) else Supervised
+    return next((kind for kind in PROBLEMS if model_target in kind.models), for_modules)

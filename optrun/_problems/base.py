@@ -94,6 +94,10 @@ class Problem(ABC):
     def check(self, train: Train) -> None:
         """Refuse a new trial that should not start. A stored one is not checked again."""
 
+    def notes(self, steps: int, validations: int) -> list[str]:
+        """What the user should know before it trains. `validations` are those before the end."""
+        return []
+
     def score_for(self, ranking: Metric) -> Metric:
         """What a comparison scores, when it has chosen its settings by `ranking`."""
         return RANKINGS[ranking]

@@ -13,7 +13,7 @@ from optrun._updates.param import working_dtype
 
 
 class Batch(NamedTuple):
-    x: Tensor  # [trials or 1, examples, features]
+    x: Tensor  # [trials or 1, examples, features or tokens]
     y: Tensor  # [trials or 1, predictions, ...]
 
 
@@ -90,3 +90,46 @@ class Rows:
         x, y = self.constants
         for rows in batch_rows(len(x), 0, self.batch_size, 0, min(batches, len(x) // self.batch_size)):
             yield Batch(x[rows][None], y[rows][None])
+
+
+class Windows:
+    """Stretches of a text. Each is drawn as its tokens, so the text itself never goes to the device."""
+
+    constants: Sequence[Tensor] = ()
+
+    def __init__(
+        self, data: Dataset, batch_size: int, accumulate: int, eval_examples: int | None, placement: Placement
+    ) -> None:
+        self.batch_size, self.accumulate, self.eval_examples = batch_size, accumulate, eval_examples
+        self.splits, [self.context], self.device = data.splits, data.shape, placement.device
+
+    def _tokens_at(self, split: str, starts: np.ndarray) -> np.ndarray:
+        """For each start, its window and the token that follows."""
+        x, y = self.splits[split]
+        places = starts[..., None] + np.arange(self.context)
+        return np.concatenate([x[places], y[places[..., -1:]]], -1, dtype=np.int64)
+
+    def _random_windows(self, seed: int, step: int, count: int) -> np.ndarray:
+        last_start = len(self.splits["train"].x) - self.context
+        starts = np.random.default_rng([seed, step]).integers(last_start, size=count, endpoint=True)
+        return self._tokens_at("train", starts)
+
+    def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
+        count = self.batch_size * self.accumulate
+        return np.stack([self._random_windows(seed, step, count) for step in range(start, stop)])
+
+    def batch(self, constants: Sequence[Tensor], drawn: Tensor) -> Batch:
+        return Batch(drawn[..., :-1], drawn[..., 1:].flatten(1))
+
+    def _on_device(self, windows: np.ndarray) -> Batch:
+        return self.batch((), torch.from_numpy(windows)[None].to(self.device))
+
+    def evaluated(self, split: str, chunk: int) -> Iterator[Batch]:
+        """Of the windows that lie end to end."""
+        starts = self.context * evenly_spaced(len(self.splits[split].x) // self.context, self.eval_examples)
+        for first in range(0, len(starts), chunk):
+            yield self._on_device(self._tokens_at(split, starts[first : first + chunk]))
+
+    def shuffled(self, batches: int) -> Iterator[Batch]:
+        for step in range(batches):
+            yield self._on_device(self._random_windows(0, step, self.batch_size))

@@ -1,12 +1,12 @@
 """Classification and regression: a model learns from batches of examples. minibatches.py trains it."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from optrun import _limits, _presets
+from optrun._data.corpus import Corpus
 from optrun._data.dataset import Dataset
 from optrun._errors import InputError
 from optrun._metrics import TEST_ACCURACY, VAL_ACCURACY, Metric
@@ -14,73 +14,54 @@ from optrun._models import architecture
 from optrun._models.size import FLOAT_BYTES, Shape, Size
 from optrun._presets import Choice
 from optrun._problems.base import Objective, Placement, Problem
+from optrun._problems.constant import constant_score
 from optrun._problems.losses import find_loss, why_outputs_misfit
 from optrun._settings import Train
 
 if TYPE_CHECKING:
-    from optrun._models.protocol import Model
-
-_DRAWN_BYTES = 24  # of an example's number, which is held a few times
-
-
-def _layers(model: Choice, data: Dataset) -> list[architecture.Layer]:
-    return architecture.MODELS[model.target](data.shape, data.outputs, **model.options)
-
-
-def _measure(model: Choice, data: Dataset, train: Train) -> tuple[Size, int | None]:
-    """A model's size, and how many outputs it gives."""
-    if not model.user_code:
-        return architecture.size_of(_layers(model, data), train.recompute), data.outputs
     from optrun._models.module import UserModule
+    from optrun._models.protocol import Model
+    from optrun._problems.feeds import Feed
 
-    try:
-        module = UserModule(model, data, train.batch_size)
-    except InputError:
-        raise
-    except Exception:  # its trials then fail, with the traceback
-        return Size({}, {}, activations=0, products=0), None
-    return module.size(), module.given_outputs
+_DRAWN_BYTES = 24  # of the number of an example or a token, which is held a few times
+
+
+class _Measured(NamedTuple):
+    size: Size
+    given_outputs: int | None
+    warning: str | None = None
 
 
 @dataclass(frozen=True)
 class Supervised(Problem):
-    models = architecture.MODELS
+    models: ClassVar[Mapping[str, Callable[..., Any]]] = architecture.MODELS
 
     model: Choice
     loss: str  # a name in `losses`, or an import path
     example_shape: Shape
     outputs: int
     classifies: bool
-    has_validation: bool
-    examples: int  # in the training split
+    splits: dict[str, int]  # how many targets each has
     batch_size: int
     accumulate: int
     eval_examples: int | None
     recompute: bool
     size: Size
     given_outputs: int | None  # by the model; None if the user's code fails
+    warning: str | None  # about the model
 
     @classmethod
-    def describe(cls, model: Choice, data: Dataset, train: Train) -> "Supervised":
-        if data.is_empty:
-            raise InputError(
-                f"data=none: model={model.target} learns from examples. Choose a data set, or model=surface."
-            )
-        examples = len(data.train.y)
-        if train.batch_size > examples:
-            raise InputError(
-                f"train.batch_size={train.batch_size}: the training split has only {examples:,} examples."
-            )
+    def describe(cls, model: Choice, data: Dataset, train: Train) -> Self:
+        cls._check_fit(model, data, train)
         usual_loss = "cross_entropy" if data.classes else "mse"
-        size, given_outputs = _measure(model, data, train)
+        size, given_outputs, warning = cls._measure(model, data, train)
         return cls(
             model=model,
             loss=usual_loss if train.loss == "auto" else train.loss,
             example_shape=data.shape,
             outputs=data.outputs,
             classifies=bool(data.classes),
-            has_validation=data.val is not None,
-            examples=examples,
+            splits={name: len(split.y) for name, split in data.splits.items()},
             batch_size=train.batch_size,
             accumulate=train.accumulate,
             eval_examples=train.eval_examples,
@@ -88,7 +69,58 @@ class Supervised(Problem):
             # A module gets accumulated batches one by one, as batch normalisation expects.
             size=size.with_batches(train.batch_size, train.accumulate, may_join=not model.user_code),
             given_outputs=given_outputs,
+            warning=warning,
         )
+
+    @staticmethod
+    def _check_fit(model: Choice, data: Dataset, train: Train) -> None:
+        if data.is_empty:
+            raise InputError(
+                f"data=none: model={model.target} learns from examples. Choose a data set, or model=surface."
+            )
+        if isinstance(data, Corpus):
+            raise InputError(f"model={model.target} takes features, and this data is text. Use model=gpt.")
+        if train.batch_size > (examples := len(data.train.y)):
+            raise InputError(
+                f"train.batch_size={train.batch_size}: the training split has only {examples:,} examples."
+            )
+
+    @classmethod
+    def _measure(cls, model: Choice, data: Dataset, train: Train) -> _Measured:
+        if not model.user_code:
+            return _Measured(cls._size_of(cls._layout(model, data), train.recompute), data.outputs)
+        try:
+            module = cls._user_module(model, data, train.batch_size)
+        except InputError:
+            raise
+        except Exception:  # its trials then fail, with the traceback
+            return _Measured(Size({}, {}, activations=0, products=0), given_outputs=None)
+        return _Measured(module.size(), module.given_outputs, module.warning())
+
+    @classmethod
+    def _layout(cls, model: Choice, data: Dataset) -> Any:
+        """A built-in model, described without torch."""
+        return cls.models[model.target](data.shape, data.outputs, **model.options)
+
+    @staticmethod
+    def _size_of(layout: Any, recompute: bool) -> Size:
+        return architecture.size_of(layout, recompute)
+
+    def _built_in(self, layout: Any) -> "Model":
+        from optrun._models.sequential import Sequential
+
+        return Sequential(layout, self.recompute)
+
+    @staticmethod
+    def _user_module(model: Choice, data: Dataset, batch_size: int) -> "UserModule":
+        from optrun._models.module import UserModule
+
+        return UserModule(model, data, batch_size)
+
+    def _feed(self, data: Dataset, placement: Placement) -> "Feed":
+        from optrun._problems.feeds import Rows
+
+        return Rows(data, self.batch_size, self.accumulate, self.eval_examples, placement)
 
     def check(self, train: Train) -> None:
         if self.loss == "cross_entropy" and not self.classifies:
@@ -106,7 +138,7 @@ class Supervised(Problem):
             raise InputError(f"model={self.model.target}: {misfit}. Size its last layer by out_features.")
         size = self.size
         inputs = size.at_once * math.prod(self.example_shape) * FLOAT_BYTES
-        needed = size.bytes_in_training + inputs + size.batch * _DRAWN_BYTES
+        needed = size.bytes_in_training + inputs + size.batch * size.predictions * _DRAWN_BYTES
         what = f"A model of {size.parameters:,} parameters with {size.batch:,} examples in each update"
         _limits.check_memory(what, needed * (2 if train.precision == "float64" else 1))
 
@@ -124,30 +156,32 @@ class Supervised(Problem):
         check_function("train.loss", self.loss, {"outputs": outputs, "targets": targets})
 
     def objective(self, data: Dataset, placement: Placement) -> Objective:
-        from optrun._models.module import UserModule
-        from optrun._models.sequential import Sequential
-        from optrun._problems.feeds import Rows
         from optrun._problems.minibatches import Minibatches
 
         model: Model
         if self.model.user_code:
-            model = UserModule(self.model, data, self.batch_size)
+            model = self._user_module(self.model, data, self.batch_size)
         else:
-            model = Sequential(_layers(self.model, data), self.recompute)
-        feed = Rows(data, self.batch_size, self.accumulate, self.eval_examples, placement)
+            model = self._built_in(self._layout(self.model, data))
+        feed = self._feed(data, placement)
         return Minibatches(model, find_loss(self.loss), feed, data, self.size, placement.trials)
 
     @property
     def steps_per_epoch(self) -> float:
-        return self.examples // self.batch_size / self.accumulate
+        return self.splits["train"] // self.batch_size / self.accumulate
 
     @property
     def user_code(self) -> tuple[str, ...]:
         return tuple(filter(_presets.is_import_path, (self.model.target, self.loss)))
 
+    def notes(self, steps: int, validations: int) -> list[str]:
+        return [self.warning] if self.warning else []
+
     def why_unmeasured(self, metric: Metric) -> str | None:
-        if metric.split == "val" and not self.has_validation:
+        if metric.split == "val" and "val" not in self.splits:
             return "data.val_fraction=0 leaves no validation split"
+        if metric.split == "test" and "test" not in self.splits:
+            return "data.test_fraction=0 leaves no test split"
         if metric in (VAL_ACCURACY, TEST_ACCURACY) and not self.classifies:
             return "regression has no accuracy"
         return None
@@ -157,32 +191,4 @@ class Supervised(Problem):
         return task if metric == TEST_ACCURACY else task | {"train.loss": self.loss}
 
     def diverged_score(self, metric: Metric, data: Dataset) -> float:
-        """The test score of the best constant for the training split."""
-        train_y, test_y = data.train.y, data.test.y
-        if not self.classifies:
-            if self.loss == "mse":
-                return float(np.mean((test_y - train_y.mean(0)) ** 2))
-            return _loss_of_constant(self.loss, train_y.mean(0), test_y)
-        counts = np.bincount(train_y, minlength=self.outputs)
-        if metric == TEST_ACCURACY:
-            return float(np.mean(test_y == counts.argmax()))
-        if self.loss == "mse":
-            return _loss_of_constant(self.loss, counts / counts.sum(), test_y)
-        # Add-one smoothing keeps the loss finite for a class that training never saw.
-        log_shares = np.log((counts + 1) / (counts + 1).sum())
-        if self.loss == "cross_entropy":
-            return float(-log_shares[test_y].mean())
-        return _loss_of_constant(self.loss, log_shares, test_y)
-
-
-def _loss_of_constant(name: str, constant: np.ndarray, targets: np.ndarray) -> float:
-    import torch
-
-    from optrun._randomness import fixed_generators
-
-    outputs = torch.tensor(constant, dtype=torch.float32)[None, :, None].expand(-1, -1, len(targets))
-    try:
-        with fixed_generators():
-            return float(find_loss(name)(outputs, torch.tensor(targets)[None]))
-    except Exception:  # its trials then fail, with the traceback
-        return math.nan
+        return constant_score(metric, self.loss, data)

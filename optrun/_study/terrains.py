@@ -14,7 +14,6 @@ from optrun._figures.paths import Descent, Terrain, paths_figure
 from optrun._figures.style import evenly_spaced
 from optrun._files import replace_file
 from optrun._presets import choice_in
-from optrun._problems import kind_of
 from optrun._problems.landscapes import LANDSCAPES
 from optrun._problems.surface import Surface, surface
 from optrun._results.folder import RunFolder
@@ -32,7 +31,7 @@ def figure_of_paths(folder: RunFolder, settings: Sequence[Setting], may_import: 
     found: dict[str, list[tuple[Surface, Setting]]] = {}
     for setting in settings:
         model = choice_in(folder.plan.trials[setting.trials[0]].config["model"])
-        if kind_of(model.target) is Surface:
+        if model.target in Surface.models:
             problem = surface(**model.options)
             found.setdefault(problem.function, []).append((problem, _without_function(setting)))
     terrains = [_terrain(folder, each, may_import) for each in list(found.values())[:_MOST_FUNCTIONS]]

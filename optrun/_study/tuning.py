@@ -65,6 +65,9 @@ def _common_score(specs: list[TrialSpec], ranking: Metric) -> Metric:
             f"Some candidates are scored by {scores[0].name} and some by {scores[1].name}. "
             "Compare them in separate commands."
         )
+    for spec in specs:
+        if reason := spec.problem.why_unmeasured(scores[0]):
+            raise InputError(f"A comparison is scored by {scores[0].name}, and {reason}.")
     return scores[0]
 
 

@@ -1,0 +1,94 @@
+"""Computes the transformer for many trials at once.
+
+The residual stream `h` is [trials, batch·context, width], which makes each layer one batched matrix product.
+"""
+
+import math
+from collections.abc import Iterable
+from contextlib import nullcontext
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from optrun._models.protocol import LossOf, Weights, differentiate, recomputing
+from optrun._models.transformer import HEAD, LAST_NORM, POSITIONS, TOKENS, Transformer, name_in_block
+
+
+class GPT:
+    def __init__(self, layout: Transformer, recompute: bool) -> None:
+        self.layout, self.recompute = layout, recompute
+        self.trainable = list(layout.tensors())
+
+    def initial_weights(self, seed: int) -> Weights:
+        generator, weights = torch.Generator().manual_seed(seed), {}
+        for name, shape in self.layout.tensors().items():
+            if len(shape) == 1:
+                weights[name] = torch.ones(shape, dtype=torch.float32)
+                continue
+            # Each block adds to the stream twice, and the sum should not grow with depth.
+            shrink = math.sqrt(2 * self.layout.layers) if "c_proj" in name else 1
+            drawn = torch.randn(shape, generator=generator, dtype=torch.float32)
+            weights[name] = drawn * (self.layout.init_std / shrink)
+        return weights
+
+    def gradients(self, weights: Weights, x: Tensor, loss_of: LossOf) -> tuple[Tensor, Weights]:
+        return differentiate(lambda at: loss_of(self.predict(at, x)), weights, self.trainable)
+
+    def predict(self, weights: Weights, x: Tensor) -> Tensor:
+        h = (_look_up(weights[TOKENS], x) + weights[POSITIONS][:, None]).flatten(1, 2)
+        for index in range(self.layout.layers):
+            block = partial(self._block, weights, index)
+            h = recomputing(block, h) if self.recompute else block(h)
+        head = weights[TOKENS if self.layout.tie_embeddings else HEAD]
+        return _with_gain(head, weights[LAST_NORM]).bmm(_normalized(h).mT)
+
+    def _block(self, weights: Weights, index: int, h: Tensor) -> Tensor:
+        def weight(layer: str) -> Tensor:
+            return weights[name_in_block(index, layer)]
+
+        trials, heads = h.shape[0], self.layout.heads
+        qkv = _normalized(h).bmm(_with_gain(weight("attn.c_attn"), weight("ln_1")).mT)
+        # Each is [trials·batch, context, heads, width of a head].
+        q, k, v = qkv.view(-1, self.layout.context, 3, heads, self.layout.width // heads).unbind(2)
+        if self.layout.qk_norm:
+            q, k = _head_norm(q, weight("attn.q_norm")), _head_norm(k, weight("attn.k_norm"))
+        h = h.baddbmm(_attend(q, k, v).reshape(trials, -1, self.layout.width), weight("attn.c_proj").mT)
+        inner = _normalized(h).bmm(_with_gain(weight("mlp.c_fc"), weight("ln_2")).mT)
+        return h.baddbmm(functional.gelu(inner), weight("mlp.c_proj").mT)
+
+    def refit_statistics(self, weights: Weights, batches: Iterable[Tensor]) -> Weights:
+        return weights
+
+    def state_dict(self, weights: Weights) -> Weights:
+        return weights | {HEAD: weights[TOKENS]} if self.layout.tie_embeddings else weights
+
+
+def _look_up(tables: Tensor, tokens: Tensor) -> Tensor:
+    """Each trial's rows of its own table, with the tables laid end to end."""
+    trials, vocabulary, _ = tables.shape
+    first_rows = torch.arange(trials, device=tokens.device)[:, None, None] * vocabulary
+    return functional.embedding(tokens + first_rows, tables.flatten(0, 1))
+
+
+def _normalized(h: Tensor) -> Tensor:
+    return functional.layer_norm(h, h.shape[-1:])
+
+
+def _with_gain(matrix: Tensor, gain: Tensor) -> Tensor:
+    """A norm's gain is put on the matrix that follows it, which is far smaller than the activations."""
+    return matrix * gain[:, None]
+
+
+def _head_norm(x: Tensor, gain: Tensor) -> Tensor:
+    by_trial = _normalized(x).view(gain.shape[0], -1, gain.shape[1])
+    return (by_trial * gain[:, None]).view(x.shape)
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    q, k, v = (each.transpose(1, 2) for each in (q, k, v))
+    # A GPU's fused kernels sum gradients in an order that varies, so a run would not repeat.
+    with nullcontext() if q.is_cpu else sdpa_kernel(SDPBackend.MATH):
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2)

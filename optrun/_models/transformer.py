@@ -1,0 +1,95 @@
+"""The shape of the built-in transformer. gpt.py computes it."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+from optrun import _limits
+from optrun._errors import InputError
+from optrun._models.size import Shape, Size
+from optrun._options import Positive, PositiveCount, integer
+
+# The tensors have nanoGPT's names.
+TOKENS = "transformer.wte.weight"
+POSITIONS = "transformer.wpe.weight"
+LAST_NORM = "transformer.ln_f.weight"
+HEAD = "lm_head.weight"
+_EXPANSION = 4  # of the width, inside a block's MLP
+
+
+def name_in_block(block: int, layer: str) -> str:
+    return f"transformer.h.{block}.{layer}.weight"
+
+
+@dataclass(frozen=True)
+class Transformer:
+    vocabulary: int
+    context: int
+    layers: int
+    width: int
+    heads: int
+    tie_embeddings: bool
+    qk_norm: bool
+    init_std: float
+
+    def tensors(self) -> dict[str, Shape]:
+        width, head_width = self.width, self.width // self.heads
+        block: dict[str, Shape] = {"ln_1": (width,), "attn.c_attn": (3 * width, width)}
+        if self.qk_norm:
+            block |= {"attn.q_norm": (head_width,), "attn.k_norm": (head_width,)}
+        block |= {
+            "attn.c_proj": (width, width),
+            "ln_2": (width,),
+            "mlp.c_fc": (_EXPANSION * width, width),
+            "mlp.c_proj": (width, _EXPANSION * width),
+        }
+        tensors: dict[str, Shape] = {TOKENS: (self.vocabulary, width), POSITIONS: (self.context, width)}
+        for index in range(self.layers):
+            tensors |= {name_in_block(index, layer): shape for layer, shape in block.items()}
+        tensors[LAST_NORM] = (width,)
+        if not self.tie_embeddings:
+            tensors[HEAD] = (self.vocabulary, width)
+        return tensors
+
+    def size(self, recompute: bool) -> Size:
+        tensors, width = self.tensors(), self.width
+        roles = {name: "gain" if len(shape) == 1 else "hidden" for name, shape in tensors.items()}
+        roles |= {TOKENS: "embedding", POSITIONS: "embedding"}
+        if HEAD in tensors:
+            roles[HEAD] = "unembedding"
+        # These are for one token. Attention's weights count, though not every device holds them.
+        in_a_block = (3 + 1 + _EXPANSION + 1) * width + self.heads * self.context // 2
+        activations = width + self.layers * in_a_block + self.vocabulary
+        matrices = sum(math.prod(shape) for name, shape in tensors.items() if roles[name] == "hidden")
+        products = matrices + (2 * self.layers * self.context + self.vocabulary) * width
+        recomputed = (self.layers - 1) * (in_a_block - width) if recompute else 0
+        return Size(
+            tensors,
+            roles,
+            activations=activations * self.context,
+            products=products * self.context,
+            recomputed=recomputed * self.context,
+            predictions=self.context,
+        )
+
+
+def gpt(
+    shape: Shape,
+    outputs: int,
+    layers: Annotated[int, integer(1, _limits.LAYERS)] = 2,
+    width: PositiveCount = 32,
+    heads: PositiveCount = 2,
+    tie_embeddings: bool = True,
+    qk_norm: bool = False,
+    init_std: Positive = 0.02,
+) -> Transformer:
+    """h = tokens + positions;  in each layer h += attention(norm(h)), h += mlp(norm(h));  head(norm(h)).
+
+    nanoGPT's model, without biases or dropout. The MLP is four times as wide, with exact GELU. Weights start
+    from N(0, init_std), over √(2·layers) for the two that write to h. `qk_norm` normalises each head's
+    queries and keys, with a gain that the heads share (Wortsman et al., 2023).
+    """
+    if width % heads:
+        raise InputError(f"model.width={width}: it must be a multiple of model.heads={heads}.")
+    [context] = shape
+    return Transformer(outputs, context, layers, width, heads, tie_embeddings, qk_norm, init_std)

@@ -1,0 +1,103 @@
+"""The user's own module on text."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import ROOT, SMALL_TEXT, TASK, assert_same_results, column, stacks_in, summary, weights
+
+MODULES = """
+import torch
+from torch import nn
+
+
+def bigram(vocabulary_size, spare=0):
+    return nn.Sequential(nn.Embedding(vocabulary_size, 8), nn.Linear(8, vocabulary_size + spare))
+
+
+class Encoder(nn.Module):
+    def __init__(self, vocabulary_size, context, causal=True):
+        super().__init__()
+        self.table, self.head = nn.Embedding(vocabulary_size, 8), nn.Linear(8, vocabulary_size)
+        self.layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True)
+        self.register_buffer("mask", torch.ones(context, context, dtype=torch.bool).triu(1) & causal)
+
+    def forward(self, tokens):
+        return self.head(self.layer(self.table(tokens), self.mask))
+
+
+class Giving(nn.Module):
+    def __init__(self, vocabulary_size, form):
+        super().__init__()
+        self.table, self.form = nn.Embedding(vocabulary_size, vocabulary_size), form
+
+    def forward(self, tokens):
+        scores = self.table(tokens)
+        tokens.zero_()
+        return {"last": scores[:, -1], "turned": scores.mT, "pair": (scores, None)}.get(self.form, scores)
+"""
+
+
+@pytest.fixture(autouse=True)
+def modules(empty_folder, no_figures):
+    Path("my_models.py").write_text(MODULES)
+    shutil.copy(ROOT / "tests" / "plain_gpt.py", "my_gpt.py")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("model", ["my_gpt.PlainGPT", "my_models.bigram", "my_models.Encoder"])
+def test_a_stack_equals_its_trials_alone_and_resumes(cli, interrupted, model):
+    task = (*SMALL_TEXT, f"model={model}", "optimizer=momentum", "train.checkpoint_every=3")
+    result = cli("-m", *task, "seed=0,1", "out=run")
+    assert len(stacks_in("run")) == 1 and "later tokens" not in result.out and not result.err
+    cli(*task, "seed=1", "out=alone")
+    for name in ("train_loss", "val_loss"):
+        assert column("run/1/metrics.csv", name) == pytest.approx(column("alone/metrics.csv", name), abs=1e-4)
+    interrupted("-m", *task, "seed=0,1", "out=resumed")
+    cli("resume", "resumed")
+    assert_same_results("run", "resumed")
+
+
+def test_a_module_trains_as_the_built_in_model_does(cli):
+    task = (*SMALL_TEXT, "train.precision=float64")
+    cli(*task, "model=gpt", "model.width=8", "optimizer.lr=0", "out=start")
+    cli(*task, "model=gpt", "model.width=8", "out=built_in")
+    Path("my_start.py").write_text(
+        "import my_gpt, torch\n"
+        "def loaded(vocabulary_size, context):\n"
+        "    net = my_gpt.PlainGPT(vocabulary_size, context)\n"
+        "    net.load_state_dict(torch.load('start/model.pt'))\n"
+        "    return net\n"
+    )
+    cli(*task, "model=my_start.loaded", "out=own")
+    torch.testing.assert_close(weights("own"), weights("built_in"), rtol=1e-8, atol=1e-8)
+    assert summary("own")["test_loss"] == pytest.approx(summary("built_in")["test_loss"], rel=1e-8)
+
+
+def test_a_module_that_sees_later_tokens_gets_a_warning(cli):
+    assert "sees later tokens" in cli(*SMALL_TEXT, "model=my_models.Encoder", "+model.causal=false").out
+
+
+def test_changing_its_input_does_not_change_the_targets(cli):
+    Path("my_models.py").write_text(MODULES.replace("self.table(tokens)\n", "self.table(tokens.clone())\n"))
+    cli(*SMALL_TEXT, "model=my_models.Giving", "+model.form=plain", "optimizer.lr=1", "out=run")
+    assert summary("run")["val_loss"] > 2  # it would be near 0 if every target were the first token
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ((*SMALL_TEXT, "model=torch.nn.Linear"), "no in_features. On text, have it name vocabulary_size"),
+        ((*TASK, "model=my_models.bigram"), "no vocabulary_size. Choose data=language"),
+        (
+            (*SMALL_TEXT, "model=my_models.bigram", "+model.spare=-1"),
+            "[4, 6, 27], and it gives the shape [4, 6, 26]",
+        ),
+        ((*SMALL_TEXT, "model=my_models.Giving", "+model.form=last"), "it gives the shape [4, 27]"),
+        ((*SMALL_TEXT, "model=my_models.Giving", "+model.form=turned"), "it gives the shape [4, 27, 6]"),
+        ((*SMALL_TEXT, "model=my_models.Giving", "+model.form=pair"), "it gives a tuple"),
+    ],
+)
+def test_a_module_that_does_not_fit_is_refused(refused, overrides, expected):
+    assert expected in refused(*overrides)
