@@ -50,7 +50,9 @@ def config_of(*overrides, **flags):
 
 @pytest.mark.parametrize("name", _presets.preset_names("workload"))
 def test_each_shipped_workload_trains_and_is_listed(cli, name):
-    cli(f"workload={name}", "train.steps=10", "out=run")
+    Path("input.txt").write_text("to be or not " * 99)
+    in_place_of_a_download = ["data.path=input.txt"] if name == "shakespeare" else []
+    cli(f"workload={name}", *in_place_of_a_download, "train.steps=10", "out=run")
     assert summary("run")["status"] == "completed"
     assert "override /model" in cli("list", f"workload={name}").out
     [line] = [each for each in cli("list", "workload").out.splitlines() if each.startswith(name)]
@@ -199,7 +201,7 @@ def test_a_workload_may_give_the_search_space(cli):
         assert float(row["mean"]) < 409 and row["settings"].count("=") == 1
 
 
-@pytest.mark.parametrize("name", ["teacher"])
+@pytest.mark.parametrize("name", ["teacher", "language"])
 def test_a_workload_with_plenty_of_data_learns_without_overfitting(cli, name):
     cli(f"workload={name}", "out=run")
     ended, first_loss = summary("run"), column("run/metrics.csv", "train_loss")[0]
