@@ -139,6 +139,7 @@ OTHER_VALUES = {
     "clip_norm_type": [1],
     "exclude_from_weight_decay": [["fc"]],
     "exclude_from_layer_adaptation": [["fc.w"]],
+    "adamw_for": [["fc"]],
     "lr_multipliers": [{"fc": 0.5}],
     "weight_decay_multipliers": [{"fc": 0.5}],
     "average": ["ema"],
@@ -169,6 +170,7 @@ SETTINGS = [
         "exclude_from_layer_adaptation": [],
         "always_adapt": True,
     },
+    {"adamw_for": ["bias"]},
     {"dtype": torch.float16, "master_weights": True, "beta": 0},
     {"sparse": True, "weight_decay": 0.2, "momentum": 0.5},
 ]

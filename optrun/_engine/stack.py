@@ -132,7 +132,7 @@ class Stack:
     def after_step(self, options: OptionsByAxes, t: int) -> None:
         if self.rule.after_step:
             for p in self._views(options, t).values():
-                p.call(self.rule.after_step)
+                stages.after_step(p)
 
     def evaluated_weights(self, t: int) -> Weights:
         views = self._views(self.eager_options(), t)

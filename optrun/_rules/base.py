@@ -39,6 +39,9 @@ class Shared:
     exclude_from_weight_decay: Patterns = ()
     lr_multipliers: Multipliers = ()
     weight_decay_multipliers: Multipliers = ()
+    adamw_for: Patterns = ()
+    adamw_lr_ratio: NonNegative = 1.0
+    adamw_eps: NonNegative = 1e-8
     master_weights: bool = False
     lookahead_steps: PositiveCount | None = None
     lookahead_alpha: UnitInterval = 0.5

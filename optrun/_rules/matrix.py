@@ -3,9 +3,10 @@
 import math
 from typing import Annotated, Literal
 
-from optrun._options import Fraction, NonNegative, Positive, PositiveCount, integer
-from optrun._rules.adam import moments, normalized
+from optrun._options import Fraction, Positive, PositiveCount, integer
+from optrun._rules.adam import normalized
 from optrun._rules.base import rule
+from optrun._rules.fallback import adamw_direction
 from optrun._rules.numbers import debias, where
 from optrun._rules.view import Param, Tensor
 
@@ -25,18 +26,15 @@ def muon(
     flatten_kernels: bool = True,
     beta1: Fraction = 0.9,
     beta2: Fraction = 0.999,
-    adamw_eps: NonNegative = 1e-8,
-    adamw_lr_ratio: NonNegative = 1.0,
 ) -> Tensor:
     """m = momentum·m + (1 − momentum)·g;  w −= lr·s·orthogonalize(m), by Newton-Schulz steps.
 
     s is √max(1, rows/columns), or 0.2·√max(rows, columns) with `match_rms_adamw`.
     A convolution's kernel is the matrix [out, rest]. Vectors, and without `flatten_kernels` kernels too,
-    get AdamW at lr·adamw_lr_ratio. Jordan et al., 2024.
+    get AdamW at lr·adamw_lr_ratio, as the tensors in `adamw_for` do. Jordan et al., 2024.
     """
     if len(p.shape) < 2 or (len(p.shape) > 2 and not flatten_kernels):
-        m, v = moments(p, beta1, beta2)
-        return normalized(m, v, debias(beta1, p.t), debias(beta2, p.t), adamw_eps).mul_(adamw_lr_ratio)
+        return adamw_direction(p, beta1, beta2)
     m = p.state("m").lerp_(p.grad, 1 - momentum)
     update = p.grad.lerp(m, momentum) if nesterov else m
     x = _as_matrix(update / p.norm(update).clamp(min=eps))

@@ -10,6 +10,7 @@ PATTERN_OPTIONS = (
     "exclude_from_layer_adaptation",
     "lr_multipliers",
     "weight_decay_multipliers",
+    "adamw_for",
 )
 
 
@@ -17,6 +18,7 @@ class Treatment(NamedTuple):
     lr_factor: float = 1.0
     decay_factor: float = 1.0
     adapt: bool = True
+    gets_adamw: bool = False  # in place of the rule
 
 
 def patterns_in(entries: list[Any]) -> list[str]:
@@ -38,4 +40,6 @@ def treatment(name: str | None, role: str | None, values: Mapping[str, Any]) -> 
     if values.get("share_exclusions") and not unadapted:
         unadapted = undecayed
     decay_factor = 0.0 if is_among(undecayed) else factor("weight_decay_multipliers")
-    return Treatment(factor("lr_multipliers"), decay_factor, not is_among(unadapted))
+    return Treatment(
+        factor("lr_multipliers"), decay_factor, not is_among(unadapted), is_among(values["adamw_for"])
+    )

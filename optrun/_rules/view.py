@@ -1,5 +1,6 @@
 """What a rule sees of one tensor. `_updates/param.py` provides it."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ class Param(Protocol):
 
     # The rest serves built-in rules, and is private.
     weight: Tensor  # in its own precision, where `w` is at least float32
+    shared: Mapping[str, Any]  # the options that every rule has
     decay: Any  # λ of this tensor
     weight_decay: Any  # λ if it is the rule's to apply, else 0
     adapt: bool  # whether the tensor gets a trust ratio

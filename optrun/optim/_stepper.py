@@ -51,7 +51,7 @@ class GroupStepper:
         if isinstance(p, Shard):
             p.tensor = tensor
         p.idle_steps = state.get("idle_steps", 0)
-        if self.rule.follow_beta1 and "beta1" in state:
+        if p.rule.follow_beta1 and "beta1" in state:
             p.options = self.options | {"beta1": state["beta1"]}
         return p
 
@@ -120,7 +120,7 @@ class GroupStepper:
         state["step"] = p.t
         if self.shared["average"]:
             state["idle_steps"] = p.idle_steps
-        if self.rule.follow_beta1:
+        if p.rule.follow_beta1:
             state["beta1"] = p.options["beta1"]
 
     def _take_gradient(self, p: Param, tensor: Tensor, grad: Tensor) -> None:
@@ -134,9 +134,9 @@ class GroupStepper:
         if (master := p.buffers.get("master")) is not None:
             # The weight may have been clamped, pruned or loaded since the last step.
             master.copy_(master.where(master.to(tensor.dtype) == p.weight, p.weight))
-        if self.rule.follow_beta1 and p.options["beta1"] != self.options["beta1"]:
-            self.rule.follow_beta1(p, p.options["beta1"], self.options["beta1"])
-        p.options = self.options
+        if p.rule.follow_beta1 and p.options["beta1"] != self.options["beta1"]:
+            p.rule.follow_beta1(p, p.options["beta1"], self.options["beta1"])
+            p.options = self.options
 
     def _update(self, params: list[Param], lazy_rows: dict[Param, Tensor], fused: FusedStep | None) -> None:
         stages.set_clip_factors(params)
@@ -145,7 +145,7 @@ class GroupStepper:
         for members in pieces.bundles(list(small)):
             self._update_alike(members, None, fused)
         for p in (p for p in params if p not in small):
-            if isinstance(p, Shard) and not pieces.may_cut(self.rule):
+            if isinstance(p, Shard) and not pieces.may_cut(p.rule):
                 whole = p.gathered(self.state[p.tensor])
                 self._update_alike([whole], None, fused)
                 p.take_from(whole, self.state[p.tensor])
@@ -157,8 +157,7 @@ class GroupStepper:
             stages.begin(p)
         self._descend(members, rows, fused)
         for p in members:
-            if self.rule.after_step:
-                p.call(self.rule.after_step)
+            stages.after_step(p)
             stages.finish(p)
             p.grad = p.weight  # frees the prepared gradient before the next tensor's is made
 
@@ -170,7 +169,7 @@ class GroupStepper:
             pieces.descend_on_rows(p, rows)
         elif isinstance(p, Shard) and p.rule.trust:
             stages.descend(p)  # the faster ways would take the norms of this part alone
-        elif fused and p.weight.numel() > pieces.SMALL:
+        elif fused and p.rule is fused.rule and p.weight.numel() > pieces.SMALL:
             fused.descend(p)
         elif pieces.may_cut(p.rule) and p.weight.is_cpu and p.weight.numel() > pieces.BLOCK:
             pieces.descend_in_blocks(p, self.scratch)
