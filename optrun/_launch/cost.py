@@ -7,6 +7,9 @@ from optrun._models.size import Size
 
 # The working set of one stack. Eager steps want wider stacks, to share their overhead.
 _STACK_BYTES = {"compiled": 4 * 2**20, "eager": 8 * 2**20, "gpu": 2**30}
+# A model of many tensors goes past that, until its calls are a small part of an eager step.
+_ARITHMETIC_PER_CALLS = 10
+_MOST_EAGER_BYTES = 64 * 2**20
 _WIDEST = 256
 _FLOPS = 80e9
 _FLOPS_PER_PRODUCT = 6  # two forward, four backward
@@ -29,8 +32,20 @@ class Cost:
 
     def width(self, mode: str) -> int:
         """The most trials that a stack should have."""
-        fitting = _STACK_BYTES[mode] // max(1, self.size.bytes_in_training)
-        return min(_WIDEST, max(1, fitting)) if self.is_stackable else 1
+        if not self.is_stackable:
+            return 1
+        each = max(1, self.size.bytes_in_training)
+        fitting = _STACK_BYTES[mode] // each
+        if mode == "eager" and self.size.parameters:
+            sharing = math.ceil(_ARITHMETIC_PER_CALLS * self._call_seconds(mode) / self.step_seconds(mode))
+            fitting = max(fitting, min(sharing, _MOST_EAGER_BYTES // each))
+        return min(_WIDEST, max(1, fitting))
+
+    def _call_seconds(self, mode: str) -> float:
+        """What a stack's step costs, whatever its width."""
+        if mode == "compiled":
+            return _COMPILED_CALL_SECONDS
+        return _EAGER_TENSOR_SECONDS * max(2, len(self.size.tensors))
 
     def step_seconds(self, mode: str) -> float:
         """The arithmetic of one trial's step."""
@@ -41,10 +56,8 @@ class Cost:
         return size.products * size.batch * _FLOPS_PER_PRODUCT / _FLOPS + elements * _ELEMENT_SECONDS[mode]
 
     def seconds(self, trials: int, mode: str) -> float:
-        eager_calls = _EAGER_TENSOR_SECONDS * max(2, len(self.size.tensors))
-        calls = _COMPILED_CALL_SECONDS if mode == "compiled" else eager_calls
         stacks = math.ceil(trials / self.width(mode))
-        return self.steps * (trials * self.step_seconds(mode) + stacks * calls)
+        return self.steps * (trials * self.step_seconds(mode) + stacks * self._call_seconds(mode))
 
     def repays_a_build(self, trials: int, workers: int) -> bool:
         each = math.ceil(trials / workers)
