@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable
 from contextlib import nullcontext
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,21 +50,38 @@ class GPT:
         def weight(layer: str) -> Tensor:
             return weights[name_in_block(index, layer)]
 
-        trials, heads = h.shape[0], self.layout.heads
-        qkv = _normalized(h).bmm(_with_gain(weight("attn.c_attn"), weight("ln_1")).mT)
+        heads = self.layout.heads
+        qkv = _linear(_normalized(h), _with_gain(weight("attn.c_attn"), weight("ln_1")))
         # Each is [trials·batch, context, heads, width of a head].
         q, k, v = qkv.view(-1, self.layout.context, 3, heads, self.layout.width // heads).unbind(2)
         if self.layout.qk_norm:
             q, k = _head_norm(q, weight("attn.q_norm")), _head_norm(k, weight("attn.k_norm"))
-        h = h.baddbmm(_attend(q, k, v).reshape(trials, -1, self.layout.width), weight("attn.c_proj").mT)
-        inner = _normalized(h).bmm(_with_gain(weight("mlp.c_fc"), weight("ln_2")).mT)
-        return h.baddbmm(functional.gelu(inner), weight("mlp.c_proj").mT)
+        h = h + _linear(_attend(q, k, v).reshape(h.shape), weight("attn.c_proj"))
+        inner = _linear(_normalized(h), _with_gain(weight("mlp.c_fc"), weight("ln_2")))
+        return h + _linear(functional.gelu(inner), weight("mlp.c_proj"))
 
     def refit_statistics(self, weights: Weights, batches: Iterable[Tensor]) -> Weights:
         return weights
 
     def state_dict(self, weights: Weights) -> Weights:
         return weights | {HEAD: weights[TOKENS]} if self.layout.tie_embeddings else weights
+
+
+class _Linear(torch.autograd.Function):
+    """h·weightᵀ. Autograd would lay the weight's gradient out transposed, which slows every rule."""
+
+    @staticmethod
+    def forward(ctx: Any, h: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(h, weight)
+        return h.bmm(weight.mT)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        h, weight = ctx.saved_tensors
+        return grad.bmm(weight), grad.mT.bmm(h)
+
+
+_linear = _Linear.apply
 
 
 def _look_up(tables: Tensor, tokens: Tensor) -> Tensor:
