@@ -16,6 +16,9 @@ from optrun._randomness import borrowed_generators
 
 # A large model takes long to load and to save, so it trains for this many times as long between the two.
 _TRAINING_PER_LOADING = 20
+# Its checkpoint also travels to the parent and back, which a job cannot time.
+_TRAINING_PER_BYTE = 0.5e-6
+_LONGEST_FOR_TRAVEL = 15.0
 
 
 def advance(job: Job, data: Dataset) -> Progress:
@@ -40,8 +43,9 @@ def _advance(job: Job, data: Dataset) -> Progress:
     progress = trainer.progress
     first_step = progress.step = trainer.step
     loading = time.perf_counter() - began if job.checkpoint else 0
+    for_travel = min(_LONGEST_FOR_TRAVEL, len(job.checkpoint or b"") * _TRAINING_PER_BYTE)
     try:
-        _train_until(trainer, deadline=began + max(job.seconds, _TRAINING_PER_LOADING * loading))
+        _train_until(trainer, deadline=began + max(job.seconds, _TRAINING_PER_LOADING * loading, for_travel))
     except (Exception, SystemExit) as error:
         if len(job.specs) > 1:
             progress = (
