@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # glibc would give each step's temporaries back to the system, and fault them in again for the next.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+# It would also cache the scraps left by aligning a tensor, which keep freed tensors from merging for reuse.
+_MERGE_FREED_MEMORY = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}
 
 
 class WorkerLost(Exception):
@@ -29,11 +31,12 @@ class Worker:
 
     def __init__(self) -> None:
         self.fingerprint = ""
+        module_path = os.pathsep.join(sys.path)
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "optrun._engine.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=_KEEP_FREED_MEMORY | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env={**_KEEP_FREED_MEMORY, **_MERGE_FREED_MEMORY, **os.environ, "PYTHONPATH": module_path},
             start_new_session=True,  # Ctrl-C is for the parent, and one signal ends a compiler too
         )
 
