@@ -93,7 +93,9 @@ def test_recomputing_gives_the_same_bytes(cli, task):
 
 @pytest.mark.parametrize("name", DEEP)
 def test_recomputing_keeps_fewer_activations(name):
-    assert most_values_kept(*DEEP[name], "train.recompute=true") < most_values_kept(*DEEP[name]) / 4
+    """One stretch of three or four is held at a time, and the input of each."""
+    task = (*DEEP[name], "train.batch_size=1000")
+    assert most_values_kept(*task, "train.recompute=true") < most_values_kept(*task) / 2
 
 
 def test_only_built_in_layers_are_recomputed(refused):

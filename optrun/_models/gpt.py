@@ -6,7 +6,6 @@ The residual stream `h` is [trials, batch·context, width], which makes each lay
 import math
 from collections.abc import Iterable
 from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +13,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from optrun._models.protocol import LossOf, Weights, differentiate, recomputing
+from optrun._models.protocol import LossOf, Weights, differentiate
+from optrun._models.recompute import recomputing
 from optrun._models.transformer import HEAD, LAST_NORM, POSITIONS, TOKENS, Transformer, name_in_block
 
 
@@ -41,24 +41,21 @@ class GPT:
     def predict(self, weights: Weights, x: Tensor) -> Tensor:
         h = (_look_up(weights[TOKENS], x) + weights[POSITIONS][:, None]).flatten(1, 2)
         for index in range(self.layout.layers):
-            block = partial(self._block, weights, index)
-            h = recomputing(block, h) if self.recompute else block(h)
+            block = {layer: weights[name_in_block(index, layer)] for layer in self.layout.block()}
+            h = recomputing(self._block, block, h) if self.recompute else self._block(block, h)
         head = weights[TOKENS if self.layout.tie_embeddings else HEAD]
         return _with_gain(head, weights[LAST_NORM]).bmm(_normalized(h).mT)
 
-    def _block(self, weights: Weights, index: int, h: Tensor) -> Tensor:
-        def weight(layer: str) -> Tensor:
-            return weights[name_in_block(index, layer)]
-
+    def _block(self, weights: Weights, h: Tensor) -> Tensor:
         heads = self.layout.heads
-        qkv = _linear(_normalized(h), _with_gain(weight("attn.c_attn"), weight("ln_1")))
+        qkv = _linear(_normalized(h), _with_gain(weights["attn.c_attn"], weights["ln_1"]))
         # Each is [trials·batch, context, heads, width of a head].
         q, k, v = qkv.view(-1, self.layout.context, 3, heads, self.layout.width // heads).unbind(2)
         if self.layout.qk_norm:
-            q, k = _head_norm(q, weight("attn.q_norm")), _head_norm(k, weight("attn.k_norm"))
-        h = h + _linear(_attend(q, k, v).reshape(h.shape), weight("attn.c_proj"))
-        inner = _linear(_normalized(h), _with_gain(weight("mlp.c_fc"), weight("ln_2")))
-        return h + _linear(functional.gelu(inner), weight("mlp.c_proj"))
+            q, k = _head_norm(q, weights["attn.q_norm"]), _head_norm(k, weights["attn.k_norm"])
+        h = h + _linear(_attend(q, k, v).reshape(h.shape), weights["attn.c_proj"])
+        inner = _linear(_normalized(h), _with_gain(weights["mlp.c_fc"], weights["ln_2"]))
+        return h + _linear(functional.gelu(inner), weights["mlp.c_proj"])
 
     def refit_statistics(self, weights: Weights, batches: Iterable[Tensor]) -> Weights:
         return weights

@@ -5,7 +5,6 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 Weights = dict[str, Tensor]  # each with a leading trial axis, unless it is said to be one trial's
 LossOf = Callable[[Tensor], Tensor]  # from outputs to each trial's loss
@@ -43,10 +42,3 @@ def differentiate(
         losses = losses_at(weights | leaves)
         grads = torch.autograd.grad(losses.sum(), list(leaves.values()), allow_unused=True)
     return losses.detach(), {name: grad for name, grad in zip(leaves, grads, strict=True) if grad is not None}
-
-
-def recomputing(layers: Callable[[Tensor], Tensor], h: Tensor) -> Tensor:
-    """`layers(h)`, whose activations are dropped, and computed again in the backward pass."""
-    if not torch.is_grad_enabled():
-        return layers(h)
-    return checkpoint(layers, h, use_reentrant=False, preserve_rng_state=False)

@@ -13,15 +13,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from optrun._models.architecture import Layer, stretches
-from optrun._models.protocol import LossOf, Weights, differentiate, recomputing
+from optrun._models.protocol import LossOf, Weights, differentiate
+from optrun._models.recompute import recomputing
 
 
 class Sequential:
     def __init__(self, layers: list[Layer], recompute: bool) -> None:
         self.layers, self.recompute = layers, recompute
-        self.trainable = [
-            f"{i}.{part}" for i, layer in enumerate(layers) if layer.weight for part in ("weight", "bias")
-        ]
+        self.trainable = self._names_in(range(len(layers)))
+
+    def _names_in(self, stretch: range) -> list[str]:
+        weighted = [index for index in stretch if self.layers[index].weight]
+        return [f"{index}.{part}" for index in weighted for part in ("weight", "bias")]
 
     def initial_weights(self, seed: int) -> Weights:
         generator, weights = torch.Generator().manual_seed(seed), {}
@@ -38,13 +41,14 @@ class Sequential:
 
     def predict(self, weights: Weights, x: Tensor) -> Tensor:
         if not self.recompute:
-            return self._apply(weights, range(len(self.layers)), x.mT)
+            return self._apply(range(len(self.layers)), weights, x.mT)
         h = x.mT
         for stretch in stretches(self.layers):
-            h = recomputing(partial(self._apply, weights, stretch), h)
+            own = {name: weights[name] for name in self._names_in(stretch)}
+            h = recomputing(partial(self._apply, stretch), own, h)
         return h
 
-    def _apply(self, weights: Weights, stretch: range, h: Tensor) -> Tensor:
+    def _apply(self, stretch: range, weights: Weights, h: Tensor) -> Tensor:
         batch = h.shape[-1]
         for index in stretch:
             layer = self.layers[index]

@@ -32,17 +32,20 @@ class Transformer:
     qk_norm: bool
     init_std: float
 
-    def tensors(self) -> dict[str, Shape]:
+    def block(self) -> dict[str, Shape]:
         width, head_width = self.width, self.width // self.heads
         block: dict[str, Shape] = {"ln_1": (width,), "attn.c_attn": (3 * width, width)}
         if self.qk_norm:
             block |= {"attn.q_norm": (head_width,), "attn.k_norm": (head_width,)}
-        block |= {
+        return block | {
             "attn.c_proj": (width, width),
             "ln_2": (width,),
             "mlp.c_fc": (_EXPANSION * width, width),
             "mlp.c_proj": (width, _EXPANSION * width),
         }
+
+    def tensors(self) -> dict[str, Shape]:
+        width, block = self.width, self.block()
         tensors: dict[str, Shape] = {TOKENS: (self.vocabulary, width), POSITIONS: (self.context, width)}
         for index in range(self.layers):
             tensors |= {name_in_block(index, layer): shape for layer, shape in block.items()}
