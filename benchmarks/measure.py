@@ -23,8 +23,11 @@ class Cost(NamedTuple):
     megabytes: float  # the peak of the resident memory of the process and its children, summed
 
 
-def run(*command: str, cold: bool = False) -> Cost:
-    """Run a command in an empty folder. `cold` gives it empty caches of compiled code."""
+def run(*command: str, cold: bool = False, sampling: float = 0.5) -> Cost:
+    """Run a command in an empty folder, and read its memory every `sampling` seconds.
+
+    `cold` gives it empty caches of compiled code.
+    """
     with tempfile.TemporaryDirectory() as folder:
         caches = {
             "OPTRUN_CACHE": f"{folder}/cache",
@@ -37,7 +40,7 @@ def run(*command: str, cold: bool = False) -> Cost:
         )
 
         def watch() -> None:
-            while not ended.wait(0.5):
+            while not ended.wait(sampling):
                 with suppress(psutil.Error):
                     sizes.append(
                         sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))

@@ -4,12 +4,16 @@ import sys
 
 import commands
 import dispatch
+import language
 import library
 import steps
 
 SECTIONS = {
     "commands": commands.against_a_loop,
     "steps": steps.against_jax,
+    "gpt": language.against_jax,
+    "nanogpt": language.against_a_loop,
+    "memory": language.memory,
     "auto": commands.auto,
     "scaling": commands.scaling,
     "compare": commands.comparison,

@@ -18,12 +18,9 @@ MODELS = (
 SHORT = 20
 
 
-def optrun_step(widths, batch, trials, steps):
+def optrun_step(task, trials, steps):
     """Whole processes, long minus short, so that everything a step causes is counted."""
-    data = ("data=blobs", f"data.features={widths[0]}", f"data.classes={widths[-1]}", "data.noise=4")
-    model = (f"model.hidden={list(widths[1:-1])}".replace(" ", ""), f"train.batch_size={batch}")
-    rare = ("train.log_every=100%", "train.eval_every=100%", "train.compile=true", "scheduler=cosine")
-    command = (*OPTRUN, "-m", rates(trials), *data, *model, *rare)
+    command = (*OPTRUN, "-m", rates(trials), *task)
     for count in (SHORT, SHORT + steps):  # fills the cache
         run(*command, f"train.steps={count}")
 
@@ -34,10 +31,12 @@ def optrun_step(widths, batch, trials, steps):
     return measure
 
 
-def jax_step(stack, widths, batch, trials, steps, cores=((),)):
-    arguments = (",".join(map(str, widths)), batch, trials // len(cores), steps)
+def jax_step(stack, peer, trials, steps, is_pinned=False):
+    """`peer` is a script and its first arguments. Pinned, it runs as a process on each core."""
+    cores = [(core,) for core in os.sched_getaffinity(0)] if is_pinned else [()]
+    script, *arguments = (*peer, trials // len(cores), steps)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    commands = [[sys.executable, PEERS / "jax_sweep.py", *map(str, (*arguments, *core))] for core in cores]
+    commands = [[sys.executable, PEERS / script, *map(str, (*arguments, *core))] for core in cores]
     processes = [stack.enter_context(subprocess.Popen(command, **pipes)) for command in commands]
     for process in processes:
         process.stdout.readline()
@@ -45,13 +44,17 @@ def jax_step(stack, widths, batch, trials, steps, cores=((),)):
     def measure():
         for process in processes:
             print(file=process.stdin, flush=True)
-        return (
-            max(float(process.stdout.readline()) for process in processes)
-            / steps
-            / (arguments[2] * len(cores))
-        )
+        seconds = max(float(process.stdout.readline()) for process in processes)
+        return seconds / steps / (trials // len(cores) * len(cores))
 
     return measure
+
+
+def mlp_task(widths, batch):
+    data = ("data=blobs", f"data.features={widths[0]}", f"data.classes={widths[-1]}", "data.noise=4")
+    model = (f"model.hidden={list(widths[1:-1])}".replace(" ", ""), f"train.batch_size={batch}")
+    rare = ("train.log_every=100%", "train.eval_every=100%")
+    return (*data, *model, *rare, "train.compile=true", "scheduler=cosine")
 
 
 def matmul_peak():
@@ -62,22 +65,25 @@ def matmul_peak():
 
 
 def against_jax():
-    peak, cores = matmul_peak(), [(core,) for core in os.sched_getaffinity(0)]
+    peak = matmul_peak()
 
     def rows():
         for is_sweep in (True, False):
             for widths, batch, trials, sweep_steps, single_steps in MODELS:
-                size = (widths, batch, trials, sweep_steps) if is_sweep else (widths, batch, 1, single_steps)
+                size = (trials, sweep_steps) if is_sweep else (1, single_steps)
+                peer = ("jax_sweep.py", ",".join(map(str, widths)), batch)
                 with ExitStack() as stack:
-                    peers = [jax_step(stack, *size), *([jax_step(stack, *size, cores)] if is_sweep else [])]
-                    ours, *theirs = in_turns(5, optrun_step(*size), *peers)
+                    peers = [jax_step(stack, peer, *size)]
+                    if is_sweep:
+                        peers.append(jax_step(stack, peer, *size, is_pinned=True))
+                    ours, *theirs = in_turns(5, optrun_step(mlp_task(widths, batch), *size), *peers)
                 # The first layer needs no gradient of its input.
                 flops = batch * (6 * sum(a * b for a, b in pairwise(widths)) - 2 * widths[0] * widths[1])
                 others = [f"{each * 1e6:.0f} ({each / ours:.2f}×)" for each in theirs] + ["–"]
                 yield (
                     "-".join(map(str, widths)),
                     str(batch),
-                    str(size[2]),
+                    str(size[0]),
                     f"{ours * 1e6:.0f}",
                     *others[:2],
                     f"{flops / ours / peak:.0%}",

@@ -1,13 +1,10 @@
 """AdamW with a cosine in optax, under jit, vmap and scan.
 
 Usage: jax_sweep.py WIDTHS BATCH TRIALS STEPS [CORE]
-
-It compiles, prints a line, and then for each line that it reads trains once and prints the seconds.
 """
 
 import os
 import sys
-import time
 from itertools import pairwise
 
 if len(sys.argv) > 5:
@@ -15,6 +12,7 @@ if len(sys.argv) > 5:
 
 import jax
 import optax
+from jax_serving import serve
 
 widths = [int(each) for each in sys.argv[1].split(",")]
 batch, trials, steps = map(int, sys.argv[2:5])
@@ -45,10 +43,4 @@ def train(lr):
     return jax.lax.scan(update, (layers, adamw.init(layers)), order)[1]
 
 
-rates = jax.numpy.logspace(-4, -2, trials)
-sweep = jax.jit(jax.vmap(train)).lower(rates).compile()
-print("ready", flush=True)
-for _ in sys.stdin:
-    start = time.perf_counter()
-    sweep(rates).block_until_ready()
-    print(time.perf_counter() - start, flush=True)
+serve(train, trials)
