@@ -1,5 +1,6 @@
 """Gives each setting of a sweep its colour."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,7 +30,7 @@ def varying(settings: Sequence[Setting]) -> dict[str, list[Any]]:
 
 
 class Coloring:
-    """By the first key that holds names, if its values are few; else along a scale of the first number."""
+    """By the first keys that hold names, if their values are few; else along a scale of the first number."""
 
     def __init__(self, settings: Sequence[Setting]) -> None:
         keys = varying(settings)
@@ -38,7 +39,10 @@ class Coloring:
         self.scale: ScalarMappable | None = None
         self.keys = list(keys)
         if len(settings) > len(style.COLORS):
-            self.keys = ([key for key in few if key not in numeric] or few or numeric or list(keys))[:1]
+            named = [key for key in few if key not in numeric]
+            while math.prod(len(keys[key]) for key in named) > len(style.COLORS):
+                named.pop()
+            self.keys = named or (few or numeric or list(keys))[:1]
             if self.keys and self.keys[0] in numeric and self.keys[0] not in few:
                 values = keys[self.keys[0]]
                 norm = (LogNorm if style.wants_log(values) else Normalize)(min(values), max(values))
