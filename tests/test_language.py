@@ -96,10 +96,15 @@ def test_the_saved_model_gives_the_reported_scores(cli, limit):
     assert summary("run")["test_accuracy"] == pytest.approx(accuracy)
 
 
-def test_nanogpts_recipe_has_its_size_and_its_first_weights():
+def test_nanogpts_recipe_has_its_rates_its_size_and_its_first_weights():
     Path("input.txt").write_text("".join(map(chr, range(48, 48 + 65))) * 20)
-    sizes = ("model.layers=4", "model.heads=4", "model.width=128", "data.context=64")
-    trainer = trainer_for("model=gpt", "data=text", "data.path=input.txt", *sizes)
+    trainer = trainer_for("experiment=published_nanogpt", "data.path=input.txt")
+    rates = [trainer.schedules[0](step) for step in (0, 100, 1050, 2000)]
+    assert rates == pytest.approx([1e-3 / 101, 1e-3, 5.5e-4, 1e-4])
+    decayed = [name for name, each in trainer.runner.stack.treatments.items() if each.decay_factor]
+    assert decayed == [
+        name for name, shape in trainer.specs[0].problem.size.tensors.items() if len(shape) == 2
+    ]
     start = trainer.objective.initial_weights(0)
     assert sum(each.numel() for each in start.values()) == 804_096
     for name, each in start.items():
