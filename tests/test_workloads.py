@@ -207,3 +207,15 @@ def test_a_workload_with_plenty_of_data_learns_without_overfitting(cli, name):
     ended, first_loss = summary("run"), column("run/metrics.csv", "train_loss")[0]
     assert ended["val_loss"] == pytest.approx(ended["train_loss"], rel=0.1)
     assert ended["val_loss"] < 0.6 * first_loss
+
+
+def test_a_workload_may_give_one_optimizer_its_own_range(refused):
+    def space(*overrides):
+        request = read_request(Arguments(overrides))
+        return request.drafts(request.points())[0].search_space
+
+    wider = {"optimizer.lr": "tag(log, interval(0.01, 3))"}
+    assert space("workload=language", "optimizer=momentum") == space("optimizer=momentum") | wider
+    assert space("workload=language", "optimizer=sgd") == space("optimizer=sgd")
+    Path("conf/workload/typo.yaml").write_text("optimizer: {_search_: {only: {moun: {lr: null}}}}")
+    assert "Did you mean muon?" in refused("workload=typo")

@@ -6,6 +6,12 @@ defaults:
   - override /scheduler: warmup_cosine
 optimizer:
   clip_norm: 1
+  _search_:
+    only:  # these two are best at the upper end of their presets' ranges
+      momentum:
+        lr: tag(log, interval(0.01, 3))
+      lion:
+        weight_decay: tag(log, interval(0.01, 10))
 train:
   steps: 800
   batch_size: 16

@@ -18,7 +18,7 @@ Examples:
   optrun optimizer=lamb scheduler=cosine
   optrun -m optimizer=adamw,lion optimizer.lr=0.001,0.003,0.01 seed=0,1,2
   optrun -m 'optimizer.lr=tag(log,interval(1e-4,1))' search.trials=32
-  optrun -m workload=convolution optimizer=adamw,muon
+  optrun -m workload=language optimizer=adamw,muon
   optrun experiment=warmup
 
 Main keys (optrun --cfg job prints them all):

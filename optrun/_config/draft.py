@@ -83,7 +83,7 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
     search_space = {
         f"{group}.{key}": text
         for group in _presets.GROUPS
-        for key, text in (config[group].get("_search_") or {}).items()
+        for key, text in _ranges_in(composer, group, config[group], composed.choices.get(group)).items()
         if text is not None
     }
     if "${" in repr(config):
@@ -93,6 +93,21 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
         stored = config["optimizer"].get(_presets.APPLIED_BY_OPTRUN)
         checked["optimizer"] = divide_options(checked["optimizer"], composed.from_workload, stored)
     return Draft(checked, composed.choices, given, composed.from_workload, assignments, search_space)
+
+
+def _ranges_in(composer: Composer, group: str, node: dict[str, Any], choice: Any) -> dict[str, Any]:
+    """A workload may give ranges for just some choices, under `only`."""
+    ranges = dict(node.get("_search_") or {})
+    if not isinstance(ranges.get("only"), dict):
+        return ranges
+    by_choice = ranges.pop("only")
+    for name, own in by_choice.items():
+        key = f"{group}._search_.only.{name}"
+        if not (_presets.is_import_path(name) or composer.repository.config_exists(f"{group}/{name}")):
+            raise InputError(f"{key}: there is no such {group}. {suggest(name, composer.choices(group))}")
+        if not isinstance(own, dict):
+            raise InputError(f"{key}: expected `KEY: interval(a,b)` lines.")
+    return ranges | by_choice.get(choice, {})
 
 
 def _check_sections(config: dict[str, Any]) -> None:
