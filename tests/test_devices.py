@@ -2,10 +2,11 @@
 
 import pytest
 import torch
-from helpers import CORE, TINY, column, summary, trainer_for
+from helpers import CORE, TINY, TINY_GPT, assert_same_results, column, summary, trainer_for
 from test_catalogue import WRAPPED, as_overrides, create, make_params, take_steps
 
 from optrun._engine import devices
+from optrun._models import size
 
 
 @pytest.mark.parametrize("name", CORE)
@@ -33,6 +34,36 @@ def test_cuda_graph_equals_cpu(cli, no_figures, name):
     assert column("cuda/1/metrics.csv", "train_loss") == pytest.approx(
         column("cpu/1/metrics.csv", "train_loss"), abs=1e-6
     )
+
+
+GPT_STEPS = [(), ("model.qk_norm=true", "train.recompute=true", "train.accumulate=2", "optimizer=muon")]
+
+
+@pytest.mark.parametrize("overrides", GPT_STEPS)
+def test_the_transformer_stays_on_its_device(monkeypatch, overrides):
+    monkeypatch.setattr(devices, "resolve", lambda name: torch.device("meta"))
+    monkeypatch.setattr(size, "_PASS_ACTIVATIONS", 1)
+    runner = trainer_for(*TINY_GPT, *overrides, "seed=0,1", compiled=True).runner
+    stack = runner.stack
+    stack.step(stack.operands(1), runner.tables.drawn[0], runner.options, runner.tables.rates[0], 1)
+    tensors = [each.tensor for each in runner.arguments()]
+    runner.step(*tensors)
+    [batch] = stack.objective.feed.evaluated("val", 100)
+    assert all(tensor.is_meta for tensor in (*tensors, *batch))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("overrides", GPT_STEPS)
+def test_the_transformer_on_cuda_equals_cpu_and_repeats(cli, no_figures, overrides):
+    task = ("-m", *TINY_GPT, *overrides, "seed=0,1")
+    for device in ("cuda", "cpu"):
+        cli(*task, "train.precision=float64", f"device={device}", f"out={device}")
+    assert column("cuda/1/metrics.csv", "train_loss") == pytest.approx(
+        column("cpu/1/metrics.csv", "train_loss"), abs=1e-6
+    )
+    for out in ("first", "second"):
+        cli(*task, "device=cuda", f"out={out}")
+    assert_same_results("first", "second")
 
 
 @pytest.mark.cuda
