@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Something the user can correct. The command line prints it without a traceback and exits 2."""
 
 
+class Misfit(InputError):
+    """A model and its data do not go together."""
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """A sentence with the choice nearest to `word`, or with the choices if none is near."""
     by_lowercase = {choice.lower(): choice for choice in choices}

@@ -22,9 +22,9 @@ def memory() -> int:
     return psutil.virtual_memory().total // 2
 
 
-def check_memory(what: str, size: int) -> None:
+def check_memory(what: str, size: int, advice: str = "") -> None:
     if size > memory():
         raise InputError(
             f"{what} needs about {size // 2**30:,} GiB, and the limit is {memory() / 2**30:.0f} GiB "
-            "(half of this machine's memory)."
+            f"(half of this machine's memory). {advice}".strip()
         )

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import CORE, TINY, TINY_GPT, run_trace, trainer_for, weights
+from helpers import CORE, TINY, TINY_GPT, run_trace, specs_for, trainer_for, weights
 from plain_gpt import PlainGPT
 from test_catalogue import as_overrides, create, finish, make_params, take_steps
 from test_language import loss_on
@@ -117,3 +117,9 @@ def test_a_rule_of_the_users_is_limited_to_matrices(cli, no_figures):
 
 def test_a_pattern_that_matches_nothing_is_refused(refused):
     assert "matches none of" in refused(*TINY, "optimizer.adamw_for=[role:embedding]")
+    assert "and 3 more" in refused(*TINY_GPT, "optimizer.adamw_for=[role:gain,wtee]")
+
+
+def test_a_list_may_hold_a_role_that_the_model_lacks():
+    sweep = ("model.tie_embeddings=true,false", "optimizer.adamw_for=[role:embedding,role:unembedding]")
+    assert len(specs_for(*TINY_GPT, *sweep)) == 2

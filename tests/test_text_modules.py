@@ -12,19 +12,36 @@ import torch
 from torch import nn
 
 
-def bigram(vocabulary_size, spare=0):
-    return nn.Sequential(nn.Embedding(vocabulary_size, 8), nn.Linear(8, vocabulary_size + spare))
+def bigram(vocabulary_size, spare=0, sparse=False):
+    table = nn.Embedding(vocabulary_size, 8, sparse=sparse)
+    return nn.Sequential(table, nn.Linear(8, vocabulary_size + spare))
+
+
+def other_name(vocab_size):
+    return bigram(vocab_size)
 
 
 class Encoder(nn.Module):
-    def __init__(self, vocabulary_size, context, causal=True):
+    def __init__(self, vocabulary_size, context, causal=True, zero=False):
         super().__init__()
         self.table, self.head = nn.Embedding(vocabulary_size, 8), nn.Linear(8, vocabulary_size)
         self.layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True)
+        if zero:
+            nn.init.zeros_(self.head.weight)
         self.register_buffer("mask", torch.ones(context, context, dtype=torch.bool).triu(1) & causal)
 
     def forward(self, tokens):
         return self.head(self.layer(self.table(tokens), self.mask))
+
+
+class Recurrent(nn.Module):
+    def __init__(self, vocabulary_size, batch_first=True, sparse=False):
+        super().__init__()
+        self.table = nn.Embedding(vocabulary_size, 8, sparse=sparse)
+        self.layer = nn.GRU(8, vocabulary_size, batch_first=batch_first)
+
+    def forward(self, tokens):
+        return self.layer(self.table(tokens))[0]
 
 
 class Giving(nn.Module):
@@ -75,8 +92,18 @@ def test_a_module_trains_as_the_built_in_model_does(cli):
     assert summary("own")["test_loss"] == pytest.approx(summary("built_in")["test_loss"], rel=1e-8)
 
 
-def test_a_module_that_sees_later_tokens_gets_a_warning(cli):
-    assert "sees later tokens" in cli(*SMALL_TEXT, "model=my_models.Encoder", "+model.causal=false").out
+@pytest.mark.parametrize("zero", ["false", "true"])
+def test_a_module_that_sees_later_tokens_gets_a_warning_that_stays_with_its_results(cli, zero):
+    leaking = ("model=my_models.Encoder", "+model.causal=false", f"+model.zero={zero}")
+    assert "sees later tokens" in cli(*SMALL_TEXT, *leaking, "out=run").out.split("Training")[0]
+    assert "sees later tokens" in cli("report", "run").out
+    assert "sees later tokens" in Path("run/report.html").read_text(encoding="utf-8")
+
+
+def test_a_module_that_runs_along_the_batch_gets_a_warning(cli):
+    task = (*SMALL_TEXT, "model=my_models.Recurrent")
+    assert "batch_first=True" in cli(*task, "+model.batch_first=false").out
+    assert "my_models.Recurrent mixes" not in cli(*task).out
 
 
 def test_changing_its_input_does_not_change_the_targets(cli):
@@ -89,6 +116,8 @@ def test_changing_its_input_does_not_change_the_targets(cli):
     ("overrides", "expected"),
     [
         ((*SMALL_TEXT, "model=torch.nn.Linear"), "no in_features. On text, have it name vocabulary_size"),
+        ((*SMALL_TEXT, "model=my_models.other_name"), "add +model.vocab_size=VALUE"),
+        ((*SMALL_TEXT, "model=my_models.other_name", "+model.vocab_size=26"), "too small for 27 tokens"),
         ((*TASK, "model=my_models.bigram"), "no vocabulary_size. Choose data=language"),
         (
             (*SMALL_TEXT, "model=my_models.bigram", "+model.spare=-1"),
@@ -101,3 +130,10 @@ def test_changing_its_input_does_not_change_the_targets(cli):
 )
 def test_a_module_that_does_not_fit_is_refused(refused, overrides, expected):
     assert expected in refused(*overrides)
+
+
+@pytest.mark.parametrize("model", ["Recurrent", "bigram"])
+def test_a_sparse_table_trains_as_a_dense_one(cli, model):
+    task = (*SMALL_TEXT, f"model=my_models.{model}", "optimizer.clip_norm=1")
+    cli("-m", *task, "+model.sparse=false,true", "seed=0,1", "out=run")
+    torch.testing.assert_close(weights("run/1"), weights("run/3"))

@@ -20,6 +20,8 @@ def show_results(folder: RunFolder) -> int:
     say()
     conclusion = study_of(folder).conclusion()
     _show_conclusion(conclusion)
+    for warning in folder.plan.warnings():
+        say(warning, "yellow")
     counts = Counter(summary["status"] for summary in summaries)
     if len(summaries) > 1 and set(counts) != {"completed"}:
         say(", ".join(f"{count:,} {status}" for status, count in counts.items()), label="Trials: ")

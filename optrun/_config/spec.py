@@ -60,7 +60,8 @@ class TrialSpec:
 
     @property
     def notes(self) -> list[str]:
-        return self.problem.notes(self.timing.steps, (self.timing.steps - 1) // self.timing.eval_every)
+        notes = self.problem.notes(self.timing.steps, (self.timing.steps - 1) // self.timing.eval_every)
+        return [*notes, self.problem.warning] if self.problem.warning else notes
 
     @property
     def follows_seed(self) -> bool:

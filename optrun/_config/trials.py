@@ -39,7 +39,15 @@ def make_trial(draft: Draft, maker: SpecMaker) -> tuple[Trial, TrialSpec]:
     names: dict[str, Any] = {
         group: draft.choices.get(group, config[group]["_target_"]) for group in _presets.GROUPS
     }
-    trial = Trial(config, overrides, draft.swept, names, spec.data.fingerprint, user_code=[*spec.user_code])
+    trial = Trial(
+        config,
+        overrides,
+        draft.swept,
+        names,
+        spec.data.fingerprint,
+        user_code=[*spec.user_code],
+        warning=spec.problem.warning,
+    )
     return trial, spec
 
 
@@ -100,8 +108,17 @@ def _check_optimizer(draft: Draft, spec: TrialSpec) -> None:
         key, entries = f"optimizer.{option}", rule.shared_values(spec.optimizer.options).get(option, [])
         if not roles or not any(each == key or each.startswith(f"{key}.") for each in draft.given):
             continue  # a preset's patterns are meant for any model
-        for pattern in patterns_in(entries):
-            if not any(matches(pattern, name, role) for name, role in roles.items()):
-                present = [f"role:{role}" for role in roles.values()] if role_in(pattern) else roles
-                listed = ", ".join(list(dict.fromkeys(present))[:_LISTED_TENSORS])
-                raise InputError(f"{key}: the pattern {pattern} matches none of {listed}.")
+        patterns = patterns_in(entries)
+        idle = [each for each in patterns if not any(matches(each, *tensor) for tensor in roles.items())]
+        # A role cannot be mistyped, so a list of roles need only pick something.
+        for pattern in idle:
+            if not role_in(pattern) or idle == patterns:
+                present = (
+                    dict.fromkeys(f"role:{role}" for role in roles.values()) if role_in(pattern) else roles
+                )
+                raise InputError(f"{key}: the pattern {pattern} matches none of {_listed(list(present))}.")
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _LISTED_TENSORS
+    return ", ".join(names[:_LISTED_TENSORS]) + (f" and {more:,} more" if more > 0 else "")

@@ -4,7 +4,6 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -14,7 +13,7 @@ from torch.nn.parameter import is_lazy
 
 from optrun import _presets
 from optrun._data.dataset import Dataset
-from optrun._errors import InputError
+from optrun._errors import InputError, Misfit
 from optrun._models.protocol import LossOf, Weights, differentiate
 from optrun._models.roles import roles_of
 from optrun._models.size import Size
@@ -49,10 +48,6 @@ def _trials_in(weights: Weights) -> int:
 class UserModule:
     """Stacks with `vmap`. A stack of one trial calls the module as it is."""
 
-    # What a module for the other kind of data would name, and what to do about it.
-    foreign_arguments: tuple[str, ...] = ("vocabulary_size", "context")
-    remedy = "Choose data=language, shakespeare or text, or have it name in_features and out_features."
-
     def __init__(self, choice: Choice, data: Dataset, batch_size: int) -> None:
         self.choice, self.shape, self.outputs = choice, data.shape, data.outputs
         self.first_batch = self._first_batch_of(data, batch_size)
@@ -80,11 +75,13 @@ class UserModule:
         before = _tensors_made(module)
         called: list[torch.nn.Module] = []
         hook = register_module_forward_pre_hook(lambda layer, inputs: called.append(layer))
-        given = None
-        # Whatever fails here fails its trials too, and is shown there with the traceback.
-        with hook, borrowed_generators(), suppress(Exception):
-            given = self._call(module, self.first_batch)
-        self.given_outputs = None if given is None else self._count_outputs(given)
+        try:
+            with hook, borrowed_generators():
+                given = self._call(module, self.first_batch)
+        except Exception as error:
+            self._refuse_failure(error)
+        else:
+            self.given_outputs = self._count_outputs(given)
         self.is_lazy = _tensors_made(module) != before or any(map(is_lazy, module.parameters()))
         self.roles = roles_of(module, called)
 
@@ -97,10 +94,22 @@ class UserModule:
         parameters = inspect.signature(factory).parameters
         arguments = {name: value for name, value in self._offered().items() if name in parameters}
         arguments |= self.choice.options
-        for name in self.foreign_arguments:
-            if name in parameters and name not in arguments and parameters[name].default is REQUIRED:
-                raise InputError(f"model={self.choice.target}: this data has no {name}. {self.remedy}")
+        for name, parameter in parameters.items():
+            is_named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+            if is_named and parameter.default is REQUIRED and name not in arguments:
+                self._refuse_missing(name)
         return arguments
+
+    def _refuse_missing(self, argument: str) -> None:
+        """Any other missing argument fails the module's trials, with the traceback."""
+        if argument in ("vocabulary_size", "context"):
+            raise Misfit(
+                f"model={self.choice.target}: this data has no {argument}. Choose data=language, shakespeare "
+                "or text, or have it name in_features and out_features."
+            )
+
+    def _refuse_failure(self, error: Exception) -> None:
+        """Of the first call. Unless this raises, the module's trials fail too, with the traceback."""
 
     def _construct(self, seed: int) -> torch.nn.Module:
         factory = _presets.import_target(self.choice.target)
@@ -138,7 +147,8 @@ class UserModule:
         with torch.autograd.graph.disable_saved_tensors_hooks(
             "torch.utils.checkpoint does not work under vmap"
         ):
-            return differentiate(lambda at: loss_of(self._forward(at, x)), weights, self.trainable)
+            losses, grads = differentiate(lambda at: loss_of(self._forward(at, x)), weights, self.trainable)
+        return losses, {name: each.to_dense() for name, each in grads.items()}
 
     def _gradients_alone(self, weights: Weights, x: Tensor, loss_of: LossOf) -> tuple[Tensor, Weights]:
         """The backward pass may compute layers again, so the trial's weights stay in place for it."""
@@ -161,7 +171,8 @@ class UserModule:
                 raise RuntimeError(
                     "torch.utils.checkpoint would give its layers no gradients. Pass use_reentrant=False."
                 ) from warning
-        return losses, {name: each.grad[None] for name, each in tensors.items() if each.grad is not None}
+        grads = {name: each.grad for name, each in tensors.items() if each.grad is not None}
+        return losses, {name: each.to_dense()[None] for name, each in grads.items()}
 
     def predict(self, weights: Weights, x: Tensor) -> Tensor:
         self.module.eval()

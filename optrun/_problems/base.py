@@ -103,6 +103,11 @@ class Problem(ABC):
         return RANKINGS[ranking]
 
     @property
+    def warning(self) -> str | None:
+        """Why its results may mislead. It is stored, and shown with them."""
+        return None
+
+    @property
     def follows_seed(self) -> bool:
         """Whether the seed changes anything in it."""
         return True

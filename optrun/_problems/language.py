@@ -64,9 +64,8 @@ class Language(Supervised):
         return super().scale_of(metric) | {"data": "text"}
 
     def notes(self, steps: int, validations: int) -> list[str]:
-        notes = super().notes(steps, validations)
         evaluated = sum(self.splits.values()) + validations * self.splits.get("val", 0)
         trained = steps * self.size.batch * self.size.predictions
         if not self.eval_examples and evaluated > max(_MANY_TOKENS, _FORWARD_PASSES_IN_A_STEP * trained):
-            notes.append("Evaluating all this text takes longer than training. Try train.eval_examples=1000.")
-        return notes
+            return ["Evaluating all this text takes longer than training. Try train.eval_examples=1000."]
+        return []

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 from optrun import _limits, _presets
 from optrun._data.corpus import Corpus
 from optrun._data.dataset import Dataset
-from optrun._errors import InputError
+from optrun._errors import InputError, Misfit
 from optrun._metrics import TEST_ACCURACY, VAL_ACCURACY, Metric
 from optrun._models import architecture
 from optrun._models.size import FLOAT_BYTES, Shape, Size
@@ -24,12 +24,14 @@ if TYPE_CHECKING:
     from optrun._problems.feeds import Feed
 
 _DRAWN_BYTES = 24  # of the number of an example or a token, which is held a few times
+_UNKNOWN_SIZE = Size({}, {}, activations=0, products=0)
 
 
 class _Measured(NamedTuple):
     size: Size
     given_outputs: int | None
     warning: str | None = None
+    misfit: str | None = None
 
 
 @dataclass(frozen=True)
@@ -48,13 +50,14 @@ class Supervised(Problem):
     recompute: bool
     size: Size
     given_outputs: int | None  # by the model; None if the user's code fails
-    warning: str | None  # about the model
+    model_warning: str | None
+    misfit: str | None  # which `check` refuses. A stored trial that has one just fails
 
     @classmethod
     def describe(cls, model: Choice, data: Dataset, train: Train) -> Self:
         cls._check_fit(model, data, train)
         usual_loss = "cross_entropy" if data.classes else "mse"
-        size, given_outputs, warning = cls._measure(model, data, train)
+        size, given_outputs, warning, misfit = cls._measure(model, data, train)
         return cls(
             model=model,
             loss=usual_loss if train.loss == "auto" else train.loss,
@@ -69,7 +72,8 @@ class Supervised(Problem):
             # A module gets accumulated batches one by one, as batch normalisation expects.
             size=size.with_batches(train.batch_size, train.accumulate, may_join=not model.user_code),
             given_outputs=given_outputs,
-            warning=warning,
+            model_warning=warning,
+            misfit=misfit,
         )
 
     @staticmethod
@@ -91,10 +95,12 @@ class Supervised(Problem):
             return _Measured(cls._size_of(cls._layout(model, data), train.recompute), data.outputs)
         try:
             module = cls._user_module(model, data, train.batch_size)
+        except Misfit as error:
+            return _Measured(_UNKNOWN_SIZE, given_outputs=None, misfit=str(error))
         except InputError:
             raise
         except Exception:  # its trials then fail, with the traceback
-            return _Measured(Size({}, {}, activations=0, products=0), given_outputs=None)
+            return _Measured(_UNKNOWN_SIZE, given_outputs=None)
         return _Measured(module.size(), module.given_outputs, module.warning())
 
     @classmethod
@@ -123,6 +129,8 @@ class Supervised(Problem):
         return Rows(data, self.batch_size, self.accumulate, self.eval_examples, placement)
 
     def check(self, train: Train) -> None:
+        if self.misfit:
+            raise InputError(self.misfit)
         if self.loss == "cross_entropy" and not self.classifies:
             raise InputError("train.loss=cross_entropy: it needs classes, and this is regression. Use mse.")
         if self.recompute and self.model.user_code:
@@ -140,7 +148,8 @@ class Supervised(Problem):
         inputs = size.at_once * math.prod(self.example_shape) * FLOAT_BYTES
         needed = size.bytes_in_training + inputs + size.batch * size.predictions * _DRAWN_BYTES
         what = f"A model of {size.parameters:,} parameters with {size.batch:,} examples in each update"
-        _limits.check_memory(what, needed * (2 if train.precision == "float64" else 1))
+        advice = "Try a smaller model, or a lower train.batch_size with train.accumulate."
+        _limits.check_memory(what, needed * (2 if train.precision == "float64" else 1), advice)
 
     def _check_own_loss(self, train: Train) -> None:
         import torch
@@ -174,8 +183,9 @@ class Supervised(Problem):
     def user_code(self) -> tuple[str, ...]:
         return tuple(filter(_presets.is_import_path, (self.model.target, self.loss)))
 
-    def notes(self, steps: int, validations: int) -> list[str]:
-        return [self.warning] if self.warning else []
+    @property
+    def warning(self) -> str | None:
+        return self.model_warning
 
     def why_unmeasured(self, metric: Metric) -> str | None:
         if metric.split == "val" and "val" not in self.splits:

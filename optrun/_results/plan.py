@@ -23,6 +23,7 @@ class Trial:
     phase: str | None = None  # in a comparison: tune or final
     candidate: int | None = None
     user_code: list[str] = field(default_factory=list)  # import paths; the first release had only `_target_`s
+    warning: str | None = None  # why its results may mislead
 
     @property
     def seed(self) -> int:
@@ -98,6 +99,9 @@ class Plan:
         for trial in self.trials:
             if trial.config["data"].get("path") == old:
                 trial.config["data"]["path"] = new
+
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(trial.warning for trial in self.trials if trial.warning))
 
     def title(self) -> str:
         def names(group: str) -> str:
