@@ -60,8 +60,8 @@ class Transformer:
         roles |= {TOKENS: "embedding", POSITIONS: "embedding"}
         if HEAD in tensors:
             roles[HEAD] = "unembedding"
-        # These are for one token. Attention's weights count, though not every device holds them.
-        in_a_block = (3 + 1 + _EXPANSION + 1) * width + self.heads * self.context // 2
+        # These are for one token. Attention's weights do not count, since a CPU never holds them.
+        in_a_block = (3 + 1 + _EXPANSION + 1) * width
         activations = width + self.layers * in_a_block + self.vocabulary
         matrices = sum(math.prod(shape) for name, shape in tensors.items() if roles[name] == "hidden")
         products = matrices + (2 * self.layers * self.context + self.vocabulary) * width
