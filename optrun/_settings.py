@@ -31,6 +31,10 @@ def _to_device(value: Any) -> str:
     return value
 
 
+def _to_limit(value: Any) -> int | None:
+    return None if value == "all" else integer(1).convert(value)
+
+
 @dataclass(frozen=True)
 class Top:
     seed: Seed = 0
@@ -46,7 +50,7 @@ class Train:
     batch_size: PositiveCount = 100
     accumulate: PositiveCount = 1
     eval_every: Period = "5%"
-    eval_examples: PositiveCount | None = None
+    eval_examples: Annotated[int, Kind("a whole number from 1, or all", _to_limit)] | None = None
     log_every: Period = 1
     checkpoint_every: Period | None = None
     precision: Literal["float32", "float64", "bfloat16", "float16"] = "float32"

@@ -29,6 +29,10 @@ def read_text(key: str, path: Path, encoding: str | None, growth: int) -> tuple[
     except LookupError:
         raise InputError(f"data.encoding={name}: there is no such encoding. Try utf-8 or cp1252.") from None
     except UnicodeError as error:
+        if "end of data" in str(error) or "truncated" in str(error):
+            raise InputError(
+                f"{key}={path}: its last character is cut off, or it is not in {name}."
+            ) from None
         raise InputError(f"{key}={path}: it is not in {name}. Set data.encoding. {error}.") from None
     if (at := text.find("\0")) >= 0:
         line = text.count("\n", 0, at) + 1

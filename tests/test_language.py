@@ -83,7 +83,7 @@ def test_training_windows_cover_their_split_and_never_leave_it():
 
 @pytest.mark.parametrize("limit", [None, 9])
 def test_the_saved_model_gives_the_reported_scores(cli, limit):
-    cli(*TINY_GPT, f"train.eval_examples={limit or 'null'}", "out=run")
+    cli(*TINY_GPT, f"train.eval_examples={limit or 'all'}", "out=run")
     vocabulary = json.loads(Path("run/encoding.json").read_text())["vocabulary"]
     net = PlainGPT(len(vocabulary), 6)
     net.load_state_dict(weights("run"))
@@ -216,6 +216,7 @@ def test_slow_evaluation_gets_a_note():
         ((*TINY_GPT, "model.layers=1001"), "to 1,000"),
         ((*TINY_GPT, "data.context=1e6"), "to 65,536"),
         ((*TINY_GPT, "data.context=400"), "needs 401"),
+        (("workload=language", "data.path=input.txt"), "add data=text"),
         (("model=gpt",), "data=language"),
         (("model=gpt", "data=none"), "data=language"),
         (SMALL_TEXT, "Use model=gpt"),

@@ -67,6 +67,7 @@ def test_a_large_vocabulary_keeps_its_characters_apart(count):
         (b"\xef\xbb\xbf", "is empty"),
         (b"a" * 1000, "from 2 to 20,000 different characters, and this one has 1"),
         (TEXT[:200], "the validation split has 18, and data.context=32 needs 33"),
+        (f"{TEXT}é".encode()[:-1], "last character is cut off"),
         (TEXT[:20], "the training split has 16"),
         (np.random.default_rng(0).bytes(5000), "not a text file"),
         (np.arange(1000.0).tobytes(), "not a text file"),

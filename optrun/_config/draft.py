@@ -152,7 +152,9 @@ def _unknown(config: dict[str, Any], each: Assignment) -> InputError:
             f"{each}: {config[group]['_target_']} is not optrun's, so add its arguments with +: +{each}"
         )
     keys = [key for key in leaf_keys(config) if "._" not in key]
-    if ends_alike := [key for key in keys if key.rpartition(".")[2] == each.key.rpartition(".")[2]]:
+    if each.key == "data.path":
+        hint = "For a file of your own, add data=text, data=csv or data=npz."
+    elif ends_alike := [key for key in keys if key.rpartition(".")[2] == each.key.rpartition(".")[2]]:
         hint = f"Did you mean {ends_alike[0]}?"
     elif isinstance(config.get(group), dict) and name:
         hint = suggest(name, [key for key in config[group] if not key.startswith("_")])
