@@ -48,13 +48,13 @@ class GPT:
 
     def _block(self, weights: Weights, h: Tensor) -> Tensor:
         heads = self.layout.heads
-        qkv = _linear(_normalized(h), _with_gain(weights["attn.c_attn"], weights["ln_1"]))
+        qkv = _normed_linear(h, weights["ln_1"], weights["attn.c_attn"])
         # Each is [trials·batch, context, heads, width of a head].
         q, k, v = qkv.view(-1, self.layout.context, 3, heads, self.layout.width // heads).unbind(2)
         if self.layout.qk_norm:
             q, k = _head_norm(q, weights["attn.q_norm"]), _head_norm(k, weights["attn.k_norm"])
         h = h + _linear(_attend(q, k, v).reshape(h.shape), weights["attn.c_proj"])
-        inner = _linear(_normalized(h), _with_gain(weights["mlp.c_fc"], weights["ln_2"]))
+        inner = _normed_linear(h, weights["ln_2"], weights["mlp.c_fc"])
         return h + _linear(functional.gelu(inner), weights["mlp.c_proj"])
 
     def refit_statistics(self, weights: Weights, batches: Iterable[Tensor]) -> Weights:
@@ -64,7 +64,7 @@ class GPT:
         return weights | {HEAD: weights[TOKENS]} if self.layout.tie_embeddings else weights
 
 
-class _Linear(torch.autograd.Function):
+class _StackedLinear(torch.autograd.Function):
     """h·weightᵀ. Autograd would lay the weight's gradient out transposed, which slows every rule."""
 
     @staticmethod
@@ -78,7 +78,16 @@ class _Linear(torch.autograd.Function):
         return grad.bmm(weight), grad.mT.bmm(h)
 
 
-_linear = _Linear.apply
+def _linear(h: Tensor, weight: Tensor) -> Tensor:
+    if weight.shape[0] == 1:  # for one matrix autograd has the right layout, and takes less time than Python
+        return functional.linear(h, weight.squeeze(0))
+    return _StackedLinear.apply(h, weight)
+
+
+def _normed_linear(h: Tensor, gain: Tensor, weight: Tensor) -> Tensor:
+    if weight.shape[0] == 1:  # torch's norm takes one gain
+        return _linear(functional.layer_norm(h, h.shape[-1:], gain.squeeze(0)), weight)
+    return _linear(_normalized(h), _with_gain(weight, gain))
 
 
 def _look_up(tables: Tensor, tokens: Tensor) -> Tensor:
