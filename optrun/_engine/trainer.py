@@ -25,7 +25,7 @@ from optrun._randomness import Occasion, borrowed_generators, reseed
 from optrun._results.log import format_rows
 from optrun._version import VERSION
 
-_SEGMENT_PRODUCTS = 2**30  # multiply-adds of forward passes: a segment takes well under a second
+_SEGMENT_PRODUCTS = 2**32  # multiply-adds of forward passes: a segment takes under a second
 _VERSIONS = {
     "optrun": VERSION,
     "torch": str(torch.__version__),
