@@ -32,6 +32,7 @@ def test_page(cli, no_figures, page):
     Path("flowers.csv").write_text(
         "length,species\n" + "".join(f"{index / 7},{'ab'[index % 2]}\n" for index in range(60))
     )
+    Path("novel.txt").write_text(text * 5, encoding="utf-8")
     for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
         if named := re.match(r"# (\S+\.(py|yaml))\n", block):
             Path(named[1]).parent.mkdir(parents=True, exist_ok=True)
@@ -67,6 +68,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
         "from optrun import _presets; from optrun._cli.main import main\n"
         "assert _presets.SHIPPED.parent.name == 'site'\n"
         "commands = 'experiment=warmup train.steps=5 out=a', 'plot', 'report a'\n"
+        "commands += ('workload=language optimizer=muon train.steps=5',)\n"
         "sys.exit(sum(main(each.split()) for each in commands))"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
