@@ -113,12 +113,11 @@ def _check_optimizer(draft: Draft, spec: TrialSpec) -> None:
         # A role cannot be mistyped, so a list of roles need only pick something.
         for pattern in idle:
             if not role_in(pattern) or idle == patterns:
-                present = (
-                    dict.fromkeys(f"role:{role}" for role in roles.values()) if role_in(pattern) else roles
-                )
-                raise InputError(f"{key}: the pattern {pattern} matches none of {_listed(list(present))}.")
+                present = [f"role:{role}" for role in roles.values()] if role_in(pattern) else list(roles)
+                raise InputError(f"{key}: the pattern {pattern} matches none of {_listed(present)}.")
 
 
 def _listed(names: list[str]) -> str:
+    names = list(dict.fromkeys(names))
     more = len(names) - _LISTED_TENSORS
     return ", ".join(names[:_LISTED_TENSORS]) + (f" and {more:,} more" if more > 0 else "")

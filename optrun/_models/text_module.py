@@ -15,7 +15,8 @@ from optrun._models.size import Size
 from optrun._randomness import fixed_generators
 
 _ROUNDING = 1e-5  # of the largest score
-_SHAKE = 0.05
+_SHAKE = 0.05  # about the size of trained weights
+_PAST_THE_TABLE = "index out of range in self"  # torch's words
 
 
 class TextModule(UserModule):
@@ -36,9 +37,7 @@ class TextModule(UserModule):
         )
 
     def _refuse_failure(self, error: Exception) -> None:
-        if isinstance(error, IndexError) and "out of range in self" in str(
-            error
-        ):  # torch's words for a table
+        if isinstance(error, IndexError) and _PAST_THE_TABLE in str(error):
             raise Misfit(
                 f"model={self.choice.target}: a table is too small for {self.outputs} tokens or "
                 f"{self.shape[0]} positions. Size its tables by vocabulary_size and context."
