@@ -68,8 +68,8 @@ def finish(trainer):
     return {trial: each.weights and torch.load(io.BytesIO(each.weights)) for trial, each in outcomes.items()}
 
 
-def as_overrides(options):
-    return [f"optimizer.{key}={str(value).replace(' ', '')}" for key, value in options.items()]
+def as_overrides(options, group="optimizer"):
+    return [f"{group}.{key}={str(value).replace(' ', '')}" for key, value in options.items()]
 
 
 @pytest.mark.parametrize("options", [{}, WRAPPED], ids=["plain", "wrapped"])

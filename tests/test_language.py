@@ -23,7 +23,7 @@ from helpers import (
     weights,
 )
 from plain_gpt import PlainGPT
-from test_catalogue import finish
+from test_catalogue import as_overrides, finish
 from torch.nn import functional
 
 from optrun._models.roles import roles_of
@@ -33,10 +33,6 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 VARIANTS = [{}, {"tie_embeddings": False, "qk_norm": True, "layers": 3, "heads": 1}, {"qk_norm": True}]
 
 
-def as_overrides(options):
-    return [f"model.{key}={value}" for key, value in options.items()]
-
-
 def loss_on(net, windows):
     return functional.cross_entropy(net(windows[:, :-1]).flatten(0, 1), windows[:, 1:].flatten())
 
@@ -44,7 +40,7 @@ def loss_on(net, windows):
 @pytest.mark.parametrize("options", VARIANTS, ids=str)
 def test_a_stacked_trial_equals_a_module_trained_by_torch(options):
     sweep = ("optimizer.lr=0.01,0.003", "seed=0,1", "optimizer.clip_norm=0.5", "train.precision=float64")
-    trainer = trainer_for(*TINY_GPT, *as_overrides(options), "model.init_std=0.3", *sweep)
+    trainer = trainer_for(*TINY_GPT, *as_overrides(options, "model"), "model.init_std=0.3", *sweep)
     for trial, actual in finish(trainer).items():
         spec = trainer.specs[trial]
         net = PlainGPT(spec.problem.outputs, 6, **options).double()
@@ -61,7 +57,7 @@ def test_a_stacked_trial_equals_a_module_trained_by_torch(options):
 
 @pytest.mark.parametrize("options", VARIANTS, ids=str)
 def test_no_position_sees_a_later_token_or_another_window(options):
-    trainer = trainer_for(*TINY_GPT, *as_overrides(options), "seed=0,1")
+    trainer = trainer_for(*TINY_GPT, *as_overrides(options, "model"), "seed=0,1")
     model, start = trainer.objective.model, trainer.runner.setup.initial_weights()
     tokens = torch.arange(12).view(1, 2, 6)
     for place in range(6):

@@ -18,12 +18,8 @@ _PIECE = 2**20  # characters converted at a time, which keeps a large text at a 
 class Corpus(Dataset):
     """In each split `x` holds tokens, and `y` the token after each. `classes` is the vocabulary.
 
-    An example is a window of `context` tokens. Since a split's last token is only in `y`, none leaves it.
+    An example is a window of `shape[0]` tokens. Since a split's last token is only in `y`, none leaves it.
     """
-
-    @property
-    def context(self) -> int:
-        return self.shape[0]
 
     @property
     def bytes(self) -> int:
@@ -35,19 +31,17 @@ class Corpus(Dataset):
         return "; ".join([f"{sizes}, {self.outputs:,} different ones", *self.notes])
 
 
-def _pieces_of(tokens: np.ndarray) -> Iterator[np.ndarray]:
-    return (tokens[start : start + _PIECE] for start in range(0, len(tokens), _PIECE))
-
-
-def _code_points(text: str) -> Iterator[np.ndarray]:
+def _code_points(text: str) -> Iterator[tuple[slice, np.ndarray]]:
+    """Each piece's place in the text, and its characters as numbers."""
     for start in range(0, len(text), _PIECE):
-        yield np.frombuffer(text[start : start + _PIECE].encode("utf-32-le", "surrogatepass"), "<u4")
+        piece = slice(start, start + _PIECE)
+        yield piece, np.frombuffer(text[piece].encode("utf-32-le", "surrogatepass"), "<u4")
 
 
 def _tokenize(source: str, text: str) -> tuple[np.ndarray, list[str]]:
     """Each character's place in the sorted vocabulary, and the vocabulary."""
     is_used = np.zeros(sys.maxunicode + 1, bool)
-    for points in _code_points(text):
+    for _, points in _code_points(text):
         is_used[points] = True
     used = np.flatnonzero(is_used)
     if not 2 <= len(used) <= _limits.VOCABULARY:
@@ -58,8 +52,8 @@ def _tokenize(source: str, text: str) -> tuple[np.ndarray, list[str]]:
     token_of = np.zeros(len(is_used), np.min_scalar_type(len(used) - 1))
     token_of[used] = np.arange(len(used))
     tokens = np.empty(len(text), token_of.dtype)
-    for target, points in zip(_pieces_of(tokens), _code_points(text), strict=True):
-        token_of.take(points, out=target)
+    for piece, points in _code_points(text):
+        tokens[piece] = token_of[points]
     return tokens, [chr(point) for point in used]
 
 

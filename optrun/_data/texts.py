@@ -23,6 +23,7 @@ SHAKESPEARE = (
 )
 _WORDS, _SUCCESSORS, _FRESH_SHARE = 2000, 4, 0.25
 _SHORTEST_WORD, _LONGEST_WORD = 2, 8
+_PASSAGE_WORDS = 10_000  # drawn at a time, so that a longer text starts as a shorter one does
 
 
 def text(
@@ -79,10 +80,11 @@ def language(
     successors = _zipf(rng, _WORDS, (_WORDS, _SUCCESSORS)).tolist()
     passages, written, word = [], 0, 0
     while written < characters:
-        count, passage = 10_000, []
-        are_fresh = (rng.random(count) < _FRESH_SHARE).tolist()
-        fresh_words, places = _zipf(rng, _WORDS, (count,)).tolist(), rng.integers(_SUCCESSORS, size=count)
-        for is_fresh, fresh_word, place in zip(are_fresh, fresh_words, places.tolist(), strict=True):
+        passage = []
+        are_fresh = (rng.random(_PASSAGE_WORDS) < _FRESH_SHARE).tolist()
+        fresh_words = _zipf(rng, _WORDS, (_PASSAGE_WORDS,)).tolist()
+        places = rng.integers(_SUCCESSORS, size=_PASSAGE_WORDS).tolist()
+        for is_fresh, fresh_word, place in zip(are_fresh, fresh_words, places, strict=True):
             word = fresh_word if is_fresh else successors[word][place]
             passage.append(words[word])
         passages.append("".join(passage))

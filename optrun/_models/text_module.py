@@ -59,7 +59,8 @@ class TextModule(UserModule):
         return self.module(inputs.clone(memory_format=torch.contiguous_format)).flatten(0, 1).T
 
     def size(self) -> Size:
-        size, [context] = super().size(), self.shape
+        size = super().size()
+        [context] = self.shape
         return replace(
             size,
             activations=size.activations * context,

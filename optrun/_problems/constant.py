@@ -38,12 +38,13 @@ def _loss_of_constant(name: str, constant: np.ndarray, targets: np.ndarray) -> f
 
     from optrun._randomness import fixed_generators
 
-    spaced = torch.tensor(targets[:: math.ceil(len(targets) * len(constant) / _MOST_OUTPUTS)])
-    outputs = torch.tensor(constant, dtype=torch.float32)[None, :, None].expand(-1, -1, len(spaced))
+    stride = math.ceil(len(targets) * len(constant) / _MOST_OUTPUTS)
+    y = torch.tensor(targets[::stride])
+    if not y.is_floating_point():
+        y = y.long()  # tokens are held in narrower integers
+    outputs = torch.tensor(constant, dtype=torch.float32)[None, :, None].expand(-1, -1, len(y))
     try:
         with fixed_generators():
-            return float(
-                find_loss(name)(outputs, (spaced if spaced.is_floating_point() else spaced.long())[None])
-            )
+            return float(find_loss(name)(outputs, y[None]))
     except Exception:  # its trials then fail, with the traceback
         return math.nan

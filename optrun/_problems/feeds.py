@@ -101,7 +101,9 @@ class Windows:
         self, data: Dataset, batch_size: int, accumulate: int, eval_examples: int | None, placement: Placement
     ) -> None:
         self.batch_size, self.accumulate, self.eval_examples = batch_size, accumulate, eval_examples
-        self.splits, [self.context], self.device = data.splits, data.shape, placement.device
+        self.splits = data.splits
+        self.context = data.shape[0]
+        self.device = placement.device
 
     def _tokens_at(self, split: str, starts: np.ndarray) -> np.ndarray:
         """For each start, its window and the token that follows."""
