@@ -75,6 +75,10 @@ def as_overrides(options, group="optimizer"):
 @pytest.mark.parametrize("options", [{}, WRAPPED], ids=["plain", "wrapped"])
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_stack_equals_library(name, options):
+    assert_stack_equals_library(name, options)
+
+
+def assert_stack_equals_library(name, options):
     options = options | ({"min_size": 8, "sparsity": [0.5, 0.8], "rampup_step": 8} if "dgc" in name else {})
     # The softmax makes the last gradient singular along the classes, so SOAP must not rotate that side.
     model = ["model.activation=tanh", "train.precision=float64"]
@@ -91,9 +95,7 @@ def test_stack_equals_library(name, options):
         torch.testing.assert_close(initial, dict(net.state_dict()))
         net.load_state_dict(initial)
         noise = {"seed": spec.seed} if "sgld" in name else {}
-        optimizer = optim.create(
-            name, net.double().named_parameters(), lr=spec.optimizer.lr, **options, **noise
-        )
+        optimizer = optim.create(name, net.double(), lr=spec.optimizer.lr, **options, **noise)
         scheduler = optim.LRScheduler(optimizer, "cosine", total_steps=20)
         x, y = (torch.from_numpy(each) for each in data.train)
         for batch in batch_rows(len(y), spec.seed, 32, 0, 20):

@@ -122,7 +122,8 @@ def _why_not_stackable(own: TrialSpec, other: TrialSpec, alone: Weights) -> str 
     if counts_trials or not _agree(stacked, among_others):
         return (
             f"{name} mixes the trials of a stack, {_ALONE}. Its tensors have a leading axis of trials. To "
-            "stack them, use p.norm(x), reduce only over the other axes, and take sizes from p.shape."
+            "stack them, use p.norm(x), p.sum(x) and p.mean(x), reduce only over the other axes, and take "
+            "sizes from p.shape."
         )
     return None
 

@@ -19,6 +19,7 @@ class Treatment(NamedTuple):
     decay_factor: float = 1.0
     adapt: bool = True
     gets_adamw: bool = False  # in place of the rule
+    role: str | None = None
 
 
 def patterns_in(entries: list[Any]) -> list[str]:
@@ -41,5 +42,9 @@ def treatment(name: str | None, role: str | None, values: Mapping[str, Any]) -> 
         unadapted = undecayed
     decay_factor = 0.0 if is_among(undecayed) else factor("weight_decay_multipliers")
     return Treatment(
-        factor("lr_multipliers"), decay_factor, not is_among(unadapted), is_among(values["adamw_for"])
+        lr_factor=factor("lr_multipliers"),
+        decay_factor=decay_factor,
+        adapt=not is_among(unadapted),
+        gets_adamw=is_among(values["adamw_for"]),
+        role=role,
     )

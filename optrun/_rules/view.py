@@ -17,12 +17,19 @@ class Param(Protocol):
     lr: Any
     t: Any  # the step, from 1
     shape: tuple[int, ...]  # without the trial axis
+    role: str | None  # in the library a tensor may have none
 
     def state(self, name: str, initial: Any = 0.0, shape: tuple[int, ...] | None = None) -> Tensor:
         """A tensor that persists between steps, shaped like the weight unless `shape` says otherwise."""
 
     def norm(self, x: Tensor, order: float = 2) -> Tensor:
         """Each trial's norm of `x`, shaped to broadcast against it."""
+
+    def sum(self, x: Tensor) -> Tensor:
+        """Each trial's sum, shaped likewise."""
+
+    def mean(self, x: Tensor) -> Tensor:
+        """Each trial's mean, shaped likewise."""
 
     # The rest serves built-in rules, and is private.
     weight: Tensor  # in its own precision, where `w` is at least float32

@@ -1,5 +1,6 @@
 """One tensor as a rule sees it."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -54,7 +55,7 @@ class Param:
         self.rule, self.options, self.t = rule, options, t
         self.shared = rule.shared_values(options)
         self.weight, self.grad, self.buffers = weight, grad, buffers
-        self.treatment, self.adapt = treatment, treatment.adapt
+        self.treatment, self.adapt, self.role = treatment, treatment.adapt, treatment.role
         self.base_lr = lr
         self.lr = _times(lr, treatment.lr_factor)
         # A plain 0 lets the stages skip the work.
@@ -99,6 +100,13 @@ class Param:
         if x.ndim == 1:
             return x.abs()
         return torch.linalg.vector_norm(x, order, dim=tuple(range(1, x.ndim)), keepdim=True)
+
+    def sum(self, x: Tensor) -> Tensor:
+        # With no axes to sum over, torch would sum over them all.
+        return x.sum(tuple(range(1, x.ndim)), keepdim=True) if x.ndim > 1 else x[:, None].sum(1)
+
+    def mean(self, x: Tensor) -> Tensor:
+        return self.sum(x) / math.prod(x.shape[1:])
 
     def spread(self, factor: Tensor) -> Tensor:
         """Make something computed from norms broadcast against the weight."""

@@ -1,0 +1,97 @@
+"""Each means that a rule has gives one result: in a stack, compiled, in the library and after a resume."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import TINY, assert_same_results, run_trace, stacks_in
+from test_catalogue import assert_stack_equals_library
+from test_compiled import assert_trace_equals_eager
+
+import optrun
+from optrun import _presets, optim
+from optrun._updates import kernels, pieces
+
+RULES = """
+import math
+
+import optrun
+
+
+@optrun.rule(elementwise=True)
+def by_role(p):
+    return p.grad * {"input": 1, "hidden": 2, "output": 3, "bias": 4}[p.role]
+
+
+@optrun.rule(elementwise=True)
+def centered(p):
+    return (p.grad - p.mean(p.grad)) / (1 + p.sum(p.grad > 0))
+"""
+NAMES = ["my_rules.by_role", "my_rules.centered"]
+
+
+@pytest.fixture(autouse=True)
+def my_rules(empty_folder, no_figures):
+    Path("my_rules.py").write_text(RULES)
+    _presets.search_for_modules(str(Path.cwd()))
+
+
+def stepped(rule, grads, steps=1, **options):
+    """Weights that start at 0, after steps at a rate of 1."""
+    params = [torch.zeros_like(each) for each in grads]
+    optimizer = optim.create(rule, params, lr=1, **options)
+    for each, grad in zip(params, grads, strict=True):
+        each.grad = grad
+    for _ in range(steps):
+        optimizer.step()
+    return [each.tolist() for each in params]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_stack_equals_library(name):
+    assert_stack_equals_library(name, {})
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_traced_step_equals_eager(monkeypatch, name):
+    assert_trace_equals_eager(monkeypatch, f"optimizer={name}", "optimizer.lr=0.01,0.03")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_sweep_is_one_stack_and_resumes_exactly(cli, interrupted, name):
+    task = ("-m", *TINY, f"optimizer={name}", "optimizer.lr=0.01,0.03", "train.checkpoint_every=4")
+    cli(*task, "out=straight")
+    assert [stack.trials for stack in stacks_in("straight")] == [[0, 1]]
+    interrupted(*task, "out=paused")
+    cli("resume", "paused")
+    assert_same_results("straight", "paused")
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_tensors_of_one_shape_keep_their_own_roles(monkeypatch, is_fused):
+    monkeypatch.setattr(kernels, "load", run_trace)
+    monkeypatch.setattr(pieces, "SMALL", 0)
+    net = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(3)))
+    optimizer = optim.create("my_rules.by_role", net, lr=1, fused=is_fused)
+    for each in net.parameters():
+        each.data, each.grad = torch.zeros_like(each), torch.ones_like(each)
+    optimizer.step()
+    optimizer.step()
+    assert [each.mean().item() for each in net.parameters()] == [-2, -8, -4, -8, -6, -8]
+
+
+def test_a_bare_parameter_has_no_role():
+    @optrun.rule
+    def roleless(p):
+        return p.grad * (p.role is None)
+
+    assert stepped(roleless, [torch.ones(1)]) == [[-1]]
+
+
+def test_sum_and_mean_of_tensors_of_any_rank():
+    @optrun.rule
+    def both(p):
+        return p.sum(p.grad) + 10 * p.mean(p.grad)
+
+    grads = [torch.tensor(2.0), torch.tensor([1.0, 3]), torch.tensor([[1.0], [5]])]
+    assert stepped(both, grads) == [-22, [-24, -24], [[-36], [-36]]]
