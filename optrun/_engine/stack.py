@@ -9,7 +9,7 @@ from torch import Tensor
 from optrun._engine.runner import Setup, State
 from optrun._models.protocol import Weights
 from optrun._rules.patterns import treatment
-from optrun._updates import stages
+from optrun._updates import averages, stages
 from optrun._updates.param import Param, gaussian_noise, working_dtype
 
 Buffers = dict[str, dict[str, Tensor]]  # each weight's optimizer state
@@ -113,7 +113,7 @@ class Stack:
             if name in grads and w.numel():
                 params.append(p)
             else:
-                stages.stand_still(p)
+                averages.stand_still(p)
         if not self.log_norms:
             stages.update(params)
             return [losses, *readings]
@@ -136,7 +136,7 @@ class Stack:
 
     def evaluated_weights(self, t: int) -> Weights:
         views = self._views(self.eager_options(), t)
-        weights = self.weights | {name: stages.evaluated_weights(p) for name, p in views.items()}
+        weights = self.weights | {name: averages.evaluated_weights(p) for name, p in views.items()}
         is_averaged = self.rule.averaged or self.rule.shared_values(self.switches)["average"]
         return self.objective.refit_statistics(weights) if is_averaged else weights
 

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from optrun._rules.numbers import add_scaled, debias, is_zero, where
+from optrun._rules.numbers import add_scaled, is_zero, where
+from optrun._updates import averages
 from optrun._updates.param import Param, working_dtype
 
 
@@ -63,37 +64,9 @@ def _look_ahead(p: Param) -> None:
         p.w.copy_(where(is_due, slow, p.w))
 
 
-def _average(p: Param) -> None:
-    steps = p.t + p.idle_steps
-    if p.shared["average"] == "ema":
-        # This weight makes the average free of bias from the first step on.
-        decay = p.shared["average_decay"]
-        p.state("average").lerp_(_rule_weights(p), (1 - decay) / debias(decay, steps))
-    elif p.shared["average"] == "window":
-        block, previous = p.state("average_block").add_(_rule_weights(p)), p.state("average_previous")
-        is_full = steps % p.shared["average_window"] == 0
-        if is_full is not False:
-            previous.copy_(where(is_full, block, previous))
-            block.copy_(where(is_full, torch.zeros_like(block), block))
-
-
-def _has_average(p: Param) -> bool:
-    return {"ema": "average", "window": "average_block"}.get(p.shared["average"]) in p.buffers
-
-
-def _start_average(p: Param, steps: int) -> None:
-    """As if it had been kept over the `steps` in which the weight stood still."""
-    if p.shared["average"] == "ema":
-        p.state("average", p.w)
-    else:
-        whole_blocks, rest = divmod(steps, p.shared["average_window"])
-        p.state("average_block", p.w * rest)
-        p.state("average_previous", p.w * (p.shared["average_window"] if whole_blocks else 0))
-
-
 BEFORE_NORMS = (_to_working_precision, _scale, _decay_before_clipping, _clip_values)
 AFTER_NORMS = (_clip_norms, _decay_after_clipping)
-AFTER_RULE = (_look_ahead, _average)
+AFTER_RULE = (_look_ahead, averages.add_step)
 
 
 def _gradient_to_clip(p: Param) -> Tensor:
@@ -135,14 +108,7 @@ def begin(p: Param) -> None:
     """Make the state that starts from the weights before their first update."""
     if p.shared["lookahead_steps"]:
         p.state("lookahead", p.w)
-    if p.shared["average"] and not _has_average(p) and (steps_before := int(p.t) + p.idle_steps - 1):
-        _start_average(p, steps_before)
-
-
-def stand_still(p: Param) -> None:
-    """In place of an update, for a tensor without a gradient: its average goes on."""
-    if _has_average(p):
-        _average(p)
+    averages.begin(p)
 
 
 def direction_of(p: Param) -> Tensor | None:
@@ -177,20 +143,3 @@ def finish(p: Param) -> None:
     for stage in AFTER_RULE:
         stage(p)
     p.commit()
-
-
-def _rule_weights(p: Param) -> Tensor:
-    return p.call(p.rule.averaged) if p.rule.averaged else p.w
-
-
-def evaluated_weights(p: Param) -> Tensor:
-    """The weights to evaluate and save after `p.t` steps."""
-    if not _has_average(p):
-        weights = _rule_weights(p)
-    elif p.shared["average"] == "ema":
-        weights = p.state("average")
-    else:
-        window, steps = p.shared["average_window"], p.t + p.idle_steps
-        count = steps if steps < window else window + steps % window
-        weights = (p.state("average_block") + p.state("average_previous")) / count
-    return weights.to(p.weight.dtype)

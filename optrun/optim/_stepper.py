@@ -9,7 +9,7 @@ from torch import Tensor
 
 from optrun._rules.base import Rule
 from optrun._rules.patterns import treatment
-from optrun._updates import pieces, stages
+from optrun._updates import averages, pieces, stages
 from optrun._updates.fused import FusedStep
 from optrun._updates.param import Param, gaussian_noise
 from optrun.optim._groups import EVALUATING_KEY, SEED_KEY, TRAINING_WEIGHTS, spread_betas
@@ -61,7 +61,7 @@ class GroupStepper:
             return
         for tensor, p in self.views():
             if p.t:
-                averaged = stages.evaluated_weights(p)
+                averaged = averages.evaluated_weights(p)
                 p.buffers[TRAINING_WEIGHTS] = p.weight.clone()
                 self._store(tensor, p)
                 p.weight.copy_(averaged)
@@ -109,7 +109,7 @@ class GroupStepper:
     def _stand_still(self, tensor: Tensor, p: Param) -> None:
         if self.shared["average"]:
             p.idle_steps += 1
-            stages.stand_still(p)
+            averages.stand_still(p)
             self._store(tensor, p)
 
     def _store(self, tensor: Tensor, p: Param) -> None:
