@@ -26,8 +26,16 @@ def by_role(p):
 @optrun.rule(elementwise=True)
 def centered(p):
     return (p.grad - p.mean(p.grad)) / (1 + p.sum(p.grad > 0))
+
+
+@optrun.rule
+def standardized(p):
+    count = yield math.prod(p.shape)
+    mean = (yield p.sum(p.grad)) / count
+    variance = (yield p.sum((p.grad - mean) ** 2)) / count
+    return (p.grad - mean) / variance.sqrt()
 """
-NAMES = ["my_rules.by_role", "my_rules.centered"]
+NAMES = [f"my_rules.{name}" for name in ("by_role", "centered", "standardized")]
 
 
 @pytest.fixture(autouse=True)
@@ -95,3 +103,47 @@ def test_sum_and_mean_of_tensors_of_any_rank():
 
     grads = [torch.tensor(2.0), torch.tensor([1.0, 3]), torch.tensor([[1.0], [5]])]
     assert stepped(both, grads) == [-22, [-24, -24], [[-36], [-36]]]
+
+
+def test_sums_are_over_all_tensors():
+    grads = [torch.tensor(1.0), torch.tensor([[2.0, 3], [5, 9]]), torch.tensor([4.0])]
+    together = torch.cat([each.flatten() for each in grads])
+    moved = torch.cat([torch.tensor(each).flatten() for each in stepped("my_rules.standardized", grads)])
+    torch.testing.assert_close(-moved, (together - together.mean()) / together.std(correction=0))
+
+
+@optrun.rule
+def share_of_vectors(p):
+    if len(p.shape) != 1:
+        return p.grad
+    return p.grad / (yield p.sum(p.grad))
+
+
+def test_a_sum_leaves_out_other_groups_and_tensors_that_do_not_yield():
+    shapes = {"a": [1], "b": [3], "matrix": [1, 1], "adamw": [1], "idle": [1], "apart": [2]}
+    params = {name: torch.zeros(shape) for name, shape in shapes.items()}
+    named = list(params.items())
+    groups = [{"params": named[:-1]}, {"params": named[-1:]}]
+    optimizer = optim.create(share_of_vectors, groups, lr=1, adamw_for=["adamw"])
+    for name in shapes.keys() - {"idle"}:
+        params[name].grad = torch.full(shapes[name], 2.0)
+    optimizer.step()
+    assert [-each.mean().item() for each in params.values()] == pytest.approx([0.25, 0.25, 2, 1, 0, 0.5])
+
+
+def test_a_rule_that_sums_says_that_it_is_not_fused():
+    with pytest.warns(UserWarning, match="not compiled"):
+        assert stepped(share_of_vectors, [torch.ones(2)], fused=True) == [[-0.5, -0.5]]
+
+
+@pytest.mark.parametrize(
+    ("term", "said"),
+    [(lambda p: p.grad, r"shape \[1, 2\]"), (lambda p: None, "None"), (lambda p: (1, 2), "2")],
+)
+def test_yielding_anything_but_a_number_is_an_error(term, said):
+    @optrun.rule
+    def wrong(p):
+        yield term(p)
+
+    with pytest.raises(TypeError, match=f"p.sum.*{said}"):
+        stepped(wrong, [torch.ones(2)])

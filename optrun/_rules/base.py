@@ -1,5 +1,6 @@
 """What a rule is, and the options that every rule has."""
 
+import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -107,6 +108,10 @@ class Rule:
         return self.update.__module__.startswith(f"{__package__}.")
 
     @cached_property
+    def sums_over_tensors(self) -> bool:
+        return inspect.isgeneratorfunction(inspect.unwrap(self.update))
+
+    @cached_property
     def own_options(self) -> Options:
         options = dict(options_of(self.update, 1))
         options |= options_of(self.trust, 3) if self.trust else {}
@@ -174,6 +179,7 @@ def rule(update: Callable[..., Any] | None = None, /, *, elementwise: bool = Fal
 
     The function reads `p.grad`, `p.w`, `p.t` and `p.state(name)`, and returns the direction that is
     subtracted from the weights, times the rate. It may instead change `p.w` in place and return None.
+    With `total = yield x`, it gets the sum of a number over all the tensors.
     """
 
     def decorate(function: Callable[..., Any]) -> Rule:

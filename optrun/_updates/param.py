@@ -108,6 +108,12 @@ class Param:
     def mean(self, x: Tensor) -> Tensor:
         return self.sum(x) / math.prod(x.shape[1:])
 
+    def from_trials(self, number: Any) -> Any:
+        """Make a number, or a vector with one for each trial, broadcast against the weight."""
+        if not isinstance(number, Tensor):
+            return number
+        return number.reshape(-1, *[1] * len(self.shape)).to(self.w)
+
     def spread(self, factor: Tensor) -> Tensor:
         """Make something computed from norms broadcast against the weight."""
         return factor

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from optrun._rules.numbers import add_scaled, is_zero, where
-from optrun._updates import averages
+from optrun._updates import averages, sums
 from optrun._updates.param import Param, working_dtype
 
 
@@ -21,7 +21,8 @@ def update(params: Sequence[Param]) -> None:
     set_clip_factors(params)
     for p in params:
         begin(p)
-        descend(p)
+    descend(*params)
+    for p in params:
         finish(p)
 
 
@@ -101,7 +102,7 @@ def set_clip_factors(params: Sequence[Param]) -> None:
     if total_limit is not None:
         factors = factors * factor(torch.linalg.vector_norm(norms * factors, order, dim=0), total_limit)
     for p, each in zip(params, factors, strict=True):
-        p.clip_factor = each.reshape(-1, *[1] * len(p.shape)).to(p.w)
+        p.clip_factor = p.from_trials(each)
 
 
 def begin(p: Param) -> None:
@@ -111,7 +112,7 @@ def begin(p: Param) -> None:
     averages.begin(p)
 
 
-def direction_of(p: Param) -> Tensor | None:
+def direction_of(p: Param) -> Any:
     """Prepare the gradient, decay the weight if the decay is decoupled, and run the rule."""
     p.grad = prepared_gradient(p)
     if p.shared["weight_decay_mode"] == "decoupled" and not is_zero(p.decay):
@@ -119,8 +120,15 @@ def direction_of(p: Param) -> Tensor | None:
     return p.call(p.rule.update)
 
 
-def descend(p: Param) -> None:
+def descend(*params: Param) -> None:
+    """Run the rule and move the weights. A rule's sums are over the tensors that are given together."""
+    sums.run_together({p: _descent(p) for p in params})
+
+
+def _descent(p: Param) -> sums.Descent:
     direction = direction_of(p)
+    if p.rule.sums_over_tensors:
+        direction = yield from direction
     if direction is None:
         return
     if p.rule.trust:

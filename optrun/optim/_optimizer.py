@@ -59,6 +59,10 @@ class Optimizer(torch.optim.Optimizer):
         if not isinstance(self._fused, bool):
             raise InputError(f"fused={self._fused}: expected True or False.")
         self._attach()
+        if self._fused and self._rule.sums_over_tensors:
+            warnings.warn(
+                "fused=True: the step is not compiled, since this rule sums over all tensors.", stacklevel=3
+            )
         if self._rule.noisy:
             # Drawn from torch's generator, so that `torch.manual_seed` fixes the noise.
             self._seed = options.pop("seed") if "seed" in options else int(torch.randint(2**31, ()))

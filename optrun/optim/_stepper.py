@@ -1,6 +1,7 @@
 """One step of one parameter group: each tensor is shown to the rule as a stack of one trial."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain, repeat
 from typing import Any
 
@@ -19,6 +20,17 @@ from optrun.optim._sharding import Shard, is_sharded, local_part, sharded_like
 def _elements(tensor: Tensor) -> Tensor:
     """Of a sparse parameter, the only kind to which torch gives a CSR gradient, just the stored values."""
     return local_part(tensor) if tensor.layout == torch.strided else tensor.values()
+
+
+@contextmanager
+def _stages_around(params: list[Param]) -> Iterator[None]:
+    for p in params:
+        stages.begin(p)
+    yield
+    for p in params:
+        stages.after_step(p)
+        stages.finish(p)
+        p.grad = p.weight  # frees the prepared gradient before the next tensor's is made
 
 
 class GroupStepper:
@@ -140,26 +152,30 @@ class GroupStepper:
 
     def _update(self, params: list[Param], lazy_rows: dict[Param, Tensor], fused: FusedStep | None) -> None:
         stages.set_clip_factors(params)
+        if self.rule.sums_over_tensors:
+            with self._gathered(params) as wholes, _stages_around(wholes):
+                stages.descend(*wholes)
+            return
         plain = [p for p in params if p not in lazy_rows and not isinstance(p, Shard)]
         small = dict.fromkeys(filter(pieces.may_bundle, plain))
         for members in pieces.bundles(list(small)):
-            self._update_alike(members, None, fused)
+            with _stages_around(members):
+                self._descend(members, None, fused)
         for p in (p for p in params if p not in small):
             if isinstance(p, Shard) and not pieces.may_cut(p.rule):
-                whole = p.gathered(self.state[p.tensor])
-                self._update_alike([whole], None, fused)
-                p.take_from(whole, self.state[p.tensor])
+                with self._gathered([p]) as wholes, _stages_around(wholes):
+                    self._descend(wholes, None, fused)
             else:
-                self._update_alike([p], lazy_rows.get(p), fused)
+                with _stages_around([p]):
+                    self._descend([p], lazy_rows.get(p), fused)
 
-    def _update_alike(self, members: list[Param], rows: Tensor | None, fused: FusedStep | None) -> None:
-        for p in members:
-            stages.begin(p)
-        self._descend(members, rows, fused)
-        for p in members:
-            stages.after_step(p)
-            stages.finish(p)
-            p.grad = p.weight  # frees the prepared gradient before the next tensor's is made
+    @contextmanager
+    def _gathered(self, params: list[Param]) -> Iterator[list[Param]]:
+        """Within the block, whole tensors stand in for those that are shards."""
+        wholes = {p: p.gathered(self.state[p.tensor]) for p in params if isinstance(p, Shard)}
+        yield [wholes[p] if isinstance(p, Shard) else p for p in params]
+        for shard, whole in wholes.items():
+            shard.take_from(whole, self.state[shard.tensor])
 
     def _descend(self, members: list[Param], rows: Tensor | None, fused: FusedStep | None) -> None:
         p = members[0]

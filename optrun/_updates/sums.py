@@ -1,0 +1,35 @@
+"""Sums over all tensors, for a rule that is a generator: `total = yield x`."""
+
+from collections.abc import Generator, Mapping
+from numbers import Real
+from typing import Any
+
+from torch import SymFloat, SymInt, Tensor
+
+from optrun._errors import shorten
+from optrun._updates.param import Param
+
+Descent = Generator[Any, Any, None]  # one tensor's step, which pauses where its rule yields
+
+
+def run_together(descents: Mapping[Param, Descent]) -> None:
+    """Take each tensor to its next `yield`, answer with the sum of what they yielded, and so on."""
+    answers: dict[Param, Any] = dict.fromkeys(descents)
+    while answers:
+        terms = {}
+        for p, answer in answers.items():
+            try:
+                terms[p] = descents[p].send(answer)
+            except StopIteration:
+                continue
+        total = sum(_along_trials(term, like=next(iter(terms))) for term in terms.values())
+        answers = {p: p.from_trials(total) for p in terms}
+
+
+def _along_trials(term: Any, like: Param) -> Any:
+    if isinstance(term, Real | SymInt | SymFloat):  # in a trace, sizes are symbols
+        return term
+    if isinstance(term, Tensor) and all(size == 1 for size in term.shape[1:]):
+        return term.flatten().to(like.weight.device)
+    given = f"a tensor of shape {list(term.shape)}" if isinstance(term, Tensor) else shorten(repr(term))
+    raise TypeError(f"A rule yields one number for each trial, such as p.sum(x), and this is {given}.")
