@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import TINY, assert_same_results, run_trace, stacks_in
-from test_catalogue import assert_stack_equals_library
+from test_catalogue import WRAPPED, assert_stack_equals_library
 from test_compiled import assert_trace_equals_eager
 
 import optrun
@@ -33,9 +33,20 @@ def standardized(p):
     count = yield math.prod(p.shape)
     mean = (yield p.sum(p.grad)) / count
     variance = (yield p.sum((p.grad - mean) ** 2)) / count
-    return (p.grad - mean) / variance.sqrt()
+    return (p.grad - mean) / variance.sqrt_()
+
+
+def shrink(p, every=3, **options):
+    if p.t % every == 0:
+        count = p.state("made_late").add_(1)
+        p.w.sub_(p.lr * options["strength"] * p.mean(p.w) / count)
+
+
+@optrun.rule(elementwise=True, after_step=shrink)
+def shrinking(p, strength=0.5):
+    return p.grad
 """
-NAMES = [f"my_rules.{name}" for name in ("by_role", "centered", "standardized")]
+NAMES = [f"my_rules.{name}" for name in ("by_role", "centered", "standardized", "shrinking")]
 
 
 @pytest.fixture(autouse=True)
@@ -55,9 +66,10 @@ def stepped(rule, grads, steps=1, **options):
     return [each.tolist() for each in params]
 
 
+@pytest.mark.parametrize("options", [{}, WRAPPED], ids=["plain", "wrapped"])
 @pytest.mark.parametrize("name", NAMES)
-def test_stack_equals_library(name):
-    assert_stack_equals_library(name, {})
+def test_stack_equals_library(name, options):
+    assert_stack_equals_library(name, options)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -147,3 +159,26 @@ def test_yielding_anything_but_a_number_is_an_error(term, said):
 
     with pytest.raises(TypeError, match=f"p.sum.*{said}"):
         stepped(wrong, [torch.ones(2)])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_after_step_may_change_the_weights_and_shares_the_rules_options(dtype):
+    def limit(p, bound):
+        p.w.clamp_(-bound, bound)
+
+    @optrun.rule(after_step=limit)
+    def bounded(p, bound=2.0):
+        return p.grad
+
+    grads = [torch.tensor([0.5, 1.5], dtype=dtype)]
+    assert stepped(bounded, grads, steps=2) == [[-1, -2]]
+    assert stepped(bounded, grads, steps=2, bound=2.5) == [[-1, -2.5]]
+
+
+def test_after_step_is_told_that_it_has_no_gradient():
+    @optrun.rule(after_step=lambda p: p.grad)
+    def peeking(p):
+        return p.grad
+
+    with pytest.raises(AttributeError, match="after_step has no"):
+        stepped(peeking, [torch.ones(1)])

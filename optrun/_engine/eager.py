@@ -25,7 +25,7 @@ class Eager(Runner):
         for t, (row, lr) in enumerate(zip(rows, step_rates, strict=True), start + 1):
             self.setup.reseed(Occasion.STEP, t)
             measures = stack.step(stack.operands(t), row, self.options, lr, t)
-            stack.after_step(self.options, t)
+            stack.after_step(self.options, lr, t)
             self._measured += measures
 
     def evaluated_weights(self, t: int) -> Weights:

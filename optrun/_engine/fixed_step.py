@@ -105,7 +105,7 @@ class _FixedStep(Eager):
             for target, fresh in zip(self.noise, stack.noise(t), strict=True):
                 target.copy_(fresh)
             call()
-            stack.after_step(self.options, t)
+            stack.after_step(self.options, tables.rates[t - start - 1], t)
 
     def _measures(self) -> np.ndarray:
         if self.call is None:

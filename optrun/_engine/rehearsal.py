@@ -157,7 +157,7 @@ def _movement(specs: Sequence[TrialSpec], kind: type[Eager] = Eager, nudge: floa
     for t in (*(each for each in _STEPS if each < last), last):
         drawn = torch.from_numpy(np.concatenate([objective.draw(spec.seed, t - 1, t) for spec in specs]))
         runner.stack.step(runner.stack.operands(t), drawn, runner.options, lr, t)
-        runner.stack.after_step(runner.options, t)
+        runner.stack.after_step(runner.options, lr, t)
     start, middle = objective.initial_weights(0), len(specs) // 2
     return {name: each[middle] - start[name] for name, each in runner.evaluated_weights(last).items()}
 

@@ -52,6 +52,7 @@ class Stack:
         self.log_norms = setup.specs[0].train.log_norms
         self.seeds = [spec.seed for spec in setup.specs]
         names = self.objective.trainable
+        self.stepped = list(names)  # the tensors that had a gradient in the last step
         self.weights: Weights = state["weights"] if state else setup.initial_weights()
         self.buffers: Buffers = state["buffers"] if state else {name: {} for name in names}
         values = [rule.split(spec.optimizer.options) for spec in setup.specs]
@@ -100,6 +101,7 @@ class Stack:
         """Update the weights and buffers in place. Returns the loss and the log's further columns."""
         weights, buffers, constants, noise = operands
         losses, grads, readings = self.objective.gradients(weights, constants, drawn)
+        self.stepped = [name for name in self.objective.trainable if name in grads and weights[name].numel()]
         rates = {count: _along_trials(lr, count) for count in options}
         params = []
         for index, name in enumerate(self.objective.trainable):
@@ -110,7 +112,7 @@ class Stack:
             )
             if noise:
                 p.noise = noise[index]
-            if name in grads and w.numel():
+            if name in self.stepped:
                 params.append(p)
             else:
                 averages.stand_still(p)
@@ -122,20 +124,18 @@ class Stack:
         update_norm = total_norm([p.w - old for p, old in zip(params, before, strict=True)])
         return [losses, grad_norm, update_norm, total_norm([p.w for p in params]), *readings]
 
-    def _views(self, options: OptionsByAxes, t: int) -> dict[str, Param]:
-        stepped = {name: self.weights[name] for name, state in self.buffers.items() if state}
-        return {
-            name: Param(self.rule, w, w, self.buffers[name], options[w.ndim], self.treatments[name], 0.0, t)
-            for name, w in stepped.items()
-        }
+    def _view(self, name: str, options: OptionsByAxes, lr: Any, t: int) -> Param:
+        w, rate = self.weights[name], _along_trials(lr, self.weights[name].ndim)
+        return Param(self.rule, w, w, self.buffers[name], options[w.ndim], self.treatments[name], rate, t)
 
-    def after_step(self, options: OptionsByAxes, t: int) -> None:
+    def after_step(self, options: OptionsByAxes, lr: Any, t: int) -> None:
         if self.rule.after_step:
-            for p in self._views(options, t).values():
-                stages.after_step(p)
+            for name in self.stepped:
+                stages.after_step(self._view(name, options, lr, t))
 
     def evaluated_weights(self, t: int) -> Weights:
-        views = self._views(self.eager_options(), t)
+        options = self.eager_options()
+        views = {name: self._view(name, options, 0.0, t) for name, state in self.buffers.items() if state}
         weights = self.weights | {name: averages.evaluated_weights(p) for name, p in views.items()}
         is_averaged = self.rule.averaged or self.rule.shared_values(self.switches)["average"]
         return self.objective.refit_statistics(weights) if is_averaged else weights

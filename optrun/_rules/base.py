@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Annotated, Any, Literal, NamedTuple, overload
 
 from optrun._errors import InputError
@@ -83,9 +83,9 @@ class Values(NamedTuple):
 class Rule:
     update: Callable[..., Any]
     elementwise: bool = False  # no element reads another, so tensors may be joined or cut
+    after_step: Callable[..., None] | None = None  # work that runs outside the compiled step
     # The fields below serve built-in rules, and are private.
     trust: Callable[..., Any] | None = None  # (p, ‖w‖, ‖direction‖, **options) -> a factor on the direction
-    after_step: Callable[..., None] | None = None  # work that runs outside the compiled step
     averaged: Callable[..., Any] | None = None  # the weights to evaluate, where they are not p.w
     follow_beta1: Callable[..., None] | None = (
         None  # (p, old, new) keeps those as they are when beta1 changes
@@ -115,7 +115,8 @@ class Rule:
     def own_options(self) -> Options:
         options = dict(options_of(self.update, 1))
         options |= options_of(self.trust, 3) if self.trust else {}
-        options |= options_of(self.after_step, 1) if self.after_step else {}
+        for name, option in options_of(self.after_step, 1).items() if self.after_step else ():
+            options.setdefault(name, option)
         options |= options_of(_Layerwise) if self.layerwise else {}
         return options | dict(options_of(_Lazy) if self.lazy else {})
 
@@ -134,6 +135,10 @@ class Rule:
         if "weight_decay" in taken:
             taken["weight_decay_mode"] = "in_rule"
         return taken
+
+    def options_for(self, function: Callable[..., Any], skip: int) -> Options:
+        """Those that one of the rule's functions takes after `skip` parameters."""
+        return self.own_options if _takes_any(function) else options_of(function, skip)
 
     def shared_values(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """The values for the stages around the rule. An option that the rule declares is its own alone."""
@@ -162,6 +167,11 @@ class Rule:
         return Values(numbers, {name: values[name] for name in self.options if not is_number[name]})
 
 
+@cache
+def _takes_any(function: Callable[..., Any]) -> bool:
+    return any(each.kind is each.VAR_KEYWORD for each in inspect.signature(function).parameters.values())
+
+
 def _in_place_of(shared: Option, own: Option) -> Option:
     """A rule's option of a shared name. `weight_decay=0` declares a number, though 0 is an int."""
     if not shared.kind.is_number or isinstance(own.default, bool | str | list | tuple):
@@ -173,16 +183,19 @@ def _in_place_of(shared: Option, own: Option) -> Option:
 @overload
 def rule(update: Callable[..., Any], /) -> Rule: ...
 @overload
-def rule(*, elementwise: bool = False, **private: Any) -> Callable[[Callable[..., Any]], Rule]: ...
-def rule(update: Callable[..., Any] | None = None, /, *, elementwise: bool = False, **private: Any) -> Any:
+def rule(
+    *, elementwise: bool = False, after_step: Callable[..., None] | None = None, **private: Any
+) -> Callable[[Callable[..., Any]], Rule]: ...
+def rule(update: Callable[..., Any] | None = None, /, **fields: Any) -> Any:
     """Turn `update(p, **options)` into an optimizer.
 
     The function reads `p.grad`, `p.w`, `p.t` and `p.state(name)`, and returns the direction that is
     subtracted from the weights, times the rate. It may instead change `p.w` in place and return None.
     With `total = yield x`, it gets the sum of a number over all the tensors.
+    `after_step(p, **options)` runs after each step, and is never compiled.
     """
 
     def decorate(function: Callable[..., Any]) -> Rule:
-        return Rule(function, elementwise, **private)
+        return Rule(function, **fields)
 
     return decorate(update) if update else decorate

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from optrun._options import options_of
 from optrun._rules import numbers
 from optrun._rules.base import Rule
 from optrun._rules.fallback import FALLBACK, fallback_options
@@ -70,6 +69,11 @@ class Param:
         return tuple(self.weight.shape[1:])
 
     @cached_property
+    def grad(self) -> Tensor:
+        """Reached only once the gradient has been deleted."""
+        raise AttributeError("after_step has no p.grad. Let the rule keep what is needed in p.state.")
+
+    @cached_property
     def w(self) -> Tensor:
         """The weight itself, or a contiguous float32 stand-in that `commit` copies back."""
         dtype = working_dtype(self.weight.dtype)
@@ -120,7 +124,7 @@ class Param:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call one of a rule's functions with the options that it names."""
-        names = options_of(function, 1 + len(arguments))
+        names = self.rule.options_for(function, skip=1 + len(arguments))
         # The schedule and the patterns act on these two.
         current = {"lr": self.lr, "weight_decay": self.decay}
         values = {name: current[name] if name in current else self.options[name] for name in names}

@@ -142,12 +142,15 @@ def descend_with_trust(p: Param, direction: Tensor, weight_norm: Tensor, norm: T
     add_scaled(p.w, direction, p.spread(p.call(p.rule.trust, weight_norm, norm) * -p.lr))
 
 
-def after_step(p: Param) -> None:
-    if p.rule.after_step:
-        p.call(p.rule.after_step)
-
-
 def finish(p: Param) -> None:
     for stage in AFTER_RULE:
         stage(p)
     p.commit()
+
+
+def after_step(p: Param) -> None:
+    """Follows `finish`. A compiled step keeps no gradients, so none is given here."""
+    del p.grad
+    if p.rule.after_step:
+        p.call(p.rule.after_step)
+        p.commit()

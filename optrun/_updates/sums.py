@@ -23,7 +23,8 @@ def run_together(descents: Mapping[Param, Descent]) -> None:
             except StopIteration:
                 continue
         total = sum(_along_trials(term, like=next(iter(terms))) for term in terms.values())
-        answers = {p: p.from_trials(total) for p in terms}
+        # Each gets a copy, which its rule may change in place.
+        answers = {p: p.from_trials(total.clone() if isinstance(total, Tensor) else total) for p in terms}
 
 
 def _along_trials(term: Any, like: Param) -> Any:

@@ -28,9 +28,8 @@ def _stages_around(params: list[Param]) -> Iterator[None]:
         stages.begin(p)
     yield
     for p in params:
-        stages.after_step(p)
         stages.finish(p)
-        p.grad = p.weight  # frees the prepared gradient before the next tensor's is made
+        stages.after_step(p)
 
 
 class GroupStepper:
