@@ -59,5 +59,7 @@ if __name__ == "__main__":
         compare(name, {}, mesh)
     for name in ("adamw", "lamb", "muon"):
         compare(name, STAGES, mesh)
+    for name in ("adamw", "lamb"):
+        compare(name, {"cautious": True, "cautious_decay": True, "weight_decay_mode": "decoupled"}, mesh)
     compare("adamw", {"clip_norm": 0.01, "clip_norm_type": "inf"}, mesh)
     dist.destroy_process_group()

@@ -173,6 +173,7 @@ SETTINGS = [
         "always_adapt": True,
     },
     {"adamw_for": ["bias"]},
+    {"weight_decay": 0.2, "weight_decay_mode": "decoupled"},
     {"dtype": torch.float16, "master_weights": True, "beta": 0},
     {"sparse": True, "weight_decay": 0.2, "momentum": 0.5},
 ]
@@ -190,6 +191,8 @@ def test_every_option_changes_the_result(name):
         )
 
     def matters(option, setting, base):
+        if option == "cautious_decay" and setting.get("weight_decay_mode") != "decoupled":
+            return False  # it would be refused
         current = create(
             name, make_params(), **{k: v for k, v in setting.items() if k in options}
         ).get_config()[option]

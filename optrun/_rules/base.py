@@ -43,6 +43,8 @@ class Shared:
     adamw_for: Patterns = ()
     adamw_lr_ratio: NonNegative = 1.0
     adamw_eps: NonNegative = 1e-8
+    cautious: bool = False
+    cautious_decay: bool = False
     master_weights: bool = False
     lookahead_steps: PositiveCount | None = None
     lookahead_alpha: UnitInterval = 0.5
@@ -152,11 +154,17 @@ class Rule:
     def check(self, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         checked = check_values(self.options, values, prefix)
         has_place = self.places_decay or "weight_decay" in self.own_options
-        if self.shared_values(checked)["weight_decay_mode"] == "in_rule" and not has_place:
+        shared = self.shared_values(checked)
+        if shared["weight_decay_mode"] == "in_rule" and not has_place:
             raise InputError(
                 f"{prefix}weight_decay_mode=in_rule: this rule has no place of its own for the decay. "
                 "Choose coupled, coupled_before_clip or decoupled."
             )
+        if shared["cautious_decay"] and shared["weight_decay_mode"] != "decoupled":
+            remedy = f"Add {prefix}weight_decay_mode=decoupled."
+            if "weight_decay" in self.own_options:
+                remedy = "This rule takes weight_decay, and applies it itself."
+            raise InputError(f"{prefix}cautious_decay=true: it acts only on decoupled decay. {remedy}")
         return checked
 
     def split(self, values: Mapping[str, Any]) -> Values:

@@ -38,6 +38,7 @@ class Param(Protocol):
     weight_decay: Any  # λ if it is the rule's to apply, else 0
     adapt: bool  # whether the tensor gets a trust ratio
     noise: Tensor
+    is_cautious: bool  # whether a stage reads the signs of the update
 
     def scalar_state(self, name: str, initial: float = 0.0) -> Tensor:
         """A state of one number for each trial."""

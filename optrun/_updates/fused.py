@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from optrun._rules.base import Rule
+from optrun._rules.numbers import add_scaled
 from optrun._rules.patterns import PATTERN_OPTIONS
 from optrun._updates import kernels, pieces, stages
 from optrun._updates.param import Param
@@ -15,6 +16,11 @@ from optrun._updates.param import Param
 _TRACED_LENGTH = 2**20 + 3
 # Each kernel, and the names of the state that it takes.
 _built: dict[Any, tuple[Callable[..., Any], list[str]]] = {}
+
+
+def _ends_with_norms(p: Param) -> bool:
+    """Then the kernel leaves the direction in the scratch buffer, and the step along it is taken outside."""
+    return bool(p.rule.trust) and not p.is_cautious
 
 
 class FusedStep:
@@ -42,11 +48,11 @@ class FusedStep:
             stages.descend(p)
             return
         tensors = [p.w, p.grad.contiguous(), *(p.buffers[name] for name in state_names), *extras.values()]
-        tensors += [self.scratch.like(p.w)] if rule.trust else []
+        tensors += [self.scratch.like(p.w)] if _ends_with_norms(p) else []
         t = p.w.new_tensor(p.t, dtype=torch.float64)
         norms = kernel([values, t, *(x.view(1, -1) if self.is_shapeless else x for x in tensors)])
-        if rule.trust:
-            stages.descend_with_trust(p, tensors[-1], *(norm.reshape(()) for norm in norms))
+        if _ends_with_norms(p):
+            add_scaled(p.w, tensors[-1], -stages.trusted_rate(p, *(norm.reshape(()) for norm in norms)))
 
     def _build(self, like: Param, extras: list[str], key: Any) -> tuple[Callable[..., Any], list[str]]:
         rule, treatment = self.rule, like.treatment._replace(lr_factor=1.0, decay_factor=1.0)
@@ -66,15 +72,14 @@ class FusedStep:
         given = [w.clone() if name == "noise" else w.new_ones([1] * w.ndim) for name in extras]
         stages.descend(view(values, 1, w, grad, state := dict[str, Tensor](), given))
         examples = [values, w.new_ones((), dtype=torch.float64), w, grad, *state.values(), *given]
-        examples += [w.clone()] if rule.trust else []
+        examples += [w.clone()] if _ends_with_norms(like) else []
 
         def function(values: Tensor, t: Tensor, w: Tensor, grad: Tensor, *rest: Tensor) -> list[Tensor]:
             p = view(values, t, w, grad, dict(zip(state, rest, strict=False)), rest[len(state) :])
-            if not rule.trust:
+            if not _ends_with_norms(p):
                 stages.descend(p)
                 return []
             direction = stages.direction_of(p)
-            assert direction is not None
             rest[-1].copy_(direction)
             return [p.norm(p.w), p.norm(direction)]
 

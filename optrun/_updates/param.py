@@ -68,6 +68,10 @@ class Param:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.weight.shape[1:])
 
+    @property
+    def is_cautious(self) -> bool:
+        return self.shared["cautious"] or self.shared["cautious_decay"]
+
     @cached_property
     def grad(self) -> Tensor:
         """Reached only once the gradient has been deleted."""

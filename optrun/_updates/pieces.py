@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from optrun._rules.base import Rule
+from optrun._rules.numbers import add_scaled
 from optrun._updates import stages
 from optrun._updates.param import Param
 
@@ -88,11 +89,10 @@ def descend_in_blocks(p: Param, scratch: Scratch) -> None:
     directions, squares = scratch.like(p.w), []
     for block in blocks:
         direction = stages.direction_of(block)
-        assert direction is not None
         squares += [x.dot(x) for x in (block.w, direction)]
         block.take(directions).copy_(direction)
     weight_norm, norm = torch.stack(squares).view(-1, 2).sum(0).sqrt()
-    stages.descend_with_trust(p, directions, weight_norm, norm)
+    add_scaled(p.w, directions, -stages.trusted_rate(p, weight_norm, norm))
 
 
 def descend_on_rows(p: Param, rows: Tensor) -> None:

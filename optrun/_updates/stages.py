@@ -1,6 +1,6 @@
 """The stages around every rule. The eager stack, the compiled step and the library all run these.
 
-    gradient → BEFORE_NORMS → AFTER_NORMS → decoupled decay → the rule → AFTER_RULE
+    gradient → BEFORE_NORMS → AFTER_NORMS → decoupled decay → the rule → caution → AFTER_RULE
 
 The norms that clipping needs are taken between the first two lists, over all the tensors.
 """
@@ -14,6 +14,8 @@ from torch import Tensor
 from optrun._rules.numbers import add_scaled, is_zero, where
 from optrun._updates import averages, sums
 from optrun._updates.param import Param, working_dtype
+
+_LEAST_SHARE_KEPT = 1e-3  # as in the code of Liang et al., 2024
 
 
 def update(params: Sequence[Param]) -> None:
@@ -112,12 +114,15 @@ def begin(p: Param) -> None:
     averages.begin(p)
 
 
-def direction_of(p: Param) -> Any:
-    """Prepare the gradient, decay the weight if the decay is decoupled, and run the rule."""
-    p.grad = prepared_gradient(p)
+def _decay(p: Param, is_allowed: Any = 1) -> None:
     if p.shared["weight_decay_mode"] == "decoupled" and not is_zero(p.decay):
-        p.w.mul_(1 - p.lr * p.decay)
-    return p.call(p.rule.update)
+        p.w.mul_(1 - p.lr * p.decay * is_allowed)
+
+
+def _prepare(p: Param) -> None:
+    p.grad = prepared_gradient(p)
+    if not p.shared["cautious_decay"]:
+        _decay(p)
 
 
 def descend(*params: Param) -> None:
@@ -126,20 +131,45 @@ def descend(*params: Param) -> None:
 
 
 def _descent(p: Param) -> sums.Descent:
-    direction = direction_of(p)
+    _prepare(p)
+    start = p.w.clone() if p.is_cautious else None
+    direction = p.call(p.rule.update)
     if p.rule.sums_over_tensors:
         direction = yield from direction
-    if direction is None:
-        return
-    if p.rule.trust:
-        descend_with_trust(p, direction, p.norm(p.w), p.norm(direction))
-    else:
-        add_scaled(p.w, direction, -p.lr)
+    if start is not None:
+        _descend_cautiously(p, start, direction)
+    elif direction is not None:
+        add_scaled(p.w, direction, -_rate_along(p, direction))
 
 
-def descend_with_trust(p: Param, direction: Tensor, weight_norm: Tensor, norm: Tensor) -> None:
+def _rate_along(p: Param, direction: Tensor) -> Any:
+    return trusted_rate(p, p.norm(p.w), p.norm(direction)) if p.rule.trust else p.lr
+
+
+def _descend_cautiously(p: Param, start: Tensor, direction: Tensor | None) -> None:
+    """The update is what the rule has done in place since `start`, and the step along its direction."""
+    update = start - p.w
+    if direction is not None:
+        add_scaled(update, direction, _rate_along(p, direction))
+    p.w.copy_(start)
+    # Signs are multiplied, since a product of two small values may round to 0.
+    if p.shared["cautious"]:
+        is_kept = (update.sign() * p.grad > 0).to(update.dtype)
+        update.mul_(is_kept).div_(p.mean(is_kept).clamp(min=_LEAST_SHARE_KEPT))
+    if p.shared["cautious_decay"]:
+        _decay(p, is_allowed=(update.sign() * p.w >= 0).to(update.dtype))
+    p.w.sub_(update)
+
+
+def direction_of(p: Param) -> Tensor:
+    """For a rule with a trust ratio, whose caller gathers the norms for `trusted_rate` in its own way."""
+    _prepare(p)
+    return p.call(p.rule.update)
+
+
+def trusted_rate(p: Param, weight_norm: Tensor, direction_norm: Tensor) -> Tensor:
     assert p.rule.trust
-    add_scaled(p.w, direction, p.spread(p.call(p.rule.trust, weight_norm, norm) * -p.lr))
+    return p.spread(p.call(p.rule.trust, weight_norm, direction_norm) * p.lr)
 
 
 def finish(p: Param) -> None:

@@ -30,7 +30,7 @@ def sharded_like(whole: Tensor, weight: Any) -> Tensor:
 
 
 class Shard(Param):
-    """This process's part of a weight. Its norms are those of the whole."""
+    """This process's part of a weight. Its norms, sums and means are those of the whole."""
 
     tensor: Any
 
@@ -45,15 +45,24 @@ class Shard(Param):
     def part_of(self, grad: Any) -> Tensor:
         return grad.redistribute(placements=self.tensor.placements).to_local()
 
-    def norm(self, x: Tensor, order: float = 2) -> Tensor:
+    def _over_shards(self, local: Tensor, reduction: str) -> Tensor:
         from torch.distributed.tensor import DTensor, Partial
 
-        def over_shards(local: Tensor, reduction: str) -> Tensor:
-            places = [each if each.is_replicate() else Partial(reduction) for each in self.tensor.placements]
-            return DTensor.from_local(local, self.tensor.device_mesh, places).full_tensor()
+        places = [each if each.is_replicate() else Partial(reduction) for each in self.tensor.placements]
+        return DTensor.from_local(local, self.tensor.device_mesh, places).full_tensor()
 
+    def norm(self, x: Tensor, order: float = 2) -> Tensor:
         own = super().norm(x, order) if x.numel() else x.new_zeros([1] * x.ndim)
-        return over_shards(own, "max") if order == math.inf else over_shards(own**order, "sum") ** (1 / order)
+        if order == math.inf:
+            return self._over_shards(own, "max")
+        return self._over_shards(own**order, "sum") ** (1 / order)
+
+    def sum(self, x: Tensor) -> Tensor:
+        return self._over_shards(super().sum(x), "sum")
+
+    def mean(self, x: Tensor) -> Tensor:
+        """`x` is shaped like this part of the weight."""
+        return self.sum(x) / self.tensor.numel()
 
     def gathered(self, state: dict[str, Any]) -> Param:
         """The whole weight, gradient and state, for a rule in which elements depend on each other."""

@@ -182,11 +182,16 @@ class GroupStepper:
             pieces.descend_together(members)
         elif rows is not None:
             pieces.descend_on_rows(p, rows)
-        elif isinstance(p, Shard) and p.rule.trust:
-            stages.descend(p)  # the faster ways would take the norms of this part alone
+        elif isinstance(p, Shard) and (p.rule.trust or p.is_cautious):
+            stages.descend(p)  # the faster ways would take the norms and means of this part alone
         elif fused and p.rule is fused.rule and p.weight.numel() > pieces.SMALL:
             fused.descend(p)
-        elif pieces.may_cut(p.rule) and p.weight.is_cpu and p.weight.numel() > pieces.BLOCK:
+        elif (
+            pieces.may_cut(p.rule)
+            and p.weight.is_cpu
+            and p.weight.numel() > pieces.BLOCK
+            and not p.is_cautious
+        ):
             pieces.descend_in_blocks(p, self.scratch)
         else:
             stages.descend(p)
