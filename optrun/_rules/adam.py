@@ -6,7 +6,7 @@
 import math
 from typing import Any
 
-from optrun._options import Fraction, NonNegative, OpenFraction, PositiveCount
+from optrun._options import Fraction, NonNegative, OpenFraction, Positive, PositiveCount
 from optrun._rules.base import rule
 from optrun._rules.numbers import add_ratio, add_scaled, average_square, debias, log, where
 from optrun._rules.view import Param, Tensor
@@ -113,6 +113,28 @@ def ademamix(
     slow = p.state("slow_m").lerp_(p.grad, 1 - beta3)
     mixture = add_scaled(m / debias(beta1, p.t), slow, alpha)
     return normalized(mixture, v, 1.0, debias(beta2, p.t), eps)
+
+
+@rule(elementwise=True, decays_last=True)
+def adopt(
+    p: Param,
+    beta1: Fraction = 0.9,
+    beta2: Fraction = 0.9999,
+    eps: Positive = 1e-6,
+    clip_power: NonNegative | None = 0.25,
+) -> Tensor:
+    """u = g/max(√v, eps), limited to ±(t − 1)^clip_power;  m = beta1·m + (1 − beta1)·u;  w −= lr·m;
+    only then v = beta2·v + (1 − beta2)·g². The first step just sets v = g². Taniguchi et al., 2024.
+    """
+    m, v, started = p.state("m"), p.state("v"), p.t > 1
+    scaled = p.grad / v.sqrt().clamp_(min=eps)
+    if clip_power is not None:
+        limit = (p.t - 1) ** clip_power
+        scaled.clamp_(-limit, limit)
+    m.lerp_(scaled, (1 - beta1) * started)
+    average_square(v, p.grad, beta2 * started)
+    p.lr = p.lr * started  # the first step has no decay either
+    return m
 
 
 def _schedule_free_average(p: Param, beta1: Any) -> Tensor:

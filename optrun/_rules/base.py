@@ -93,6 +93,7 @@ class Rule:
         None  # (p, old, new) keeps those as they are when beta1 changes
     )
     places_decay: bool = False  # the rule itself applies p.weight_decay
+    decays_last: bool = False  # decoupled decay follows the rule, at the p.lr that the rule leaves
     layerwise: bool = False  # the rule reads p.adapt
     lazy: bool = False
     noisy: bool = False

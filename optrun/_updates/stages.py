@@ -15,7 +15,7 @@ from optrun._rules.numbers import add_scaled, is_zero, where
 from optrun._updates import averages, sums
 from optrun._updates.param import Param, working_dtype
 
-_LEAST_SHARE_KEPT = 1e-3  # as in the code of Liang et al., 2024
+_LEAST_SHARE_KEPT = 1e-3  # a tensor may keep nothing
 
 
 def update(params: Sequence[Param]) -> None:
@@ -114,14 +114,15 @@ def begin(p: Param) -> None:
     averages.begin(p)
 
 
-def _decay(p: Param, is_allowed: Any = 1) -> None:
+def _decay(p: Param, is_allowed: Tensor | None = None) -> None:
     if p.shared["weight_decay_mode"] == "decoupled" and not is_zero(p.decay):
-        p.w.mul_(1 - p.lr * p.decay * is_allowed)
+        share = p.lr * p.decay
+        p.w.mul_(1 - (share if is_allowed is None else is_allowed * share))
 
 
 def _prepare(p: Param) -> None:
     p.grad = prepared_gradient(p)
-    if not p.shared["cautious_decay"]:
+    if not (p.rule.decays_last or p.shared["cautious_decay"]):
         _decay(p)
 
 
@@ -139,6 +140,8 @@ def _descent(p: Param) -> sums.Descent:
     if start is not None:
         _descend_cautiously(p, start, direction)
     elif direction is not None:
+        if p.rule.decays_last:
+            _decay(p)
         add_scaled(p.w, direction, -_rate_along(p, direction))
 
 
@@ -158,6 +161,8 @@ def _descend_cautiously(p: Param, start: Tensor, direction: Tensor | None) -> No
         update.mul_(is_kept).div_(p.mean(is_kept).clamp(min=_LEAST_SHARE_KEPT))
     if p.shared["cautious_decay"]:
         _decay(p, is_allowed=(update.sign() * p.w >= 0).to(update.dtype))
+    elif p.rule.decays_last:
+        _decay(p)
     p.w.sub_(update)
 
 
