@@ -4,6 +4,7 @@ import random
 
 import adopt
 import pytest
+import pytorch_optimizer
 import torch
 from test_against_peers import adam_options, trajectory
 
@@ -35,3 +36,34 @@ def test_adopt_equals_its_authors(seed, is_decoupled):
         lambda params: optim.ADOPT(params, **options, **ours),
         lambda params: adopt.ADOPT(params, **options, **theirs),
     )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_mars_equals_its_peer(seed):
+    # The peer adds eps before the bias correction, and 1e-15 under the root.
+    options = drawn(seed, lambda r: adam_options(r) | {"gamma": r.random() / 2}) | {"eps": 1e-14}
+    assert_same_path(
+        lambda params: optim.MARS(params, **options),
+        lambda params: pytorch_optimizer.MARS(params, optimize_1d=True, **options),
+        tolerance=1e-8,
+    )
+
+
+def test_mars_without_its_correction_is_adamw_on_clipped_gradients():
+    options = {"lr": 0.01, "betas": (0.8, 0.9), "eps": 0.1, "weight_decay": 0.2}
+    assert_same_path(
+        lambda params: optim.MARS(params, gamma=0, **options),
+        lambda params: optim.AdamW(params, clip_norm_per_tensor=1, clip_norm_eps=0, **options),
+    )
+
+
+def test_mars_keeps_its_own_copy_of_a_gradient_that_is_overwritten():
+    def path(is_overwritten):
+        w = torch.zeros(2)
+        optimizer, w.grad = optim.MARS([w], gamma=0.5), torch.zeros(2)
+        for value in (0.01, -0.02, 0.03):
+            w.grad = w.grad.fill_(value) if is_overwritten else torch.full((2,), value)
+            optimizer.step()
+        return w
+
+    assert torch.equal(path(True), path(False))

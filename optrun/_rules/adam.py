@@ -137,6 +137,25 @@ def adopt(
     return m
 
 
+@rule
+def mars(
+    p: Param,
+    beta1: Fraction = 0.95,
+    beta2: Fraction = 0.99,
+    gamma: NonNegative = 0.025,
+    eps: Positive = 1e-8,
+) -> Tensor:
+    """u = g + gamma·beta1/(1 − beta1)·(g − the previous step's g), divided by max(1, ‖u‖);
+    then Adam on u in place of g. Yuan et al., 2024.
+    """
+    previous = p.state("previous_grad")
+    corrected = (p.grad - previous).mul_(gamma * beta1 / (1 - beta1)).add_(p.grad)
+    corrected.div_(p.norm(corrected).clamp(min=1))
+    previous.copy_(p.grad)
+    m, v = p.state("m").lerp_(corrected, 1 - beta1), average_square(p.state("v"), corrected, beta2)
+    return normalized(m, v, debias(beta1, p.t), debias(beta2, p.t), eps)
+
+
 def _schedule_free_average(p: Param, beta1: Any) -> Tensor:
     return p.w.lerp(p.state("z", p.w), 1 - 1 / beta1)
 
