@@ -154,6 +154,8 @@ PATTERNS = list_of(Kind("a regular expression or role:ROLE", _to_pattern, annota
 Finite = Annotated[Any, FINITE]
 NonNegative = Annotated[Any, NON_NEGATIVE]
 Positive = Annotated[Any, number("a number above 0", lambda x: 0 < x < math.inf)]
+NonPositive = Annotated[Any, number("a number, 0 or less", lambda x: -math.inf < x <= 0)]
+AtLeastOne = Annotated[Any, number("a number, 1 or more", lambda x: x >= 1)]
 Fraction = Annotated[Any, FRACTION]
 OpenFraction = Annotated[Any, number("a number between 0 and 1", lambda x: 0 < x < 1)]
 UnitInterval = Annotated[Any, number("a number from 0 to 1", lambda x: 0 <= x <= 1)]

@@ -26,6 +26,8 @@ WRAPPED = {
     "average": "ema",
     "lr_multipliers": [["bias", 0.5]],
 }
+# These take a value between 0 and 1 into an option's range.
+FACTORS = {"lr": 0.02, "beta2_decay": -1, "d": 2}
 
 
 def rule_of(name):
@@ -112,7 +114,9 @@ def test_every_number_may_differ_within_a_stack(name):
     task = [*TINY, f"optimizer={name}", "train.precision=float64", "model.activation=tanh", "train.steps=8"]
     task += ["optimizer.max_dimension=6", "data.classes=7"] * (name == "soap")
     numbers = [key for key, option in rule_of(name).options.items() if option.kind.is_number]
-    first, second = (as_overrides(dict.fromkeys(numbers, value) | {"lr": value / 50}) for value in (0.6, 0.8))
+    first, second = (
+        as_overrides({key: value * FACTORS.get(key, 1) for key in numbers}) for value in (0.6, 0.8)
+    )
     alone = [trainer_for(*task, *each) for each in (first, second)]
     together = finish(trainer_of([each.specs[0] for each in alone]))
     for trial, trainer in enumerate(alone):
@@ -152,6 +156,8 @@ OTHER_VALUES = {
     "lr_power": [-0.3],
     "min_size": [0, 100],
     "rampup_step": [7],
+    "beta2_decay": [-0.3],
+    "d": [2],
 }
 SETTINGS = [
     {},

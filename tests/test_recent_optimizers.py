@@ -67,3 +67,23 @@ def test_mars_keeps_its_own_copy_of_a_gradient_that_is_overwritten():
         return w
 
     assert torch.equal(path(True), path(False))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_adafactor_equals_torch(seed):
+    def draw(r):
+        eps = (r.choice([None, 0.7]), r.choice([1e-3, 1.0]))
+        return {"lr": r.uniform(0.01, 0.6), "beta2_decay": -r.random(), "eps": eps, "d": r.uniform(1, 1.2)}
+
+    options = drawn(seed, draw)
+    assert_same_path(
+        lambda params: optim.Adafactor(params, **options),
+        lambda params: torch.optim.Adafactor(params, **options),
+    )
+
+
+def test_adafactor_takes_the_papers_eps_on_a_zero_row():
+    w = torch.ones(2, 2)
+    w.grad = torch.tensor([[0.0, 0], [1, 1]])
+    optim.Adafactor([w], eps=(1e-30, 1e-3)).step()
+    torch.testing.assert_close(w, torch.tensor([[1, 1], [0.99, 0.99]]))

@@ -1,6 +1,6 @@
 """Rules that divide by accumulated squared gradients."""
 
-from optrun._options import Finite, Fraction, NonNegative, Positive
+from optrun._options import AtLeastOne, Finite, Fraction, NonNegative, NonPositive, Positive
 from optrun._rules.base import rule
 from optrun._rules.numbers import average_square, debias, is_zero, where
 from optrun._rules.view import Param, Tensor
@@ -61,6 +61,39 @@ def rmsprop(
     p.w.sub_(step * outside)
     if clip_weights is not None:
         p.w.clamp_(-clip_weights, clip_weights)
+
+
+@rule(decays_last=True)
+def adafactor(
+    p: Param,
+    beta2_decay: NonPositive = -0.8,
+    eps1: Positive | None = None,
+    eps2: NonNegative = 1e-3,
+    d: AtLeastOne = 1.0,
+) -> Tensor:
+    """R and C average the means of g² over each row and each column, with beta2 = 1 − t^beta2_decay;
+    v = R·C/max(mean(R), eps1);  u = g/max(√v, eps1), divided by max(1, rms(u)/d);
+    w −= min(lr, 1/√t)·max(eps2, rms(w))·u. Shazeer and Stern, 2018, in torch's form.
+
+    The last two axes are factored, and a vector's v averages g² itself. eps1 defaults to the precision of
+    the floats. In Python, `eps=(eps1, eps2)` works as in torch.
+    """
+    import torch
+
+    eps1 = torch.finfo(p.w.dtype).eps if eps1 is None else eps1
+    square, share = p.grad.square(), p.t**beta2_decay
+    if len(p.shape) < 2:
+        v = p.state("v").lerp_(square, share)
+    else:
+        *leading, height, width = p.shape
+        rows = p.state("rows", shape=(*leading, height, 1)).lerp_(square.mean(-1, keepdim=True), share)
+        columns = p.state("columns", shape=(*leading, 1, width)).lerp_(square.mean(-2, keepdim=True), share)
+        v = rows / rows.mean(-2, keepdim=True).clamp(min=eps1) * columns
+    update = p.grad / v.sqrt().clamp_(min=eps1)
+    clipping = (p.mean(update.square()).sqrt() / d).clamp(min=1)
+    weight_scale = p.mean(p.w.square()).sqrt().clamp(min=eps2)
+    excess = p.lr * p.t**0.5  # of the rate over 1/√t
+    return update.mul_(weight_scale / clipping / where(excess > 1, excess, 1.0))
 
 
 @rule(elementwise=True, lazy=True, places_decay=True)

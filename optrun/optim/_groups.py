@@ -19,6 +19,7 @@ EVALUATING_KEY = "optrun_evaluating"
 TRAINING_WEIGHTS = "training_weights"  # in the state of each tensor, while its group is evaluating
 _ROLE = Option(choice(*ROLES), default=None, nullable=True)
 _NEARNESS = 0.8  # `weight_deacy` is nearer than this to an option, and layer decay's `lr_scale` is not
+_TUPLES = {"betas": "beta", "eps": "eps"}
 _ELSEWHERE_CALLED = {
     "learning_rate": "lr",
     "epsilon": "eps",
@@ -30,7 +31,7 @@ _ELSEWHERE_CALLED = {
 
 def checked_group(group: Mapping[str, Any], defaults: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
     """Every option's checked value, and the group's other keys as they are."""
-    given = spread_betas(group, rule)
+    given = spread_tuples(group, rule)
     others = {key: value for key, value in given.items() if key not in rule.options}
     for key, value in others.items():
         if meant := _option_meant_by(str(key), value, rule):
@@ -38,7 +39,7 @@ def checked_group(group: Mapping[str, Any], defaults: Mapping[str, Any], rule: R
     if others.get("maximize"):
         raise InputError("maximize=true: optrun's optimizers only minimise. Negate the loss.")
     _ROLE.check("role", others.get("role"))
-    values = spread_betas(defaults, rule) | given
+    values = spread_tuples(defaults, rule) | given
     others.pop(RULE_KEY, None)  # the group may be another optimizer's
     return others | checked_options({name: values[name] for name in rule.options}, rule)
 
@@ -60,23 +61,25 @@ def _option_meant_by(key: str, value: Any, rule: Rule) -> str | None:
             continue
         # So does a value that the option could not take, as in `lr_multiplier: 0.5`.
         with suppress(InputError):
-            for each, number in spread_betas({name: value}, rule).items():
+            for each, number in spread_tuples({name: value}, rule).items():
                 rule.options[each].check(key, number)
             return name
     return None
 
 
-def spread_betas(options: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
-    """Replace torch's `betas` by beta1, beta2 and so on."""
+def spread_tuples(options: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
+    """Replace torch's `betas` by beta1, beta2 and so on, and the `eps` of its Adafactor by eps1 and eps2."""
     values = dict(options)
-    if "betas" in values and "beta2" in rule.options:
-        betas = items_in(given := values.pop("betas"))
-        if len(betas) < 2 or f"beta{len(betas)}" not in rule.options:
-            raise InputError(f"betas={given}: expected (beta1, beta2).")
-        for index, beta in enumerate(betas, 1):
-            if f"beta{index}" in values:
-                raise InputError(f"betas and beta{index} are both given: keep one.")
-            values[f"beta{index}"] = beta
+    for key, stem in _TUPLES.items():
+        if key not in values or key in rule.options or f"{stem}2" not in rule.options:
+            continue
+        items = items_in(given := values.pop(key))
+        if len(items) < 2 or f"{stem}{len(items)}" not in rule.options:
+            raise InputError(f"{key}={given}: expected ({stem}1, {stem}2).")
+        for index, item in enumerate(items, 1):
+            if f"{stem}{index}" in values:
+                raise InputError(f"{key} and {stem}{index} are both given: keep one.")
+            values[f"{stem}{index}"] = item
     return values
 
 

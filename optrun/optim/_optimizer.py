@@ -25,7 +25,7 @@ from optrun.optim._groups import (
     SEED_KEY,
     checked_group,
     checked_options,
-    spread_betas,
+    spread_tuples,
 )
 from optrun.optim._stepper import GroupStepper
 
@@ -68,7 +68,7 @@ class Optimizer(torch.optim.Optimizer):
             self._seed = options.pop("seed") if "seed" in options else int(torch.randint(2**31, ()))
             if not isinstance(self._seed, int) or self._seed < 0:
                 raise InputError(f"seed={self._seed}: expected a whole number from 0.")
-        values = checked_options(self._preset | spread_betas(options, self._rule), self._rule)
+        values = checked_options(self._preset | spread_tuples(options, self._rule), self._rule)
         if isinstance(params, torch.nn.Module):
             params = [
                 {"params": list(params.named_parameters()), "param_roles": list(roles_of(params).values())}
@@ -113,7 +113,7 @@ class Optimizer(torch.optim.Optimizer):
     def _add_later_options(self) -> None:
         """State that an earlier release saved lacks the options that were added since."""
         for values in (self.defaults, *self.param_groups):
-            later = self._own_keys() | self._rule.later_options(spread_betas(values, self._rule))
+            later = self._own_keys() | self._rule.later_options(spread_tuples(values, self._rule))
             values.update(later | values)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -205,7 +205,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def get_config(self) -> dict[str, Any]:
         """The name and the first group's options, as strict JSON, for `create(params=..., **config)`."""
-        rule, group = self._rule, spread_betas(self.param_groups[0], self._rule)
+        rule, group = self._rule, spread_tuples(self.param_groups[0], self._rule)
         name = (
             self._name if isinstance(self._name, str) else f"{rule.update.__module__}.{rule.update.__name__}"
         )

@@ -13,7 +13,7 @@ from optrun._rules.patterns import treatment
 from optrun._updates import averages, pieces, stages
 from optrun._updates.fused import FusedStep
 from optrun._updates.param import Param, gaussian_noise
-from optrun.optim._groups import EVALUATING_KEY, SEED_KEY, TRAINING_WEIGHTS, spread_betas
+from optrun.optim._groups import EVALUATING_KEY, SEED_KEY, TRAINING_WEIGHTS, spread_tuples
 from optrun.optim._sharding import Shard, is_sharded, local_part, sharded_like
 
 
@@ -40,7 +40,7 @@ class GroupStepper:
         # torch's schedulers cycle only `betas` where there are both. They leave `max_momentum` in the group.
         if "max_momentum" in group and "betas" in group and "momentum" in rule.options:
             group["momentum"] = group["betas"][0]
-        self.options = spread_betas(group, rule)
+        self.options = spread_tuples(group, rule)
         self.shared = rule.shared_values(self.options)
 
     def views(self) -> Iterator[tuple[Tensor, Param]]:
