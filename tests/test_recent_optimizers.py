@@ -1,11 +1,13 @@
 """Recent optimizers against their authors' code, torch or pytorch_optimizer, and on awkward gradients."""
 
 import random
+from functools import partial
 
 import adopt
 import pytest
 import pytorch_optimizer
 import torch
+from pytorch_optimizer.optimizer.muon import normuon
 from test_against_peers import adam_options, trajectory
 
 from optrun import optim
@@ -87,3 +89,29 @@ def test_adafactor_takes_the_papers_eps_on_a_zero_row():
     w.grad = torch.tensor([[0.0, 0], [1, 1]])
     optim.Adafactor([w], eps=(1e-30, 1e-3)).step()
     torch.testing.assert_close(w, torch.tensor([[1, 1], [0.99, 0.99]]))
+
+
+@pytest.mark.parametrize("is_the_papers", [False, True])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_normuon_equals_its_peer(monkeypatch, seed, is_the_papers):
+    in_float64 = partial(normuon.zero_power_via_newton_schulz_5, dtype=torch.float64)
+    monkeypatch.setattr(normuon, "zero_power_via_newton_schulz_5", in_float64)
+    options = drawn(seed, lambda r: {"lr": r.random() / 10, "momentum": r.random(), "beta2": r.random()})
+    ours = {"nesterov": False, "lr_scaling": "match_rms_adamw"} if is_the_papers else {}
+    theirs = {"nesterov": False, "update_scale": "match_rms"} if is_the_papers else {}
+    assert_same_path(
+        lambda params: optim.NorMuon(params, **options, **ours),
+        lambda params: pytorch_optimizer.NorMuon(
+            [{"params": params, "use_muon": True}], foreach=False, **options, **theirs
+        ),
+        shapes=((5, 5), (7, 3), (3, 7), (4, 2, 3)),
+        tolerance=1e-6,
+    )
+
+
+def test_normuon_gives_vectors_adamw():
+    assert_same_path(
+        lambda params: optim.NorMuon(params, weight_decay=0.1),
+        lambda params: torch.optim.AdamW(params, 0.02, betas=(0.9, 0.95), weight_decay=0.1),
+        shapes=[(5,)],
+    )

@@ -1,7 +1,7 @@
 """Rules that treat a weight as a matrix."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from optrun._options import Fraction, Positive, PositiveCount, integer
 from optrun._rules.adam import normalized
@@ -13,6 +13,10 @@ from optrun._rules.view import Param, Tensor
 # Muon's authors chose a·x + b·x³ + c·x⁵ for the steepest slope at 0. It takes singular values near to 1,
 # not to 1 exactly, which did their training no harm.
 _A, _B, _C = 3.4445, -4.775, 2.0315
+_MUON_EPS = 1e-7
+
+NewtonSchulzSteps = Annotated[int, integer(1, 99)]
+Scaling = Literal["original", "match_rms_adamw"]
 
 
 @rule(earlier={"flatten_kernels": False})
@@ -20,9 +24,9 @@ def muon(
     p: Param,
     momentum: Fraction = 0.95,
     nesterov: bool = True,
-    ns_steps: Annotated[int, integer(1, 99)] = 5,
-    eps: Positive = 1e-7,
-    lr_scaling: Literal["original", "match_rms_adamw"] = "original",
+    ns_steps: NewtonSchulzSteps = 5,
+    eps: Positive = _MUON_EPS,
+    lr_scaling: Scaling = "original",
     flatten_kernels: bool = True,
     beta1: Fraction = 0.9,
     beta2: Fraction = 0.999,
@@ -35,13 +39,49 @@ def muon(
     """
     if len(p.shape) < 2 or (len(p.shape) > 2 and not flatten_kernels):
         return adamw_direction(p, beta1, beta2)
+    x = _orthogonal_momentum(p, momentum, nesterov, ns_steps, eps)
+    rows, columns = p.shape[0], math.prod(p.shape[1:])
+    scale = max(1, rows / columns) ** 0.5 if lr_scaling == "original" else 0.2 * max(rows, columns) ** 0.5
+    return (x * scale).reshape(p.w.shape)
+
+
+@rule
+def normuon(
+    p: Param,
+    momentum: Fraction = 0.95,
+    nesterov: bool = True,
+    ns_steps: NewtonSchulzSteps = 5,
+    eps: Positive = 1e-10,
+    lr_scaling: Scaling = "original",
+    beta1: Fraction = 0.9,
+    beta2: Fraction = 0.95,
+) -> Tensor:
+    """O is Muon's orthogonalized momentum;  v = beta2·v + (1 − beta2)·(each row's mean of O²);
+    u = O/(√v + eps);  w −= lr·s·u/(‖u‖ + eps). Li et al., 2025.
+
+    s is ‖O‖·√max(1, rows/columns), as in its authors' code, or 0.2·√(rows·columns) with `match_rms_adamw`,
+    as in their paper. A kernel is the matrix [out, rest]. Vectors get AdamW, as they do with Muon.
+    """
+    if len(p.shape) < 2:
+        return adamw_direction(p, beta1, beta2)
+    x = _orthogonal_momentum(p, momentum, nesterov, ns_steps, _MUON_EPS).reshape(p.w.shape)
+    rows, columns = p.shape[0], math.prod(p.shape[1:])
+    row_means = x.square().mean(tuple(range(2, x.ndim)), keepdim=True)
+    v = p.state("row_v", shape=row_means.shape[1:]).lerp_(row_means, 1 - beta2)
+    update = x / (v.sqrt() + eps)
+    if lr_scaling == "original":
+        scale = p.norm(x) * max(1, rows / columns) ** 0.5
+    else:
+        scale = 0.2 * (rows * columns) ** 0.5
+    return update.mul_(scale / (p.norm(update) + eps))
+
+
+def _orthogonal_momentum(p: Param, momentum: Any, nesterov: bool, steps: int, eps: Any) -> Tensor:
     m = p.state("m").lerp_(p.grad, 1 - momentum)
     update = p.grad.lerp(m, momentum) if nesterov else m
-    x = _as_matrix(update / p.norm(update).clamp(min=eps))
-    rows, columns = p.shape[0], math.prod(p.shape[1:])
-    x = _newton_schulz(x.mT, ns_steps).mT if rows > columns else _newton_schulz(x, ns_steps)
-    scale = max(1, rows / columns) ** 0.5 if lr_scaling == "original" else 0.2 * max(rows, columns) ** 0.5
-    return (x * scale).reshape(update.shape)
+    x = _as_matrix(update / p.norm(update).clamp(min=eps))  # [trials, rows, columns]
+    is_tall = p.shape[0] > math.prod(p.shape[1:])
+    return _newton_schulz(x.mT, steps).mT if is_tall else _newton_schulz(x, steps)
 
 
 def _newton_schulz(x: Tensor, steps: int) -> Tensor:
