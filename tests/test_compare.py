@@ -118,3 +118,11 @@ def test_a_candidate_that_diverged_is_not_best_for_beating_a_worse_one(cli, no_f
     assert "the best" not in cli("compare", *task, *candidates, "out=run").out
     leader = rows("run/comparison.csv")[0]
     assert (leader["optimizer"], leader["verdict"]) == ("sgd", "inconclusive")
+
+
+def test_a_range_of_null_leaves_the_rate_untuned(cli, no_figures):
+    Path("conf/optimizer").mkdir(parents=True)
+    Path("conf/optimizer/fixed.yaml").write_text("defaults: [sgd]\n_search_: {lr: null, weight_decay: null}")
+    cli("compare", *TINY, "optimizer=sgd,fixed", "search.trials=2", "compare.seeds=2", "out=run")
+    settings = {row["optimizer"]: row["settings"] for row in rows("run/comparison.csv")}
+    assert "lr=" in settings["sgd"] and not settings["fixed"]

@@ -19,6 +19,7 @@ from optrun._options import check_values, defaults
 from optrun._settings import SECTIONS, TOP
 
 _HYDRA_KEYS = ("mode", "run.dir", "sweep.dir", "sweeper.params", "job.name")
+_DEFAULT_RANGES = {"optimizer": {"lr": "tag(log, interval(1e-4, 1))"}}  # where a preset says nothing
 TRIAL_KEYS = (*_presets.GROUPS, "train", "seed", "device", "rank_by")
 
 
@@ -97,7 +98,7 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
 
 def _ranges_in(composer: Composer, group: str, node: dict[str, Any], choice: Any) -> dict[str, Any]:
     """A workload may give ranges for just some choices, under `only`."""
-    ranges = dict(node.get("_search_") or {})
+    ranges: dict[str, Any] = _DEFAULT_RANGES.get(group, {}) | dict(node.get("_search_") or {})
     if not isinstance(ranges.get("only"), dict):
         return ranges
     by_choice = ranges.pop("only")

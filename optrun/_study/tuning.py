@@ -17,17 +17,14 @@ from optrun._results.table import keys_in
 from optrun._study.study import FirstRound
 from optrun.schedules._schedule import find_curve
 
-# For an optimizer of the user's, whose preset has no search space.
-_DEFAULT_SPACE = {"optimizer.lr": "tag(log, interval(1e-4, 1))"}
-
 
 def _with_search_space(request: Request, point: Point) -> Point:
     """Add the presets' ranges for the keys that the user left alone."""
     draft = compose_draft(request.composer, request.sample(point)[0])
-    space = _DEFAULT_SPACE | draft.search_space
+    space = dict(draft.search_space)
     target = draft.config["scheduler"]["_target_"]
     if not _presets.is_import_path(target) and find_curve(target).absolute:
-        del space["optimizer.lr"]
+        space.pop("optimizer.lr", None)
     added = [
         parse(f"{key}={text}", request.composer.choices)
         for key, text in space.items()
