@@ -27,7 +27,7 @@ WRAPPED = {
     "lr_multipliers": [["bias", 0.5]],
 }
 # These take a value between 0 and 1 into an option's range.
-FACTORS = {"lr": 0.02, "beta2_decay": -1, "d": 2}
+FACTORS = {"lr": 0.02, "beta2_decay": -1, "d": 2, "growth_rate": 2}
 
 
 def rule_of(name):
@@ -158,6 +158,7 @@ OTHER_VALUES = {
     "rampup_step": [7],
     "beta2_decay": [-0.3],
     "d": [2],
+    "growth_rate": [1.01],
 }
 SETTINGS = [
     {},
@@ -180,7 +181,7 @@ SETTINGS = [
     },
     {"adamw_for": ["bias"]},
     {"weight_decay": 0.2, "weight_decay_mode": "decoupled"},
-    {"dtype": torch.float16, "master_weights": True, "beta": 0},
+    {"dtype": torch.float16, "master_weights": True, "beta": 0, "d0": 0.1, "d_coef": 200},
     {"sparse": True, "weight_decay": 0.2, "momentum": 0.5},
 ]
 

@@ -43,9 +43,13 @@ def test_cautious_masks_and_rescales_the_plain_update(under_way):
 
 
 def test_cautious_decay_acts_where_weight_and_update_agree(under_way):
+    if under_way.defaults["optrun_rule"] == "prodigy":
+        rate = 0.05 * next(iter(under_way.state.values()))["d"].item()
+    else:
+        rate = 0.05
     plain, decayed = next_update(under_way), next_update(under_way, cautious_decay=True, weight_decay=0.3)
     for (w, _, update), (_, _, actual) in zip(plain, decayed, strict=True):
-        torch.testing.assert_close(actual, update + 0.05 * 0.3 * w * (w * update >= 0))
+        torch.testing.assert_close(actual, update + rate * 0.3 * w * (w * update >= 0), rtol=0, atol=1e-13)
 
 
 @optrun.rule

@@ -20,7 +20,7 @@ from helpers import (
     summary,
     trainer_for,
 )
-from test_catalogue import WRAPPED, as_overrides, create, finish, make_params, take_steps
+from test_catalogue import WRAPPED, as_overrides, create, finish, make_params, rule_of, take_steps
 
 from optrun._data import Datasets
 from optrun._files import cache_folder
@@ -79,7 +79,7 @@ def test_traced_cnn_equals_eager(monkeypatch):
     assert_trace_equals_eager(monkeypatch, "model=cnn", "model.channels=[3,4]", "optimizer.lr=0.01,0.02")
 
 
-@pytest.mark.parametrize("name", CORE)
+@pytest.mark.parametrize("name", [name for name in CORE if not rule_of(name).sums_over_tensors])
 def test_traced_fused_kernel_equals_eager(monkeypatch, name):
     monkeypatch.setattr(kernels, "load", run_trace)
     monkeypatch.setattr(fused, "_built", {})

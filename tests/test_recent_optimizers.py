@@ -4,9 +4,11 @@ import random
 from functools import partial
 
 import adopt
+import prodigyopt
 import pytest
 import pytorch_optimizer
 import torch
+from helpers import TINY, rows
 from pytorch_optimizer.optimizer.muon import normuon
 from test_against_peers import adam_options, trajectory
 
@@ -115,3 +117,48 @@ def test_normuon_gives_vectors_adamw():
         lambda params: torch.optim.AdamW(params, 0.02, betas=(0.9, 0.95), weight_decay=0.1),
         shapes=[(5,)],
     )
+
+
+def prodigy_path(make, rates=(1,), is_idle=lambda step, index: False):
+    """Towards a point far away, so that the estimate grows."""
+    generator = torch.Generator().manual_seed(0)
+    params = [torch.randn(shape, generator=generator, dtype=torch.float64) for shape in SHAPES]
+    optimizer = make(params)
+    for step in range(40):
+        optimizer.param_groups[0]["lr"] = rates[step % len(rates)]
+        for index, each in enumerate(params):
+            noise = torch.randn(each.shape, generator=generator, dtype=torch.float64)
+            each.grad = None if is_idle(step, index) else (each - 3 + noise / 2) * (step > 0)
+        optimizer.step()
+    return params, optimizer
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_prodigy_equals_its_authors(seed):
+    def draw(r):
+        return {
+            "betas": (r.choice([0, 0.8]), r.uniform(0.9, 0.999)),
+            "beta3": r.choice([None, 0.9]),
+            "eps": 10 ** r.uniform(-8, -1),
+            "d0": 1e-3,
+            "d_coef": r.uniform(1, 2),
+            "growth_rate": r.choice([float("inf"), 1.2]),
+            "use_bias_correction": r.random() < 0.5,
+            "safeguard_warmup": r.random() < 0.5,
+        }
+
+    options = drawn(seed, draw)
+    setting = (
+        {"rates": (1, 0.8, 0, 1), "is_idle": lambda step, index: step % 7 < 2 * index} if seed % 2 else {}
+    )
+    expected, theirs = prodigy_path(lambda params: prodigyopt.Prodigy(params, **options), **setting)
+    actual, _ = prodigy_path(lambda params: optim.Prodigy(params, **options), **setting)
+    torch.testing.assert_close(actual, expected, rtol=1e-9, atol=1e-9)
+    assert theirs.param_groups[0]["d"] > 2 * theirs.param_groups[0]["d0"]
+
+
+@pytest.mark.parametrize("task", [TINY, ("workload=rosenbrock", "train.steps=20")])
+def test_prodigy_is_compared_at_its_rate_of_one(cli, no_figures, task):
+    cli("compare", *task, "optimizer=adamw,prodigy", "search.trials=2", "compare.seeds=2", "out=run")
+    trials = [row["trial"] for row in rows("run/results.csv") if row["optimizer"] == "prodigy"]
+    assert {rows(f"run/{trial}/metrics.csv")[0]["lr"] for trial in trials} == {"1.0"}

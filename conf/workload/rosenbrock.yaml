@@ -10,6 +10,9 @@ optimizer:
   _search_:
     lr: tag(log, interval(1e-5, 10))  # the walls are steep, so SGD needs far lower rates than on a network
     weight_decay: null  # it would move the minimum
+    only:
+      prodigy:
+        lr: null  # it finds its own
 train:
   steps: 10000
 rank_by: train_loss

@@ -103,7 +103,7 @@ class Stack:
         losses, grads, readings = self.objective.gradients(weights, constants, drawn)
         self.stepped = [name for name in self.objective.trainable if name in grads and weights[name].numel()]
         rates = {count: _along_trials(lr, count) for count in options}
-        params = []
+        params, idle = [], []
         for index, name in enumerate(self.objective.trainable):
             w = weights[name]
             grad, state = grads.get(name, w), buffers[name]
@@ -115,12 +115,12 @@ class Stack:
             if name in self.stepped:
                 params.append(p)
             else:
-                averages.stand_still(p)
+                idle.append(p)
         if not self.log_norms:
-            stages.update(params)
+            stages.update(params, idle)
             return [losses, *readings]
         grad_norm, before = total_norm([p.grad for p in params]), [p.w.clone() for p in params]
-        stages.update(params)
+        stages.update(params, idle)
         update_norm = total_norm([p.w - old for p, old in zip(params, before, strict=True)])
         return [losses, grad_norm, update_norm, total_norm([p.w for p in params]), *readings]
 

@@ -94,6 +94,7 @@ class Rule:
     )
     places_decay: bool = False  # the rule itself applies p.weight_decay
     decays_last: bool = False  # decoupled decay follows the rule, at the p.lr that the rule leaves
+    common_state: tuple[str, ...] = ()  # scalar states that are the same in all tensors, idle ones too
     layerwise: bool = False  # the rule reads p.adapt
     lazy: bool = False
     noisy: bool = False

@@ -40,5 +40,5 @@ class Param(Protocol):
     noise: Tensor
     is_cautious: bool  # whether a stage reads the signs of the update
 
-    def scalar_state(self, name: str, initial: float = 0.0) -> Tensor:
+    def scalar_state(self, name: str, initial: Any = 0.0) -> Tensor:
         """A state of one number for each trial."""

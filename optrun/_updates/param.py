@@ -101,7 +101,7 @@ class Param:
             )
         return self.buffers[name]
 
-    def scalar_state(self, name: str, initial: float = 0.0) -> Tensor:
+    def scalar_state(self, name: str, initial: Any = 0.0) -> Tensor:
         return self.state(name, initial, (1,) * len(self.shape))
 
     def norm(self, x: Tensor, order: float = 2) -> Tensor:

@@ -18,14 +18,17 @@ from optrun._updates.param import Param, working_dtype
 _LEAST_SHARE_KEPT = 1e-3  # a tensor may keep nothing
 
 
-def update(params: Sequence[Param]) -> None:
-    """One step of all the tensors, except for the rule's `after_step`."""
+def update(params: Sequence[Param], idle: Sequence[Param]) -> None:
+    """One step of all the tensors, except for the rule's `after_step`. The `idle` ones have no gradient."""
     set_clip_factors(params)
     for p in params:
         begin(p)
     descend(*params)
     for p in params:
         finish(p)
+    for p in idle:
+        averages.stand_still(p)
+        p.buffers.update(sums.common_state_for(p, params))
 
 
 def _to_working_precision(p: Param, grad: Tensor) -> Tensor:

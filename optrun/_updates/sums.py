@@ -1,6 +1,6 @@
 """Sums over all tensors, for a rule that is a generator: `total = yield x`."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -34,3 +34,11 @@ def _along_trials(term: Any, like: Param) -> Any:
         return term.flatten().to(like.weight.device)
     given = f"a tensor of shape {list(term.shape)}" if isinstance(term, Tensor) else shorten(repr(term))
     raise TypeError(f"A rule yields one number for each trial, such as p.sum(x), and this is {given}.")
+
+
+def common_state_for(idle: Param, stepped: Iterable[Param]) -> dict[str, Tensor]:
+    """What a tensor without a gradient takes over from the others, so that it goes on in step with them."""
+    source = next((p for p in stepped if p.rule is idle.rule), None)
+    if source is None:
+        return {}
+    return {name: idle.from_trials(source.buffers[name].clone()) for name in idle.rule.common_state}

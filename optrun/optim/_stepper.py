@@ -10,7 +10,7 @@ from torch import Tensor
 
 from optrun._rules.base import Rule
 from optrun._rules.patterns import treatment
-from optrun._updates import averages, pieces, stages
+from optrun._updates import averages, pieces, stages, sums
 from optrun._updates.fused import FusedStep
 from optrun._updates.param import Param, gaussian_noise
 from optrun.optim._groups import EVALUATING_KEY, SEED_KEY, TRAINING_WEIGHTS, spread_tuples
@@ -94,10 +94,11 @@ class GroupStepper:
 
     def step(self, first_index: int, is_fused: bool) -> None:
         """`first_index` is the number of the first tensor within the optimizer, which keys its noise."""
-        views, lazy_rows = {}, {}
+        views, idle, lazy_rows = {}, {}, {}
         for index, (tensor, p) in enumerate(self.views(), first_index):
             if (grad := tensor.grad) is None:
                 self._stand_still(tensor, p)
+                idle[tensor] = p
                 continue
             if grad.layout != torch.strided == tensor.layout and self.options.get("lazy"):
                 lazy_rows[p] = grad.to_sparse_coo().coalesce().indices()[0].unique()
@@ -105,7 +106,9 @@ class GroupStepper:
             if self.rule.noisy:
                 p.noise = self._noise(p, index)
             views[tensor] = p
-        if views:
+        if views and self.rule.sums_over_tensors:
+            self._update_together(list(views.values()), idle)
+        elif views:
             fused = FusedStep(self.rule, self.options, self.scratch) if is_fused else None
             self._update(list(views.values()), lazy_rows, fused)
         for tensor, p in views.items():
@@ -149,12 +152,16 @@ class GroupStepper:
             p.rule.follow_beta1(p, p.options["beta1"], self.options["beta1"])
             p.options = self.options
 
+    def _update_together(self, params: list[Param], idle: dict[Tensor, Param]) -> None:
+        stages.set_clip_factors(params)
+        with self._gathered(params) as wholes, _stages_around(wholes):
+            stages.descend(*wholes)
+        for tensor, p in idle.items():
+            for name, buffer in sums.common_state_for(p, wholes).items():
+                self.state[tensor][name] = sharded_like(buffer[0], tensor)
+
     def _update(self, params: list[Param], lazy_rows: dict[Param, Tensor], fused: FusedStep | None) -> None:
         stages.set_clip_factors(params)
-        if self.rule.sums_over_tensors:
-            with self._gathered(params) as wholes, _stages_around(wholes):
-                stages.descend(*wholes)
-            return
         plain = [p for p in params if p not in lazy_rows and not isinstance(p, Shard)]
         small = dict.fromkeys(filter(pieces.may_bundle, plain))
         for members in pieces.bundles(list(small)):
