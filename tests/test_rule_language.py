@@ -45,8 +45,17 @@ def shrink(p, every=3, **options):
 @optrun.rule(elementwise=True, after_step=shrink)
 def shrinking(p, strength=0.5):
     return p.grad
+
+
+@optrun.rule(period="every")
+def refreshing(p, every=3):
+    scale = p.state("scale", 1.0)
+    if p.is_due:
+        total = p.state("made_late").add_(p.grad)
+        scale.copy_(p.w.new_tensor(total.tolist()).cos())  # which no trace could record
+    return scale * p.grad
 """
-NAMES = [f"my_rules.{name}" for name in ("by_role", "centered", "standardized", "shrinking")]
+NAMES = [f"my_rules.{name}" for name in ("by_role", "centered", "standardized", "shrinking", "refreshing")]
 
 
 @pytest.fixture(autouse=True)
@@ -182,3 +191,21 @@ def test_after_step_is_told_that_it_has_no_gradient():
 
     with pytest.raises(AttributeError, match="after_step has no"):
         stepped(peeking, [torch.ones(1)])
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_every_kth_step_is_due(monkeypatch, is_fused):
+    @optrun.rule(period="k")
+    def counting(p, k=3):
+        return p.grad * (p.t if p.is_due else 0)
+
+    monkeypatch.setattr(kernels, "load", run_trace)
+    monkeypatch.setattr(pieces, "SMALL", 0)
+    assert stepped(counting, [torch.ones(2)], steps=7, fused=is_fused) == [[-9, -9]]
+    assert stepped(counting, [torch.ones(2)], steps=7, fused=is_fused, k=0) == [[0, 0]]
+
+
+def test_a_period_names_a_whole_number():
+    for name in ("beta", "missing"):
+        with pytest.raises(TypeError, match="an int"):
+            optrun.rule(period=name)(lambda p, beta=0.5: p.grad)

@@ -30,6 +30,10 @@ class _Tables(NamedTuple):
     drawn: Tensor  # [steps, trials or 1, numbers]
     measures: Tensor  # [steps, measures, trials]
 
+    def record(self, measured: list[Tensor]) -> None:
+        self.measures.index_copy_(0, self.cursor, torch.stack(measured)[None])
+        self.cursor.add_(1)
+
 
 class _Argument(NamedTuple):
     tensor: Tensor
@@ -82,9 +86,7 @@ class _FixedStep(Eager):
         operands = Operands(weights, buffers, constants, noise=list(remaining))
         options = stack.options({name: tables.numbers[index] for index, name in enumerate(stack.numbers)})
         drawn, lr = (each.index_select(0, tables.cursor)[0] for each in (tables.drawn, tables.rates))
-        measured = stack.step(operands, drawn, options, lr, tables.first_t + tables.cursor[0])
-        tables.measures.index_copy_(0, tables.cursor, torch.stack(measured)[None])
-        tables.cursor.add_(1)
+        tables.record(stack.step(operands, drawn, options, lr, tables.first_t + tables.cursor[0]))
         return []
 
     def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> None:
@@ -97,15 +99,19 @@ class _FixedStep(Eager):
         tables.first_t.fill_(start + 1)
         tables.drawn[:count].copy_(torch.from_numpy(drawn))
         tables.rates[:count].copy_(stack.tensor(rates))
-        is_plain = not (self.noise or stack.rule.after_step)
-        for t in range(start + 1, start + count + 1):
-            if is_plain:
+        if not (self.noise or stack.rule.after_step or stack.rule.period):
+            for _ in range(count):
                 call()
-                continue
-            for target, fresh in zip(self.noise, stack.noise(t), strict=True):
-                target.copy_(fresh)
-            call()
-            stack.after_step(self.options, tables.rates[t - start - 1], t)
+            return
+        for row, t in enumerate(range(start + 1, start + count + 1)):
+            operands, lr = stack.operands(t), tables.rates[row]
+            if stack.rule.is_due(t, stack.switches):
+                tables.record(stack.step(operands, tables.drawn[row], self.options, lr, t))
+            else:
+                for target, fresh in zip(self.noise, operands.noise, strict=True):
+                    target.copy_(fresh)
+                call()
+            stack.after_step(self.options, lr, t)
 
     def _measures(self) -> np.ndarray:
         if self.call is None:

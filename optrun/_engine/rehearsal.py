@@ -154,7 +154,8 @@ def _movement(specs: Sequence[TrialSpec], kind: type[Eager] = Eager, nudge: floa
     runner, last = kind(setup, None), specs[0].timing.steps
     rates = [(spec.optimizer.lr or 1.0) / (1 + spec.seed) for spec in specs]
     lr = rates[0] if len(specs) == 1 else runner.stack.tensor(rates)
-    for t in (*(each for each in _STEPS if each < last), last):
+    period = specs[0].optimizer.options[runner.stack.rule.period] if runner.stack.rule.period else None
+    for t in sorted({each for each in (*_STEPS, period or last, last) if 0 < each <= last}):
         drawn = torch.from_numpy(np.concatenate([objective.draw(spec.seed, t - 1, t) for spec in specs]))
         runner.stack.step(runner.stack.operands(t), drawn, runner.options, lr, t)
         runner.stack.after_step(runner.options, lr, t)

@@ -82,7 +82,7 @@ class Running:
         problem, shared = self.spec.problem, self.rule.shared_values(self.spec.optimizer.options)
         return (
             self.rule.elementwise
-            and not (self.rule.noisy or self.rule.after_step or self.findings.sees_shapes)
+            and not (self.rule.noisy or self.rule.after_step or self.rule.period or self.findings.sees_shapes)
             and not (self.on_gpu or problem.user_code)
             and not any(shared.get(name) for name in _TELL_TENSORS_APART)
             and len(problem.size.tensors) > 1

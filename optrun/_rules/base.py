@@ -86,6 +86,7 @@ class Rule:
     update: Callable[..., Any]
     elementwise: bool = False  # no element reads another, so tensors may be joined or cut
     after_step: Callable[..., None] | None = None  # work that runs outside the compiled step
+    period: str | None = None  # the option that says which steps have `p.is_due`. Those are not compiled
     # The fields below serve built-in rules, and are private.
     trust: Callable[..., Any] | None = None  # (p, ‖w‖, ‖direction‖, **options) -> a factor on the direction
     averaged: Callable[..., Any] | None = None  # the weights to evaluate, where they are not p.w
@@ -106,6 +107,10 @@ class Rule:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "__module__", self.update.__module__)
+        if self.period is not None:
+            option = self.own_options.get(self.period)
+            if option is None or option.kind.annotation is not int:
+                raise TypeError(f"period={self.period!r}: expected the name of an option that is an int.")
 
     @property
     def is_built_in(self) -> bool:
@@ -143,6 +148,12 @@ class Rule:
     def options_for(self, function: Callable[..., Any], skip: int) -> Options:
         """Those that one of the rule's functions takes after `skip` parameters."""
         return self.own_options if _takes_any(function) else options_of(function, skip)
+
+    def is_due(self, t: Any, values: Mapping[str, Any]) -> bool:
+        """In a compiled step `t` is a tensor, and nothing is due. A period of 0 or null never comes round."""
+        if not (self.period and values[self.period] and isinstance(t, int)):
+            return False
+        return t % values[self.period] == 0
 
     def shared_values(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """The values for the stages around the rule. An option that the rule declares is its own alone."""
@@ -194,7 +205,11 @@ def _in_place_of(shared: Option, own: Option) -> Option:
 def rule(update: Callable[..., Any], /) -> Rule: ...
 @overload
 def rule(
-    *, elementwise: bool = False, after_step: Callable[..., None] | None = None, **private: Any
+    *,
+    elementwise: bool = False,
+    after_step: Callable[..., None] | None = None,
+    period: str | None = None,
+    **private: Any,
 ) -> Callable[[Callable[..., Any]], Rule]: ...
 def rule(update: Callable[..., Any] | None = None, /, **fields: Any) -> Any:
     """Turn `update(p, **options)` into an optimizer.
@@ -202,7 +217,8 @@ def rule(update: Callable[..., Any] | None = None, /, **fields: Any) -> Any:
     The function reads `p.grad`, `p.w`, `p.t` and `p.state(name)`, and returns the direction that is
     subtracted from the weights, times the rate. It may instead change `p.w` in place and return None.
     With `total = yield x`, it gets the sum of a number over all the tensors.
-    `after_step(p, **options)` runs after each step, and is never compiled.
+    `after_step(p, **options)` runs after each step, and is never compiled. `period` names a whole-number
+    option k: at every k-th step `p.is_due` is true, and that step is not compiled.
     """
 
     def decorate(function: Callable[..., Any]) -> Rule:

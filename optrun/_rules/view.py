@@ -18,6 +18,7 @@ class Param(Protocol):
     t: Any  # the step, from 1
     shape: tuple[int, ...]  # without the trial axis
     role: str | None  # in the library a tensor may have none
+    is_due: bool  # whether the rule's `period` has come round
 
     def state(self, name: str, initial: Any = 0.0, shape: tuple[int, ...] | None = None) -> Tensor:
         """A tensor that persists between steps, shaped like the weight unless `shape` says otherwise."""

@@ -69,6 +69,10 @@ class Param:
         return tuple(self.weight.shape[1:])
 
     @property
+    def is_due(self) -> bool:
+        return self.rule.is_due(self.t, self.options)
+
+    @property
     def is_cautious(self) -> bool:
         return self.shared["cautious"] or self.shared["cautious_decay"]
 
