@@ -179,7 +179,7 @@ SETTINGS = [
         "exclude_from_layer_adaptation": [],
         "always_adapt": True,
     },
-    {"adamw_for": ["bias"]},
+    {"adamw_for": ["bias"], "precondition_frequency": 2},
     {"weight_decay": 0.2, "weight_decay_mode": "decoupled"},
     {"dtype": torch.float16, "master_weights": True, "beta": 0, "d0": 0.1, "d_coef": 200},
     {"sparse": True, "weight_decay": 0.2, "momentum": 0.5},

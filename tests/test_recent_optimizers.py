@@ -1,5 +1,6 @@
 """Recent optimizers against their authors' code, torch or pytorch_optimizer, and on awkward gradients."""
 
+import math
 import random
 from functools import partial
 
@@ -10,6 +11,7 @@ import pytorch_optimizer
 import torch
 from helpers import TINY, rows
 from pytorch_optimizer.optimizer.muon import normuon
+from pytorch_optimizer.optimizer.utils.preconditioner import PreConditioner
 from test_against_peers import adam_options, trajectory
 
 from optrun import optim
@@ -162,3 +164,95 @@ def test_prodigy_is_compared_at_its_rate_of_one(cli, no_figures, task):
     cli("compare", *task, "optimizer=adamw,prodigy", "search.trials=2", "compare.seeds=2", "out=run")
     trials = [row["trial"] for row in rows("run/results.csv") if row["optimizer"] == "prodigy"]
     assert {rows(f"run/{trial}/metrics.csv")[0]["lr"] for trial in trials} == {"1.0"}
+
+
+def preconditioner(w, beta2):
+    """The peer skips vectors. A column's second factor is a mere number, which grafting cancels."""
+    matrix = w if w.ndim > 1 else w[:, None]
+    return PreConditioner(matrix, beta2, 2 * w.ndim, 100, 0, 100, False, 0, matrix_eps=0, use_svd=True)
+
+
+class ShampooOfParts(torch.optim.Adam):
+    """torch's Adam gives the momentum and the size of a step, and pytorch_optimizer the preconditioner."""
+
+    def __init__(self, params, frequency, beta2, **options):
+        super().__init__(params, **options)
+        self.frequency, self.parts = frequency, {each: preconditioner(each, beta2) for each in params}
+
+    @torch.no_grad()
+    def step(self):
+        before = {each: each.clone() for each in self.parts}
+        super().step()
+        for w, part in self.parts.items():
+            part.add_statistics(w.grad)
+            if self.state[w]["step"] % self.frequency == 0:
+                part.compute_pre_conditioners()
+            if self.state[w]["step"] >= self.frequency:
+                direction = part.preconditioned_grad(self.state[w]["exp_avg"].unsqueeze(-1)).view_as(w)
+                w.copy_(before[w] - direction / direction.norm() * (before[w] - w).norm())
+
+
+def test_shampoo_equals_adam_grafted_on_its_peers_preconditioner():
+    options = {"betas": (0.8, 0.9), "grafting_beta2": 0.99, "grafting_eps": 0.01, "precondition_frequency": 6}
+    assert_same_path(
+        lambda params: optim.Shampoo(params, 0.05, **options),
+        lambda params: ShampooOfParts(params, 6, 0.9, lr=0.05, betas=(0.8, 0.99), eps=0.01),
+        shapes=SHAPES[:-1],
+        tolerance=1e-8,
+    )
+
+
+def test_shampoo_without_momentum_equals_its_peer():
+    class Peer(pytorch_optimizer.ScalableShampoo):
+        def step(self):  # it grafts on RMSprop, which is Adam without the bias correction
+            [group] = self.param_groups
+            group["lr"] = 0.05 * (1 - 0.9 ** (group.get("step", 0) + 1)) ** 0.5
+            super().step()
+
+    theirs = {"start_preconditioning_step": 1, "preconditioning_compute_steps": 1, "graft_type": 3}
+    theirs |= {"shape_interpretation": False, "use_svd": True, "matrix_eps": 0, "diagonal_eps": 0}
+    options = {"eps": 1e-20, "grafting_eps": 1e-20, "precondition_frequency": 1}
+    assert_same_path(
+        lambda params: optim.Shampoo(params, 0.05, betas=(0, 0.9), **options),
+        lambda params: Peer(params, betas=(0, 0.9), **theirs),
+        shapes=((5, 5), (4, 2, 3)),
+        tolerance=1e-8,
+    )
+
+
+def first_shampoo_step(grad, **options):
+    w = torch.zeros_like(grad)
+    w.grad = grad
+    optim.Shampoo([w], 1, precondition_frequency=1, **options).step()
+    return -w / w.norm()
+
+
+def test_shampoos_eps_is_added_to_the_corrected_eigenvalues():
+    expected = torch.tensor([3 / 25**0.5, 1 / 17**0.5]).diag()
+    torch.testing.assert_close(
+        first_shampoo_step(torch.tensor([3.0, 1]).diag(), eps=16), expected / expected.norm()
+    )
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
+@pytest.mark.parametrize("shape", [(30, 20), (30,)])
+def test_shampoo_does_not_amplify_the_rounding_of_a_gradient_of_rank_one(shape, scale):
+    generator = torch.Generator().manual_seed(0)
+    grad = math.prod(
+        torch.meshgrid(*(torch.randn(size, generator=generator) for size in shape), indexing="ij")
+    )
+    assert (first_shampoo_step(grad * scale) - grad / grad.norm()).norm() < 0.01
+
+
+@pytest.mark.parametrize("name", ["shampoo", "normuon", "adafactor", "prodigy", "mars", "adopt"])
+def test_zero_gradients_move_nothing_and_training_recovers(name):
+    target = torch.tensor([1.0, 0, -2, 0, 3]).outer(torch.tensor([0.0, 1, 2])) / 10  # of rank one
+    w = torch.where(target == 0, 0.3, 0.1)
+    start, optimizer = w.clone(), optim.create(name, [w])
+    scheduler = optim.LRScheduler(optimizer, "cosine", total_steps=600)
+    for step in range(600):
+        w.grad = (w - target) * (target != 0) * (step >= 25)
+        optimizer.step()
+        scheduler.step()
+        assert step >= 25 or torch.equal(w, start)
+    torch.testing.assert_close(w, target.where(target != 0, 0.3), rtol=0, atol=0.03)
