@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from optrun._options import FRACTION, Count, Fraction, NonNegative, PositiveCount, UnitInterval, list_of
 from optrun._rules.base import rule
-from optrun._rules.numbers import add_scaled, is_zero, where
+from optrun._rules.numbers import accumulate, add_scaled, is_zero, where
 from optrun._rules.view import Param, Tensor
 
 
@@ -24,8 +24,8 @@ def sgd(
     if is_zero(momentum):
         return p.grad
     g = p.grad * p.lr if lr_in_momentum else p.grad
-    dampening = where(momentum > 0, dampening * (p.t > (0 if dampen_first_step else 1)), 0.0)
-    m = add_scaled(p.state("m").mul_(momentum), g, 1 - dampening)
+    dampening = dampening * (p.t > (0 if dampen_first_step else 1))
+    m = accumulate(p.state("m"), g, momentum, 1 - dampening)
     update = g + momentum * m if nesterov else m
     if not lr_in_momentum:
         return update

@@ -54,3 +54,11 @@ def average_square(v: Tensor, g: Tensor, beta: Any) -> Tensor:
     return (
         v.mul_(beta).addcmul_(g, g, value=1 - beta) if isinstance(beta, float) else v.lerp_(g * g, 1 - beta)
     )
+
+
+def accumulate(m: Tensor, g: Tensor, momentum: Any, share: Any = 1.0) -> Tensor:
+    """m = momentum·m + share·g, in place. As in torch, a momentum of 0 gives g and leaves m as it is."""
+    if isinstance(momentum, int | float):
+        return add_scaled(m.mul_(momentum), g, share) if momentum else g
+    is_on = momentum > 0
+    return m.mul_(momentum.where(is_on, 1)).addcmul_(g, momentum.sign() * share).where(is_on, g)
