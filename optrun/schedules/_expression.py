@@ -15,7 +15,8 @@ _FUNCTIONS = {
     **{name: getattr(math, name) for name in ("cos", "sin", "tanh", "exp", "log", "sqrt", "floor", "ceil")},
     **{"abs": abs, "min": min, "max": max},
 }
-_NAMES = ("step", "warmup_steps", "total_steps", "pi", "e")
+CONSTANTS = {"pi": math.pi, "e": math.e}
+OF_A_SCHEDULE = ("step", "warmup_steps", "total_steps")
 _SYNTAX = (
     *(ast.Constant, ast.Name, ast.Load, ast.Call, ast.IfExp, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare),
     *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.USub, ast.UAdd),
@@ -26,7 +27,9 @@ _OPERATORS = {**simpleeval.DEFAULT_OPERATORS, ast.Pow: math.pow}
 
 
 @lru_cache(maxsize=256)
-def _parse(text: str) -> tuple[simpleeval.SimpleEval, ast.expr]:
+def parse(text: str, variables: tuple[str, ...]) -> ast.expr:
+    """Raises ValueError for anything but arithmetic in these variables."""
+    known = [*variables, *CONSTANTS, *_FUNCTIONS]
     if len(text) > _limits.EXPRESSION_CHARACTERS:
         raise ValueError(f"The limit is {_limits.EXPRESSION_CHARACTERS:,} characters.")
     try:
@@ -39,14 +42,19 @@ def _parse(text: str) -> tuple[simpleeval.SimpleEval, ast.expr]:
         is_text = isinstance(node, ast.Constant) and not isinstance(node.value, int | float)
         if is_text or not isinstance(node, _SYNTAX):
             raise ValueError("Only numbers, arithmetic, comparisons and `a if c else b` are allowed.")
-        if isinstance(node, ast.Name) and node.id not in (*_NAMES, *_FUNCTIONS):
-            raise ValueError(f"{node.id} is unknown. {suggest(node.id, [*_NAMES, *_FUNCTIONS])}")
-    return simpleeval.SimpleEval(operators=_OPERATORS, functions=_FUNCTIONS), tree
+        if isinstance(node, ast.Name) and node.id not in known:
+            raise ValueError(f"{node.id} is unknown. {suggest(node.id, known)}")
+    return tree
+
+
+@lru_cache(maxsize=256)
+def _evaluator_for(text: str) -> tuple[simpleeval.SimpleEval, ast.expr]:
+    return simpleeval.SimpleEval(operators=_OPERATORS, functions=_FUNCTIONS), parse(text, OF_A_SCHEDULE)
 
 
 def _check(value: Any) -> str:
     text = TEXT.convert(value)
-    _parse(text)
+    parse(text, OF_A_SCHEDULE)
     return text
 
 
@@ -54,8 +62,8 @@ Expression = Annotated[str, Kind("an arithmetic expression in step", _check)]
 
 
 def evaluate(text: str, step: int, warmup_steps: int, total_steps: int) -> float:
-    evaluator, tree = _parse(text)
-    evaluator.names = {"step": step, "warmup_steps": warmup_steps, "pi": math.pi, "e": math.e}
+    evaluator, tree = _evaluator_for(text)
+    evaluator.names = {"step": step, "warmup_steps": warmup_steps, **CONSTANTS}
     if total_steps:
         evaluator.names["total_steps"] = total_steps
     try:
