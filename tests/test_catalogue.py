@@ -27,7 +27,7 @@ WRAPPED = {
     "lr_multipliers": [["bias", 0.5]],
 }
 # These take a value between 0 and 1 into an option's range.
-FACTORS = {"lr": 0.02, "beta2_decay": -1, "d": 2, "growth_rate": 2}
+FACTORS = {"lr": 0.02, "beta2_decay": -1, "lr_power": -1, "d": 2, "growth_rate": 2}
 
 
 def rule_of(name):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from optrun import _presets
+from optrun._config.varying import VARY, VARY_OPTION
 from optrun._data import data_options
 from optrun._errors import InputError
 from optrun._options import Options
@@ -38,7 +39,7 @@ def declared_by(group: str, target: Any) -> Declared:
         # Only the trials that use this code fail, with its traceback.
         return Declared(of_any_class, is_open=True)
     if isinstance(found, Rule) and group == "optimizer":
-        return Declared(found.options)
+        return Declared(found.options if VARY in found.options else {**found.options, VARY: VARY_OPTION})
     if not callable(found):
         raise InputError(
             f"{group}={target}: expected a class or a function, and it is a {type(found).__name__}."

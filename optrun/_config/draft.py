@@ -12,6 +12,7 @@ from optrun._config.declared import declared_by
 from optrun._config.foreign import divide_options
 from optrun._config.interpolation import resolve
 from optrun._config.overrides import Assignment, spell
+from optrun._config.varying import VARY
 from optrun._data import TEXTS
 from optrun._errors import InputError, shorten, suggest
 from optrun._metrics import VAL_LOSS
@@ -124,6 +125,9 @@ def _assign(config: dict[str, Any], each: Assignment) -> None:
     *parents, last = each.key.split(".")
     if each.key.startswith("hydra.sweeper.params."):
         parents, last = parents[:3], each.key.removeprefix("hydra.sweeper.params.")
+    if parents == ["optimizer", VARY] and each.prefix != "~":
+        merge(config["optimizer"], {VARY: {last: each.values[0]}})  # its keys need no +
+        return
     node: Any = config
     for part in parents:
         is_open = each.prefix.startswith("+") or parents[0] == "hydra"

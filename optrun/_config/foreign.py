@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from optrun._config.declared import signature_of
+from optrun._config.varying import VARY
 from optrun._errors import InputError
 from optrun._presets import APPLIED_BY_OPTRUN
 from optrun._rules.base import CLIPPING, SHARED
@@ -12,6 +13,8 @@ from optrun._rules.base import CLIPPING, SHARED
 def divide_options(node: dict[str, Any], from_workload: Collection[str], stored: Any) -> dict[str, Any]:
     """`stored` is the division that a run's own config.yaml records."""
     target, signature = node["_target_"], signature_of(node["_target_"])
+    if VARY in node and VARY not in signature.names:
+        raise InputError(f"optimizer.vary: only a rule's options can vary, and {target} is not a rule.")
     set_by_workload = [name for name in SHARED if name in node and f"optimizer.{name}" in from_workload]
     for name in set_by_workload:
         if name not in CLIPPING and not signature.takes(name):

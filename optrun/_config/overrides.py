@@ -86,7 +86,7 @@ def parse(argument: str, choices_of: Callable[[str], list[str]]) -> Assignment:
     except (HydraException, RecursionError) as error:
         if refusal := _refusal_behind(error):
             raise InputError(f"{shorten(argument)}: {refusal}") from None
-        if key.endswith(_TEXT_KEYS) and equals:
+        if (key.endswith(_TEXT_KEYS) or "optimizer.vary." in key) and equals:
             return as_typed
         if not equals:
             raise InputError(f"{shorten(argument)}: expected KEY=VALUE.") from None

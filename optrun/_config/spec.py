@@ -1,10 +1,13 @@
 """A trial as everything beyond this package sees it: typed, frozen, and with each fact derived once."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from optrun._config.timing import Timing
+from optrun._config.varying import Variation
 from optrun._presets import Choice
 from optrun._problems.base import Problem
 from optrun._results.log import NORMS
@@ -17,6 +20,7 @@ from optrun.schedules._schedule import Schedule, build, find_curve
 @dataclass(frozen=True)
 class OptimizerSpec(Choice):
     clipping: Mapping[str, Any] = field(default_factory=dict)  # that optrun applies for a torch optimizer
+    variations: tuple[Variation, ...] = ()
 
     @property
     def lr(self) -> float:
@@ -26,6 +30,14 @@ class OptimizerSpec(Choice):
     def rule(self) -> Rule | None:
         """None for a torch optimizer. It is looked up, so that unpickling runs no code of the user's."""
         return find_rule(self.target)
+
+    def varied(self, schedule: Schedule, start: int, rates: Sequence[float]) -> dict[str, np.ndarray]:
+        """Each option that varies, at the steps from `start` on, whose rates these are."""
+        if not self.variations:
+            return {}
+        rule = self.rule
+        assert rule
+        return {each.key: each.values(rule, schedule, start, rates) for each in self.variations}
 
 
 @dataclass(frozen=True)
@@ -57,6 +69,11 @@ class TrialSpec:
     def further_columns(self) -> tuple[str, ...]:
         """Of metrics.csv: what a step measures beside the loss."""
         return (*NORMS, *self.problem.readings) if self.train.log_norms else self.problem.readings
+
+    @property
+    def logged_columns(self) -> tuple[str, ...]:
+        """Those of metrics.csv beyond the usual five."""
+        return (*self.further_columns, *(each.key for each in self.optimizer.variations))
 
     @property
     def notes(self) -> list[str]:

@@ -7,6 +7,7 @@ from optrun import _problems
 from optrun._config.declared import declared_by
 from optrun._config.spec import DataSpec, OptimizerSpec, TrialSpec
 from optrun._config.timing import timing_of
+from optrun._config.varying import VARY, Variation
 from optrun._data import Datasets
 from optrun._options import defaults
 from optrun._presets import APPLIED_BY_OPTRUN, Choice, choice_in
@@ -32,7 +33,7 @@ class SpecMaker:
         return TrialSpec(
             problem=problem,
             data=data,
-            optimizer=_optimizer(config),
+            optimizer=optimizer_of(config),
             scheduler=_choice(config, "scheduler"),
             timing=timing_of(train, problem.steps_per_epoch),
             train=train,
@@ -51,10 +52,13 @@ def _choice(config: dict[str, Any], group: str) -> Choice:
     return Choice(stored.target, defaults(declared_by(group, stored.target).options) | dict(stored.options))
 
 
-def _optimizer(config: dict[str, Any]) -> OptimizerSpec:
+def optimizer_of(config: dict[str, Any]) -> OptimizerSpec:
     stored = choice_in(config["optimizer"])
-    if rule := find_rule(stored.target):
-        return OptimizerSpec(stored.target, {**stored.options, **rule.later_options(stored.options)})
     options = dict(stored.options)
+    if rule := find_rule(stored.target):
+        options |= rule.later_options(options)
+        texts = None if VARY in rule.options else options.pop(VARY, None)
+        variations = tuple(Variation(key, text, options.get(key)) for key, text in (texts or {}).items())
+        return OptimizerSpec(stored.target, options, variations=variations)
     clipping = {name: options.pop(name) for name in config["optimizer"].get(APPLIED_BY_OPTRUN, ())}
     return OptimizerSpec(stored.target, options, clipping)

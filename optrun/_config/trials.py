@@ -1,6 +1,8 @@
 """Checks a draft against its problem. What passes is a trial, ready to train."""
 
+import math
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +10,7 @@ from optrun import _presets
 from optrun._config.declared import declared_by
 from optrun._config.draft import TRIAL_KEYS, Draft
 from optrun._config.request import is_trial_key
-from optrun._config.spec import TrialSpec, schedule_of
+from optrun._config.spec import OptimizerSpec, TrialSpec, schedule_of
 from optrun._config.specs import SpecMaker
 from optrun._config.timing import Timing, timing_of
 from optrun._errors import InputError
@@ -31,6 +33,7 @@ def make_trial(draft: Draft, maker: SpecMaker) -> tuple[Trial, TrialSpec]:
     _check_schedule(draft, spec)
     spec.problem.check(spec.train)
     _check_optimizer(draft, spec)
+    _check_variations(spec.optimizer, spec.scheduler, spec.timing, spec.problem.readings)
     if reason := spec.problem.why_unmeasured(METRICS[config["rank_by"]]):
         if "rank_by" in draft.given:
             raise InputError(f"rank_by={config['rank_by']}: {reason}.")
@@ -115,6 +118,26 @@ def _check_optimizer(draft: Draft, spec: TrialSpec) -> None:
             if not role_in(pattern) or idle == patterns:
                 present = [f"role:{role}" for role in roles.values()] if role_in(pattern) else list(roles)
                 raise InputError(f"{key}: the pattern {pattern} matches none of {_listed(present)}.")
+
+
+def _check_variations(
+    optimizer: OptimizerSpec, scheduler: _presets.Choice, timing: Timing, columns: Sequence[str]
+) -> None:
+    for variation in optimizer.variations:
+        assert optimizer.rule
+        variation.check_key(optimizer.rule, optimizer.options, columns)
+        try:
+            schedule = schedule_of(scheduler, optimizer.lr, timing)
+            variation.check_range(optimizer.rule, schedule, timing.steps)
+        except (Exception, SystemExit) as error:
+            if isinstance(error, InputError) or not scheduler.user_code:
+                raise
+            return  # training will show what the user's schedule raised, with the traceback
+        if schedule.plateau and variation.follows_rate:
+            # That was with no cut. This is with every cut as early as it can come.
+            for step in range(timing.eval_every - 1, timing.steps, timing.eval_every):
+                schedule.observe(step, math.nan)
+            variation.check_range(optimizer.rule, schedule, timing.steps)
 
 
 def _listed(names: list[str]) -> str:

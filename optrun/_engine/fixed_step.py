@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from optrun._engine.eager import Eager
-from optrun._engine.runner import Setup, State, longest_segment
+from optrun._engine.runner import Setup, State, Varied, longest_segment
 from optrun._engine.stack import Operands
 from optrun._errors import first_line
 from optrun._updates import kernels
@@ -89,21 +89,23 @@ class _FixedStep(Eager):
         tables.record(stack.step(operands, drawn, options, lr, tables.first_t + tables.cursor[0]))
         return []
 
-    def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> None:
+    def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray, varied: Varied) -> None:
         """Nothing is read back from the device until the end."""
         stack, tables, call, count = self.stack, self.tables, self.call, len(rates)
         if call is None:
-            super()._take_steps(start, drawn, rates)
+            super()._take_steps(start, drawn, rates, varied)
             return
         tables.cursor.zero_()
         tables.first_t.fill_(start + 1)
         tables.drawn[:count].copy_(torch.from_numpy(drawn))
         tables.rates[:count].copy_(stack.tensor(rates))
-        if not (self.noise or stack.rule.after_step or stack.rule.period):
+        if not (varied or self.noise or stack.rule.after_step or stack.rule.period):
             for _ in range(count):
                 call()
             return
+        step_values = {key: self._by_step(table) for key, table in varied.items()}
         for row, t in enumerate(range(start + 1, start + count + 1)):
+            self._vary(step_values, row)  # the options are views of the table of numbers
             operands, lr = stack.operands(t), tables.rates[row]
             if stack.rule.is_due(t, stack.switches):
                 tables.record(stack.step(operands, tables.drawn[row], self.options, lr, t))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from optrun import _presets, optim
-from optrun._engine.runner import Runner, Setup, State
+from optrun._engine.runner import Runner, Setup, State, Varied
 from optrun._engine.stack import total_norm
 from optrun._models.protocol import Weights
 from optrun._options import defaults
@@ -57,7 +57,7 @@ class Foreign(Runner):
         if hasattr(self.optimizer, "train") and hasattr(self.optimizer, "eval"):
             getattr(self.optimizer, mode)()
 
-    def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> None:
+    def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray, varied: Varied) -> None:
         rows = torch.from_numpy(drawn).to(self.device)
         for t, (row, lr) in enumerate(zip(rows, rates[:, 0].tolist(), strict=True), start + 1):
             self.setup.reseed(Occasion.STEP, t)

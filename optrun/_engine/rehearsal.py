@@ -6,6 +6,7 @@ A rule is rehearsed on made-up gradients, so that the result is the same whateve
 import math
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -75,13 +76,27 @@ def _rehearse_problem(spec: TrialSpec, data: Dataset) -> Findings:
 
 def _rehearse_rule(specs: Sequence[TrialSpec], would_stack: bool, would_flatten: bool) -> Findings:
     """At several settings, since an option of 0 may switch off the very part that is unsafe."""
-    sees_shapes = False
+    specs, sees_shapes = [each for spec in specs for each in _moments(spec)], False
     for own in _extremes(specs):
         found = _rehearse_setting(own, _differing(own, specs), would_stack, would_flatten)
         if not found.is_stackable:
             return found
         sees_shapes |= found.sees_shapes
     return Findings(sees_shapes=sees_shapes)
+
+
+def _moments(spec: TrialSpec) -> list[TrialSpec]:
+    """The trial with its options as they are at the start, in the middle and at the end."""
+    if not spec.optimizer.variations:
+        return [spec]
+    moments = []
+    with borrowed_generators(), suppress(Exception, SystemExit):  # training will show a schedule's error
+        schedule = spec.schedule()
+        for step in (0, spec.timing.steps // 2, spec.timing.steps - 1):
+            varied = spec.optimizer.varied(schedule, step, [schedule(step)])
+            options = {**spec.optimizer.options, **{key: each.item() for key, each in varied.items()}}
+            moments.append(replace(spec, optimizer=replace(spec.optimizer, options=options)))
+    return moments or [spec]
 
 
 def _extremes(specs: Sequence[TrialSpec]) -> list[TrialSpec]:
@@ -144,7 +159,9 @@ def _differing(own: TrialSpec, specs: Sequence[TrialSpec]) -> TrialSpec:
         for name, value in spec.optimizer.options.items()
         if value != first.options[name]
     }
-    return replace(own, optimizer=replace(first, options={**first.options, **changed}))
+    varied = {each.key: each for spec in specs for each in spec.optimizer.variations}
+    options = {**first.options, **changed}
+    return replace(own, optimizer=replace(first, options=options, variations=tuple(varied.values())))
 
 
 def _movement(specs: Sequence[TrialSpec], kind: type[Eager] = Eager, nudge: float = 0.0) -> Weights:

@@ -1,7 +1,7 @@
 """What every way of taking steps has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from optrun._problems.base import Objective, Placement
 from optrun._randomness import Occasion, reseed
 
 State = dict[str, Any]  # a runner's part of a checkpoint
+Varied = Mapping[str, np.ndarray]  # [steps, trials] for each option that varies in any trial
 # A segment's rates, batches and losses are held in tables, which these keep small.
 _MOST_STEPS = 512
 _MOST_PREDICTIONS = 2**17
@@ -35,6 +36,10 @@ class Setup:
     placement: Placement
     shared_batch: bool = False  # these two are the plan's
     single: bool = False
+
+    @property
+    def varied_keys(self) -> list[str]:
+        return list(dict.fromkeys(each.key for spec in self.specs for each in spec.optimizer.variations))
 
     def reseed(self, occasion: Occasion, step: int) -> None:
         """Only the user's code draws from the global generators, and code that does has a stack to itself."""
@@ -64,14 +69,14 @@ class Runner(ABC):
         """Get ready to go on from `step`. False if that needs a build, to tell the user of first."""
         return True
 
-    def train(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    def train(self, start: int, drawn: np.ndarray, rates: np.ndarray, varied: Varied) -> np.ndarray:
         """Take a step for each row of `drawn` [steps, trials or 1, numbers] and of `rates` [steps, trials].
 
         Returns [steps, measures, trials]: the loss, and then the log's further columns.
         """
         self._measured: list[Tensor] = []  # those of each step, one after another
         try:
-            self._take_steps(start, drawn, rates)
+            self._take_steps(start, drawn, rates, varied)
         except Exception as error:
             if len(self.setup.specs) > 1 or not has_blown_up(error, self._measures()[:, 0], self.state()):
                 raise
@@ -80,7 +85,7 @@ class Runner(ABC):
         return self._measures()
 
     @abstractmethod
-    def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray) -> None: ...
+    def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray, varied: Varied) -> None: ...
 
     def _measures(self) -> np.ndarray:
         """Of the steps that `train` has taken so far."""

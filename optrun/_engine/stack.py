@@ -50,7 +50,7 @@ class Stack:
         self.rule, self.objective, self.param = rule, setup.objective, param
         self.device, self.dtype = setup.placement.device, working_dtype(setup.placement.dtype)
         self.log_norms = setup.specs[0].train.log_norms
-        self.seeds = [spec.seed for spec in setup.specs]
+        self.seeds, self.varied_keys = [spec.seed for spec in setup.specs], setup.varied_keys
         names = self.objective.trainable
         self.stepped = list(names)  # the tensors that had a gradient in the last step
         self.weights: Weights = state["weights"] if state else setup.initial_weights()
@@ -76,12 +76,11 @@ class Stack:
 
     def eager_options(self) -> OptionsByAxes:
         """A number that all trials share stays a float, which is cheaper and lets rules skip work."""
-        return self.options(
-            {
-                name: each[0] if len(set(each)) == 1 else self.tensor(each)
-                for name, each in self.numbers.items()
-            }
-        )
+        numbers: dict[str, Any] = {}
+        for name, values in self.numbers.items():
+            may_differ = len(set(values)) > 1 or (name in self.varied_keys and len(values) > 1)
+            numbers[name] = self.tensor(values) if may_differ else values[0]
+        return self.options(numbers)
 
     def noise(self, t: int) -> list[Tensor]:
         if not self.rule.noisy:
@@ -139,6 +138,14 @@ class Stack:
         weights = self.weights | {name: averages.evaluated_weights(p) for name, p in views.items()}
         is_averaged = self.rule.averaged or self.rule.shared_values(self.switches)["average"]
         return self.objective.refit_statistics(weights) if is_averaged else weights
+
+
+def set_number(options: OptionsByAxes, name: str, value: Any) -> None:
+    for each in options.values():
+        if isinstance(each[name], Tensor):
+            each[name].view(-1)[:] = value
+            return  # the others are views of the same memory
+        each[name] = value
 
 
 def _along_trials(number: Any, axes: int) -> Any:

@@ -82,7 +82,12 @@ class Trainer:
     def run_segment(self) -> None:
         began, start, stop = time.perf_counter(), self.step, self._segment_end()
         rates = [self._rates(trial, start, stop) for trial in self.live]
-        measures = self.runner.train(start, self._draw(start, stop), np.array(rates).T)
+        varied = [
+            self.specs[trial].optimizer.varied(self.schedules[trial], start, own)
+            for trial, own in zip(self.live, rates, strict=True)
+        ]
+        tables = {key: self._table_of(key, varied, stop - start) for key in self.runner.setup.varied_keys}
+        measures = self.runner.train(start, self._draw(start, stop), np.array(rates).T, tables)
         has_survivors = np.isfinite(measures[:, 0]).all(0).any()
         splits = self.timing.splits_evaluated_after(stop) if has_survivors else ()
         self.runner.setup.reseed(Occasion.EVALUATION, stop)
@@ -93,7 +98,8 @@ class Trainer:
         for position, trial in enumerate(self.live):
             self.seconds[trial] += seconds_each
             score = {name: values[position] for name, values in scores.items()}
-            if diverged_at := self._log(trial, start, rates[position], measures[:, :, position], score):
+            columns = np.column_stack([measures[:, :, position], *varied[position].values()])
+            if diverged_at := self._log(trial, start, rates[position], columns, score):
                 self._end(trial, "diverged", diverged_at, {}, None)
             elif stop == self.timing.steps:
                 self._end(trial, "completed", stop, score, {name: w[position] for name, w in weights.items()})
@@ -113,6 +119,14 @@ class Trainer:
                     reseed(spec.seed, Occasion.RATE, step)
                     rates[step - start] = schedule(step)
         return rates
+
+    def _table_of(self, key: str, varied: list[dict[str, np.ndarray]], steps: int) -> np.ndarray:
+        """[steps, trials]. In a trial that does not vary the option, it stays as it is set."""
+        columns = [
+            own[key] if key in own else np.full(steps, self.specs[trial].optimizer.options[key])
+            for trial, own in zip(self.live, varied, strict=True)
+        ]
+        return np.stack(columns, 1)
 
     def _draw(self, start: int, stop: int) -> np.ndarray:
         seeds = [self.specs[trial].seed for trial in self.live]

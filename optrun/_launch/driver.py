@@ -103,7 +103,7 @@ class Driver:
         if checkpoint:
             sizes = {trial: folder.rewind_log(trial, checkpoint.log_sizes[trial]) for trial in unfinished}
         else:
-            sizes = {trial: folder.start_log(trial, specs[0].further_columns) for trial in unfinished}
+            sizes = {trial: folder.start_log(trial, self.specs[trial].logged_columns) for trial in unfinished}
         stack = _Active(plan, specs, self.datasets.get(specs[0].data.choice), unfinished, sizes, checkpoint)
         self.active.append(stack)
         self._mark(stack, "running")

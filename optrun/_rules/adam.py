@@ -164,7 +164,12 @@ def _keep_schedule_free_average(p: Param, old_beta1: float, new_beta1: float) ->
     p.w.lerp_(p.state("z", p.w), 1 - new_beta1 / old_beta1)
 
 
-@rule(places_decay=True, averaged=_schedule_free_average, follow_beta1=_keep_schedule_free_average)
+@rule(
+    places_decay=True,
+    averaged=_schedule_free_average,
+    follow_beta1=_keep_schedule_free_average,
+    why_constant={"beta1": "changing it would move the weights that are evaluated"},
+)
 def schedule_free(
     p: Param,
     beta1: OpenFraction = 0.9,

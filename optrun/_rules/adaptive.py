@@ -2,11 +2,13 @@
 
 from optrun._options import AtLeastOne, Finite, Fraction, NonNegative, NonPositive, Positive
 from optrun._rules.base import rule
-from optrun._rules.numbers import average_square, debias, is_zero, where
+from optrun._rules.numbers import accumulate, average_square, debias, is_zero, where
 from optrun._rules.view import Param, Tensor
 
+_ONLY_AT_THE_START = {"initial_accumulator": "it acts only at the first step"}
 
-@rule(elementwise=True, lazy=True)
+
+@rule(elementwise=True, lazy=True, why_constant=_ONLY_AT_THE_START)
 def adagrad(
     p: Param,
     eps: NonNegative = 1e-10,
@@ -57,7 +59,7 @@ def rmsprop(
     inside, outside = (p.lr, 1.0) if lr_in_momentum else (1.0, p.lr)
     step.mul_(inside)
     if not is_zero(momentum) and (centered or not momentum_needs_centering):
-        step = p.state("m").mul_(momentum).add_(step)
+        step = accumulate(p.state("m"), step, momentum)
     p.w.sub_(step * outside)
     if clip_weights is not None:
         p.w.clamp_(-clip_weights, clip_weights)
@@ -96,7 +98,7 @@ def adafactor(
     return update.mul_(weight_scale / clipping / where(excess > 1, excess, 1.0))
 
 
-@rule(elementwise=True, lazy=True, places_decay=True)
+@rule(elementwise=True, lazy=True, places_decay=True, why_constant=_ONLY_AT_THE_START)
 def ftrl(
     p: Param,
     l1: NonNegative = 0.0,

@@ -99,6 +99,8 @@ class Rule:
     layerwise: bool = False  # the rule reads p.adapt
     lazy: bool = False
     noisy: bool = False
+    falls_back: bool = False  # the rule gives some tensors to AdamW, whatever `adamw_for` says
+    why_constant: Mapping[str, str] = field(default_factory=dict)  # of the numbers that cannot vary
     # Where a later option's default is not what the rule did before, the value that older state keeps.
     earlier: Mapping[str, Any] = field(default_factory=dict)
 
@@ -179,6 +181,22 @@ class Rule:
                 remedy = "This rule takes weight_decay, and applies it itself."
             raise InputError(f"{prefix}cautious_decay=true: it acts only on decoupled decay. {remedy}")
         return checked
+
+    def why_idle(self, name: str, values: Mapping[str, Any], prefix: str = "") -> str | None:
+        """Of a shared number that acts only along with another option."""
+        shared = self.shared_values(values)
+        has_adamw = self.falls_back or shared["adamw_for"]
+        needs = {
+            "adamw_lr_ratio": ("adamw_for", has_adamw),
+            "adamw_eps": ("adamw_for", has_adamw),
+            "lookahead_alpha": ("lookahead_steps", shared["lookahead_steps"]),
+            "average_decay": ("average=ema", shared["average"] == "ema"),
+            "clip_norm_eps": ("clip_norm", shared["clip_norm"] or shared["clip_norm_per_tensor"]),
+        }
+        if name not in needs or name in self.own_options:
+            return None
+        other, is_on = needs[name]
+        return None if is_on else f"it has no effect without {prefix}{other}"
 
     def split(self, values: Mapping[str, Any]) -> Values:
         is_number = {

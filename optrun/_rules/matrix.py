@@ -19,7 +19,7 @@ NewtonSchulzSteps = Annotated[int, integer(1, 99)]
 Scaling = Literal["original", "match_rms_adamw"]
 
 
-@rule(earlier={"flatten_kernels": False})
+@rule(falls_back=True, earlier={"flatten_kernels": False})
 def muon(
     p: Param,
     momentum: Fraction = 0.95,
@@ -45,7 +45,7 @@ def muon(
     return (x * scale).reshape(p.w.shape)
 
 
-@rule
+@rule(falls_back=True)
 def normuon(
     p: Param,
     momentum: Fraction = 0.95,

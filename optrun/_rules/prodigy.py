@@ -8,7 +8,11 @@ from optrun._rules.numbers import debias, where
 from optrun._rules.view import Param, Tensor
 
 
-@rule(decays_last=True, common_state=("d", "d_max", "r", "steps"))
+@rule(
+    decays_last=True,
+    common_state=("d", "d_max", "r", "steps"),
+    why_constant={"d0": "it is only the first estimate"},
+)
 def prodigy(
     p: Param,
     beta1: Fraction = 0.9,

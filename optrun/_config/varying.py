@@ -1,0 +1,101 @@
+"""`optimizer.vary.KEY`: an option of a rule that follows an expression from step to step."""
+
+import ast
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from optrun._errors import InputError, shorten, suggest
+from optrun._options import TEXT, Kind, Option
+from optrun._results import log
+from optrun._rules.base import Rule
+from optrun.schedules._expression import OF_A_SCHEDULE, parse
+from optrun.schedules._over_arrays import evaluate_over
+from optrun.schedules._schedule import Schedule
+
+VARY = "vary"
+_VARIABLES = (*OF_A_SCHEDULE, "rate", "value")
+_STEPS_AT_ONCE = 2**16
+
+
+def _to_expressions(given: Any) -> dict[str, str] | None:
+    """null takes an expression away."""
+    if not isinstance(given, Mapping):
+        raise ValueError
+    return {str(key): TEXT.convert(text) for key, text in given.items() if text is not None} or None
+
+
+VARY_OPTION = Option(Kind("expressions, as in vary.KEY='value*rate'", _to_expressions), None, nullable=True)
+
+
+@dataclass(frozen=True)
+class Variation:
+    key: str
+    text: str
+    value: Any  # the option as it is set
+
+    def _refusal(self, reason: str) -> InputError:
+        return InputError(f"optimizer.vary.{shorten(self.key)}={shorten(self.text)}: {reason}")
+
+    def values(self, rule: Rule, schedule: Schedule, start: int, rates: Sequence[float]) -> np.ndarray:
+        """At each step from `start` on, whose rates these are. All are within the option's range."""
+        variables = {
+            "step": np.arange(start, start + len(rates)),
+            "warmup_steps": schedule.warmup_steps,
+            "total_steps": schedule.total_steps,
+            "rate": np.divide(rates, schedule.peak or math.inf),
+            "value": self.value,
+        }
+        try:
+            values = np.broadcast_to(evaluate_over(parse(self.text, _VARIABLES), variables), len(rates))
+        except (ValueError, OverflowError) as error:
+            raise self._refusal(str(error)) from None
+        except RecursionError:
+            raise self._refusal("it is nested too deeply.") from None
+        kind = rule.options[self.key].kind
+        if not (_takes(kind, values.min()) and _takes(kind, values.max())):  # every range is an interval
+            index = next(index for index, each in enumerate(values) if not _takes(kind, each))
+            found = f"at step {start + index} it is {values[index]:.10g}"
+            raise self._refusal(f"{found}, and {self.key} must be {kind.description}.")
+        return values
+
+    def check_key(self, rule: Rule, options: Mapping[str, Any], columns: Sequence[str] = ()) -> None:
+        """`columns` are those that the problem adds to the log."""
+        numbers = [name for name, option in rule.options.items() if option.kind.is_number and name != "lr"]
+        if self.key == "lr":
+            raise self._refusal("the rate follows the schedule. Use scheduler=expression.")
+        if self.key not in rule.options:
+            raise self._refusal(f"{rule.update.__name__} has no such option. {suggest(self.key, numbers)}")
+        if self.key not in numbers:
+            raise self._refusal(f"only options that are floats can vary, and {self.key} is not one.")
+        if self.value is None:
+            raise self._refusal(f"{self.key} is null. Give optimizer.{self.key} a value too.")
+        if reason := rule.why_constant.get(self.key) or rule.why_idle(self.key, options, "optimizer."):
+            raise self._refusal(f"{reason}.")
+        if self.key in (*log.COLUMNS, *log.NORMS, *columns):
+            raise self._refusal("metrics.csv has a column of that name already. Rename the option.")
+
+    def check_range(self, rule: Rule, schedule: Schedule, steps: int) -> None:
+        for start in range(0, steps, _STEPS_AT_ONCE):
+            stop = min(steps, start + _STEPS_AT_ONCE)
+            # A schedule gives one rate at a time, which is slow.
+            rates: Any = schedule.rates(start, stop) if self.follows_rate else np.zeros(stop - start)
+            self.values(rule, schedule, start, rates)
+
+    @property
+    def follows_rate(self) -> bool:
+        with suppress(ValueError):  # `values` will say what is wrong
+            nodes = ast.walk(parse(self.text, _VARIABLES))
+            return any(isinstance(node, ast.Name) and node.id == "rate" for node in nodes)
+        return False
+
+
+def _takes(kind: Kind, value: float) -> bool:
+    try:
+        return math.isfinite(kind.convert(float(value)))
+    except ValueError:
+        return False
