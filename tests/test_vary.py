@@ -13,6 +13,7 @@ from test_catalogue import FACTORS, finish, rule_of
 from test_compiled import assert_trace_equals_eager
 
 from optrun._errors import InputError
+from optrun._figures.schedules import Drawn, schedule_figure
 from optrun._problems.feeds import batch_rows
 from optrun.schedules._expression import OF_A_SCHEDULE, evaluate, parse
 from optrun.schedules._over_arrays import evaluate_over
@@ -255,3 +256,19 @@ def test_arrays_give_what_a_schedules_expression_does():
             assert math.isclose(actual, expected, rel_tol=1e-9, abs_tol=1e-12), (text, step)
             compared += 1
     assert compared > 1500
+
+
+def test_plot_gives_the_values_that_training_logs(cli, refused):
+    task = (*TINY, "scheduler=warmup_cosine", "optimizer.vary.weight_decay=value*rate")
+    cli(*task, "out=run")
+    assert "weight_decay starts at" in cli("plot", *task, "out=curves.csv").out
+    assert column("curves.csv", "warmup_cosine weight_decay") == column("run/metrics.csv", "weight_decay")
+    assert "at step 500" in refused("plot", "optimizer.vary.beta1=0.5+step/1000")
+    assert "no such option" in refused("plot", "optimizer.vary.momentum=0.5")
+
+
+def test_each_varied_option_gets_a_panel():
+    curves = [Drawn("a", [1, 2], 0, varied={"eps": np.array([3, 4])}), Drawn("b", [5, 6], 0)]
+    rates, varied = schedule_figure(curves, None, "linear").axes
+    assert varied.get_title("left") == "eps" and rates.get_title("left") == "Learning rate"
+    assert [line.get_ydata().tolist() for line in varied.lines] == [[3, 4]]

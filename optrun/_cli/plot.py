@@ -36,13 +36,19 @@ def main(flags: Namespace) -> int:
     out = out or new_default_folder() / "schedules.png"
     out.parent.mkdir(parents=True, exist_ok=True)
     if out.suffix.lower() == ".csv":
-        rows = zip_longest(range(max(len(each.rates) for each in curves)), *(each.rates for each in curves))
-        replace_file(out, to_csv([["step", *(each.label for each in curves)], *rows]))
+        replace_file(out, _as_csv(curves))
     else:
         style.save(schedule_figure(curves, settings.size, settings.yscale), out)
     _preview(curves)
     terminal.say(str(out), label="Output: ")
     return 0
+
+
+def _as_csv(curves: Sequence[Drawn]) -> str:
+    columns = [(each.label, each.rates) for each in curves]
+    columns += [(f"{each.label} {key}", x.tolist()) for each in curves for key, x in each.varied.items()]
+    names, values = zip(*columns, strict=True)
+    return to_csv([["step", *names], *zip_longest(range(max(map(len, values))), *values)])
 
 
 def _preview(curves: Sequence[Drawn]) -> None:
@@ -69,6 +75,9 @@ def _preview(curves: Sequence[Drawn]) -> None:
                 (ends, "dim"),
             )
             terminal.out.print(line, soft_wrap=True)
+        for key, x in curve.varied.items():
+            ends = f"starts at {x[0]:.4g} and ends at {x[-1]:.4g}, within {x.min():.4g} to {x.max():.4g}"
+            terminal.say(f"{'':<{label_width}} {key} {ends}", "dim")
     if any(each.metric_title.startswith("Demonstration") for each in curves):
         terminal.say(
             "Plateau follows a demonstration metric. For a real one: plot.metrics=DIR/metrics.csv", "dim"

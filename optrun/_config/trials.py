@@ -11,7 +11,7 @@ from optrun._config.declared import declared_by
 from optrun._config.draft import TRIAL_KEYS, Draft
 from optrun._config.request import is_trial_key
 from optrun._config.spec import OptimizerSpec, TrialSpec, schedule_of
-from optrun._config.specs import SpecMaker
+from optrun._config.specs import SpecMaker, optimizer_of
 from optrun._config.timing import Timing, timing_of
 from optrun._errors import InputError
 from optrun._metrics import METRICS, RANKINGS, TRAIN_LOSS
@@ -69,7 +69,9 @@ def schedule_to_plot(draft: Draft, maker: SpecMaker) -> tuple[Schedule, Timing]:
     train = Train(**draft.config["train"])
     counts_epochs = train.epochs or re.search(r"[\d.]ep'", repr([train, draft.config["scheduler"]]))
     timing = maker.make(draft.config).timing if counts_epochs else timing_of(train, None)
-    return _checked_schedule(draft, timing), timing
+    schedule, scheduler = _checked_schedule(draft, timing), _presets.choice_in(draft.config["scheduler"])
+    _check_variations(optimizer_of(draft.config), scheduler, timing, columns=())
+    return schedule, timing
 
 
 def _checked_schedule(draft: Draft, timing: Timing) -> Schedule:

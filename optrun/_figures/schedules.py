@@ -21,30 +21,39 @@ class Drawn:
     cuts: list[int] = field(default_factory=list)  # the first step of each lowered rate
     metric_title: str = ""
     observed: dict[int, float] = field(default_factory=dict)
+    varied: dict[str, np.ndarray] = field(default_factory=dict)  # the optimizer's options, at each step
 
 
 @style.styled
 def schedule_figure(curves: Sequence[Drawn], size: Sequence[float] | None, yscale: str) -> Figure:
     titles = list(dict.fromkeys(each.metric_title for each in curves if each.observed))
-    figure = Figure(tuple(size or (8, 3.9 + 1.3 * len(titles))), layout="constrained")  # type: ignore[arg-type]
-    panels = figure.subplots(
-        1 + len(titles), sharex=True, squeeze=False, height_ratios=[2.6] + [1] * len(titles)
-    )[:, 0]
+    keys = list(dict.fromkeys(key for each in curves for key in each.varied))
+    heights = [2.6] + [1.3] * len(keys) + [1] * len(titles)
+    inches = size or (8, 3.9 + 1.7 * len(keys) + 1.3 * len(titles))
+    figure = Figure((inches[0], inches[1]), layout="constrained")
+    panels = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    panel_of = dict(zip([*keys, *titles], panels[1:], strict=True))
+    for key in keys:
+        panel_of[key].set_title(style.clip(key))
     entries, explained = [], set()
     for index, curve in enumerate(curves):
         look, rates = style.line_style(index), np.array(curve.rates)
         # In a small plot, later curves are thinner, so that those they cover still show.
         width = 1.8 if len(curves) > 4 else 1.5 + 0.55 * (len(curves) - 1 - index)
-        drawstyle = "steps-post" if len(rates) <= 100 else "default"
-        panels[0].plot(
-            rates, linewidth=width, drawstyle=drawstyle, marker="." if len(rates) == 1 else None, **look
-        )
+        line = look | {
+            "linewidth": width,
+            "drawstyle": "steps-post" if len(rates) <= 100 else "default",
+            "marker": "." if len(rates) == 1 else None,
+        }
+        panels[0].plot(rates, **line)
+        for key, values in curve.varied.items():
+            panel_of[key].plot(values, **line)
         entries.append((curve.label, look | {"linewidth": 2}))
         if 0 < curve.warmup < len(rates):
             panels[0].plot(curve.warmup, rates[curve.warmup], color=look["color"], **_WARMUP_END)
         panels[0].plot(curve.cuts, rates[curve.cuts], color=look["color"], **_CUT)
         if curve.observed:
-            axes = panels[1 + titles.index(curve.metric_title)]
+            axes = panel_of[curve.metric_title]
             if curve.metric_title not in explained:
                 axes.plot(
                     list(curve.observed), list(curve.observed.values()), ".-", color="#666666", linewidth=1

@@ -8,7 +8,7 @@ from optrun import _limits, _presets
 from optrun._config.draft import Draft
 from optrun._config.overrides import Assignment
 from optrun._config.request import Request
-from optrun._config.specs import SpecMaker
+from optrun._config.specs import SpecMaker, optimizer_of
 from optrun._config.timing import Timing
 from optrun._config.trials import schedule_to_plot
 from optrun._errors import InputError
@@ -68,6 +68,7 @@ def schedule_curves(drafts: Sequence[Draft], labels: list[str] | None, metrics: 
                 schedule.observe(step, value)
             curve.cuts = [step for step in plateau.starts[1:] if step < total]
         curve.rates = schedule.rates(0, total)
+        curve.varied = optimizer_of(draft.config).varied(schedule, 0, curve.rates)
         curves.append(curve)
     return curves
 
