@@ -123,3 +123,10 @@ def test_a_pattern_that_matches_nothing_is_refused(refused):
 def test_a_list_may_hold_a_role_that_the_model_lacks():
     sweep = ("model.tie_embeddings=true,false", "optimizer.adamw_for=[role:embedding,role:unembedding]")
     assert len(specs_for(*TINY_GPT, *sweep)) == 2
+
+
+def test_adamws_options_are_refused_where_no_tensor_could_get_it(cli, no_figures, refused):
+    assert "without optimizer.adamw_for" in refused("optimizer=lion", "optimizer.adamw_lr_ratio=3")
+    assert "without optimizer.adamw_for" in refused("optimizer=sgd", "optimizer.adamw_eps=0.1")
+    cli(*TINY, "optimizer=muon", "optimizer.adamw_for=[]", "optimizer.adamw_lr_ratio=3")
+    cli("-m", *TINY, "optimizer=lion", "optimizer.adamw_for=[],[role:bias]", "optimizer.adamw_lr_ratio=3")

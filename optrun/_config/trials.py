@@ -109,6 +109,12 @@ def _check_optimizer(draft: Draft, spec: TrialSpec) -> None:
     if rule is None:
         return
     rule.check(spec.optimizer.options, "optimizer.")
+    for name in ("adamw_lr_ratio", "adamw_eps"):
+        key, value = f"optimizer.{name}", spec.optimizer.options[name]
+        is_set = key in draft.given and value != rule.options[name].default
+        reason = rule.why_idle(name, spec.optimizer.options, "optimizer.")
+        if is_set and reason and "optimizer.adamw_for" not in draft.given:
+            raise InputError(f"{key}={value:g}: {reason}.")
     for option in PATTERN_OPTIONS:
         key, entries = f"optimizer.{option}", rule.shared_values(spec.optimizer.options).get(option, [])
         if not roles or not any(each == key or each.startswith(f"{key}.") for each in draft.given):
