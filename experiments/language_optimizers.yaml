@@ -8,4 +8,4 @@ train:
 hydra:
   sweeper:
     params:
-      optimizer: adamw,lamb,momentum,lion,muon,soap
+      optimizer: adamw,lamb,momentum,lion,muon,soap,shampoo,normuon,adafactor,prodigy,mars,adopt

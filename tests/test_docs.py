@@ -9,7 +9,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, rows
+import torch
+from helpers import ROOT, TINY_GPT, rows, weights
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -43,7 +44,10 @@ def test_page(cli, no_figures, page):
             for line in re.findall(r"^optrun (.*)", block, re.MULTILINE):
                 cli(*shrunk(shlex.split(line, comments=True)))
     if page.name == "own-code.md":
-        assert sorted(row["optimizer"] for row in rows("verdict/comparison.csv")) == ["adamw", "cautious"]
+        assert sorted(row["optimizer"] for row in rows("verdict/comparison.csv")) == ["even_muon", "muon"]
+        for name, options in (("even_muon", ["optimizer.evenness=0"]), ("muon", [])):
+            cli(*TINY_GPT, f"optimizer={name}", *options, "train.precision=float64", f"out={name}")
+        torch.testing.assert_close(weights("even_muon"), weights("muon"), rtol=0, atol=1e-3)
     for target, heading in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", text):
         linked = page.parent / target if target else page
         assert linked.exists(), target
