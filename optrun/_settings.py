@@ -63,6 +63,7 @@ class Train:
 @dataclass(frozen=True)
 class Search:
     trials: Annotated[int, integer(1, _limits.TRIALS)] = 32
+    zip: Texts = None
 
 
 @dataclass(frozen=True)

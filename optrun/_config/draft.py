@@ -27,6 +27,7 @@ TRIAL_KEYS = (*_presets.GROUPS, "train", "seed", "device", "rank_by")
 @dataclass
 class Draft:
     config: dict[str, Any]  # every key, checked
+    written: dict[str, Any]  # the same before its interpolations are resolved
     choices: dict[str, Any]
     given: set[str]  # the keys that the user set, on the command line or in an experiment
     from_workload: frozenset[str]
@@ -88,13 +89,17 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
         for key, text in _ranges_in(composer, group, config[group], composed.choices.get(group)).items()
         if text is not None
     }
-    if "${" in repr(config):
-        config = resolve(config, composed.choices)
-    checked = _check(config, check)
+    checked = resolved_and_checked(config, composed.choices, check)
     if check and declared_by("optimizer", checked["optimizer"]["_target_"]).is_open:
         stored = config["optimizer"].get(_presets.APPLIED_BY_OPTRUN)
         checked["optimizer"] = divide_options(checked["optimizer"], composed.from_workload, stored)
-    return Draft(checked, composed.choices, given, composed.from_workload, assignments, search_space)
+    return Draft(checked, config, composed.choices, given, composed.from_workload, assignments, search_space)
+
+
+def resolved_and_checked(
+    written: dict[str, Any], choices: dict[str, Any], check: bool = True
+) -> dict[str, Any]:
+    return _check(resolve(written, choices) if "${" in repr(written) else written, check)
 
 
 def _ranges_in(composer: Composer, group: str, node: dict[str, Any], choice: Any) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from optrun import _limits, _presets
+from optrun._config.arithmetic import with_arithmetic
 from optrun._config.compose import merge
 from optrun._config.declared import declared_by
 from optrun._config.overrides import as_if_typed
@@ -28,7 +29,7 @@ def resolve(config: dict[str, Any], choices: dict[str, Any]) -> dict[str, Any]:
         OmegaConf.register_new_resolver(
             "now", lambda pattern: datetime.now().strftime(pattern), use_cache=True
         )
-    full = _with_plain_hydra_keys(config)
+    full = _for_omegaconf(config)
     name = full["hydra"].get("job", {}).get("name", "optrun")
     merge(full["hydra"], {"runtime": {"cwd": str(Path.cwd()), "choices": choices}, "job": {"name": name}})
     _check_growth(full)
@@ -46,17 +47,19 @@ def resolve(config: dict[str, Any], choices: dict[str, Any]) -> dict[str, Any]:
     return resolved
 
 
-def _with_plain_hydra_keys(node: Any) -> Any:
+def _for_omegaconf(node: Any) -> Any:
     """Hydra's own values are plain keys here, so that a surrounding Hydra app keeps its resolver."""
     if isinstance(node, dict):
-        return {key: _with_plain_hydra_keys(value) for key, value in node.items()}
+        return {key: _for_omegaconf(value) for key, value in node.items()}
     if isinstance(node, list):
-        return list(map(_with_plain_hydra_keys, node))
-    return node.replace("${hydra:", "${hydra.") if isinstance(node, str) else node
+        return list(map(_for_omegaconf, node))
+    return with_arithmetic(node.replace("${hydra:", "${hydra.")) if isinstance(node, str) else node
 
 
 def _explain(error: Exception) -> str:
     cause = str(error).split("\n")[0]
+    if arithmetic := re.search("InputError raised while resolving interpolation: (.*)", cause):
+        return arithmetic[1]
     if missing := re.search(r"key 'hydra\.([\w.]+)'", cause):
         return (
             f"optrun has no ${{hydra:{missing[1]}}}, only job.name, runtime.cwd and runtime.choices. A sweep "

@@ -13,6 +13,7 @@ from hydra.core.override_parser.types import ChoiceSweep, Glob, IntervalSweep, O
 from hydra.errors import HydraException
 
 from optrun import _limits
+from optrun._config.arithmetic import EVAL, quoting_hint
 from optrun._config.interval import Interval
 from optrun._errors import InputError, shorten
 
@@ -90,6 +91,8 @@ def parse(argument: str, choices_of: Callable[[str], list[str]]) -> Assignment:
             return as_typed
         if not equals:
             raise InputError(f"{shorten(argument)}: expected KEY=VALUE.") from None
+        if EVAL in text and "'" not in text and '"' not in text:
+            raise InputError(f"{shorten(argument)}: {quoting_hint(head, shorten(text))}") from None
         cause = str(error).split("\n")[0]
         raise InputError(
             f"{shorten(argument)}: {shorten(cause)}. Text with spaces, brackets or accents needs quotes "

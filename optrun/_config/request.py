@@ -6,13 +6,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from optrun import _limits, _presets
+from optrun._config.arithmetic import EVAL
 from optrun._config.compose import Composer, refuse_replaced
 from optrun._config.draft import Draft, compose_draft
 from optrun._config.overrides import PATH_KEYS, Assignment, parse, spell
-from optrun._errors import InputError, suggest
+from optrun._errors import InputError, shorten, suggest
 from optrun._settings import Cluster, CommandSettings, Compare, Plot, Search
 
 _COMMAND_SECTIONS = ("search", "compare", "plot", "cluster")
@@ -33,6 +34,7 @@ class Request:
     assignments: list[Assignment]
     is_sweep: bool
     repeat_with: list[str]  # what a command needs, beside a trial's overrides, to repeat that trial
+    zipped: list[str]  # the keys whose lists advance together
     notes: list[str] = field(default_factory=list)
 
     @cached_property
@@ -63,25 +65,31 @@ class Request:
             raise InputError("out= is empty: expected a path.")
         return None if chosen is None else Path(str(chosen)).expanduser()
 
-    def refuse(self, sections: Collection[str], command: str) -> None:
-        """Nothing is ignored, so keys that this command would not read are errors."""
+    def refuse(self, keys: Collection[str], command: str) -> None:
+        """Nothing is ignored, so keys or sections that this command would not read are errors."""
+
+        def is_idle(key: str) -> bool:
+            return key in keys or key.partition(".")[0] in keys
+
         for each in self.assignments:
-            if each.key.partition(".")[0] in sections:
+            if is_idle(each.key):
                 raise InputError(f"{each.key} has no effect on {command}.")
         # A file may serve several commands.
-        if idle := sorted(key for key in self._first_draft.keys_set if key.partition(".")[0] in sections):
+        if idle := sorted(filter(is_idle, self._first_draft.keys_set)):
             self.notes.append(f"{', '.join(idle)}: no effect on {command}.")
 
     def refuse_idle_search(self) -> None:
+        if not self.is_sweep:
+            self.refuse(("search.zip",), "a single run")
         if not any(each.interval for each in self.assignments):
-            self.refuse(("search",), "a command without an interval(a,b)")
+            self.refuse(("search.trials",), "a command without an interval(a,b)")
 
     def points(self) -> list[Point]:
         """The comma lists crossed in Hydra's order, each point with the `only.` assignments that fit it."""
         common = [each for each in self.assignments if not each.key.startswith("only.")]
         special = [each for each in self.assignments if each.key.startswith("only.")]
         points, used, seen, made = [], set(), set(), set()
-        for point in _cross(common):
+        for point in _cross(common, self.zipped if self.is_sweep else ()):
             names = self._chosen_names(point) if special else []
             seen.update(names)
             own = {}
@@ -156,10 +164,32 @@ def _check_count(count: int) -> None:
         raise InputError(f"This sweep has at least {count:,} trials, and the limit is {_limits.TRIALS:,}.")
 
 
-def _cross(assignments: Sequence[Assignment]) -> list[Point]:
-    _check_count(math.prod(len(each.values) or 1 for each in assignments))
-    axes = [[each] if each.interval else [each.fixed(value) for value in each.values] for each in assignments]
-    return [list(point) for point in itertools.product(*axes)]
+def _cross(assignments: Sequence[Assignment], zipped: Sequence[str] = ()) -> list[Point]:
+    """The zipped keys share one axis, at the place of the first of them."""
+    _check_zip(assignments, zipped)
+    axis_of = [zipped[0] if each.key in zipped else index for index, each in enumerate(assignments)]
+    lengths = {axis: len(each.values) or 1 for axis, each in zip(axis_of, assignments, strict=True)}
+    _check_count(math.prod(lengths.values()))
+    points = []
+    for places in itertools.product(*map(range, lengths.values())):
+        place = dict(zip(lengths, places, strict=True))
+        pairs = zip(axis_of, assignments, strict=True)
+        points.append(
+            [each if each.interval else each.fixed(each.values[place[axis]]) for axis, each in pairs]
+        )
+    return points
+
+
+def _check_zip(assignments: Sequence[Assignment], zipped: Sequence[str]) -> None:
+    lengths = {each.key: len(each.values) for each in assignments if each.is_sweep and each.values}
+    if len(set(zipped)) == 1:
+        raise InputError(f"search.zip={spell(zipped)}: expected two keys or more.")
+    for key in zipped:
+        if key not in lengths:
+            raise InputError(f"search.zip: {shorten(key)} has no list of values. {suggest(key, lengths)}")
+    if len({lengths[key] for key in zipped}) > 1:
+        counts = ", ".join(f"{key} has {lengths[key]}" for key in zipped)
+        raise InputError(f"search.zip: the lists must be equally long, and {counts}.")
 
 
 def _choices_in(composer: Composer, assignments: Sequence[Assignment]) -> Point:
@@ -187,21 +217,35 @@ def _check_varies(key: str) -> None:
         raise InputError(f"{key} holds for the whole command, so it cannot differ between trials.")
 
 
-def _mode_and_params(composer: Composer, typed: Sequence[Assignment]) -> tuple[str, list[Assignment]]:
-    """`hydra.mode` and `hydra.sweeper.params`, which decide what the trials are."""
+class _Layout(NamedTuple):
+    """The keys that decide what the trials are, and so are read before any trial is."""
+
+    mode: str
+    params: list[Assignment]
+    zipped: list[str]
+
+
+def _layout(composer: Composer, typed: Sequence[Assignment]) -> _Layout:
     single = [each for each in typed if not each.is_sweep and not each.key.startswith("only.")]
-    early = [each for each in single if each.key.partition(".")[0] == "hydra" or composer.is_group(each.key)]
-    config = compose_draft(composer, early, check=False).config
+    early = [
+        each
+        for each in single
+        if each.key.partition(".")[0] == "hydra" or each.key == "search.zip" or composer.is_group(each.key)
+    ]
+    draft = compose_draft(composer, early, check=False)
+    config = draft.config
     mode = str(config["hydra"].get("mode") or "").upper()
     if mode not in ("", "RUN", "MULTIRUN"):
         raise InputError(f"hydra.mode={config['hydra']['mode']}: expected RUN or MULTIRUN.")
     params = []
     for key, value in _sweeper_params(config).items():
+        if EVAL in repr(written := _sweeper_params(draft.written).get(key)):
+            value = written  # each trial computes it from its own keys
         text = value if isinstance(value, str) else spell(value)
         if key in PATH_KEYS and "," in text and not text.startswith(("'", '"')):
             _check_varies(key)  # here a comma is far more likely a sweep than part of a path
         params.append(parse(f"{key}={text}", composer.choices))
-    return mode, params
+    return _Layout(mode, params, config["search"]["zip"] or [])
 
 
 def read_request(arguments: Arguments) -> Request:
@@ -210,7 +254,7 @@ def read_request(arguments: Arguments) -> Request:
     for text in arguments.overrides:
         refuse_replaced(text.partition("=")[0])
     typed = [parse(text, composer.choices) for text in arguments.overrides]
-    mode, params = _mode_and_params(composer, typed)
+    mode, params, zipped = _layout(composer, typed)
     is_sweep = arguments.multirun or mode == "MULTIRUN"
     assignments = list({_slot(each): each for each in (*(params if is_sweep else ()), *typed)}.values())
     for each in (each for each in assignments if each.is_sweep):
@@ -225,7 +269,7 @@ def read_request(arguments: Arguments) -> Request:
     flags += ["--config-name", arguments.config_name] if arguments.config_name else []
     if mode == "MULTIRUN":
         flags.append("hydra.mode=RUN")
-    request = Request(composer, assignments, is_sweep, flags)
+    request = Request(composer, assignments, is_sweep, flags, zipped)
     if params and not is_sweep and not mode:
         request.notes.append("hydra.sweeper.params applies only to sweeps: add -m to use it.")
     return request

@@ -12,7 +12,7 @@ from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 
 from optrun import _limits, _presets
 from optrun._errors import InputError
@@ -65,6 +65,11 @@ class _Folder(FileConfigSource):
             config = OmegaConf.create(text) if text.strip() else OmegaConf.create({})
         except RecursionError:
             raise InputError(f"{path}: it is nested too deeply, or an alias holds itself.") from None
+        except GrammarParseError as error:
+            raise InputError(
+                f"{path}: the ${{...}} of {error.full_key} is not well formed. In a file, arithmetic with "
+                "brackets needs quotes: ${eval:'1/(2+3)'}."
+            ) from None
         except (OSError, UnicodeError, yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
             raise InputError(
                 f"{path} cannot be read as YAML in UTF-8: {' '.join(str(error).split())}"

@@ -24,6 +24,8 @@ _SYNTAX = (
 )
 # A float power overflows at once, where a power of integers could run for hours.
 _OPERATORS = {**simpleeval.DEFAULT_OPERATORS, ast.Pow: math.pow}
+_FAILURES = (ArithmeticError, ValueError, TypeError, RecursionError, simpleeval.InvalidExpression)
+_EXACT_INTEGERS = 2**53
 
 
 @lru_cache(maxsize=256)
@@ -68,6 +70,22 @@ def evaluate(text: str, step: int, warmup_steps: int, total_steps: int) -> float
         evaluator.names["total_steps"] = total_steps
     try:
         return float(evaluator.eval(text, previously_parsed=tree))
-    except (ArithmeticError, ValueError, TypeError, RecursionError, simpleeval.InvalidExpression) as error:
-        cause = "the result is too large" if isinstance(error, OverflowError) else error
-        raise InputError(f"expression={shorten(text)} fails at step {step}: {cause}.") from None
+    except _FAILURES as error:
+        raise InputError(f"expression={shorten(text)} fails at step {step}: {_cause(error)}.") from None
+
+
+def compute(text: str) -> int | float:
+    """Of arithmetic without variables. A whole result is an int, which serves for a size too."""
+    evaluator = simpleeval.SimpleEval(operators=_OPERATORS, functions=_FUNCTIONS, names=CONSTANTS)
+    try:
+        result = evaluator.eval(text, previously_parsed=parse(text, ()))
+        if not math.isfinite(result):
+            raise OverflowError
+    except _FAILURES as error:
+        raise InputError(f"{shorten(text)} cannot be computed: {_cause(error).rstrip('.')}.") from None
+    is_whole = isinstance(result, float) and result.is_integer() and abs(result) < _EXACT_INTEGERS
+    return int(result) if is_whole else result
+
+
+def _cause(error: Exception) -> str:
+    return "the result is too large" if isinstance(error, OverflowError) else str(error)
