@@ -37,7 +37,7 @@ def test_protocol_and_files(cli):
         assert {row["optimizer.lr"] for row in final} == {best["optimizer.lr"]}
         interval = stats.ttest_1samp([float(row["test_accuracy"]) for row in final], 0).confidence_interval()
         assert (float(line["ci_low"]), float(line["ci_high"])) == pytest.approx(tuple(interval))
-    assert "| adamw | best |" in Path("run/comparison.md").read_text()
+    assert "|adamw|best|" in Path("run/comparison.md").read_text().replace(" ", "")
     assert r"weight\_decay" in Path("run/comparison.tex").read_text() and Path("run/report.html").exists()
 
 

@@ -60,11 +60,13 @@ def _why_diverged(folder: RunFolder, summaries: list[dict[str, Any]]) -> str:
 
 
 def _show_conclusion(conclusion: Conclusion) -> None:
-    fits = not out.is_terminal or conclusion.grid.width() <= out.width
-    for index, grid in enumerate([conclusion.grid] if fits else conclusion.narrow):
+    grids = [conclusion.grid]
+    if out.is_terminal and conclusion.grid.width() > out.width:
+        grids = [part for each in conclusion.narrow for part in each.split(out.width)]
+    for index, grid in enumerate(grids):
         if index:
             say()
-        show_table(grid.header, grid.rows, grid.text_columns, conclusion.marks_first)
+        show_table(grid.header, grid.lined_up().rows, grid.text_columns, conclusion.marks_first)
     if conclusion.legend:
         say(conclusion.legend, "dim")
     for warning in conclusion.warnings:

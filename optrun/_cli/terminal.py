@@ -53,8 +53,12 @@ def show_table(header: list[str], rows: list[list[str]], text_columns: int, mark
         widths[index] = max(longest_word, widths[index] - max(0, sum(widths) - room))
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for index, (name, width) in enumerate(zip(header, widths, strict=True)):
-        table.add_column(plain(name), justify="left" if index < text_columns else "right", width=width)
+        heading = plain(name)
+        heading.justify = "left" if index < text_columns else "right"
+        table.add_column(heading, width=width)
     for index, row in enumerate(rows):
+        # rich would justify numbers without the spaces at their ends, which line them up.
+        row = [*row[:text_columns], *map(str.rjust, row[text_columns:], widths[text_columns:])]
         table.add_row(*map(plain, row), style="bold" if mark_first and index == 0 else "")
     lines = out.render(table, out.options.update_width(sum(widths) + 2 * len(columns)))
     out.print(Segments(lines), crop=False)

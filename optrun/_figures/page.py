@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from optrun._figures import style
 from optrun._files import replace_file
-from optrun._results.table import Grid
+from optrun._results.grid import Grid
 
 _CAPTIONS = {
     "verdict": "Final seeds",

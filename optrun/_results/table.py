@@ -13,6 +13,7 @@ from typing import Any
 from optrun._metrics import METRICS, VAL_LOSS, Metric
 from optrun._presets import GROUPS
 from optrun._results.folder import RunFolder
+from optrun._results.grid import Grid
 from optrun._results.plan import Plan, Trial
 
 
@@ -127,21 +128,9 @@ def ranked(settings: Sequence[Setting], metric: Metric) -> list[Setting]:
     return sorted(settings, key=order)
 
 
-@dataclass
-class Grid:
-    """A table as text, for the terminal, HTML, Markdown and LaTeX alike."""
-
-    header: list[str]
-    rows: list[list[str]]
-    text_columns: int  # the leading columns that are names; the others align to the right
-
-    def width(self) -> int:
-        return sum(max(map(len, column)) + 2 for column in zip(self.header, *self.rows, strict=True)) - 2
-
-
-def ranking_grid(settings: Sequence[Setting], shown: Iterable[Metric] = METRICS.values()) -> Grid:
+def ranking_grid(settings: Sequence[Setting]) -> Grid:
     keys = keys_in(setting.swept for setting in settings)
-    metrics = [metric for metric in shown if any(setting.values(metric) for setting in settings)]
+    metrics = [metric for metric in METRICS.values() if any(setting.values(metric) for setting in settings)]
     header = ["trial", *(short_key(key, keys) for key in keys), *(metric.heading for metric in metrics)]
     rows = [
         [

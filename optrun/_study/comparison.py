@@ -8,8 +8,9 @@ from optrun._config.request import Request
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import with_seed
 from optrun._metrics import METRICS, Metric
+from optrun._results.grid import Grid
 from optrun._results.plan import Trial
-from optrun._results.table import Grid, Setting, describe, ranked, settings_of
+from optrun._results.table import Setting, describe, ranked, settings_of
 from optrun._study import tuning, verdict_table
 from optrun._study.study import Conclusion, FirstRound, Study
 from optrun._study.verdict import Candidate, phase_settings, read_candidates
@@ -81,8 +82,8 @@ class Comparison(Study):
         grid = verdict_table.grid_of(self._candidates, self._metric)
         return super().tables() | {
             "comparison.csv": verdict_table.to_csv_text(self._candidates),
-            "comparison.md": verdict_table.to_markdown(grid),
-            "comparison.tex": verdict_table.to_latex(grid),
+            "comparison.md": grid.to_markdown(),
+            "comparison.tex": grid.to_latex(),
         }
 
     def _as_planned(self) -> list[Candidate]:

@@ -10,8 +10,9 @@ from optrun._config.request import Request
 from optrun._config.spec import TrialSpec
 from optrun._config.specs import SpecMaker
 from optrun._results.folder import RunFolder
+from optrun._results.grid import Grid
 from optrun._results.plan import Trial
-from optrun._results.table import Grid, Setting, result_rows, settings_of, to_csv
+from optrun._results.table import Setting, result_rows, settings_of, to_csv
 
 if TYPE_CHECKING:
     from optrun._figures.page import Section
@@ -31,7 +32,7 @@ class Conclusion:
     """What the terminal shows of a folder."""
 
     grid: Grid
-    narrow: list[Grid]  # in its place, where it does not fit
+    narrow: list[Grid]  # in its place where it does not fit. They are split further if need be
     legend: str
     best: str | None  # the command that repeats it
     warnings: list[str] = field(default_factory=list)

@@ -3,7 +3,6 @@
 from optrun._config.request import Request
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
-from optrun._metrics import RANKINGS
 from optrun._results.table import ranked, ranking_grid, settings_of
 from optrun._study.study import Conclusion, FirstRound, Study
 
@@ -29,9 +28,10 @@ class Sweep(Study):
             sentences.append(f"Trials that repeat another are left out: {repeats:,}.")
         if len(order) > _MOST_ROWS:
             sentences.append(f"{len(order) - _MOST_ROWS:,} more settings are in results.csv.")
+        grid = ranking_grid(order[:_MOST_ROWS])
         return Conclusion(
-            grid=ranking_grid(order[:_MOST_ROWS]),
-            narrow=[ranking_grid(order[:_MOST_ROWS], (metric, RANKINGS[metric]))],
+            grid=grid,
+            narrow=[grid],
             legend=" ".join(sentences) if len(self.plan.trials) > 1 else "",
             best=None if order[0].mean(metric) is None else order[0].command,
             marks_first=len(order) > 1,

@@ -1,14 +1,13 @@
 """A comparison's table: for the terminal and the report, and as CSV, Markdown and LaTeX."""
 
-import re
 from typing import Any
 
 from optrun._metrics import Metric
-from optrun._results.table import Grid, describe, keys_in, short_key, show, to_csv
+from optrun._results.grid import NONE, Grid
+from optrun._results.table import describe, keys_in, short_key, show, to_csv
 from optrun._study.statistics import Estimate
 from optrun._study.verdict import Candidate
 
-_NONE = "–"
 _CSV_COLUMNS = (
     *("mean", "ci_low", "ci_high", "verdict", "difference", "difference_low", "difference_high"),
     *("p_value", "seconds_per_step", "diverged_tune", "diverged_final", "settings"),
@@ -17,13 +16,13 @@ _CSV_COLUMNS = (
 
 def _p_text(p: float | None) -> str:
     if p is None:
-        return _NONE
+        return NONE
     return "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def _judgement_cells(candidate: Candidate, metric: Metric) -> list[str]:
     if not (judged := candidate.judgement):
-        return [_NONE, _NONE, _NONE]
+        return [NONE, NONE, NONE]
     score, gap = judged.score, judged.difference
 
     def margin(estimate: Estimate) -> float | None:
@@ -31,7 +30,7 @@ def _judgement_cells(candidate: Candidate, metric: Metric) -> list[str]:
 
     return [
         metric.format(score.mean, margin(score)),
-        metric.format_difference(gap.mean, margin(gap)) if gap else _NONE,
+        metric.format_difference(gap.mean, margin(gap)) if gap else NONE,
         _p_text(judged.p_value),
     ]
 
@@ -45,7 +44,7 @@ def grid_of(candidates: list[Candidate], metric: Metric) -> Grid:
             each.verdict,
             describe(each.settings),
             *_judgement_cells(each, metric),
-            _NONE if each.step_seconds is None else f"{each.step_seconds * 1e6:,.0f}",
+            NONE if each.step_seconds is None else f"{each.step_seconds * 1e6:,.0f}",
             "{} + {}".format(*each.diverged()),
         ]
         for each in candidates
@@ -75,44 +74,3 @@ def to_csv_text(candidates: list[Candidate]) -> str:
             ]
         )
     return to_csv(rows)
-
-
-def to_markdown(grid: Grid) -> str:
-    def line(cells: list[str]) -> str:
-        # An underscore inside a word is plain text already.
-        escaped = (re.sub(r"[\\`*\[\]<>|$&~]|\b_|_\b", r"\\\g<0>", " ".join(cell.split())) for cell in cells)
-        return f"| {' | '.join(escaped)} |\n"
-
-    rule = "|" + "---|" * grid.text_columns + "---:|" * (len(grid.header) - grid.text_columns) + "\n"
-    return line(grid.header) + rule + "".join(map(line, grid.rows))
-
-
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "[": "{[}",
-        "]": "{]}",
-    }
-    | {"±": r"$\pm$", "µ": r"$\mu$", "–": "--", "<": "$<$", ">": "$>$", "|": "$|$"}
-)
-
-
-def to_latex(grid: Grid) -> str:
-    header, *rows = (
-        " & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in (grid.header, *grid.rows)
-    )
-    columns = "l" * grid.text_columns + "r" * (len(grid.header) - grid.text_columns)
-    return "\n".join(
-        [
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\hline",
-            header,
-            r"\hline",
-            *rows,
-            r"\hline",
-            "\\end{tabular}\n",
-        ]
-    )
