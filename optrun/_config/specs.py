@@ -22,6 +22,7 @@ class SpecMaker:
     def __init__(self) -> None:
         self.datasets = Datasets()
         self._described: dict[str, tuple[Problem, DataSpec]] = {}
+        self._constant_scores: dict[tuple[str, str], dict[str, float]] = {}
 
     def make(self, config: dict[str, Any]) -> TrialSpec:
         """An option that was added after `config` was stored gets its default."""
@@ -40,6 +41,11 @@ class SpecMaker:
             seed=config["seed"],
             device=config["device"],
         )
+
+    def constant_scores(self, spec: TrialSpec) -> dict[str, float]:
+        if (key := (spec.data.fingerprint, spec.train.loss)) not in self._constant_scores:
+            self._constant_scores[key] = spec.problem.constant_scores(self.datasets.get(spec.data.choice))
+        return self._constant_scores[key]
 
     def _describe(self, model: Choice, source: Choice, train: Train) -> tuple[Problem, DataSpec]:
         data = self.datasets.get(source)

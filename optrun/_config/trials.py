@@ -50,6 +50,7 @@ def make_trial(draft: Draft, maker: SpecMaker) -> tuple[Trial, TrialSpec]:
         spec.data.fingerprint,
         user_code=[*spec.user_code],
         warning=spec.problem.warning,
+        constant_scores=maker.constant_scores(spec),
     )
     return trial, spec
 

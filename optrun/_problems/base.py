@@ -98,6 +98,10 @@ class Problem(ABC):
         """What the user should know before it trains. `validations` are those before the end."""
         return []
 
+    def constant_scores(self, data: Dataset) -> dict[str, float]:
+        """What the best constant predictor scores, by which a collapsed trial is told."""
+        return {}
+
     def score_for(self, ranking: Metric) -> Metric:
         """What a comparison scores, when it has chosen its settings by `ranking`."""
         return RANKINGS[ranking]

@@ -201,4 +201,9 @@ class Supervised(Problem):
         return task if metric == TEST_ACCURACY else task | {"train.loss": self.loss}
 
     def diverged_score(self, metric: Metric, data: Dataset) -> float:
-        return constant_score(metric, self.loss, data)
+        return constant_score(metric, self.loss, data, fitted_on="train")
+
+    def constant_scores(self, data: Dataset) -> dict[str, float]:
+        split = "val" if "val" in self.splits else "train"
+        metrics = [each for each in self.metrics if each.split == split]
+        return {each.name: constant_score(each, self.loss, data, fitted_on=split) for each in metrics}

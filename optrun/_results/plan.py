@@ -11,6 +11,7 @@ from optrun._presets import GROUPS, is_import_path
 from optrun._settings import Cluster
 
 FORMAT = 1
+_NEAR_CONSTANT = 0.02  # of its score. It allows for an evaluation that takes only part of a split
 
 
 @dataclass
@@ -24,10 +25,20 @@ class Trial:
     candidate: int | None = None
     user_code: list[str] = field(default_factory=list)  # import paths; the first release had only `_target_`s
     warning: str | None = None  # why its results may mislead
+    constant_scores: dict[str, float] = field(default_factory=dict)  # of the best constant predictor
 
     @property
     def seed(self) -> int:
         return self.config["seed"]
+
+    def has_collapsed(self, summary: dict[str, Any]) -> bool:
+        """Whether it completed, and is by every metric no better than a constant predictor."""
+        if summary["status"] != "completed" or not self.constant_scores:
+            return False
+        return all(
+            METRICS[name].sign * (summary[name] - score) <= _NEAR_CONSTANT * abs(score)
+            for name, score in self.constant_scores.items()
+        )
 
     @property
     def has_encoding(self) -> bool:
@@ -79,6 +90,7 @@ class Plan:
     cluster: Cluster
     comparison: dict[str, Any] = field(default_factory=dict)
     code_fingerprints: dict[str, str] = field(default_factory=dict)  # of the user's files
+    caveats: list[str] = field(default_factory=list)  # why its trials may not compare fairly
 
     @property
     def ranking(self) -> Metric:
@@ -101,7 +113,7 @@ class Plan:
                 trial.config["data"]["path"] = new
 
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(trial.warning for trial in self.trials if trial.warning))
+        return [*dict.fromkeys(trial.warning for trial in self.trials if trial.warning), *self.caveats]
 
     def title(self) -> str:
         def names(group: str) -> str:

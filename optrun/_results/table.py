@@ -83,6 +83,7 @@ class Setting:
     summaries: list[dict[str, Any]]
     logs: list[Path]
     command: str
+    collapsed: int = 0  # how many of its trials
 
     def count(self, status: str) -> int:
         return sum(summary["status"] == status for summary in self.summaries)
@@ -111,7 +112,8 @@ def settings_of(folder: RunFolder, numbers: Iterable[int] | None = None) -> list
         setting = found.setdefault(key, Setting(swept, [], [], [], command_for(folder.plan, trial)))
         setting.trials.append(number)
         setting.logs.append(folder.log_path(number))
-        setting.summaries.append(folder.summary(number))
+        setting.summaries.append(summary := folder.summary(number))
+        setting.collapsed += trial.has_collapsed(summary)
     return list(found.values())
 
 
@@ -144,14 +146,15 @@ def ranking_grid(settings: Sequence[Setting]) -> Grid:
         header.append("diverged")
         for row, setting in zip(rows, settings, strict=True):
             row.append(_lost_seeds(setting))
-    elif not all(setting.count("completed") for setting in settings):
+    elif any(setting.collapsed or not setting.count("completed") for setting in settings):
         header.append("status")
         for row, setting in zip(rows, settings, strict=True):
-            row.append(setting.summaries[0]["status"])
+            row.append("collapsed" if setting.collapsed else setting.summaries[0]["status"])
     return Grid(header, rows, 1 + len(keys))
 
 
 def _lost_seeds(setting: Setting) -> str:
     counts = {name: setting.count(name) for name in ("failed", "interrupted", "running", "pending")}
+    counts["collapsed"] = setting.collapsed
     others = "".join(f", {count} {name}" for name, count in counts.items() if count)
     return f"{setting.count('diverged')}/{len(setting.trials)}{others}"

@@ -105,7 +105,6 @@ class Comparison(Study):
         conclusion = self.conclusion()
         commands = [each.final.command if each.final else "" for each in self._candidates]
         section.tables.append(Table("Verdict", conclusion.legend, conclusion.grid, commands))
-        section.warnings += conclusion.warnings
         scores = [
             (describe(each.keys), each.scores, each.judgement.score.low, each.judgement.score.high)
             for each in self._candidates

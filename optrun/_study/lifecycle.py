@@ -19,7 +19,7 @@ from optrun._results.folder import FINISHED, RunFolder, check_unused, locked, ne
 from optrun._results.plan import Plan
 from optrun._results.table import result_rows
 from optrun._settings import Cluster
-from optrun._study import reopening
+from optrun._study import flags, reopening
 from optrun._study.kinds import study_of
 from optrun._study.repair import repair
 from optrun._study.study import Study
@@ -53,6 +53,7 @@ def start(study: type[Study], arguments: Arguments, listener: Listener) -> RunFo
         repeat_with=request.repeat_with,
         cluster=cluster,
         comparison=first.comparison,
+        caveats=flags.about_examples_seen(first.specs),
     )
     plan.code_fingerprints = _user_code.fingerprints(plan.import_paths())
     devices = {spec.device for spec in first.specs}
@@ -64,7 +65,7 @@ def start(study: type[Study], arguments: Arguments, listener: Listener) -> RunFo
             run = Run(RunFolder(path, plan), first.specs, maker.datasets)
             run.folder.save_plan()
             listener.opened(run)
-            for note in (*request.notes, *notes):
+            for note in (*request.notes, *notes, *plan.caveats):
                 listener.note(note)
             _complete(run, maker, executor, listener)
     return run.folder

@@ -24,7 +24,7 @@ def _section(folder: RunFolder) -> Section:
     finished = sum(folder.summary(number)["status"] in FINISHED for number in range(len(plan.trials)))
     summary = f"{title}. {finished:,} of {len(plan.trials):,} trials finished."
     section = study.report_section(Section(str(folder.path), summary))
-    section.warnings += plan.warnings()
+    section.warnings += [*study.conclusion().warnings, *plan.warnings()]
     searches = study.searches()
     tried = [setting for each in searches.values() for setting in each]
     drawn = {

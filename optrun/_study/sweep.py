@@ -4,6 +4,7 @@ from optrun._config.request import Request
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
 from optrun._results.table import ranked, ranking_grid, settings_of
+from optrun._study import flags
 from optrun._study.study import Conclusion, FirstRound, Study
 
 _MOST_ROWS = 64
@@ -29,10 +30,12 @@ class Sweep(Study):
         if len(order) > _MOST_ROWS:
             sentences.append(f"{len(order) - _MOST_ROWS:,} more settings are in results.csv.")
         grid = ranking_grid(order[:_MOST_ROWS])
+        whose = "The best setting's" if len(order) > 1 else "The"
         return Conclusion(
             grid=grid,
             narrow=[grid],
             legend=" ".join(sentences) if len(self.plan.trials) > 1 else "",
             best=None if order[0].mean(metric) is None else order[0].command,
+            warnings=[*flags.about_collapse(order), *flags.about_overfitting(self.folder, order[0], whose)],
             marks_first=len(order) > 1,
         )

@@ -1,0 +1,62 @@
+"""Warnings about results that look like any others, and may mislead."""
+
+import statistics
+from collections.abc import Sequence
+
+from optrun._config.spec import TrialSpec
+from optrun._metrics import VAL_LOSS
+from optrun._results.folder import RunFolder
+from optrun._results.log import read_rows
+from optrun._results.table import Setting
+
+_FAR_ABOVE = 1.25  # times the best validation loss
+_LEAST_RISE = 0.05  # of a constant predictor's loss, since near 0 a ratio says nothing
+_UNEQUAL = 1.03
+_MOST_SEEDS, _MOST_EVALUATIONS = 16, 10_000  # that are read
+COLLAPSED = "no better than a constant predictor"
+
+
+def about_collapse(settings: Sequence[Setting]) -> list[str]:
+    count, total = sum(each.collapsed for each in settings), sum(len(each.trials) for each in settings)
+    if not count:
+        return []
+    which = "This run" if total == 1 else f"{count:,} of {total:,} trials"
+    return [f"{which} completed but collapsed: {COLLAPSED}."]
+
+
+def about_overfitting(folder: RunFolder, setting: Setting, label: str) -> list[str]:
+    """Judged by the mean over the seeds that completed."""
+    completed = [n for n, each in zip(setting.trials, setting.summaries, strict=True) if each[VAL_LOSS.name]]
+    logged: dict[float, list[float]] = {}
+    for number in completed[:_MOST_SEEDS]:
+        for step, loss in read_rows(folder.log_path(number), ("step", VAL_LOSS.name), _MOST_EVALUATIONS):
+            logged.setdefault(step, []).append(loss)
+    means = {step: statistics.fmean(losses) for step, losses in logged.items()}
+    if not means:
+        return []
+    best_step, final = min(means, key=means.__getitem__), means[max(means)]
+    best, constant = means[best_step], folder.plan.trials[completed[0]].constant_scores.get(VAL_LOSS.name, 0)
+    if final - best <= max((_FAR_ABOVE - 1) * abs(best), _LEAST_RISE * constant):
+        return []
+    return [
+        f"{label} final validation loss, {VAL_LOSS.format(final)}, is far above its best, "
+        f"{VAL_LOSS.format(best)} at step {best_step:.0f}: it overfits, or is unstable."
+    ]
+
+
+def about_examples_seen(specs: Sequence[TrialSpec]) -> list[str]:
+    """An epoch drops its incomplete batch, so equal epochs are not always equal examples."""
+    seen: dict[tuple[str, float], dict[int, int]] = {}
+    for spec in specs:
+        if spec.train.epochs:
+            by_examples = seen.setdefault((spec.data.fingerprint, spec.train.epochs), {})
+            by_examples[spec.timing.steps * spec.problem.size.batch] = spec.train.batch_size
+    for (_, epochs), by_examples in seen.items():
+        fewest, most = min(by_examples), max(by_examples)
+        if most > _UNEQUAL * fewest and by_examples[fewest] != by_examples[most]:
+            return [
+                f"train.epochs={epochs:g} is {fewest:,} examples at train.batch_size={by_examples[fewest]}, "
+                f"and {most:,} at {by_examples[most]}, since each epoch drops its incomplete batch. For "
+                "equal examples, give train.steps a list too, with search.zip."
+            ]
+    return []
