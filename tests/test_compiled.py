@@ -19,6 +19,7 @@ from helpers import (
     specs_for,
     summary,
     trainer_for,
+    weights,
 )
 from test_catalogue import WRAPPED, as_overrides, create, finish, make_params, rule_of, take_steps
 
@@ -150,6 +151,27 @@ def test_compiled_single_run_equals_eager(cli, no_figures):
         column("false/metrics.csv", "train_loss"), abs=1e-4
     )
     assert summary("true")["compiled"]
+
+
+def test_a_step_that_inductors_loop_fusion_fails_on_still_builds(cli, no_figures):
+    task = (
+        "-m",
+        "optimizer=normuon",
+        "optimizer.cautious=true",
+        "model.hidden=[16]",
+        "model.activation=tanh",
+    )
+    for mode in ("true", "false"):
+        cli(
+            *task,
+            "train.precision=float64",
+            "train.steps=10",
+            "seed=0,1,2",
+            f"train.compile={mode}",
+            f"out={mode}",
+        )
+    assert summary("true/2")["compiled"]
+    torch.testing.assert_close(weights("true/2"), weights("false/2"))
 
 
 def planned(*overrides):

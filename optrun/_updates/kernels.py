@@ -91,7 +91,7 @@ def load(name: str, program: Program, device: torch.device) -> Callable[[Sequenc
                 folder = held.enter_context(writable_cache("kernels"))
                 held.enter_context(FileLock(folder / f"{name}.lock"))
                 # Another process may have built it meanwhile.
-                path = _intact_package(name) or _save(folder, name, _build(program))
+                path = _intact_package(name) or _save(folder, name, _build_with_retry(program))
             # The public loader imports dynamo, which takes longer than most runs.
             index = -1 if device.index is None else device.index
             _loaded[name] = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, index)
@@ -124,6 +124,22 @@ def _compute_once(graph: torch.fx.GraphModule, is_number_input: list[bool]) -> N
             for reader in readers:
                 reader.replace_input_with(node, stored)
     graph.recompile()
+
+
+def _build_with_retry(program: Program) -> bytes:
+    """Inductor's fusion of outer loops can fail on state with one value for each row, such as NorMuon's."""
+    from unittest import mock
+
+    from torch._inductor.codegen.cpp import CppScheduling
+    from torch._inductor.exc import InductorError
+
+    try:
+        return _build(program)
+    except InductorError as error:
+        if not isinstance(error.inner_exception, KeyError):
+            raise
+    with mock.patch.object(CppScheduling, "can_fuse_vertical_outer_loop", return_value=False):
+        return _build(program)
 
 
 def _build(program: Program) -> bytes:
