@@ -23,19 +23,30 @@ class Judgement:
     p_value: float | None  # of that difference, after Holm's correction
     verdict: str
     is_exact: bool = False  # seeds change nothing, so there is no interval and no test
+    beats_the_worse: bool = True  # whether it is clearly ahead of every candidate that is `worse`
 
 
 def _standard_error(sample: np.ndarray) -> float:
     return float(sample.std(ddof=1) / np.sqrt(len(sample)))
 
 
-def estimate(sample: np.ndarray) -> Estimate:
-    """The mean, with Student's 95% interval."""
+def _around(mean: float, standard_error: float, seeds: int) -> Estimate:
     from scipy.special import stdtrit  # slow to load, and a sweep has no need of it
 
-    mean = float(sample.mean())
-    margin = float(stdtrit(len(sample) - 1, 1 - LEVEL / 2)) * _standard_error(sample)
+    margin = float(stdtrit(seeds - 1, 1 - LEVEL / 2)) * standard_error
     return Estimate(mean, mean - margin, mean + margin)
+
+
+def estimate(sample: np.ndarray) -> Estimate:
+    """The mean, with Student's 95% interval."""
+    return _around(float(sample.mean()), _standard_error(sample), len(sample))
+
+
+def jackknife(value: float, without_each_seed: np.ndarray) -> Estimate:
+    """Student's 95% interval for any statistic. A bootstrap's is too narrow with few seeds."""
+    if not (seeds := len(without_each_seed)):
+        return Estimate(value, value, value)
+    return _around(value, float(np.sqrt((seeds - 1) * without_each_seed.var())), seeds)
 
 
 def _paired_p_value(differences: np.ndarray) -> float:
@@ -61,19 +72,34 @@ def judge(scores: np.ndarray, sign: int) -> list[Judgement]:
     """
     leader, pairs = int((sign * scores.mean(1)).argmax()), list(combinations(range(len(scores)), 2))
     adjusted = holm([_paired_p_value(scores[a] - scores[b]) for a, b in pairs])
-    against_leader = {
-        a + b - leader: p for (a, b), p in zip(pairs, adjusted, strict=True) if leader in (a, b)
-    }
-    is_best = bool(pairs) and all(p < LEVEL for p in against_leader.values())
-    judgements = []
+    p_of = dict(zip(map(frozenset, pairs), adjusted, strict=True))
+    worse = [index for index in range(len(scores)) if p_of.get(frozenset((index, leader)), 1) < LEVEL]
+    means, judgements = sign * scores.mean(1), []
     for index, sample in enumerate(scores):
         if index == leader:
-            judgements.append(Judgement(estimate(sample), None, None, "best" if is_best else "inconclusive"))
-        else:
-            p = against_leader[index]
-            verdict = "worse" if p < LEVEL else "inconclusive"
-            judgements.append(Judgement(estimate(sample), estimate(sample - scores[leader]), p, verdict))
+            verdict = "best" if worse and len(worse) == len(scores) - 1 else "inconclusive"
+            judgements.append(Judgement(estimate(sample), None, None, verdict))
+            continue
+        judgements.append(
+            Judgement(
+                estimate(sample),
+                difference=estimate(sample - scores[leader]),
+                p_value=p_of[frozenset((index, leader))],
+                verdict="worse" if index in worse else "inconclusive",
+                beats_the_worse=all(
+                    means[index] > means[other] and p_of[frozenset((index, other))] < LEVEL for other in worse
+                ),
+            )
+        )
     return judgements
+
+
+def against(baseline: np.ndarray, others: np.ndarray, is_exact: bool) -> list[tuple[Estimate, float | None]]:
+    """Each one's difference from the baseline, and its p after Holm's correction over these tests."""
+    differences = others - baseline
+    if is_exact:
+        return [(Estimate(gap, gap, gap), None) for gap in differences[:, 0].tolist()]
+    return list(zip(map(estimate, differences), holm(list(map(_paired_p_value, differences))), strict=True))
 
 
 def rank(scores: np.ndarray, sign: int) -> list[Judgement]:
