@@ -70,6 +70,7 @@ class Search:
 class Compare:
     seeds: Annotated[int, integer(2, 1000)] = 8
     by: str | None = None
+    baseline: Annotated[Any, Kind("a candidate's value, or a list of its values", lambda value: value)] = None
 
 
 @dataclass(frozen=True)

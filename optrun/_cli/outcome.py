@@ -18,8 +18,11 @@ def show_results(folder: RunFolder) -> int:
     """Returns the exit status that these results call for."""
     summaries = [folder.summary(number) for number in range(len(folder.plan.trials))]
     say()
-    conclusion = study_of(folder).conclusion()
-    _show_conclusion(conclusion)
+    study = study_of(folder)
+    for name, part in study.parts().items():
+        say(name, "bold")
+        show_conclusion(part.conclusion())
+    show_conclusion(conclusion := study.conclusion())
     for warning in folder.plan.warnings():
         say(warning, "yellow")
     counts = Counter(summary["status"] for summary in summaries)
@@ -38,6 +41,10 @@ def show_results(folder: RunFolder) -> int:
     say(str(folder.path), label="Output: ")
     if conclusion.best:
         say(conclusion.best, label="Repeat the best: " if len(summaries) > 1 else "Repeat: ")
+    if conclusion.sentences:
+        say()
+    for sentence in conclusion.sentences:
+        say(sentence, "bold")
     return int(counts["failed"] > 0 or counts["completed"] == 0)
 
 
@@ -59,9 +66,9 @@ def _why_diverged(folder: RunFolder, summaries: list[dict[str, Any]]) -> str:
     return " ".join(sentences)
 
 
-def _show_conclusion(conclusion: Conclusion) -> None:
-    grids = [conclusion.grid]
-    if out.is_terminal and conclusion.grid.width() > out.width:
+def show_conclusion(conclusion: Conclusion) -> None:
+    grids = conclusion.grids
+    if out.is_terminal and any(each.width() > out.width for each in grids):
         grids = [part for each in conclusion.narrow for part in each.split(out.width)]
     for index, grid in enumerate(grids):
         if index:

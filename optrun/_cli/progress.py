@@ -20,7 +20,7 @@ from optrun._launch.driver import Listener, Run
 from optrun._launch.executors import ClusterLost
 from optrun._results.folder import FINISHED, RunFolder
 
-_PHASES = {None: "Training", "tune": "Tuning", "final": "Final seeds"}
+_PHASES = {None: "Training", "tune": "Tuning", "final": "Final seeds", "budget": "Shorter runs"}
 _MOST_DATA_LINES = 3
 
 

@@ -78,7 +78,7 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
     given = set(composed.given)
     for each, chosen in zip(assignments, is_choice, strict=True):
         if not chosen:
-            _assign(config, each)
+            assign(config, each)
             given.update(leaf_keys({each.key: each.values[0]}))
     _check_sections(config)
     if "train.steps" in given and "train.epochs" in composed.from_workload - given:
@@ -126,7 +126,7 @@ def _check_sections(config: dict[str, Any]) -> None:
             raise InputError(message)
 
 
-def _assign(config: dict[str, Any], each: Assignment) -> None:
+def assign(config: dict[str, Any], each: Assignment) -> None:
     *parents, last = each.key.split(".")
     if each.key.startswith("hydra.sweeper.params."):
         parents, last = parents[:3], each.key.removeprefix("hydra.sweeper.params.")

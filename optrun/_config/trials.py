@@ -1,14 +1,16 @@
 """Checks a draft against its problem. What passes is a trial, ready to train."""
 
+import copy
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from optrun import _presets
 from optrun._config.declared import declared_by
-from optrun._config.draft import TRIAL_KEYS, Draft
+from optrun._config.draft import TRIAL_KEYS, Draft, assign
+from optrun._config.overrides import Assignment
 from optrun._config.request import is_trial_key
 from optrun._config.spec import OptimizerSpec, TrialSpec, schedule_of
 from optrun._config.specs import SpecMaker, optimizer_of
@@ -60,9 +62,16 @@ def data_source(trial: Trial, spec: TrialSpec) -> str:
     return spec.data.choice.options.get("path") or trial.names["data"]
 
 
-def with_seed(trial: Trial, seed: int) -> Trial:
-    overrides = [each for each in trial.overrides if not each.lstrip("+").startswith("seed=")]
-    return replace(trial, config=trial.config | {"seed": seed}, overrides=[*overrides, f"seed={seed}"])
+def with_values(trial: Trial, values: Mapping[str, Any]) -> Trial:
+    """The trial as if these had been typed too. They are not checked, and nothing is interpolated again."""
+    config, overrides = copy.deepcopy(trial.config), list(trial.overrides)
+    for key, value in values.items():
+        assign(config, Assignment(key, [value]))
+        earlier = [each for each in overrides if each.lstrip("+").startswith(f"{key}=")]
+        needs_plus = any(each.startswith("+") for each in earlier)
+        overrides = [each for each in overrides if each not in earlier]
+        overrides.append(str(Assignment(key, [value], prefix="+" if needs_plus else "")))
+    return replace(trial, config=config, overrides=overrides)
 
 
 def schedule_to_plot(draft: Draft, maker: SpecMaker) -> tuple[Schedule, Timing]:

@@ -14,7 +14,9 @@ from optrun._files import replace_file
 from optrun._results.grid import Grid
 
 _CAPTIONS = {
+    "overall": "All workloads",
     "verdict": "Final seeds",
+    "speedup": "Score against the budget of steps",
     "paths": "Paths",
     "curves": "Training curves",
     "options": "Result against each option",
@@ -27,14 +29,16 @@ class Table(NamedTuple):
     title: str
     note: str
     grid: Grid
-    commands: list[str]  # that repeat each row
+    commands: Sequence[str] = ()  # that repeat each row
 
 
 @dataclass
 class Section:
     title: str
     summary: str
+    sentences: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
+    trials: Table | None = None  # which comes last
     figures: dict[str, Figure] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 

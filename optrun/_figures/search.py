@@ -1,4 +1,4 @@
-"""Final results against the options, the tuning budget and the candidates."""
+"""Final results against the options and the tuning budget."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -210,20 +210,4 @@ def against_budget(searches: Searches, metric: Metric) -> Figure | None:
     _scale_for_metric(axes, metric, drawn)
     if len(searches) > 1:
         style.add_legend(figure, [(label, style.line_style(index)) for index, label in enumerate(means)])
-    return figure
-
-
-@style.styled
-def intervals(rows: Sequence[tuple[str, Sequence[float], float, float]], metric: Metric) -> Figure:
-    """Each row has a label, the seeds' scores, and the ends of the mean's interval."""
-    figure, (axes,) = style.grid_of(1, size=(7.5, 0.9 + 0.32 * len(rows)))
-    for place, (_, scores, low, high) in enumerate(rows):
-        axes.plot(
-            scores, [place] * len(scores), "o", color="#999999", alpha=0.5, markersize=4, markeredgewidth=0
-        )
-        axes.plot([low, high], [place, place], color=style.COLORS[0], linewidth=2.2)
-        axes.plot(np.mean(scores), place, "o", color=style.COLORS[0], markersize=7)
-    axes.set_yticks(range(len(rows)), [style.clip(row[0], 40) for row in rows])
-    axes.set(title=f"{metric.label}: seeds, mean and 95% interval", ylim=(len(rows) - 0.5, -0.5))
-    style.label_axis(axes.xaxis, metric)
     return figure

@@ -25,10 +25,7 @@ def curves(settings: Sequence[Setting], metric: Metric, title: str, keys: Sequen
     shown = [*(each for each in shown if each is not best), best]
     points = 400 if len(settings) == 1 else 100 if len(settings) <= 10 else 50
     logs = [[read_curves(path, points) for path in setting.logs[:_MOST_SEEDS]] for setting in shown]
-    present = {name for seeds in logs for log in seeds for name in log}
-    logged = [each for each in (metric, *RANKINGS) if each.split == "val" and each.name in present]
-    score = logged[0].name if logged else None
-    columns = ["lr", TRAIN_LOSS.name, *(name for name in (score, *NORMS) if name in present)]
+    columns = _columns_in(logs, metric)
     count = len(columns) + len(keys)
     figure, panels = style.grid_of(count, 2 if count == 4 else 3, (5.2, 3.2) if count == 4 else (3.9, 3.1))
     coloring, is_crowded = Coloring(settings), len(settings) > len(style.COLORS)
@@ -38,7 +35,7 @@ def curves(settings: Sequence[Setting], metric: Metric, title: str, keys: Sequen
             _draw_mean(
                 axes, seeds, column, look | _BEST if is_crowded and setting is best else look, not is_crowded
             )
-        if len(settings) == 1 and column == TRAIN_LOSS.name and score not in (None, VAL_LOSS.name):
+        if len(settings) == 1 and column == TRAIN_LOSS.name and VAL_LOSS.name not in columns:
             _draw_mean(axes, logs[0], VAL_LOSS.name, {"color": style.COLORS[1]}, True)
             if len(axes.lines) == 2:
                 axes.legend(axes.lines, ["training", "validation"])
@@ -58,6 +55,32 @@ def curves(settings: Sequence[Setting], metric: Metric, title: str, keys: Sequen
         ha="left",
         fontsize=11.5,
     )
+    return figure
+
+
+def _columns_in(logs: Sequence[Sequence[Curves]], metric: Metric) -> list[str]:
+    present = {name for seeds in logs for log in seeds for name in log}
+    scores = [each.name for each in (metric, *RANKINGS) if each.split == "val" and each.name in present]
+    return ["lr", TRAIN_LOSS.name, *scores[:1], *(name for name in NORMS if name in present)]
+
+
+@style.styled
+def in_rows(rows: Sequence[tuple[str, Sequence[Setting], Metric]]) -> Figure:
+    """Rate, loss and validation score of the same settings on each of several workloads."""
+    figure, panels = style.grid_of(3 * len(rows), size=(3.9, 2.8))
+    coloring = Coloring([each for _, settings, _ in rows for each in settings])
+    for row, (name, settings, metric) in enumerate(rows):
+        shown = settings[:_MOST_SETTINGS]
+        logs = [[read_curves(path, 100) for path in setting.logs[:_MOST_SEEDS]] for setting in shown]
+        own, columns = panels[3 * row : 3 * row + 3], _columns_in(logs, metric)
+        for axes, column in zip(own, columns, strict=False):
+            for setting, seeds in zip(shown, logs, strict=True):
+                _draw_mean(axes, seeds, column, coloring.look(setting), with_band=True)
+            _finish_panel(axes, column, [log[column][1] for seeds in logs for log in seeds if column in log])
+            axes.set_title(f"{style.clip(name, 20)}: {style.LABELS[column].lower()}")
+        for axes in own[len(columns) :]:
+            axes.set_visible(False)
+    coloring.explain(figure, panels)
     return figure
 
 

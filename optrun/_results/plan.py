@@ -21,11 +21,12 @@ class Trial:
     swept: dict[str, Any]
     names: dict[str, str]  # of its presets
     data_fingerprint: str
-    phase: str | None = None  # in a comparison: tune or final
+    phase: str | None = None  # in a comparison: tune, final or budget
     candidate: int | None = None
     user_code: list[str] = field(default_factory=list)  # import paths; the first release had only `_target_`s
     warning: str | None = None  # why its results may mislead
     constant_scores: dict[str, float] = field(default_factory=dict)  # of the best constant predictor
+    shortened_from: int | None = None  # in the phase `budget`: the steps of the full run
 
     @property
     def seed(self) -> int:
@@ -96,9 +97,12 @@ class Plan:
     def ranking(self) -> Metric:
         return METRICS[self.rank_by]
 
+    def _selected(self, numbers: Iterable[int] | None) -> list[Trial]:
+        return self.trials if numbers is None else [self.trials[number] for number in numbers]
+
     def import_paths(self, numbers: Iterable[int] | None = None) -> list[str]:
         """Of the user's code in these trials, or in all. Reading them imports nothing."""
-        trials = self.trials if numbers is None else [self.trials[number] for number in numbers]
+        trials = self._selected(numbers)
         targets = {trial.config[group]["_target_"] for trial in trials for group in GROUPS}
         return sorted(
             {*filter(is_import_path, targets), *(path for each in trials for path in each.user_code)}
@@ -115,9 +119,11 @@ class Plan:
     def warnings(self) -> list[str]:
         return [*dict.fromkeys(trial.warning for trial in self.trials if trial.warning), *self.caveats]
 
-    def title(self) -> str:
+    def title(self, numbers: Iterable[int] | None = None) -> str:
+        trials = self._selected(numbers)
+
         def names(group: str) -> str:
-            found = list(dict.fromkeys(trial.names[group] for trial in self.trials))
+            found = list(dict.fromkeys(trial.names[group] for trial in trials))
             return ", ".join(found) if len(found) <= 3 else f"{len(found)} {group} choices"
 
         problem = names("model") if names("data") == "none" else f"{names('model')} on {names('data')}"

@@ -1,4 +1,4 @@
-"""A comparison: a round of equal tuning, then a round of fresh seeds for each candidate's best setting."""
+"""A comparison: equal tuning, then fresh seeds for each candidate's best setting."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -6,22 +6,31 @@ from typing import TYPE_CHECKING
 
 from optrun._config.request import Request
 from optrun._config.specs import SpecMaker
-from optrun._config.trials import with_seed
+from optrun._config.trials import with_values
 from optrun._metrics import METRICS, Metric
+from optrun._results.folder import RunFolder
 from optrun._results.grid import Grid
 from optrun._results.plan import Trial
 from optrun._results.table import Setting, describe, ranked, settings_of
-from optrun._study import tuning, verdict_table
+from optrun._study import flags, sentences, shortening, tuning, verdict_table
 from optrun._study.study import Conclusion, FirstRound, Study
-from optrun._study.verdict import Candidate, phase_settings, read_candidates
+from optrun._study.verdict import Candidate, Group, phase_settings, planned_candidates, read_groups
 
 if TYPE_CHECKING:
-    from optrun._figures.page import Section
+    from matplotlib.figure import Figure
+
+    from optrun._figures.page import Table
 
 _SEEDS = 2**32
+_SPEEDUPS = (
+    "A speed-up is how many times more steps the baseline needs for the same score, by complete runs of a "
+    "half and a quarter of the steps. It is limited to ¼ and 4."
+)
 
 
 class Comparison(Study):
+    """Of one workload. `Workloads` holds several."""
+
     has_later_rounds = True
     ends_with_report = True
 
@@ -29,49 +38,88 @@ class Comparison(Study):
     def first_round(request: Request, maker: SpecMaker) -> FirstRound:
         return tuning.tuning_round(request, maker)
 
-    def next_round(self) -> list[Trial]:
-        plan, finals = self.plan, []
-        for candidate in range(len(plan.comparison["candidates"])):
+    def next_round(self, maker: SpecMaker) -> list[Trial]:
+        plan, planned, trials = self.plan, planned_candidates(self.plan), []
+        for index, candidate in enumerate(planned):
             # If every setting diverged, the first stands in, and its seeds get the score of a diverged trial.
-            tried = phase_settings(self.folder, candidate, "tune")
-            if usable := [each for each in tried if not each.count("failed")]:
-                best = plan.trials[ranked(usable, plan.ranking)[0].trials[0]]
-                # A tuning trial that is tried again may become the best, and then needs seeds of its own.
-                if any(each.swept == best.swept for each in phase_settings(self.folder, candidate, "final")):
-                    continue
-                for offset in range(1, plan.comparison["seeds"] + 1):
-                    finals.append(replace(with_seed(best, (best.seed + offset) % _SEEDS), phase="final"))
-        return finals
+            usable = [each for each in phase_settings(self.folder, index, "tune") if not each.count("failed")]
+            if not usable:
+                continue
+            best = plan.trials[ranked(usable, METRICS[candidate["rank_by"]])[0].trials[0]]
+            # A tuning trial that is tried again may become the best, and then needs seeds of its own.
+            if any(each.swept == best.swept for each in phase_settings(self.folder, index, "final")):
+                continue
+            lengths = [replace(best, phase="final")]
+            if any(each["is_baseline"] for each in planned):
+                spec = maker.make(best.config)
+                lengths += [shortening.shortened(best, spec, divisor) for divisor in shortening.DIVISORS]
+            seeds = [(best.seed + offset) % _SEEDS for offset in range(1, plan.comparison["seeds"] + 1)]
+            trials += [with_values(trial, {"seed": seed}) for trial in lengths for seed in seeds]
+        return trials
+
+    def ranked_by(self, name: str) -> RunFolder:
+        """The settings stay those that were chosen, and the fresh seeds are scored anew."""
+        folder, rescored = super().ranked_by(name), []
+        for each in planned_candidates(self.plan):
+            scoring = each.get("scoring", {}).get(name, {})  # which the first release did not keep
+            rescored.append(each | scoring | {"rank_by": name, "chosen_by": each["rank_by"]})
+        folder.plan.comparison = self.plan.comparison | {"candidates": rescored}
+        return folder
 
     @cached_property
-    def _candidates(self) -> list[Candidate]:
-        return read_candidates(self.folder)
+    def groups(self) -> list[Group]:
+        return read_groups(self.folder)
 
     @property
-    def _metric(self) -> Metric:
-        return METRICS[self.plan.comparison["metric"]]
+    def _candidates(self) -> list[Candidate]:
+        return [each for group in self.groups for each in group.candidates]
+
+    @property
+    def _trials(self) -> list[int]:
+        own = {each.index for each in self._candidates}
+        return [number for number, trial in enumerate(self.plan.trials) if trial.candidate in own]
+
+    @property
+    def title(self) -> str:
+        return self.plan.title(self._trials)
+
+    @property
+    def ranking(self) -> Metric:
+        return self.groups[0].ranking
+
+    def grids(self) -> list[Grid]:
+        return verdict_table.grids_of(self.groups)
 
     def conclusion(self) -> Conclusion:
-        grid, leader = verdict_table.grid_of(self._candidates, self._metric), self._candidates[0]
-        has_one_leader = leader.has_trained and not self.plan.comparison["by"]
+        (verdicts, *speedups), leader = self.grids(), self._candidates[0]
+        has_one_leader = leader.has_trained and len(self.groups) == 1
         return Conclusion(
-            grid=grid,
-            narrow=_with_settings_apart(grid),
-            legend=self._legend(),
+            grids=[verdicts, *speedups],
+            narrow=[*_with_settings_apart(verdicts), *speedups],
+            legend=f"{self._legend()} {_SPEEDUPS}" if speedups else self._legend(),
             best=leader.final.command if leader.final and has_one_leader else None,
-            warnings=[text for each in self._candidates for text in each.warnings()],
+            warnings=self._warnings(),
+            sentences=list(map(sentences.about_group, self.groups)),
         )
 
+    def _warnings(self) -> list[str]:
+        found = []
+        for each in self._candidates:
+            found += each.warnings()
+            if each.final:
+                found += flags.about_overfitting(self.folder, each.final, f"{describe(each.keys)}: the")
+        return found + [text for group in self.groups for text in sentences.why_no_speedup(group)]
+
     def _legend(self) -> str:
-        seeds = self.plan.comparison["seeds"]
+        seeds, chosen_by = self.plan.comparison["seeds"], self.groups[0].chosen_by
         are_exact = [each.judgement.is_exact for each in self._candidates if each.judgement]
         if seeds == 1 or (are_exact and all(are_exact)):
             return (
-                f"Settings were chosen by {self.plan.rank_by}. Seeds change nothing here, so candidates are "
+                f"Settings were chosen by {chosen_by}. Seeds change nothing here, so candidates are "
                 "ranked by their values, without intervals or tests. Diverged: in tuning + in the final run."
             )
         legend = (
-            f"Settings were chosen by {self.plan.rank_by}, then trained on {seeds} fresh seeds. ± is a 95% "
+            f"Settings were chosen by {chosen_by}, then trained on {seeds} fresh seeds. ± is a 95% "
             "interval, and differences are paired by seed. Diverged: in tuning + among those seeds."
         )
         if any(are_exact):
@@ -79,40 +127,46 @@ class Comparison(Study):
         return legend
 
     def tables(self) -> dict[str, str]:
-        grid = verdict_table.grid_of(self._candidates, self._metric)
+        grids = self.grids()
         return super().tables() | {
-            "comparison.csv": verdict_table.to_csv_text(self._candidates),
-            "comparison.md": grid.to_markdown(),
-            "comparison.tex": grid.to_latex(),
+            "comparison.csv": verdict_table.to_csv_text(self.groups, names_metric=bool(self.parts())),
+            "comparison.md": "\n".join(each.to_markdown() for each in grids),
+            "comparison.tex": "\n".join(each.to_latex() for each in grids),
         }
 
     def _as_planned(self) -> list[Candidate]:
         """In one order for every figure, so that a candidate has one colour throughout."""
-        return sorted(self._candidates, key=lambda each: each.tuning[0].trials[0])
+        return sorted(self._candidates, key=lambda each: each.index)
+
+    def settings(self) -> list[Setting]:
+        return settings_of(self.folder, self._trials)
 
     def shown_settings(self) -> list[Setting]:
         """Each candidate's final seeds, or the tuning trials until those have started."""
         finals = [replace(each.final, swept=each.keys) for each in self._as_planned() if each.final]
-        return finals or settings_of(self.folder)
+        return finals or self.settings()
 
     def searches(self) -> dict[str, list[Setting]]:
         return {describe(each.keys): each.tuning for each in self._as_planned()}
 
-    def report_section(self, section: "Section") -> "Section":
-        from optrun._figures import search
+    def report_tables(self) -> list["Table"]:
         from optrun._figures.page import Table
 
-        conclusion = self.conclusion()
+        verdicts, *speedups = self.grids()
         commands = [each.final.command if each.final else "" for each in self._candidates]
-        section.tables.append(Table("Verdict", conclusion.legend, conclusion.grid, commands))
-        scores = [
-            (describe(each.keys), each.scores, each.judgement.score.low, each.judgement.score.high)
-            for each in self._candidates
-            if each.scores and each.judgement and not each.judgement.is_exact
+        return [
+            Table("Verdict", self._legend(), verdicts, commands),
+            *(Table("Against the baseline", _SPEEDUPS, each) for each in speedups),
         ]
-        if scores:
-            section.figures["verdict"] = search.intervals(scores, self._metric)
-        return section
+
+    def figures(self) -> dict[str, "Figure"]:
+        from optrun._study import verdict_figures
+
+        drawn = {
+            "verdict": verdict_figures.scores(self.groups),
+            "speedup": verdict_figures.budgets(self.groups),
+        }
+        return {name: figure for name, figure in drawn.items() if figure}
 
 
 def _with_settings_apart(grid: Grid) -> list[Grid]:

@@ -53,7 +53,7 @@ def start(study: type[Study], arguments: Arguments, listener: Listener) -> RunFo
         repeat_with=request.repeat_with,
         cluster=cluster,
         comparison=first.comparison,
-        caveats=flags.about_examples_seen(first.specs),
+        caveats=[*first.caveats, *flags.about_examples_seen(first.specs)],
     )
     plan.code_fingerprints = _user_code.fingerprints(plan.import_paths())
     devices = {spec.device for spec in first.specs}
@@ -113,7 +113,7 @@ def _complete(run: Run, maker: SpecMaker, executor: Executor, listener: Listener
     while True:
         listener.started(run)
         Driver(run, executor, listener).run()
-        if not (trials := study_of(folder).next_round()):
+        if not (trials := study_of(folder).next_round(maker)):
             break
         numbers = range(len(plan.trials), len(plan.trials) + len(trials))
         plan.trials += trials
@@ -135,7 +135,12 @@ def _write_outputs(folder: RunFolder) -> None:
     for name, text in study.tables().items():
         replace_file(folder.path / name, text)
     shown = study.shown_settings()
-    style.save(training.overview(shown, plan.ranking, plan.title()), folder.path / "curves.png")
+    if parts := study.parts():
+        rows = [(name, part.shown_settings(), part.ranking) for name, part in parts.items()]
+        style.save(training.in_rows(rows), folder.path / "curves.png")
+        style.save(study.figures()["overall"], folder.path / "overall.png")
+    else:
+        style.save(training.overview(shown, plan.ranking, plan.title()), folder.path / "curves.png")
     if paths := figure_of_paths(folder, shown, may_import=True):
         style.save(paths, folder.path / "paths.png")
     if study.ends_with_report:

@@ -10,6 +10,7 @@ from optrun._metrics import Metric, common_ranking
 from optrun._results.folder import FINISHED, RunFolder
 from optrun._results.table import Setting, ranked, ranking_grid, settings_of
 from optrun._study.kinds import study_of
+from optrun._study.study import Study
 from optrun._study.terrains import figure_of_paths
 
 
@@ -18,13 +19,23 @@ def _ranking_table(title: str, settings: Sequence[Setting], metric: Metric) -> T
     return Table(title, f"Ranked by {metric.name}.", ranking_grid(order), [each.command for each in order])
 
 
-def _section(folder: RunFolder) -> Section:
-    study, plan, settings = study_of(folder), folder.plan, settings_of(folder)
-    metric, title = plan.ranking, plan.title()
+def _sections(folder: RunFolder) -> list[Section]:
+    study, plan = study_of(folder), folder.plan
     finished = sum(folder.summary(number)["status"] in FINISHED for number in range(len(plan.trials)))
-    summary = f"{title}. {finished:,} of {len(plan.trials):,} trials finished."
-    section = study.report_section(Section(str(folder.path), summary))
-    section.warnings += [*study.conclusion().warnings, *plan.warnings()]
+    whole = _section(
+        study, str(folder.path), f"{study.title}. {finished:,} of {len(plan.trials):,} trials finished."
+    )
+    whole.warnings += plan.warnings()
+    return [whole, *(_section(part, name, f"{part.title}.") for name, part in study.parts().items())]
+
+
+def _section(study: Study, heading: str, summary: str) -> Section:
+    conclusion = study.conclusion()
+    section = Section(heading, summary, conclusion.sentences, study.report_tables())
+    section.figures, section.warnings = study.figures(), conclusion.warnings
+    if study.parts():
+        return section
+    folder, settings, metric, title = study.folder, study.settings(), study.ranking, study.title
     searches = study.searches()
     tried = [setting for each in searches.values() for setting in each]
     drawn = {
@@ -35,7 +46,7 @@ def _section(folder: RunFolder) -> Section:
         "budget": search.against_budget(searches, metric),
     }
     section.figures |= {name: figure for name, figure in drawn.items() if figure}
-    section.tables.append(_ranking_table("Trials", settings, metric))
+    section.trials = _ranking_table("Trials", settings, metric)
     for setting in settings:
         errors = zip(setting.trials, (each.get("error") for each in setting.summaries), strict=True)
         section.warnings += [f"Trial {trial} failed: {error}" for trial, error in errors if error]
@@ -50,11 +61,11 @@ def _overview(folders: Sequence[RunFolder]) -> Section:
     metric = common_ranking(each.plan.rank_by for each in folders)
     section = Section("Overview", "The best setting of each folder.")
     section.figures["curves"] = training.curves(best, metric, "The best of each folder")
-    section.tables.append(_ranking_table("Folders", best, metric))
+    section.trials = _ranking_table("Folders", best, metric)
     return section
 
 
 def write_report(folders: Sequence[RunFolder], path: Path) -> list[Path]:
     """Write the page, and each figure as a PDF beside it. Returns the PDFs' paths."""
     sections = [_overview(folders)] if len(folders) > 1 else []
-    return write_page([*sections, *map(_section, folders)], path)
+    return write_page([*sections, *(each for folder in folders for each in _sections(folder))], path)

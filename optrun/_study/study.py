@@ -2,20 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from optrun._config.request import Request
 from optrun._config.spec import TrialSpec
 from optrun._config.specs import SpecMaker
+from optrun._metrics import Metric
 from optrun._results.folder import RunFolder
 from optrun._results.grid import Grid
 from optrun._results.plan import Trial
 from optrun._results.table import Setting, result_rows, settings_of, to_csv
 
 if TYPE_CHECKING:
-    from optrun._figures.page import Section
+    from matplotlib.figure import Figure
+
+    from optrun._figures.page import Table
 
 
 @dataclass
@@ -25,18 +28,20 @@ class FirstRound:
     specs: list[TrialSpec]
     out: Path | None
     comparison: dict[str, Any] = field(default_factory=dict)  # what the plan keeps for later rounds
+    caveats: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Conclusion:
     """What the terminal shows of a folder."""
 
-    grid: Grid
-    narrow: list[Grid]  # in its place where it does not fit. They are split further if need be
+    grids: list[Grid]
+    narrow: list[Grid]  # in their place where one does not fit. They are split further if need be
     legend: str
     best: str | None  # the command that repeats it
     warnings: list[str] = field(default_factory=list)
     marks_first: bool = False
+    sentences: list[str] = field(default_factory=list)  # the result in words, which comes last
 
 
 class Study(ABC):
@@ -52,12 +57,28 @@ class Study(ABC):
     @abstractmethod
     def first_round(request: Request, maker: SpecMaker) -> FirstRound: ...
 
-    def next_round(self) -> list[Trial]:
+    def next_round(self, maker: SpecMaker) -> list[Trial]:
         """Called once every planned trial has finished. No trials end the study."""
         return []
 
     @abstractmethod
     def conclusion(self) -> Conclusion: ...
+
+    @property
+    def title(self) -> str:
+        return self.plan.title()
+
+    @property
+    def ranking(self) -> Metric:
+        return self.plan.ranking
+
+    def parts(self) -> Mapping[str, "Study"]:
+        """Where its results share no scale: a study of each part, by name, which is shown in full."""
+        return {}
+
+    def ranked_by(self, name: str) -> RunFolder:
+        """The folder as it reads under another ranking. Nothing is written."""
+        return RunFolder(self.folder.path, replace(self.plan, rank_by=name))
 
     def tables(self) -> dict[str, str]:
         """The names and texts of the files that sum up its trials."""
@@ -65,6 +86,13 @@ class Study(ABC):
             return {}
         rows = result_rows(self.folder)
         return {"results.csv": to_csv([list(rows[0]), *(list(row.values()) for row in rows)])}
+
+    def settings(self) -> list[Setting]:
+        return settings_of(self.folder)
+
+    def figures(self) -> dict[str, "Figure"]:
+        """Its own, by name. They head its part of a report."""
+        return {}
 
     def shown_settings(self) -> list[Setting]:
         """What the curves show."""
@@ -74,6 +102,6 @@ class Study(ABC):
         """The settings that were tried, under a label for each search."""
         return {"": settings_of(self.folder)}
 
-    def report_section(self, section: "Section") -> "Section":
-        """Put what is its own at the head of its part of a report."""
-        return section
+    def report_tables(self) -> list["Table"]:
+        """Those of its own, which head its part of a report."""
+        return []

@@ -32,7 +32,7 @@ class Sweep(Study):
         grid = ranking_grid(order[:_MOST_ROWS])
         whose = "The best setting's" if len(order) > 1 else "The"
         return Conclusion(
-            grid=grid,
+            grids=[grid],
             narrow=[grid],
             legend=" ".join(sentences) if len(self.plan.trials) > 1 else "",
             best=None if order[0].mean(metric) is None else order[0].command,

@@ -3,17 +3,19 @@
 from dataclasses import replace
 from typing import Any
 
-from optrun import _limits, _presets
+from optrun import _presets
 from optrun._config.draft import compose_draft
 from optrun._config.overrides import parse
 from optrun._config.request import Point, Request
 from optrun._config.spec import TrialSpec
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
-from optrun._errors import InputError, suggest
-from optrun._metrics import Metric, common_ranking
+from optrun._errors import InputError
+from optrun._metrics import METRICS, RANKINGS, Metric, common_ranking
 from optrun._results.plan import Trial
 from optrun._results.table import keys_in
+from optrun._study import candidates, shortening
+from optrun._study.candidates import WORKLOAD, Name
 from optrun._study.study import FirstRound
 from optrun.schedules._schedule import find_curve
 
@@ -36,26 +38,7 @@ def _with_search_space(request: Request, point: Point) -> Point:
     return [*point, *added]
 
 
-def _check_candidates(names: list[dict[str, Any]], by: str | None, trials_each: int) -> None:
-    keys = keys_in(names)
-    if "seed" in keys:
-        raise InputError("seed: a comparison picks fresh seeds itself. Set how many with compare.seeds.")
-    if by is not None and not all(by in name for name in names):
-        raise InputError(f"compare.by={by}: that key has no list of values. {suggest(by, keys)}")
-    if len(names) > _limits.CANDIDATES:
-        raise InputError(
-            f"This comparison has {len(names):,} candidates, and the limit is {_limits.CANDIDATES}."
-        )
-    groups = [name[by] if by else None for name in names]
-    if any(groups.count(each) < 2 for each in groups):
-        raise InputError(
-            "A comparison needs two candidates or more, as in: optrun compare optimizer=adamw,lamb"
-        )
-    if len(names) * trials_each > _limits.TRIALS:
-        raise InputError(f"This comparison has more trials than the limit of {_limits.TRIALS:,}.")
-
-
-def _common_score(specs: list[TrialSpec], ranking: Metric) -> Metric:
+def _check_common_score(specs: list[TrialSpec], ranking: Metric) -> None:
     scores = list(dict.fromkeys(spec.problem.score_for(ranking) for spec in specs))
     if len(scores) > 1:
         raise InputError(
@@ -65,19 +48,42 @@ def _common_score(specs: list[TrialSpec], ranking: Metric) -> Metric:
     for spec in specs:
         if reason := spec.problem.why_unmeasured(scores[0]):
             raise InputError(f"A comparison is scored by {scores[0].name}, and {reason}.")
-    return scores[0]
 
 
-def _check_scales(specs: list[TrialSpec], groups: list[Any], metric: Metric) -> None:
+def _check_scales(specs: list[TrialSpec], metric: Metric) -> None:
     """Candidates that get one verdict must be scored on one scale."""
-    scales: dict[str, dict[str, str]] = {}
-    for spec, group in zip(specs, groups, strict=True):
-        scale = spec.problem.scale_of(metric)
-        first = scales.setdefault(repr(group), scale)
+    first = specs[0].problem.scale_of(metric)
+    for scale in (spec.problem.scale_of(metric) for spec in specs):
         if key := next((key for key in first if first[key] != scale.get(key)), None):
             raise InputError(
                 f"Scores of {first[key]} and {scale[key]} cannot be compared. Add compare.by={key}."
             )
+
+
+def _scoring(spec: TrialSpec, maker: SpecMaker) -> dict[str, dict[str, Any]]:
+    """For each metric that may rank it: the score, and what a diverged trial gets."""
+    problem, data = spec.problem, maker.datasets.get(spec.data.choice)
+    scores = {each.name: problem.score_for(each) for each in RANKINGS if each in problem.metrics}
+    return {
+        name: {"metric": score.name, "diverged_score": problem.diverged_score(score, data)}
+        for name, score in scores.items()
+        if score in problem.metrics
+    }
+
+
+def _has_workloads(request: Request, keys: list[str]) -> bool:
+    """A lone +workload=A,B names candidates, as it did when that was only a group of the user's."""
+    is_appended = any(each.key == WORKLOAD and each.prefix for each in request.assignments)
+    return WORKLOAD in keys and not (is_appended and len(keys) == 1)
+
+
+def _baselines(request: Request, names: list[Name], groups: list[list[int]]) -> list[int]:
+    """One of each group. null names a candidate only if it was typed, and one has that value."""
+    given = request.settings.compare.baseline
+    is_typed = any(each.key == "compare.baseline" for each in request.assignments)
+    if given is None and not (is_typed and any(None in name.values() for name in names)):
+        return []
+    return [group[candidates.find_baseline(given, [names[index] for index in group])] for group in groups]
 
 
 def tuning_round(request: Request, maker: SpecMaker) -> FirstRound:
@@ -87,30 +93,46 @@ def tuning_round(request: Request, maker: SpecMaker) -> FirstRound:
     names = [
         {each.key: each.values[0] for each in point if each.is_sweep and each.values} for point in points
     ]
-    keys = keys_in(names)
-    if by is None and "workload" in keys and len(keys) > 1:
-        by = "workload"
-    _check_candidates(names, by, request.settings.search.trials + seeds)
-    trials: list[Trial] = []
-    specs: list[TrialSpec] = []
-    first_specs: list[TrialSpec] = []
-    candidates: list[dict[str, Any]] = []
+    workload_keys = [WORKLOAD] if _has_workloads(request, keys_in(names)) else []
+    group_keys = workload_keys if by in (None, *workload_keys) else [*workload_keys, str(by)]
+    lengths = 1 if request.settings.compare.baseline is None else 1 + len(shortening.DIVISORS)
+    candidates.check(names, group_keys, request.settings.search.trials + seeds * lengths)
+    groups = candidates.grouped(names, group_keys)
+    baselines = _baselines(request, names, groups)
+
+    first = FirstRound("comparison", [], [], out=None)
+    planned: list[dict[str, Any]] = []
+    examples: list[tuple[Trial, TrialSpec]] = []  # a trial of each candidate
     for index, (point, name) in enumerate(zip(points, names, strict=True)):
         searched = _with_search_space(request, point)
         drafts = request.drafts([searched])
-        own_trials, own_specs = zip(*(make_trial(draft, maker) for draft in drafts), strict=True)
-        trials += [replace(trial, phase="tune", candidate=index) for trial in own_trials]
-        specs += own_specs
-        first_specs.append(own_specs[0])
+        made = [make_trial(draft, maker) for draft in drafts]
+        first.trials += [replace(trial, phase="tune", candidate=index) for trial, _ in made]
+        first.specs += [spec for _, spec in made]
+        first.out = request.out(drafts[0])
+        examples.append(made[0])
         ranges = {each.key: vars(each.interval) for each in searched if each.interval}
-        candidates.append({"keys": name, "ranges": ranges})
-    metric = _common_score(first_specs, common_ranking(trial.rank_by for trial in trials))
-    _check_scales(first_specs, [name[by] if by else None for name in names], metric)
-    for candidate, spec in zip(candidates, first_specs, strict=True):
-        candidate["diverged_score"] = spec.problem.diverged_score(
-            metric, maker.datasets.get(spec.data.choice)
-        )
-    if not any(spec.follows_seed for spec in specs):
-        seeds = 1
-    about = {"by": by, "seeds": seeds, "metric": metric.name, "candidates": candidates}
-    return FirstRound("comparison", trials, specs, request.out(drafts[0]), about)
+        planned.append({"keys": name, "ranges": ranges, "is_baseline": index in baselines})
+
+    for members in candidates.grouped(names, workload_keys):
+        ranking = common_ranking(examples[index][0].rank_by for index in members)
+        _check_common_score([examples[index][1] for index in members], ranking)
+        for index in members:
+            scoring = _scoring(examples[index][1], maker)
+            planned[index] |= {"rank_by": ranking.name, "scoring": scoring, **scoring[ranking.name]}
+    for group in groups:
+        _check_scales([examples[index][1] for index in group], METRICS[planned[group[0]]["metric"]])
+    if baselines:
+        distinct = {
+            repr((spec.scheduler, spec.timing)): (trial, spec)
+            for trial, spec in zip(first.trials, first.specs, strict=True)
+        }
+        for trial, spec in distinct.values():
+            shortening.check(trial, spec, maker)
+        first.caveats += dict.fromkeys(filter(None, (shortening.why_cut_off(spec) for _, spec in examples)))
+    first.comparison = {
+        "group_keys": group_keys,
+        "seeds": seeds if any(spec.follows_seed for spec in first.specs) else 1,
+        "candidates": planned,
+    }
+    return first

@@ -9,20 +9,33 @@ import numpy as np
 from optrun._config.interval import Interval
 from optrun._metrics import METRICS, Metric
 from optrun._results.folder import RunFolder
-from optrun._results.table import Setting, describe, settings_of, show
-from optrun._study.statistics import Judgement, judge, rank
+from optrun._results.plan import Plan
+from optrun._results.table import Setting, describe, settings_of
+from optrun._study import flags
+from optrun._study.candidates import grouped
+from optrun._study.shortening import DIVISORS, STEPS
+from optrun._study.speedup import Budgets, Speedup, speedup_of, without_progress
+from optrun._study.statistics import Estimate, Judgement, against, judge, rank
 
 _EDGE = 0.05  # the share of a range, at each end, that counts as its edge
 
 
-@dataclass
+@dataclass(eq=False)
 class Candidate:
+    index: int
     keys: dict[str, Any]
     ranges: dict[str, Interval]
+    is_baseline: bool
     tuning: list[Setting]
     final: Setting | None
     scores: list[float] | None  # None until every seed has a result
+    budgets: Budgets | None  # likewise, and None without a baseline
     judgement: Judgement | None = None
+    baseline_difference: Estimate | None = None
+    baseline_p: float | None = None
+    speedup: Speedup | None = None
+    time_speedup: float | None = None
+    without_progress: "Candidate | None" = None  # itself or the baseline, if that is why it has no speed-up
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -56,6 +69,9 @@ class Candidate:
             ranges = (f"{key} from {each.low:g} to {each.high:g}" for key, each in self.ranges.items())
             return [f"{describe(self.keys)}: no tuning trial completed. Move its range: {', '.join(ranges)}."]
         found = []
+        if self.final and self.final.collapsed:
+            count = f"{self.final.collapsed} of {len(self.final.trials)} seeds"
+            found.append(f"{describe(self.keys)}: {count} completed but collapsed: {flags.COLLAPSED}.")
         for key, value in self.settings.items():
             interval, tried = self.ranges[key], [each.swept[key] for each in self.tuning]
             best = f"{describe(self.keys)}: the best {key}, {value:g},"
@@ -70,6 +86,32 @@ class Candidate:
         return found
 
 
+@dataclass
+class Group:
+    """Candidates that get one verdict, best first."""
+
+    keys: dict[str, Any]  # its workload, and its value of compare.by
+    chosen_by: str
+    ranking: Metric
+    metric: Metric
+    candidates: list[Candidate]
+
+    @property
+    def baseline(self) -> Candidate | None:
+        return next((each for each in self.candidates if each.is_baseline), None)
+
+
+def planned_candidates(plan: Plan) -> list[dict[str, Any]]:
+    """The first release had no baseline, and one metric for all."""
+    earlier = {"rank_by": plan.rank_by, "metric": plan.comparison.get("metric"), "is_baseline": False}
+    return [earlier | each for each in plan.comparison["candidates"]]
+
+
+def group_keys(plan: Plan) -> list[str]:
+    by = plan.comparison.get("by")  # which is all that the first release had
+    return plan.comparison.get("group_keys", [by] if by else [])
+
+
 def phase_settings(folder: RunFolder, candidate: int, phase: str) -> list[Setting]:
     trials = folder.plan.trials
     return settings_of(
@@ -77,13 +119,66 @@ def phase_settings(folder: RunFolder, candidate: int, phase: str) -> list[Settin
     )
 
 
-def _judge(scored: list[Candidate], metric: Metric) -> list[Judgement]:
-    if not scored:
-        return []
-    scores = np.array([each.scores for each in scored])
-    if _seeds_change_nothing([each.final for each in scored if each.final]):
-        return rank(scores[:, 0], metric.sign)
-    return judge(scores, metric.sign)
+def read_groups(folder: RunFolder) -> list[Group]:
+    planned, keys, groups = planned_candidates(folder.plan), group_keys(folder.plan), []
+    for members in grouped([each["keys"] for each in planned], keys):
+        first = planned[members[0]]
+        group = Group(
+            keys={key: first["keys"][key] for key in keys},
+            chosen_by=first.get("chosen_by", first["rank_by"]),
+            ranking=METRICS[first["rank_by"]],
+            metric=METRICS[first["metric"]],
+            candidates=[_read_candidate(folder, index, planned[index]) for index in members],
+        )
+        _judge(group)
+        groups.append(group)
+    return groups
+
+
+def _read_candidate(folder: RunFolder, index: int, planned: dict[str, Any]) -> Candidate:
+    def scores_of(setting: Setting | None) -> list[float] | None:
+        if not setting or setting.count("completed") + setting.count("diverged") < seeds:
+            return None
+        scores = [each[planned["metric"]] for each in setting.summaries]
+        return [planned["diverged_score"] if each is None else each for each in scores]
+
+    seeds, budgets = folder.plan.comparison["seeds"], None
+    # If a retried tuning trial became the best, there are several. The last are its own.
+    final = next(reversed(phase_settings(folder, index, "final")), None)
+    shorter = phase_settings(folder, index, "budget")[-len(DIVISORS) :]
+    if shorter and all(scores := [scores_of(each) for each in (*shorter, final)]):
+        full = folder.plan.trials[shorter[0].trials[0]].shortened_from
+        assert full
+        budgets = Budgets([*(each.swept[STEPS] for each in shorter), full], np.array(scores))
+    return Candidate(
+        index=index,
+        keys=planned["keys"],
+        ranges={key: Interval(**fields) for key, fields in planned["ranges"].items()},
+        is_baseline=planned["is_baseline"],
+        tuning=phase_settings(folder, index, "tune"),
+        final=final,
+        scores=scores_of(final),
+        budgets=budgets,
+    )
+
+
+def _judge(group: Group) -> None:
+    sign = group.metric.sign
+    if scored := [each for each in group.candidates if each.scores]:
+        scores = np.array([each.scores for each in scored])
+        is_exact = _seeds_change_nothing([each.final for each in scored if each.final])
+        judgements = rank(scores[:, 0], sign) if is_exact else judge(scores, sign)
+        for candidate, judgement in zip(scored, judgements, strict=True):
+            # Nothing is best while a rival has no result.
+            is_proven = len(scored) == len(group.candidates) and candidate.has_trained
+            if judgement.verdict == "best" and not is_proven:
+                judgement = replace(judgement, verdict="inconclusive")
+            candidate.judgement = judgement
+        if group.baseline and group.baseline.scores:
+            _measure_against(
+                group.baseline, [each for each in scored if not each.is_baseline], sign, is_exact
+            )
+    group.candidates.sort(key=lambda each: -sign * np.mean(each.scores) if each.scores else np.inf)
 
 
 def _seeds_change_nothing(finals: list[Setting]) -> bool:
@@ -94,29 +189,18 @@ def _seeds_change_nothing(finals: list[Setting]) -> bool:
     return any(each.count("completed") for each in finals) and all(len(each) == 1 for each in results)
 
 
-def read_candidates(folder: RunFolder) -> list[Candidate]:
-    """Judged, and in order: by the value of `compare.by`, then best first."""
-    about = folder.plan.comparison
-    metric, groups = METRICS[about["metric"]], dict[str, list[Candidate]]()
-    for index, planned in enumerate(about["candidates"]):
-        final, scores = next(reversed(phase_settings(folder, index, "final")), None), None
-        if final and final.count("completed") + final.count("diverged") == about["seeds"]:
-            scores = [
-                planned["diverged_score"] if each[metric.name] is None else each[metric.name]
-                for each in final.summaries
-            ]
-        ranges = {key: Interval(**fields) for key, fields in planned["ranges"].items()}
-        candidate = Candidate(planned["keys"], ranges, phase_settings(folder, index, "tune"), final, scores)
-        groups.setdefault(show(planned["keys"].get(about["by"])), []).append(candidate)
-    ordered = []
-    for group in groups.values():
-        scored = [each for each in group if each.scores]
-        for candidate, judgement in zip(scored, _judge(scored, metric), strict=True):
-            # Nothing is best while a rival has no result.
-            if judgement.verdict == "best" and not (len(scored) == len(group) and candidate.has_trained):
-                judgement = replace(judgement, verdict="inconclusive")
-            candidate.judgement = judgement
-        ordered += sorted(
-            group, key=lambda each: -metric.sign * np.mean(each.scores) if each.scores else np.inf
-        )
-    return ordered
+def _measure_against(baseline: Candidate, others: list[Candidate], sign: int, is_exact: bool) -> None:
+    baseline.speedup, baseline.time_speedup = Speedup(log=0.0, without_each_seed=np.empty(0)), 1.0
+    if not others:
+        return
+    tests = against(np.array(baseline.scores), np.array([each.scores for each in others]), is_exact)
+    for each, test in zip(others, tests, strict=True):
+        each.baseline_difference, each.baseline_p = test
+        if not (each.budgets and baseline.budgets):
+            continue
+        if stalled := without_progress(each.budgets, baseline.budgets, sign):
+            each.without_progress = each if stalled is each.budgets else baseline
+            continue
+        each.speedup = speedup_of(each.budgets, baseline.budgets, sign, is_exact)
+        if each.step_seconds and baseline.step_seconds:
+            each.time_speedup = each.speedup.estimate.mean * baseline.step_seconds / each.step_seconds

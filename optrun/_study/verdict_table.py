@@ -1,17 +1,20 @@
-"""A comparison's table: for the terminal and the report, and as CSV, Markdown and LaTeX."""
+"""A comparison's tables, as text and as CSV."""
 
 from typing import Any
 
 from optrun._metrics import Metric
 from optrun._results.grid import NONE, Grid
 from optrun._results.table import describe, keys_in, short_key, show, to_csv
+from optrun._study.speedup import Speedup
 from optrun._study.statistics import Estimate
-from optrun._study.verdict import Candidate
+from optrun._study.verdict import Candidate, Group
 
 _CSV_COLUMNS = (
     *("mean", "ci_low", "ci_high", "verdict", "difference", "difference_low", "difference_high"),
     *("p_value", "seconds_per_step", "diverged_tune", "diverged_final", "settings"),
 )
+SPEEDUP_COLUMNS = ("speedup", "speedup_low", "speedup_high")
+_BASELINE_COLUMNS = ("baseline_difference", "baseline_p", *SPEEDUP_COLUMNS, "time_speedup")
 
 
 def _p_text(p: float | None) -> str:
@@ -35,7 +38,14 @@ def _judgement_cells(candidate: Candidate, metric: Metric) -> list[str]:
     ]
 
 
-def grid_of(candidates: list[Candidate], metric: Metric) -> Grid:
+def grids_of(groups: list[Group]) -> list[Grid]:
+    """Of one workload: the verdicts, and with a baseline the speed-ups."""
+    candidates, metric = [each for group in groups for each in group.candidates], groups[0].metric
+    verdicts = _verdict_grid(candidates, metric)
+    return [verdicts, _baseline_grid(candidates, metric)] if groups[0].baseline else [verdicts]
+
+
+def _verdict_grid(candidates: list[Candidate], metric: Metric) -> Grid:
     keys = keys_in(each.keys for each in candidates)
     texts = [*(short_key(key, keys) for key in keys), "verdict", "settings"]
     rows = [
@@ -52,25 +62,66 @@ def grid_of(candidates: list[Candidate], metric: Metric) -> Grid:
     return Grid([*texts, metric.heading, "from leader", "p (Holm)", "µs/step", "diverged"], rows, len(texts))
 
 
-def _estimate_cells(estimate: Estimate | None) -> list[float | None]:
+def speedup_cells(speedup: Speedup | None) -> list[str]:
+    """The value and its interval."""
+    if not speedup:
+        return [NONE, NONE]
+    found = speedup.estimate
+    interval = NONE if found.low == found.high else f"{found.low:.2f} to {found.high:.2f}"
+    return [f"{speedup.bound}{found.mean:.2f}×", interval]
+
+
+def _baseline_grid(candidates: list[Candidate], metric: Metric) -> Grid:
+    keys, rows = keys_in(each.keys for each in candidates), []
+    for each in candidates:
+        gap, bound = each.baseline_difference, each.speedup.bound if each.speedup else ""
+        margin = gap.high - gap.mean if gap and each.baseline_p is not None else None
+        rows.append(
+            [
+                *(show(each.keys.get(key, "")) for key in keys),
+                *speedup_cells(each.speedup),
+                NONE if each.time_speedup is None else f"{bound}{each.time_speedup:.2f}×",
+                metric.format_difference(gap.mean, margin) if gap else NONE,
+                _p_text(each.baseline_p),
+            ]
+        )
+    numbers = ["speed-up", "95% interval", "in time", "from baseline", "p (Holm)"]
+    return Grid([*(short_key(key, keys) for key in keys), *numbers], rows, len(keys))
+
+
+def estimate_cells(estimate: Estimate | None) -> list[float | None]:
     return [estimate.mean, estimate.low, estimate.high] if estimate else [None, None, None]
 
 
-def to_csv_text(candidates: list[Candidate]) -> str:
-    keys = keys_in(each.keys for each in candidates)
-    rows: list[list[Any]] = [[*keys, *_CSV_COLUMNS]]
-    for each in candidates:
-        judged = each.judgement
-        rows.append(
-            [
-                *map(each.keys.get, keys),
-                *_estimate_cells(judged.score if judged else None),
-                each.verdict,
-                *_estimate_cells(judged.difference if judged else None),
-                judged.p_value if judged else None,
-                each.step_seconds,
-                *each.diverged(),
-                " ".join(f"{key}={show(value)}" for key, value in each.settings.items()),
-            ]
-        )
+def to_csv_text(groups: list[Group], names_metric: bool) -> str:
+    keys = keys_in(each.keys for group in groups for each in group.candidates)
+    header = [*keys, *_CSV_COLUMNS, *(_BASELINE_COLUMNS if groups[0].baseline else ())]
+    rows: list[list[Any]] = [[*header, "metric"] if names_metric else header]
+    for group in groups:
+        for each in group.candidates:
+            row = [*map(each.keys.get, keys), *_verdict_cells(each)]
+            row += _baseline_cells(each) if group.baseline else []
+            rows.append([*row, group.metric.name] if names_metric else row)
     return to_csv(rows)
+
+
+def _verdict_cells(candidate: Candidate) -> list[Any]:
+    judged = candidate.judgement
+    return [
+        *estimate_cells(judged.score if judged else None),
+        candidate.verdict,
+        *estimate_cells(judged.difference if judged else None),
+        judged.p_value if judged else None,
+        candidate.step_seconds,
+        *candidate.diverged(),
+        " ".join(f"{key}={show(value)}" for key, value in candidate.settings.items()),
+    ]
+
+
+def _baseline_cells(candidate: Candidate) -> list[Any]:
+    return [
+        candidate.baseline_difference.mean if candidate.baseline_difference else None,
+        candidate.baseline_p,
+        *estimate_cells(candidate.speedup.estimate if candidate.speedup else None),
+        candidate.time_speedup,
+    ]

@@ -1,0 +1,90 @@
+"""Who is compared with whom. A candidate is named by the values of its swept keys."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from optrun import _limits
+from optrun._config.overrides import spell
+from optrun._errors import InputError, shorten, suggest
+from optrun._results.table import describe, keys_in, show
+
+Name = dict[str, Any]
+WORKLOAD = "workload"
+
+
+def grouped(names: Sequence[Name], keys: Sequence[str]) -> list[list[int]]:
+    """The places of the names that agree in these keys."""
+    groups: dict[str, list[int]] = {}
+    for index, name in enumerate(names):
+        groups.setdefault(show([name.get(key) for key in keys]), []).append(index)
+    return list(groups.values())
+
+
+def distinguishing(names: Sequence[Name]) -> list[Name]:
+    """Each name without the keys in which they all agree."""
+    same = [key for key in names[0] if all(key in name and name[key] == names[0][key] for name in names)]
+    return [{key: value for key, value in name.items() if key not in same} or name for name in names]
+
+
+def short_names(names: Sequence[Name]) -> list[Name]:
+    """By their first keys alone, as far as those tell them apart."""
+    names = distinguishing(names)
+    for count in range(1, max(map(len, names))):
+        short = [dict(list(name.items())[:count]) for name in names]
+        if len(set(map(repr, short))) == len(names):
+            return short
+    return names
+
+
+def check(names: Sequence[Name], group_keys: Sequence[str], trials_each: int) -> None:
+    keys = keys_in(names)
+    if "seed" in keys:
+        raise InputError("seed: a comparison picks fresh seeds itself. Set how many with compare.seeds.")
+    for key in group_keys:
+        if not all(key in name for name in names):
+            raise InputError(f"compare.by={key}: that key has no list of values. {suggest(key, keys)}")
+    if len(names) > _limits.CANDIDATES:
+        raise InputError(
+            f"This comparison has {len(names):,} candidates, and the limit is {_limits.CANDIDATES}."
+        )
+    if any(len(group) < 2 for group in grouped(names, group_keys)):
+        aside = " Workloads are not candidates." if WORKLOAD in group_keys else ""
+        raise InputError(
+            f"A comparison needs two candidates or more, as in: optrun compare optimizer=adamw,lamb.{aside}"
+        )
+    if len(names) * trials_each > _limits.TRIALS:
+        raise InputError(f"This comparison has more trials than the limit of {_limits.TRIALS:,}.")
+
+
+def find_baseline(given: Any, names: Sequence[Name]) -> int:
+    """By all its values in order, or else by any of them that no other candidate has."""
+    names = distinguishing(names)
+    readings = [[given], given] if isinstance(given, list) and given else [[given]]
+    for fits in (_is_exactly, _includes):
+        for values in readings:
+            found = [index for index, name in enumerate(names) if fits(name, values)]
+            if found and all(names[index] == names[found[0]] for index in found):
+                return found[0]
+            if found:
+                first, last = names[found[0]], names[found[-1]]
+                raise InputError(
+                    f"compare.baseline={spell(given)}: that fits both ({describe(first)}) and "
+                    f"({describe(last)}). Give all its values, as in compare.baseline={_spelt(first)}."
+                )
+    typed = shorten(spell(given))
+    raise InputError(
+        f"compare.baseline={typed}: there is no such candidate. {suggest(typed, map(_spelt, names))}"
+    )
+
+
+def _is_exactly(name: Mapping[str, Any], values: list[Any]) -> bool:
+    return list(name.values()) == values
+
+
+def _includes(name: Mapping[str, Any], values: list[Any]) -> bool:
+    return all(values.count(each) <= list(name.values()).count(each) for each in values)
+
+
+def _spelt(name: Name) -> str:
+    values = list(name.values())
+    return spell(values[0] if len(values) == 1 else values)

@@ -1,0 +1,80 @@
+"""The shorter runs from which a speed-up comes. Each is complete, with its whole schedule."""
+
+from dataclasses import replace
+from typing import Any
+
+from optrun._config.declared import declared_by, signature_of
+from optrun._config.spec import TrialSpec
+from optrun._config.specs import SpecMaker
+from optrun._config.trials import with_values
+from optrun._errors import InputError
+from optrun._results.plan import Trial
+
+DIVISORS = (4, 2)  # of the steps
+STEPS = "train.steps"
+
+
+def shortened(trial: Trial, spec: TrialSpec, divisor: int) -> Trial:
+    full, steps = spec.timing.steps, spec.timing.steps // divisor
+    options = declared_by("scheduler", spec.scheduler.target).options
+    durations = {
+        f"scheduler.{name}": value
+        for name, value in spec.scheduler.options.items()
+        if name in options and options[name].kind.is_duration
+    }
+    durations["train.eval_every"] = spec.train.eval_every  # a plateau's patience counts evaluations
+    scaled = {key: _scaled(value, steps, full) for key, value in durations.items()}
+    values = {STEPS: steps} | {key: value for key, value in scaled.items() if value != durations[key]}
+    if spec.train.epochs is not None:
+        values["train.epochs"] = None
+    values |= _gamma_for(spec, scaled.get("scheduler.step_size"), steps / full)
+    return replace(
+        with_values(trial, values), swept=trial.swept | {STEPS: steps}, phase="budget", shortened_from=full
+    )
+
+
+def _scaled(duration: Any, steps: int, full: int) -> Any:
+    if isinstance(duration, list):
+        return [_scaled(each, steps, full) for each in duration]
+    if isinstance(duration, int):
+        return duration and max(1, duration * steps // full)  # rounded down, so that the parts still fit
+    if isinstance(duration, str) and duration.endswith("ep"):
+        return f"{float(duration.removesuffix('ep')) * steps / full:.10g}ep"
+    return duration  # a share, or null
+
+
+def _gamma_for(spec: TrialSpec, step_size: Any, share: float) -> dict[str, Any]:
+    """A smooth decay's step_size is often 1, which cannot be shortened. Its gamma makes up for that."""
+    target, options = spec.scheduler.target, spec.scheduler.options
+    if target not in ("exponential", "natural_exp") or not isinstance(step_size, int):
+        return {}
+    if (excess := step_size / (options["step_size"] * share)) == 1:
+        return {}
+    gamma = options["gamma"]
+    return {"scheduler.gamma": gamma**excess if target == "exponential" else gamma * excess}
+
+
+def check(trial: Trial, spec: TrialSpec, maker: SpecMaker) -> None:
+    if spec.timing.steps < max(DIVISORS):
+        raise InputError(f"compare.baseline: a quarter of {spec.timing.steps} steps cannot be trained.")
+    for divisor in () if spec.scheduler.user_code else DIVISORS:
+        try:
+            maker.make(shortened(trial, spec, divisor).config).schedule()
+        except InputError as error:
+            raise InputError(f"compare.baseline: at 1/{divisor} of the steps, {error}") from None
+
+
+def why_cut_off(spec: TrialSpec) -> str | None:
+    """Of a schedule that has no duration to shorten."""
+    target, options = spec.scheduler.target, spec.scheduler.options
+    if spec.scheduler.user_code:
+        is_cut = "total_steps" not in signature_of(target).names
+    elif target == "expression":
+        is_cut = "total_steps" not in options["expression"]
+    else:
+        is_cut = target == "table"
+    if not is_cut:
+        return None
+    return (
+        f"scheduler={target} does not use total_steps, so the shorter runs of a speed-up just stop earlier."
+    )
