@@ -1,7 +1,7 @@
 """The plan of a run: everything that is decided before training, and that `resume` needs."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,6 +40,18 @@ class Trial:
             METRICS[name].sign * (summary[name] - score) <= _NEAR_CONSTANT * abs(score)
             for name, score in self.constant_scores.items()
         )
+
+    def settings(self) -> dict[str, Any]:
+        """By dotted key, all that decides its result but the data itself and the user's code."""
+        found = {"seed": self.seed, "device": self.config["device"]}
+        for section in (*GROUPS, "train"):
+            found |= {f"{section}.{name}": value for name, value in self.config[section].items()}
+        found.pop("data.path", None)  # the fingerprint says more
+        return found
+
+    def identity(self, without: Collection[str] = ()) -> str:
+        settings = {key: value for key, value in self.settings().items() if key not in without}
+        return json.dumps([settings, self.data_fingerprint], sort_keys=True)
 
     @property
     def has_encoding(self) -> bool:
@@ -92,6 +104,7 @@ class Plan:
     comparison: dict[str, Any] = field(default_factory=dict)
     code_fingerprints: dict[str, str] = field(default_factory=dict)  # of the user's files
     caveats: list[str] = field(default_factory=list)  # why its trials may not compare fairly
+    reuse: list[str] = field(default_factory=list)  # folders whose finished trials are copied
 
     @property
     def ranking(self) -> Metric:

@@ -71,7 +71,11 @@ def result_rows(folder: RunFolder) -> list[dict[str, Any]]:
 
 
 def command_for(plan: Plan, trial: Trial) -> str:
-    return shlex.join(["optrun", *plan.repeat_with, *trial.overrides])
+    def quoted(word: str) -> str:
+        # Hydra's single quotes read better inside double ones, where the shell would change nothing.
+        return f'"{word}"' if "'" in word and not set(word) & set('"$`!\\') else shlex.quote(word)
+
+    return " ".join(map(quoted, ["optrun", *plan.repeat_with, *trial.overrides]))
 
 
 @dataclass
@@ -84,6 +88,12 @@ class Setting:
     logs: list[Path]
     command: str
     collapsed: int = 0  # how many of its trials
+
+    def add(self, folder: RunFolder, number: int) -> None:
+        self.trials.append(number)
+        self.logs.append(folder.log_path(number))
+        self.summaries.append(summary := folder.summary(number))
+        self.collapsed += folder.plan.trials[number].has_collapsed(summary)
 
     def count(self, status: str) -> int:
         return sum(summary["status"] == status for summary in self.summaries)
@@ -109,11 +119,7 @@ def settings_of(folder: RunFolder, numbers: Iterable[int] | None = None) -> list
         if (key, trial.seed) in seen:
             continue
         seen.add((key, trial.seed))
-        setting = found.setdefault(key, Setting(swept, [], [], [], command_for(folder.plan, trial)))
-        setting.trials.append(number)
-        setting.logs.append(folder.log_path(number))
-        setting.summaries.append(summary := folder.summary(number))
-        setting.collapsed += trial.has_collapsed(summary)
+        found.setdefault(key, Setting(swept, [], [], [], command_for(folder.plan, trial))).add(folder, number)
     return list(found.values())
 
 

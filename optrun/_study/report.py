@@ -9,6 +9,7 @@ from optrun._figures.page import Section, Table, write_page
 from optrun._metrics import Metric, common_ranking
 from optrun._results.folder import FINISHED, RunFolder
 from optrun._results.table import Setting, ranked, ranking_grid, settings_of
+from optrun._study import pooling
 from optrun._study.kinds import study_of
 from optrun._study.study import Study
 from optrun._study.terrains import figure_of_paths
@@ -61,7 +62,10 @@ def _overview(folders: Sequence[RunFolder]) -> Section:
     metric = common_ranking(each.plan.rank_by for each in folders)
     section = Section("Overview", "The best setting of each folder.")
     section.figures["curves"] = training.curves(best, metric, "The best of each folder")
-    section.trials = _ranking_table("Folders", best, metric)
+    section.tables.append(_ranking_table("Folders", best, metric))
+    if together := pooling.pooled(folders):
+        commands = [each.command for each in together]
+        section.trials = Table("Pooled", pooling.LEGEND, pooling.grid_of(together), commands)
     return section
 
 

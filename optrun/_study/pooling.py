@@ -1,0 +1,74 @@
+"""The settings of several folders, with the seeds of equal ones taken together."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from optrun._metrics import common_ranking
+from optrun._presets import BUNDLES, GROUPS
+from optrun._results.folder import FINISHED, RunFolder
+from optrun._results.grid import Grid
+from optrun._results.plan import Trial
+from optrun._results.table import Setting, command_for, keys_in, ranked, ranking_grid, show
+
+LEGEND = "Equal settings are pooled, and each seed counts once. ± is the standard deviation over seeds."
+
+
+def pooled(folders: Sequence[RunFolder]) -> list[Setting]:
+    """Best first. A comparison's tuning trials are left out: the best of them is best partly by luck."""
+    members: dict[str, dict[int, tuple[RunFolder, int]]] = {}
+    disputed = _files_that_differ(folders)
+    for folder in folders:
+        for number, trial in enumerate(folder.plan.trials):
+            if trial.phase != "tune" and folder.summary(number)["status"] in FINISHED:
+                code = [folder.plan.code_fingerprints.get(name) for name in disputed]
+                key = trial.identity(without=["seed"]) + json.dumps(
+                    code if folder.plan.import_paths([number]) else []
+                )
+                members.setdefault(key, {}).setdefault(trial.seed, (folder, number))
+    firsts = [next(iter(seeds.values())) for seeds in members.values()]
+    settings = []
+    for seeds, (first, number), label in zip(members.values(), firsts, _labels(firsts), strict=True):
+        setting = Setting(label, [], [], [], command_for(first.plan, first.plan.trials[number]))
+        for folder, each in seeds.values():
+            setting.add(folder, each)
+        settings.append(setting)
+    return ranked(settings, common_ranking(each.plan.rank_by for each in folders))
+
+
+def _files_that_differ(folders: Sequence[RunFolder]) -> list[str]:
+    codes = [folder.plan.code_fingerprints for folder in folders]
+    return [name for name in keys_in(codes) if len({each[name] for each in codes if name in each}) > 1]
+
+
+def _labels(firsts: Sequence[tuple[RunFolder, int]]) -> list[dict[str, Any]]:
+    """The keys that were typed and that differ, and the folder if those do not tell the settings apart."""
+    trials = [folder.plan.trials[number] for folder, number in firsts]
+    typed = {each.lstrip("+~").partition("=")[0]: None for trial in trials for each in trial.overrides}
+    swept = keys_in(trial.swept for trial in trials)
+    values = [_values(trial) for trial in trials]
+    keys = [
+        key for key in dict.fromkeys([*swept, *typed]) if len({show(each.get(key)) for each in values}) > 1
+    ]
+    labels = [{key: each[key] for key in keys if key in each} for each in values]
+    if len(set(map(repr, labels))) == len(labels):
+        return labels
+    return [label | {"folder": str(folder.path)} for label, (folder, _) in zip(labels, firsts, strict=True)]
+
+
+def _values(trial: Trial) -> dict[str, Any]:
+    typed = dict(each.lstrip("+").partition("=")[::2] for each in trial.overrides)
+    values = {name: typed[name] for name in BUNDLES if name in typed}
+    values |= trial.settings() | {group: trial.names[group] for group in GROUPS} | trial.swept
+    return {key: value for key, value in values.items() if key != "seed"}
+
+
+def grid_of(settings: Sequence[Setting]) -> Grid:
+    """With the count of seeds in place of a trial's number, which differs from folder to folder."""
+    grid = ranking_grid(settings)
+    at = grid.text_columns
+    rows = [
+        [*row[1:at], str(len(each.trials)), *row[at:]] for row, each in zip(grid.rows, settings, strict=True)
+    ]
+    return replace(grid, header=[*grid.header[1:at], "seeds", *grid.header[at:]], rows=rows)
