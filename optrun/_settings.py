@@ -41,6 +41,7 @@ class Top:
     device: Annotated[str, Kind("auto, cpu, cuda, cuda:N or mps", _to_device)] = "auto"
     rank_by: RankingName = DEFAULT_RANKING.name
     out: str | None = None
+    reuse: Texts = None
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ class CommandSettings:
     compare: Compare
     plot: Plot
     cluster: Cluster
+    reuse: list[str]
 
 
 TOP = options_of(Top)

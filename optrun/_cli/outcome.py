@@ -8,6 +8,7 @@ from optrun._metrics import TRAIN_LOSS
 from optrun._results.folder import FINISHED, RunFolder
 from optrun._results.log import read_curves
 from optrun._results.table import describe
+from optrun._study import reuse
 from optrun._study.kinds import study_of
 from optrun._study.study import Conclusion
 
@@ -28,6 +29,8 @@ def show_results(folder: RunFolder) -> int:
     counts = Counter(summary["status"] for summary in summaries)
     if len(summaries) > 1 and set(counts) != {"completed"}:
         say(", ".join(f"{count:,} {status}" for status, count in counts.items()), label="Trials: ")
+    if reused := reuse.account(folder):
+        say(reused, label="Reused: ")
     if cause := _why_diverged(folder, summaries):
         say(cause, "yellow")
     if folder.is_done and not set(counts) <= set(FINISHED):

@@ -24,7 +24,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 def main(flags: Namespace) -> int:
     request = read_request(Arguments(flags.words, True, flags.config_dir, flags.config_name))
     drafts = drafts_to_plot(request)
-    request.refuse(("compare", "cluster"), "a plot")
+    request.refuse(("compare", "cluster", "reuse", "search.method"), "a plot")
     request.refuse_idle_search()
     out, settings = request.out(drafts[0]), request.settings.plot
     if out and (out.suffix.lower() not in _FILE_TYPES or out.is_dir()):

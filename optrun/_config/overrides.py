@@ -82,6 +82,8 @@ def parse(argument: str, choices_of: Callable[[str], list[str]]) -> Assignment:
     as_typed = Assignment(key, [text], head[: -len(key)])
     if key in PATH_KEYS and equals and text != "null" and not text.startswith(("'", '"')):
         return as_typed
+    if key == "reuse" and equals and text != "null" and not text.startswith(("'", '"', "[")):
+        return as_typed  # one path
     try:
         override = _parser().parse_overrides([argument])[0]
     except (HydraException, RecursionError) as error:

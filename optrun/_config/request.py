@@ -51,6 +51,7 @@ class Request:
             Compare(**config["compare"]),
             Plot(**config["plot"]),
             Cluster(**config["cluster"]),
+            reuse=config["reuse"] or [],
         )
 
     def out(self, first: Draft) -> Path | None:
@@ -209,7 +210,7 @@ def _slot(each: Assignment) -> object:
 
 
 def is_trial_key(key: str) -> bool:
-    return key.partition(".")[0] not in ("out", "hydra", *_COMMAND_SECTIONS)
+    return key.partition(".")[0] not in ("out", "reuse", "hydra", *_COMMAND_SECTIONS)
 
 
 def _check_varies(key: str) -> None:

@@ -72,9 +72,6 @@ class Driver:
 
     def run(self) -> None:
         try:
-            for number, spec in enumerate(self.specs):
-                if not self.folder.has_trial(number):
-                    self.folder.prepare_trial(number, spec.data.encoding)
             self.waiting.extend(self.folder.plan.stacks)
             while self.waiting or self.running:
                 slots = self.executor.slots()

@@ -11,6 +11,8 @@ from optrun._launch.process import dismiss_early_worker
 from optrun._results.plan import Plan
 from optrun._settings import Cluster
 
+_WORKERS_FOR_LATER_ROUNDS = 8
+
 
 def executor_for(plan: Plan, cluster: Cluster, devices: set[str], has_later_rounds: bool) -> Executor:
     paths = plan.import_paths()
@@ -19,7 +21,10 @@ def executor_for(plan: Plan, cluster: Cluster, devices: set[str], has_later_roun
     if not cluster.is_local:
         return _dask(plan, cluster)
     work = sum(stack.seconds for stack in plan.stacks)
-    workers = min(len(plan.stacks), max(1, machine.cores() // max(stack.threads for stack in plan.stacks)))
+    threads = max((stack.threads for stack in plan.stacks), default=1)
+    workers = min(len(plan.stacks), max(1, machine.cores() // threads))
+    if has_later_rounds:  # which may have more stacks, above all when most of this one is reused
+        workers = max(workers, min(machine.cores(), _WORKERS_FOR_LATER_ROUNDS))
     is_parallel = workers > 1 and (work > planning.PARALLEL_SECONDS or has_later_rounds)
     # A build takes long and starts a compiler, so it belongs in a process that can be ended at once.
     may_build = any(stack.runner == "compiled" for stack in plan.stacks)

@@ -11,7 +11,7 @@ from optrun._results.folder import FINISHED, UNFINISHED, RunFolder
 
 def damaged_trials(folder: RunFolder) -> dict[int, Path]:
     """A lost or damaged file of each. The log of an unfinished trial is checked with its checkpoint."""
-    found = {number: _damaged_file(folder, number) for number in range(len(folder.plan.trials))}
+    found = {number: damaged_file(folder, number) for number in range(len(folder.plan.trials))}
     return {number: path for number, path in found.items() if path}
 
 
@@ -30,7 +30,7 @@ def lost_descriptions(folder: RunFolder) -> dict[int, Path]:
     return found
 
 
-def _damaged_file(folder: RunFolder, number: int) -> Path | None:
+def damaged_file(folder: RunFolder, number: int) -> Path | None:
     place, summary = folder.trial_path(number), folder.summary(number)
     if not _is_whole_summary(file := place / "summary.json", folder.plan.rank_by):
         return file if file.exists() or _has_started(folder, number) else None

@@ -19,7 +19,7 @@ from optrun._results.folder import FINISHED, RunFolder, check_unused, locked, ne
 from optrun._results.plan import Plan
 from optrun._results.table import result_rows
 from optrun._settings import Cluster
-from optrun._study import flags, reopening
+from optrun._study import flags, reopening, reuse
 from optrun._study.kinds import study_of
 from optrun._study.repair import repair
 from optrun._study.study import Study
@@ -41,9 +41,13 @@ def start(study: type[Study], arguments: Arguments, listener: Listener) -> RunFo
     first, cluster = study.first_round(request, maker), request.settings.cluster
     if first.out:
         check_unused(first.out)
-    stacks, notes = planning.plan_stacks(
-        first.specs, range(len(first.specs)), maker.datasets, cluster.is_local
-    )
+    reused_paths = reuse.checked_paths(request.settings.reuse)
+    earlier, numbers = reuse.Reuse(reused_paths), range(len(first.trials))
+    found = earlier.find(first.trials, numbers)
+    to_train = [number for number in numbers if number not in found]
+    stacks, notes = planning.plan_stacks(first.specs, to_train, maker.datasets, cluster.is_local)
+    if reused_paths and not found:
+        notes.append(f"None of these trials can be reused: {earlier.why_none(first.trials)}.")
     plan = Plan(
         kind=first.kind,
         trials=first.trials,
@@ -53,6 +57,7 @@ def start(study: type[Study], arguments: Arguments, listener: Listener) -> RunFo
         repeat_with=request.repeat_with,
         cluster=cluster,
         comparison=first.comparison,
+        reuse=reused_paths,
         caveats=[*first.caveats, *flags.about_examples_seen(first.specs)],
     )
     plan.code_fingerprints = _user_code.fingerprints(plan.import_paths())
@@ -67,7 +72,7 @@ def start(study: type[Study], arguments: Arguments, listener: Listener) -> RunFo
             listener.opened(run)
             for note in (*request.notes, *notes, *plan.caveats):
                 listener.note(note)
-            _complete(run, maker, executor, listener)
+            _complete(run, maker, earlier, executor, listener)
     return run.folder
 
 
@@ -103,28 +108,46 @@ def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder
             )
         with closing(executor):
             listener.opened(run)
-            _complete(run, maker, executor, listener)
+            _complete(run, maker, reuse.Reuse(plan.reuse), executor, listener)
     return folder
 
 
-def _complete(run: Run, maker: SpecMaker, executor: Executor, listener: Listener) -> None:
+def _complete(
+    run: Run, maker: SpecMaker, earlier: reuse.Reuse, executor: Executor, listener: Listener
+) -> None:
     """Train the plan, and each further round that the study proposes. A round is stored before it trains."""
     folder, plan = run.folder, run.folder.plan
     while True:
+        _place_trials(run, earlier, listener)
         listener.started(run)
         Driver(run, executor, listener).run()
         if not (trials := study_of(folder).next_round(maker)):
             break
-        numbers = range(len(plan.trials), len(plan.trials) + len(trials))
         plan.trials += trials
         run.specs += [maker.make(trial.config) for trial in trials]
-        stacks, notes = planning.plan_stacks(run.specs, numbers, run.datasets, plan.cluster.is_local)
+        folder.save_plan()
+    _write_outputs(folder)
+    folder.mark_done()
+
+
+def _place_trials(run: Run, earlier: reuse.Reuse, listener: Listener) -> None:
+    """Each unfinished trial that is in no stack is copied from an earlier folder, or gets a stack."""
+    folder, plan = run.folder, run.folder.plan
+    for number, spec in enumerate(run.specs):
+        if not folder.has_trial(number):
+            folder.prepare_trial(number, spec.data.encoding)
+    in_stacks = {number for stack in plan.stacks for number in stack.trials}
+    stackless = (number for number in range(len(plan.trials)) if number not in in_stacks)
+    waiting = [number for number in stackless if folder.summary(number)["status"] not in FINISHED]
+    found = earlier.find(plan.trials, waiting)
+    for number, source in found.items():
+        reuse.copy(source, folder, number)
+    if to_train := [number for number in waiting if number not in found]:
+        stacks, notes = planning.plan_stacks(run.specs, to_train, run.datasets, plan.cluster.is_local)
         plan.stacks += stacks
         folder.save_plan()
         for note in notes:
             listener.note(note)
-    _write_outputs(folder)
-    folder.mark_done()
 
 
 def _write_outputs(folder: RunFolder) -> None:

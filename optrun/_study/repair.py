@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from optrun._launch import planning
 from optrun._launch.driver import Listener, Run
 from optrun._results.damage import damaged_trials, lost_descriptions
 from optrun._results.folder import FINISHED, RunFolder
@@ -48,7 +47,7 @@ def is_finished(folder: RunFolder) -> bool:
 
 def repair(run: Run, listener: Listener) -> None:
     """Make each trial that must train again pending. Its stack then repeats it as it first ran."""
-    folder, plan = run.folder, run.folder.plan
+    folder = run.folder
     damaged, retried = damaged_trials(folder), _worth_retrying(folder)
     for number, path in list(damaged.items())[:_MOST_NAMED]:
         listener.note(f"{path} is lost or damaged, so trial {number} trains again.")
@@ -64,9 +63,5 @@ def repair(run: Run, listener: Listener) -> None:
         if count < _MOST_NAMED:
             listener.note(f"{path} was lost or damaged, and is written again.")
     folder.mark_undone()
-    # A trial that had finished when its stack was divided is in none.
-    if stackless := sorted(damaged.keys() - {trial for stack in plan.stacks for trial in stack.trials}):
-        plan.stacks += planning.plan_stacks(run.specs, stackless, run.datasets, plan.cluster.is_local)[0]
-        folder.save_plan()
     for number in (*damaged, *retried):
         folder.prepare_trial(number, run.specs[number].data.encoding)
