@@ -12,9 +12,13 @@ from scipy import stats
 from optrun._config.request import Arguments, read_request
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
+from optrun._metrics import TEST_LOSS, VAL_LOSS
+from optrun._results.table import Setting
 from optrun._study import shortening
+from optrun._study.sentences import about_group
 from optrun._study.speedup import Budgets, geometric_mean, speedup_of, without_progress
-from optrun._study.statistics import holm
+from optrun._study.statistics import holm, judge
+from optrun._study.verdict import Candidate, Group
 
 QUICK = ("search.trials=1", "compare.seeds=4")
 SLOW_SGD = (
@@ -292,3 +296,16 @@ def test_a_comparison_ends_with_a_sentence(cli, rates, sentence):
         "optimizer.weight_decay=0",
     )
     assert cli("compare", *task, *own, "search.trials=1").out.splitlines()[-1] == sentence
+
+
+def test_a_candidate_with_a_poor_but_uncertain_score_is_not_called_tied():
+    scores = np.array([[1, 1.01, 0.99, 1], [2, 2.02, 2, 1.99], [1.5, 9, 1, 8]])
+    members = [
+        Candidate(index, {"optimizer": name}, {}, False, [], None, list(own), None, judgement)
+        for index, (name, own, judgement) in enumerate(
+            zip(("soap", "lion", "mars"), scores, judge(scores, -1), strict=True)
+        )
+    ]
+    members[0].final = Setting({}, [0], [{"status": "completed"}], [], "")
+    sentence = about_group(Group({}, "val_loss", VAL_LOSS, TEST_LOSS, members))
+    assert sentence == "SOAP is ahead of Lion. The seeds of MARS differ too much to tell."

@@ -1,6 +1,7 @@
 """A comparison's verdict in plain words."""
 
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 from optrun import _presets
@@ -66,18 +67,25 @@ def _who_leads(group: Group, name_of: Mapping[Candidate, str]) -> str:
     leader = group.candidates[0]
     if not leader.has_trained:
         return f"There is no winner: {name_of[leader]} scores best, but all its seeds diverged."
-    tied = [each for each in group.candidates if each.verdict != "worse"]
-    behind = [name_of[each] for each in group.candidates if each not in tied]
-    rest = _listed(behind) if len(behind) == 1 else f"the other {_count(len(behind))}"
-    if len(tied) == 1:
-        return f"{name_of[leader]} is ahead of {rest}."
+    tied = list(takewhile(lambda each: each.verdict != "worse", group.candidates))
+    behind = [name_of[each] for each in group.candidates if each.verdict == "worse"]
+    # These score below a candidate that is worse, so to call them tied would mislead.
+    unplaced = [name_of[each] for each in group.candidates[len(tied) :] if each.verdict != "worse"]
     are_tied = f"{_listed([name_of[each] for each in tied])} are tied"
     if not behind:
         is_exact = leader.judgement and leader.judgement.is_exact
         return f"{are_tied}." if is_exact else f"{are_tied}: these seeds cannot tell them apart."
-    if all(each.judgement and each.judgement.beats_the_worse for each in tied):
-        return f"{are_tied}, and ahead of {rest}."
-    return f"{are_tied}, and {name_of[leader]} is ahead of {rest}."
+    if len(behind) == 1:
+        rest = behind[0]
+    else:
+        rest = f"{_count(len(behind))} others" if unplaced else f"the other {_count(len(behind))}"
+    if len(tied) == 1:
+        sentence = f"{name_of[leader]} is ahead of {rest}."
+    elif all(each.judgement and each.judgement.beats_the_worse for each in tied):
+        sentence = f"{are_tied}, and ahead of {rest}."
+    else:
+        sentence = f"{are_tied}, and {name_of[leader]} is ahead of {rest}."
+    return f"{sentence} The seeds of {_listed(unplaced)} differ too much to tell." if unplaced else sentence
 
 
 def why_no_speedup(group: Group) -> list[str]:
