@@ -25,7 +25,7 @@ def by_role(p):
 
 @optrun.rule(elementwise=True)
 def centered(p):
-    return (p.grad - p.mean(p.grad)) / (1 + p.sum(p.grad > 0))
+    return (p.grad - p.scalar_state("mean").lerp_(p.mean(p.grad), 0.5)) / (1 + p.sum(p.grad > 0))
 
 
 @optrun.rule
@@ -166,8 +166,34 @@ def test_yielding_anything_but_a_number_is_an_error(term, said):
     def wrong(p):
         yield term(p)
 
-    with pytest.raises(TypeError, match=f"p.sum.*{said}"):
+    with pytest.raises(TypeError, match=f"p.sum.*{said}") as raised:
         stepped(wrong, [torch.ones(2)])
+    assert raised.traceback[-1].name == "wrong"
+
+
+def test_yields_are_paired_by_their_order_and_a_skipped_one_is_an_error():
+    @optrun.rule
+    def in_two_branches(p):
+        if len(p.shape) > 1:
+            return p.grad * (yield 10) * (yield 1)
+        return p.grad * (yield 5) * (yield 2)
+
+    @optrun.rule
+    def matrices_go_on(p):
+        total = yield 1
+        return p.grad * ((yield 10) if len(p.shape) > 1 else total)
+
+    @optrun.rule
+    def vectors_skip(p):
+        if len(p.shape) > 1:
+            yield 10
+        return p.grad * (yield 1)
+
+    grads = [torch.ones(1, 1), torch.ones(1)]
+    assert stepped(in_two_branches, grads) == [[[-45]], [-45]]
+    assert stepped(matrices_go_on, grads) == [[[-10]], [-2]]
+    with pytest.raises(TypeError, match="yield 0"):
+        stepped(vectors_skip, grads)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -209,3 +235,23 @@ def test_a_period_names_a_whole_number():
     for name in ("beta", "missing"):
         with pytest.raises(TypeError, match="an int"):
             optrun.rule(period=name)(lambda p, beta=0.5: p.grad)
+
+
+def test_what_would_silently_never_run_is_an_error():
+    def summing(p):
+        yield 1
+
+    for hook in (summing, share_of_vectors):
+        with pytest.raises(TypeError, match="plain function"):
+            optrun.rule(after_step=hook)(lambda p: p.grad)
+    with pytest.raises(AttributeError, match="needs a period"):
+        stepped(optrun.rule(lambda p: p.grad * p.is_due), [torch.ones(1)])
+
+
+@pytest.mark.parametrize(("period", "steps"), [(50, 60), (200, 300), (25, 30)])
+def test_a_rare_after_step_that_mixes_trials_is_found(cli, period, steps):
+    Path("my_rare.py").write_text(
+        f"import optrun\ndef mix(p):\n    if p.t % {period} == 0: p.w.div_(p.w.norm())\n"
+        "@optrun.rule(after_step=mix)\ndef rare(p): return p.grad\n"
+    )
+    assert "mixes" in cli("-m", *TINY, f"train.steps={steps}", "optimizer=my_rare.rare", "seed=0,1").out

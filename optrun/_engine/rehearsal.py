@@ -27,7 +27,7 @@ from optrun._randomness import borrowed_generators
 
 _CPU = torch.device("cpu")
 # For rules that act only now and then: every short period comes round, and the usual long ones.
-_STEPS = (*range(1, 18), 60, 64, 65, 100, 101, 1000)
+_STEPS = (*range(1, 18), 25, 40, 50, 51, 60, 64, 65, 100, 101, 128, 200, 201, 250, 256, 500, 1000, 1001)
 _MOST_SETTINGS = 5
 _SCALES = (1.0, 1e-3, 1e3)  # of gradients, so that each side of a threshold is met
 _LONGEST_AXIS = 512  # a large model is rehearsed on smaller tensors

@@ -109,6 +109,9 @@ class Rule:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "__module__", self.update.__module__)
+        hook = self.after_step
+        if hook is not None and (not callable(hook) or inspect.isgeneratorfunction(hook)):
+            raise TypeError("after_step: expected a plain function, without `yield` or `@optrun.rule`.")
         if self.period is not None:
             option = self.own_options.get(self.period)
             if option is None or option.kind.annotation is not int:

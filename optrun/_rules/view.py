@@ -23,6 +23,9 @@ class Param(Protocol):
     def state(self, name: str, initial: Any = 0.0, shape: tuple[int, ...] | None = None) -> Tensor:
         """A tensor that persists between steps, shaped like the weight unless `shape` says otherwise."""
 
+    def scalar_state(self, name: str, initial: Any = 0.0) -> Tensor:
+        """A state of one number for each trial, shaped as `sum` gives it."""
+
     def norm(self, x: Tensor, order: float = 2) -> Tensor:
         """Each trial's norm of `x`, shaped to broadcast against it."""
 
@@ -40,6 +43,3 @@ class Param(Protocol):
     adapt: bool  # whether the tensor gets a trust ratio
     noise: Tensor
     is_cautious: bool  # whether a stage reads the signs of the update
-
-    def scalar_state(self, name: str, initial: Any = 0.0) -> Tensor:
-        """A state of one number for each trial."""

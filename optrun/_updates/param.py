@@ -70,6 +70,8 @@ class Param:
 
     @property
     def is_due(self) -> bool:
+        if not self.rule.period:
+            raise AttributeError('p.is_due needs a period, as in @optrun.rule(period="every").')
         return self.rule.is_due(self.t, self.options)
 
     @property

@@ -1,6 +1,7 @@
 """Sums over all tensors, for a rule that is a generator: `total = yield x`."""
 
 from collections.abc import Generator, Iterable, Mapping
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -10,30 +11,49 @@ from optrun._errors import shorten
 from optrun._updates.param import Param
 
 Descent = Generator[Any, Any, None]  # one tensor's step, which pauses where its rule yields
+_UNEVEN = (
+    "Sums are paired by their order, and some tensors skip a yield that comes before another. "
+    "Let them yield 0 there."
+)
 
 
 def run_together(descents: Mapping[Param, Descent]) -> None:
     """Take each tensor to its next `yield`, answer with the sum of what they yielded, and so on."""
     answers: dict[Param, Any] = dict.fromkeys(descents)
+    were_apart = False  # whether tensors have paused at different yields
     while answers:
         terms = {}
         for p, answer in answers.items():
-            try:
-                terms[p] = descents[p].send(answer)
-            except StopIteration:
-                continue
-        total = sum(_along_trials(term, like=next(iter(terms))) for term in terms.values())
+            with suppress(StopIteration):
+                terms[p] = _checked(descents[p].send(answer), descents[p])
+        if were_apart and 0 < len(terms) < len(answers):
+            descents[next(iter(terms))].throw(TypeError(_UNEVEN))
+        were_apart |= len({_place_of(descents[p]) for p in terms}) > 1
+        total = _sum_of(terms)
         # Each gets a copy, which its rule may change in place.
         answers = {p: p.from_trials(total.clone() if isinstance(total, Tensor) else total) for p in terms}
 
 
-def _along_trials(term: Any, like: Param) -> Any:
+def _checked(term: Any, descent: Descent) -> Any:
+    """The error is raised at the rule's own `yield`, so that its traceback shows that line."""
     if isinstance(term, Real | SymInt | SymFloat):  # in a trace, sizes are symbols
         return term
     if isinstance(term, Tensor) and all(size == 1 for size in term.shape[1:]):
-        return term.flatten().to(like.weight.device)
+        return term.flatten()
     given = f"a tensor of shape {list(term.shape)}" if isinstance(term, Tensor) else shorten(repr(term))
-    raise TypeError(f"A rule yields one number for each trial, such as p.sum(x), and this is {given}.")
+    return descent.throw(
+        TypeError(f"A rule yields one number for each trial, such as p.sum(x), not {given}.")
+    )
+
+
+def _place_of(generator: Any) -> tuple[int, ...]:
+    inner = _place_of(generator.gi_yieldfrom) if generator.gi_yieldfrom else ()
+    return (generator.gi_frame.f_lasti, *inner)
+
+
+def _sum_of(terms: Mapping[Param, Any]) -> Any:
+    device = next((p.weight.device for p in terms), None)
+    return sum(each.to(device) if isinstance(each, Tensor) else each for each in terms.values())
 
 
 def common_state_for(idle: Param, stepped: Iterable[Param]) -> dict[str, Tensor]:

@@ -191,7 +191,12 @@ class GroupStepper:
             pieces.descend_on_rows(p, rows)
         elif isinstance(p, Shard) and (p.rule.trust or p.is_cautious):
             stages.descend(p)  # the faster ways would take the norms and means of this part alone
-        elif fused and p.rule is fused.rule and p.weight.numel() > pieces.SMALL and not p.is_due:
+        elif (
+            fused
+            and p.rule is fused.rule
+            and p.weight.numel() > pieces.SMALL
+            and not p.rule.is_due(p.t, p.options)
+        ):
             fused.descend(p)
         elif (
             pieces.may_cut(p.rule)
