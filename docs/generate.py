@@ -33,7 +33,7 @@ def optimizer_table():
     for name in names_of("optimizer"):
         entry = entry_of(Composer(), "optimizer", name)
         class_name = _presets.load_preset("optimizer", name).get("_class_", {}).get("name", "")
-        options = settings(name, "optimizer", entry, SHARED)
+        options = settings(name, "optimizer", entry, (*SHARED, "vary"))
         lr = entry.values["lr"]
         yield f"| `{name}` | {class_name} | {entry.summary} | {entry.target} | {lr:g} | {options} |"
 

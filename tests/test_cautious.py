@@ -133,3 +133,7 @@ def test_caution_changes_a_run(cli, no_figures):
     for value in ("true", "false"):
         cli(*TINY, f"optimizer.cautious={value}", f"out={value}")
     assert not torch.equal(weights("true")["0.weight"], weights("false")["0.weight"])
+
+
+def test_a_torch_optimizer_without_the_option_is_refused(refused):
+    assert "option of rules" in refused("optimizer=torch.optim.SGD", "+optimizer.cautious=true")

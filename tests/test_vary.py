@@ -12,6 +12,7 @@ from helpers import CORE, TINY, assert_same_results, column, data_of, rows, stac
 from test_catalogue import FACTORS, finish, rule_of
 from test_compiled import assert_trace_equals_eager
 
+from optrun import optim
 from optrun._errors import InputError
 from optrun._figures.schedules import Drawn, schedule_figure
 from optrun._problems.feeds import batch_rows
@@ -272,3 +273,26 @@ def test_each_varied_option_gets_a_panel():
     rates, varied = schedule_figure(curves, None, "linear").axes
     assert varied.get_title("left") == "eps" and rates.get_title("left") == "Learning rate"
     assert [line.get_ydata().tolist() for line in varied.lines] == [[3, 4]]
+
+
+def test_an_option_that_its_expression_replaces_is_neither_swept_nor_tuned(cli, refused):
+    assert "does not use `value`" in refused("-m", "optimizer.vary.beta1=0.5", "optimizer.beta1=0.8,0.9")
+    candidates = ("optimizer.vary.weight_decay=rate/10,value*rate", "search.trials=2", "compare.seeds=2")
+    assert "vary.weight_decay=rate/10" in cli("compare", *TINY, *candidates, "out=run").out
+    is_tuned = {
+        row["optimizer.vary.weight_decay"]: "decay" in row["settings"] for row in rows("run/comparison.csv")
+    }
+    assert is_tuned == {"rate/10": False, "value*rate": True}
+
+
+def test_a_decay_of_zero_that_leaves_an_option_idle_is_pointed_out(cli):
+    for option in ("optimizer.vary.weight_decay=value*rate", "optimizer.cautious_decay=true"):
+        assert "weight_decay is 0" in cli(*TINY, "optimizer=lion", option).out
+        assert "weight_decay is 0" not in cli(*TINY, "optimizer=adamw", option).out
+
+
+def test_the_library_says_what_to_do_instead():
+    w, vary = torch.zeros(1), {"beta1": "value*rate"}
+    for make in (lambda: optim.Adam([w], vary=vary), lambda: optim.Adam([{"params": [w], "vary": vary}])):
+        with pytest.raises(ValueError, match="param_groups"):
+            make()

@@ -22,6 +22,9 @@ def divide_options(node: dict[str, Any], from_workload: Collection[str], stored:
                 f"The workload sets optimizer.{name}, which {target} does not take. "
                 f"To go without it, add '~optimizer.{name}'."
             )
+    for name in SHARED:
+        if name in node and name not in CLIPPING and not signature.takes(name):
+            raise InputError(f"optimizer.{name}: it is an option of rules, and {target} does not take it.")
     # A class with **kwargs may want what the user adds, but it cannot know of a workload.
     is_ours = stored or not signature.takes_any or any(name in CLIPPING for name in set_by_workload)
     names = [name for name in CLIPPING if name in node and name not in signature.names]

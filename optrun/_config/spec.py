@@ -31,6 +31,17 @@ class OptimizerSpec(Choice):
         """None for a torch optimizer. It is looked up, so that unpickling runs no code of the user's."""
         return find_rule(self.target)
 
+    def notes(self) -> list[str]:
+        """Not refusals, since a sweep may well include a decay of 0."""
+        rule, varied = self.rule, {each.key: each for each in self.variations}.get("weight_decay")
+        if not rule or self.options["weight_decay"] != 0:
+            return []
+        if varied and varied.uses("value"):
+            return ["optimizer.vary.weight_decay uses `value`, and optimizer.weight_decay is 0."]
+        if not varied and rule.shared_values(self.options)["cautious_decay"]:
+            return ["optimizer.cautious_decay has no effect where optimizer.weight_decay is 0."]
+        return []
+
     def varied(self, schedule: Schedule, start: int, rates: Sequence[float]) -> dict[str, np.ndarray]:
         """Each option that varies, at the steps from `start` on, whose rates these are."""
         if not self.variations:
@@ -78,6 +89,7 @@ class TrialSpec:
     @property
     def notes(self) -> list[str]:
         notes = self.problem.notes(self.timing.steps, (self.timing.steps - 1) // self.timing.eval_every)
+        notes += self.optimizer.notes()
         return [*notes, self.problem.warning] if self.problem.warning else notes
 
     @property

@@ -125,6 +125,10 @@ def _check_optimizer(draft: Draft, spec: TrialSpec) -> None:
         reason = rule.why_idle(name, spec.optimizer.options, "optimizer.")
         if is_set and reason and "optimizer.adamw_for" not in draft.given:
             raise InputError(f"{key}={value:g}: {reason}.")
+    for each in spec.optimizer.variations:
+        key, varied = f"optimizer.{each.key}", f"optimizer.vary.{each.key}"
+        if key in draft.swept and varied not in draft.swept and not each.uses("value"):
+            raise InputError(f"{key}: sweeping it has no effect, since {varied} does not use `value`.")
     for option in PATTERN_OPTIONS:
         key, entries = f"optimizer.{option}", rule.shared_values(spec.optimizer.options).get(option, [])
         if not roles or not any(each == key or each.startswith(f"{key}.") for each in draft.given):
@@ -151,7 +155,7 @@ def _check_variations(
             if isinstance(error, InputError) or not scheduler.user_code:
                 raise
             return  # training will show what the user's schedule raised, with the traceback
-        if schedule.plateau and variation.follows_rate:
+        if schedule.plateau and variation.uses("rate"):
             # That was with no cut. This is with every cut as early as it can come.
             for step in range(timing.eval_every - 1, timing.steps, timing.eval_every):
                 schedule.observe(step, math.nan)

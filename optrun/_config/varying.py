@@ -1,9 +1,8 @@
 """`optimizer.vary.KEY`: an option of a rule that follows an expression from step to step."""
 
-import ast
 import math
+import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,15 +82,11 @@ class Variation:
         for start in range(0, steps, _STEPS_AT_ONCE):
             stop = min(steps, start + _STEPS_AT_ONCE)
             # A schedule gives one rate at a time, which is slow.
-            rates: Any = schedule.rates(start, stop) if self.follows_rate else np.zeros(stop - start)
+            rates: Any = schedule.rates(start, stop) if self.uses("rate") else np.zeros(stop - start)
             self.values(rule, schedule, start, rates)
 
-    @property
-    def follows_rate(self) -> bool:
-        with suppress(ValueError):  # `values` will say what is wrong
-            nodes = ast.walk(parse(self.text, _VARIABLES))
-            return any(isinstance(node, ast.Name) and node.id == "rate" for node in nodes)
-        return False
+    def uses(self, variable: str) -> bool:
+        return re.search(rf"\b{variable}\b", self.text) is not None
 
 
 def _takes(kind: Kind, value: float) -> bool:

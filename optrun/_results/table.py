@@ -37,6 +37,8 @@ def describe(swept: dict[str, Any]) -> str:
 
 def short_key(key: str, among: Iterable[str]) -> str:
     """A key without its group, where that is still unique."""
+    if key.startswith("optimizer.vary."):
+        return key.removeprefix("optimizer.")
     last = key.rpartition(".")[2]
     return last if sum(each.rpartition(".")[2] == last for each in (*among, "seed")) == 1 else key
 

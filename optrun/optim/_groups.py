@@ -36,6 +36,7 @@ def checked_group(group: Mapping[str, Any], defaults: Mapping[str, Any], rule: R
     for key, value in others.items():
         if meant := _option_meant_by(str(key), value, rule):
             raise InputError(f"{key}={shorten(value)}: there is no such option. Did you mean {meant}?")
+    _refuse_vary(given, rule)
     if others.get("maximize"):
         raise InputError("maximize=true: optrun's optimizers only minimise. Negate the loss.")
     _ROLE.check("role", others.get("role"))
@@ -46,8 +47,16 @@ def checked_group(group: Mapping[str, Any], defaults: Mapping[str, Any], rule: R
 
 def checked_options(values: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
     """As a group holds them. A rate that is a tensor stays one, since its owner may change it in place."""
+    _refuse_vary(values, rule)
     checked = gather_betas(rule.check(values))
     return checked | {"lr": values["lr"]} if isinstance(values.get("lr"), Tensor) else checked
+
+
+def _refuse_vary(values: Mapping[str, Any], rule: Rule) -> None:
+    if isinstance(values.get("vary"), Mapping) and "vary" not in rule.options:
+        raise InputError(
+            "vary is for the command line. Here, set the option in param_groups before each step."
+        )
 
 
 def _option_meant_by(key: str, value: Any, rule: Rule) -> str | None:
