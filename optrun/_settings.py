@@ -64,6 +64,7 @@ class Train:
 @dataclass(frozen=True)
 class Search:
     trials: Annotated[int, integer(1, _limits.TRIALS)] = 32
+    method: Literal["sobol", "bayes"] = "sobol"
     zip: Texts = None
 
 

@@ -50,7 +50,8 @@ class Display(Listener):
         self.folder, plan = run.folder, run.folder.plan
         title = plan.title()
         if len(plan.trials) > 1:
-            title += f" ({len(plan.trials):,} trials in {terminal.counted(len(plan.stacks), 'stack')})"
+            stacks = terminal.counted(len(plan.stacks), "stack")
+            title += f" ({'so far ' if plan.searches else ''}{len(plan.trials):,} trials in {stacks})"
         terminal.say(title, "bold")
         described = {
             spec.data.fingerprint: f"{data_source(trial, spec)}: {spec.data.description}"

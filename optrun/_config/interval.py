@@ -1,6 +1,7 @@
 """A range that a search samples."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 
@@ -20,7 +21,23 @@ class Interval:
         digits = 4 + max(0, round(math.log10(max(abs(low), abs(high)) / (high - low))))
         return min(max(float(f"{value:.{digits}g}"), low), high)
 
+    def middle_of(self, value: float) -> float:
+        """The share for which `at` gives this value. A whole number has a stretch of them."""
+        if isinstance(self.low, int):
+            return Interval(self.low, self.high + 1, self.log).share_of(value + 0.5)
+        return min(1.0, max(0.0, self.share_of(value)))
+
     def share_of(self, value: float) -> float:
         if self.log:
             return math.log(value / self.low) / math.log(self.high / self.low)
         return (value - self.low) / (self.high - self.low)
+
+
+def sobol_points(ranges: Mapping[str, Interval], count: int) -> list[dict[str, float]]:
+    """Quasi-random, and the same each time. A larger count only adds points."""
+    from scipy.stats import qmc
+
+    keys = sorted(ranges, key=lambda key: (key != "optimizer.lr", key))
+    # A fixed number of dimensions, so that a second interval does not move the first one's values.
+    rows = qmc.Sobol(max(len(keys), 16), rng=0).random_base2(math.ceil(math.log2(count)))[:count]
+    return [{key: ranges[key].at(float(row[keys.index(key)])) for key in ranges} for row in rows]

@@ -12,6 +12,7 @@ from optrun import _limits, _presets
 from optrun._config.arithmetic import EVAL
 from optrun._config.compose import Composer, refuse_replaced
 from optrun._config.draft import Draft, compose_draft
+from optrun._config.interval import Interval, sobol_points
 from optrun._config.overrides import PATH_KEYS, Assignment, parse, spell
 from optrun._errors import InputError, shorten, suggest
 from optrun._settings import Cluster, CommandSettings, Compare, Plot, Search
@@ -83,7 +84,7 @@ class Request:
         if not self.is_sweep:
             self.refuse(("search.zip",), "a single run")
         if not any(each.interval for each in self.assignments):
-            self.refuse(("search.trials",), "a command without an interval(a,b)")
+            self.refuse(("search.trials", "search.method"), "a command without an interval(a,b)")
 
     def points(self) -> list[Point]:
         """The comma lists crossed in Hydra's order, each point with the `only.` assignments that fit it."""
@@ -124,22 +125,11 @@ class Request:
 
     def sample(self, point: Point) -> list[Point]:
         """Replace intervals by `search.trials` quasi-random values, the same each time."""
-        keys = sorted(
-            (each.key for each in point if each.interval), key=lambda key: (key != "optimizer.lr", key)
-        )
-        if not keys:
+        if not (ranges := ranges_in(point)):
             return [point]
-        from scipy.stats import qmc
-
-        count = self.settings.search.trials
-        # A fixed number of dimensions, so that a second interval does not move the first one's values.
-        sobol = qmc.Sobol(max(len(keys), 16), rng=0).random_base2(math.ceil(math.log2(count)))[:count]
         return [
-            [
-                each.fixed(each.interval.at(float(row[keys.index(each.key)]))) if each.interval else each
-                for each in point
-            ]
-            for row in sobol
+            [each.fixed(values[each.key]) if each.interval else each for each in point]
+            for values in sobol_points(ranges, self.settings.search.trials)
         ]
 
     def drafts(self, points: Sequence[Point]) -> list[Draft]:
@@ -158,6 +148,10 @@ class Request:
                     _check_varies(f"{section}.{key}")
         if "experiment" in draft.swept and _sweeper_params(draft.config):
             raise InputError(f"experiment={draft.choices['experiment']} is a sweep itself, so run it alone.")
+
+
+def ranges_in(point: Point) -> dict[str, Interval]:
+    return {each.key: each.interval for each in point if each.interval}
 
 
 def _check_count(count: int) -> None:

@@ -186,7 +186,8 @@ def expected_best(best_first: np.ndarray) -> np.ndarray:
 
 
 @style.styled
-def against_budget(searches: Searches, metric: Metric) -> Figure | None:
+def against_budget(searches: Searches, metric: Metric, in_order: bool) -> Figure | None:
+    """`in_order` is for trials that were chosen by those before them, and could not have come earlier."""
     means = {
         label: [each.mean(metric) for each in settings if each.values(metric) or each.count("diverged")]
         for label, settings in searches.items()
@@ -203,10 +204,18 @@ def against_budget(searches: Searches, metric: Metric) -> Figure | None:
     for index, values in enumerate(means.values()):
         best_first = sorted((mean for mean in values if mean is not None), reverse=metric.higher_is_better)
         # A diverged trial spends budget too. It counts as the worst of the others.
-        expected = expected_best(np.array(best_first + best_first[-1:] * values.count(None)))
+        if in_order:
+            results = np.array([best_first[-1] if mean is None else mean for mean in values])
+            expected = metric.sign * np.maximum.accumulate(metric.sign * results)
+        else:
+            expected = expected_best(np.array(best_first + best_first[-1:] * values.count(None)))
         axes.plot(range(1, len(expected) + 1), expected, **style.line_style(index))
         drawn += expected.tolist()
-    axes.set(title=f"Expected best {metric.label.lower()}", xlabel="Trials", xscale="log")
+    axes.set(
+        title=f"{'Best' if in_order else 'Expected best'} {metric.label.lower()}",
+        xlabel="Trials",
+        xscale="log",
+    )
     _scale_for_metric(axes, metric, drawn)
     if len(searches) > 1:
         style.add_legend(figure, [(label, style.line_style(index)) for index, label in enumerate(means)])

@@ -14,7 +14,7 @@ from optrun._settings import Cluster
 _WORKERS_FOR_LATER_ROUNDS = 8
 
 
-def executor_for(plan: Plan, cluster: Cluster, devices: set[str], has_later_rounds: bool) -> Executor:
+def executor_for(plan: Plan, cluster: Cluster, devices: set[str]) -> Executor:
     paths = plan.import_paths()
     if not cluster.is_local or paths:
         dismiss_early_worker()  # it was started before the user's modules were on the path
@@ -23,9 +23,9 @@ def executor_for(plan: Plan, cluster: Cluster, devices: set[str], has_later_roun
     work = sum(stack.seconds for stack in plan.stacks)
     threads = max((stack.threads for stack in plan.stacks), default=1)
     workers = min(len(plan.stacks), max(1, machine.cores() // threads))
-    if has_later_rounds:  # which may have more stacks, above all when most of this one is reused
+    if plan.has_later_rounds:  # which may have more stacks, above all when most of this one is reused
         workers = max(workers, min(machine.cores(), _WORKERS_FOR_LATER_ROUNDS))
-    is_parallel = workers > 1 and (work > planning.PARALLEL_SECONDS or has_later_rounds)
+    is_parallel = workers > 1 and (work > planning.PARALLEL_SECONDS or plan.has_later_rounds)
     # A build takes long and starts a compiler, so it belongs in a process that can be ended at once.
     may_build = any(stack.runner == "compiled" for stack in plan.stacks)
     # A worker loads torch while this process loads matplotlib, and is spared torch's slow exit.

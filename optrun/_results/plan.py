@@ -27,6 +27,7 @@ class Trial:
     warning: str | None = None  # why its results may mislead
     constant_scores: dict[str, float] = field(default_factory=dict)  # of the best constant predictor
     shortened_from: int | None = None  # in the phase `budget`: the steps of the full run
+    search: int | None = None  # its place in the plan's `searches`
 
     @property
     def seed(self) -> int:
@@ -105,10 +106,15 @@ class Plan:
     code_fingerprints: dict[str, str] = field(default_factory=dict)  # of the user's files
     caveats: list[str] = field(default_factory=list)  # why its trials may not compare fairly
     reuse: list[str] = field(default_factory=list)  # folders whose finished trials are copied
+    searches: list[dict[str, Any]] = field(default_factory=list)  # of search.method=bayes
 
     @property
     def ranking(self) -> Metric:
         return METRICS[self.rank_by]
+
+    @property
+    def has_later_rounds(self) -> bool:
+        return self.kind == "comparison" or bool(self.searches)
 
     def _selected(self, numbers: Iterable[int] | None) -> list[Trial]:
         return self.trials if numbers is None else [self.trials[number] for number in numbers]

@@ -12,7 +12,7 @@ from optrun._results.folder import RunFolder
 from optrun._results.grid import Grid
 from optrun._results.plan import Trial
 from optrun._results.table import Setting, describe, ranked, settings_of
-from optrun._study import flags, sentences, shortening, tuning, verdict_table
+from optrun._study import bayes, flags, sentences, shortening, tuning, verdict_table
 from optrun._study.study import Conclusion, FirstRound, Study
 from optrun._study.verdict import Candidate, Group, phase_settings, planned_candidates, read_groups
 
@@ -31,7 +31,6 @@ _SPEEDUPS = (
 class Comparison(Study):
     """Of one workload. `Workloads` holds several."""
 
-    has_later_rounds = True
     ends_with_report = True
 
     @staticmethod
@@ -39,6 +38,17 @@ class Comparison(Study):
         return tuning.tuning_round(request, maker)
 
     def next_round(self, maker: SpecMaker) -> list[Trial]:
+        return self._further_tuning(maker) or self._fresh_seeds(maker)
+
+    def _further_tuning(self, maker: SpecMaker) -> list[Trial]:
+        planned, trials = planned_candidates(self.plan), []
+        for place, search in enumerate(self.plan.searches):
+            candidate = self.plan.trials[search["seeds"][0]["trial"]].candidate
+            assert candidate is not None
+            trials += bayes.next_round(self.folder, place, METRICS[planned[candidate]["rank_by"]], maker)
+        return trials
+
+    def _fresh_seeds(self, maker: SpecMaker) -> list[Trial]:
         plan, planned, trials = self.plan, planned_candidates(self.plan), []
         for index, candidate in enumerate(planned):
             # If every setting diverged, the first stands in, and its seeds get the score of a diverged trial.
@@ -49,6 +59,7 @@ class Comparison(Study):
             # A tuning trial that is tried again may become the best, and then needs seeds of its own.
             if any(each.swept == best.swept for each in phase_settings(self.folder, index, "final")):
                 continue
+            best = replace(best, search=None)
             lengths = [replace(best, phase="final")]
             if any(each["is_baseline"] for each in planned):
                 spec = maker.make(best.config)

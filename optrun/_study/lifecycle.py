@@ -58,11 +58,12 @@ def start(study: type[Study], arguments: Arguments, listener: Listener) -> RunFo
         cluster=cluster,
         comparison=first.comparison,
         reuse=reused_paths,
+        searches=first.searches,
         caveats=[*first.caveats, *flags.about_examples_seen(first.specs)],
     )
     plan.code_fingerprints = _user_code.fingerprints(plan.import_paths())
     devices = {spec.device for spec in first.specs}
-    with closing(where.executor_for(plan, cluster, devices, study.has_later_rounds)) as executor:
+    with closing(where.executor_for(plan, cluster, devices)) as executor:
         import_module("optrun._figures.training")  # now, while the workers are starting
         path = _new_folder(first.out)
         with locked(path):
@@ -98,14 +99,10 @@ def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder
         for note in planning.name_runners(plan.stacks, run.specs, run.datasets, cluster.is_local):
             listener.note(note)
         repair(run, listener)
-        has_later_rounds = study_of(folder).has_later_rounds
         executor: Executor = InProcess()
-        if has_later_rounds or any(
-            folder.summary(n)["status"] not in FINISHED for n in range(len(run.specs))
-        ):
-            executor = where.executor_for(
-                plan, cluster, {spec.device for spec in run.specs}, has_later_rounds
-            )
+        statuses = {folder.summary(number)["status"] for number in range(len(run.specs))}
+        if plan.has_later_rounds or not statuses <= set(FINISHED):
+            executor = where.executor_for(plan, cluster, {spec.device for spec in run.specs})
         with closing(executor):
             listener.opened(run)
             _complete(run, maker, reuse.Reuse(plan.reuse), executor, listener)

@@ -44,7 +44,7 @@ def _section(study: Study, heading: str, summary: str) -> Section:
         "curves": training.curves(study.shown_settings(), metric, title),
         "options": search.against_options(tried, metric),
         "heatmap": search.heat_maps(searches, metric),
-        "budget": search.against_budget(searches, metric),
+        "budget": search.against_budget(searches, metric, in_order=bool(folder.plan.searches)),
     }
     section.figures |= {name: figure for name, figure in drawn.items() if figure}
     section.trials = _ranking_table("Trials", settings, metric)

@@ -29,6 +29,7 @@ class FirstRound:
     out: Path | None
     comparison: dict[str, Any] = field(default_factory=dict)  # what the plan keeps for later rounds
     caveats: list[str] = field(default_factory=list)
+    searches: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass
@@ -47,7 +48,6 @@ class Conclusion:
 class Study(ABC):
     """It reads its folder and nothing else, so it goes on the same after a resume."""
 
-    has_later_rounds = False
     ends_with_report = False
 
     def __init__(self, folder: RunFolder) -> None:
@@ -57,9 +57,9 @@ class Study(ABC):
     @abstractmethod
     def first_round(request: Request, maker: SpecMaker) -> FirstRound: ...
 
+    @abstractmethod
     def next_round(self, maker: SpecMaker) -> list[Trial]:
         """Called once every planned trial has finished. No trials end the study."""
-        return []
 
     @abstractmethod
     def conclusion(self) -> Conclusion: ...

@@ -1,10 +1,11 @@
-"""A single run, or a sweep: one round."""
+"""A single run, or a sweep. Only a Bayesian search has more than one round."""
 
 from optrun._config.request import Request
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
+from optrun._results.plan import Trial
 from optrun._results.table import ranked, ranking_grid, settings_of
-from optrun._study import flags
+from optrun._study import bayes, flags
 from optrun._study.study import Conclusion, FirstRound, Study
 
 _MOST_ROWS = 64
@@ -15,9 +16,19 @@ class Sweep(Study):
     def first_round(request: Request, maker: SpecMaker) -> FirstRound:
         request.refuse(("plot", "compare"), "a run or a sweep")
         request.refuse_idle_search()
-        drafts = request.drafts(request.points())
+        drafts = request.drafts(points := request.points())
         trials, specs = zip(*(make_trial(draft, maker) for draft in drafts), strict=True)
-        return FirstRound("sweep" if request.is_sweep else "run", [*trials], [*specs], request.out(drafts[0]))
+        first = FirstRound(
+            "sweep" if request.is_sweep else "run", [*trials], [*specs], request.out(drafts[0])
+        )
+        bayes.begin(first, request, points, drafts)
+        return first
+
+    def next_round(self, maker: SpecMaker) -> list[Trial]:
+        places = range(len(self.plan.searches))
+        return [
+            each for place in places for each in bayes.next_round(self.folder, place, self.ranking, maker)
+        ]
 
     def conclusion(self) -> Conclusion:
         metric = self.plan.ranking

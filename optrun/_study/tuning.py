@@ -4,17 +4,17 @@ from dataclasses import replace
 from typing import Any
 
 from optrun import _presets
-from optrun._config.draft import compose_draft
+from optrun._config.draft import Draft, compose_draft
 from optrun._config.overrides import parse
-from optrun._config.request import Point, Request
+from optrun._config.request import Point, Request, ranges_in
 from optrun._config.spec import TrialSpec
-from optrun._config.specs import SpecMaker
+from optrun._config.specs import SpecMaker, optimizer_of
 from optrun._config.trials import make_trial
 from optrun._errors import InputError
 from optrun._metrics import METRICS, RANKINGS, Metric, common_ranking
 from optrun._results.plan import Trial
 from optrun._results.table import keys_in
-from optrun._study import candidates, shortening
+from optrun._study import bayes, candidates, shortening
 from optrun._study.candidates import WORKLOAD, Name
 from optrun._study.study import FirstRound
 from optrun.schedules._schedule import find_curve
@@ -24,6 +24,9 @@ def _with_search_space(request: Request, point: Point) -> Point:
     """Add the presets' ranges for the keys that the user left alone."""
     draft = compose_draft(request.composer, request.sample(point)[0])
     space = dict(draft.search_space)
+    for variation in optimizer_of(draft.config).variations:
+        if not variation.uses("value"):
+            space.pop(f"optimizer.{variation.key}", None)
     target = draft.config["scheduler"]["_target_"]
     if not _presets.is_import_path(target) and find_curve(target).absolute:
         space.pop("optimizer.lr", None)
@@ -103,15 +106,16 @@ def tuning_round(request: Request, maker: SpecMaker) -> FirstRound:
     first = FirstRound("comparison", [], [], out=None)
     planned: list[dict[str, Any]] = []
     examples: list[tuple[Trial, TrialSpec]] = []  # a trial of each candidate
+    points = [_with_search_space(request, point) for point in points]
+    all_drafts: list[Draft] = []
     for index, (point, name) in enumerate(zip(points, names, strict=True)):
-        searched = _with_search_space(request, point)
-        drafts = request.drafts([searched])
+        all_drafts += (drafts := request.drafts([point]))
         made = [make_trial(draft, maker) for draft in drafts]
         first.trials += [replace(trial, phase="tune", candidate=index) for trial, _ in made]
         first.specs += [spec for _, spec in made]
         first.out = request.out(drafts[0])
         examples.append(made[0])
-        ranges = {each.key: vars(each.interval) for each in searched if each.interval}
+        ranges = {key: vars(each) for key, each in ranges_in(point).items()}
         planned.append({"keys": name, "ranges": ranges, "is_baseline": index in baselines})
 
     for members in candidates.grouped(names, workload_keys):
@@ -135,4 +139,5 @@ def tuning_round(request: Request, maker: SpecMaker) -> FirstRound:
         "seeds": seeds if any(spec.follows_seed for spec in first.specs) else 1,
         "candidates": planned,
     }
+    bayes.begin(first, request, points, all_drafts)
     return first

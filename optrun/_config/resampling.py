@@ -1,0 +1,42 @@
+"""Makes a stored trial anew with other values of its searched keys. It reads no YAML, which may be gone."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from optrun import _presets
+from optrun._config.draft import Draft, assign, resolved_and_checked
+from optrun._config.overrides import Assignment
+from optrun._config.specs import SpecMaker
+from optrun._config.trials import make_trial, with_values
+from optrun._results.plan import Trial
+
+
+def recipe_of(draft: Draft) -> dict[str, Any]:
+    """What a plan keeps beside the trial, so that interpolations can follow the new values."""
+    return {"written": draft.written, "choices": dict(draft.choices)}
+
+
+def resampled(trial: Trial, recipe: Mapping[str, Any], values: Mapping[str, Any], maker: SpecMaker) -> Trial:
+    """Raises InputError if these values make no trial."""
+    written, choices = copy.deepcopy(recipe["written"]), recipe["choices"]
+    before = copy.deepcopy(resolved_and_checked(written, choices))
+    for key, value in values.items():
+        assign(written, Assignment(key, [value]))
+    after = resolved_and_checked(written, choices)
+    # Only what the values change is taken, so the time of day or a moved file changes nothing.
+    changed = {
+        f"{section}.{name}": value
+        for section in (*_presets.GROUPS, "train")
+        for name, value in after[section].items()
+        if value != before[section][name]
+    }
+    new = with_values(trial, {**values, **changed})
+    checked, _ = make_trial(Draft(new.config, written, choices, set(), frozenset(), [], {}), maker)
+    return replace(
+        new,
+        swept={**trial.swept, **values},
+        data_fingerprint=checked.data_fingerprint,
+        constant_scores=checked.constant_scores,
+    )
