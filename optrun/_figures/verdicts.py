@@ -68,7 +68,7 @@ def intervals(labels: Sequence[str], columns: Sequence[Column]) -> Figure:
 
 
 def _draw_spread(axes: Axes, place: int, spread: Spread) -> None:
-    places = [place] * len(spread.values)
+    places = [place + 0.22] * len(spread.values)  # just below the interval, which would hide them
     axes.plot(spread.values, places, "o", color=_GREY, alpha=0.6, markersize=4, markeredgewidth=0)
     axes.plot([spread.low, spread.high], [place, place], color=style.COLORS[0], linewidth=2.2)
     axes.plot(spread.mean, place, _BOUND_MARKERS.get(spread.bound, "o"), color=style.COLORS[0], markersize=7)

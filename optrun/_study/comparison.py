@@ -106,7 +106,7 @@ class Comparison(Study):
         has_one_leader = leader.has_trained and len(self.groups) == 1
         return Conclusion(
             grids=[verdicts, *speedups],
-            narrow=[*_with_settings_apart(verdicts), *speedups],
+            narrow=[*verdict_table.with_settings_apart(verdicts), *speedups],
             legend=f"{self._legend()} {_SPEEDUPS}" if speedups else self._legend(),
             best=leader.final.command if leader.final and has_one_leader else None,
             warnings=self._warnings(),
@@ -119,7 +119,14 @@ class Comparison(Study):
             found += each.warnings()
             if each.final:
                 found += flags.about_overfitting(self.folder, each.final, f"{describe(each.keys)}: the")
-        return found + [text for group in self.groups for text in sentences.why_no_speedup(group)]
+        for group in self.groups:
+            scores = {
+                describe(each.keys): each.scores
+                for each in group.candidates
+                if each.scores and each.has_trained
+            }
+            found += [*flags.about_uneven_seeds(scores, group.metric), *sentences.why_no_speedup(group)]
+        return found
 
     def _legend(self) -> str:
         seeds, chosen_by = self.plan.comparison["seeds"], self.groups[0].chosen_by
@@ -178,11 +185,3 @@ class Comparison(Study):
             "speedup": verdict_figures.budgets(self.groups),
         }
         return {name: figure for name, figure in drawn.items() if figure}
-
-
-def _with_settings_apart(grid: Grid) -> list[Grid]:
-    """The last column of text holds the settings, and the one before it the verdict."""
-    at = grid.text_columns - 1
-    results = [[*row[:at], *row[at + 1 :]] for row in (grid.header, *grid.rows)]
-    settings = [[*row[: at - 1], row[at]] for row in (grid.header, *grid.rows)]
-    return [Grid(header, rows, at) for header, *rows in (results, settings)]

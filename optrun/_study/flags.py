@@ -1,16 +1,17 @@
 """Warnings about results that look like any others, and may mislead."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from optrun._config.spec import TrialSpec
-from optrun._metrics import VAL_LOSS
+from optrun._metrics import VAL_LOSS, Metric
 from optrun._results.folder import RunFolder
 from optrun._results.log import read_rows
 from optrun._results.table import Setting
 
 _FAR_ABOVE = 1.25  # times the best validation loss
 _LEAST_RISE = 0.05  # of a constant predictor's loss, since near 0 a ratio says nothing
+_UNEVEN, _RIVALS_SPANS = 0.15, 4  # the span of its scores, over their median and over the narrowest span
 _UNEQUAL = 1.03
 _MOST_SEEDS, _MOST_EVALUATIONS = 16, 10_000  # that are read
 COLLAPSED = "no better than a constant predictor"
@@ -41,6 +42,17 @@ def about_overfitting(folder: RunFolder, setting: Setting, label: str) -> list[s
     return [
         f"{label} final validation loss, {VAL_LOSS.format(final)}, is far above its best, "
         f"{VAL_LOSS.format(best)} at step {best_step:.0f}: it overfits, or is unstable."
+    ]
+
+
+def about_uneven_seeds(scores: Mapping[str, Sequence[float]], metric: Metric) -> list[str]:
+    """Of the candidates of one verdict. Tuning on one seed may pick a rate that others do not bear."""
+    spans = {label: max(each) - min(each) for label, each in scores.items()}
+    return [
+        f"{label}: its seeds score from {metric.format(min(each))} to {metric.format(max(each))}, far more "
+        "unevenly than a rival's. Its rate may have suited only the tuning seed: try a lower range."
+        for label, each in scores.items()
+        if spans[label] > max(_UNEVEN * abs(statistics.median(each)), _RIVALS_SPANS * min(spans.values()))
     ]
 
 

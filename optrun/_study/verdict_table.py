@@ -62,6 +62,13 @@ def _verdict_grid(candidates: list[Candidate], metric: Metric) -> Grid:
     return Grid([*texts, metric.heading, "from leader", "p (Holm)", "µs/step", "diverged"], rows, len(texts))
 
 
+def with_settings_apart(verdicts: Grid) -> list[Grid]:
+    """For a narrow terminal: the results, and then the settings with their time and divergences."""
+    *keys, verdict, settings = range(verdicts.text_columns)
+    *results, time, diverged = range(verdicts.text_columns, len(verdicts.header))
+    return [verdicts.select([*keys, verdict, *results]), verdicts.select([*keys, settings, time, diverged])]
+
+
 def speedup_cells(speedup: Speedup | None) -> list[str]:
     """The value and its interval."""
     if not speedup:
