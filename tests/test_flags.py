@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 from helpers import TINY, TINY_GPT, summary
 
-from optrun._metrics import TEST_LOSS
+from optrun._figures.search import against_options
+from optrun._metrics import TEST_LOSS, VAL_LOSS
+from optrun._results.folder import RunFolder
+from optrun._results.table import settings_of
 from optrun._study.flags import about_uneven_seeds
 
 LEARNS = (*TINY, "train.steps=100")
@@ -74,3 +77,10 @@ def test_a_comparison_flags_a_candidate_that_collapsed(cli):
     candidates = ("optimizer.lr=0,0.01", "search.trials=1", "compare.seeds=2")
     output = cli("compare", *LEARNS, *candidates).out
     assert "lr=0: 2 of 2 seeds completed but collapsed" in output and output.count("collapsed") == 1
+
+
+def test_a_collapsed_setting_does_not_stretch_the_figures_axis(cli):
+    cli("-m", *LEARNS, "optimizer.lr=0,0.01,0.02", "out=run")
+    figure = against_options(settings_of(RunFolder.open(Path("run"))), VAL_LOSS)
+    assert summary("run/1")["val_loss"] < figure.axes[0].get_ylim()[1] < summary("run/0")["val_loss"]
+    assert figure.legends[0].texts[-1].get_text() == "collapsed"

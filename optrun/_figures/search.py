@@ -15,10 +15,18 @@ from optrun._results.table import Setting, show
 
 Searches = Mapping[str, Sequence[Setting]]  # the settings tried for each candidate
 _DIVERGED: dict[str, Any] = {"marker": "x", "linestyle": "none", "color": "#B00020"}
+_COLLAPSED = _DIVERGED | {"marker": "o", "markerfacecolor": "none"}
 
 
-def diverged_entry(settings: Sequence[Setting]) -> list[tuple[str, dict[str, Any]]]:
-    return [("diverged", _DIVERGED)] if any(each.count("diverged") for each in settings) else []
+def _left_off(settings: Sequence[Setting]) -> list[Setting]:
+    """Those with a collapsed trial, whose scores would flatten the differences between the others."""
+    has_others = any(each.count("completed") and not each.collapsed for each in settings)
+    return [each for each in settings if each.collapsed] if has_others else []
+
+
+def lost_entries(settings: Sequence[Setting]) -> list[tuple[str, dict[str, Any]]]:
+    entries = [("diverged", _DIVERGED)] if any(each.count("diverged") for each in settings) else []
+    return [*entries, ("collapsed", _COLLAPSED)] if _left_off(settings) else entries
 
 
 def _positions(
@@ -56,10 +64,11 @@ def draw_against(
 ) -> None:
     having = [each for each in settings if key in each.swept]
     places = _positions(axes, "x", key, [each.swept[key] for each in having])
+    collapsed = {id(each) for each in _left_off(settings)}
     scored = [
         (x, mean, each)
         for x, each in zip(places, having, strict=True)
-        if (mean := each.mean(metric)) is not None
+        if (mean := each.mean(metric)) is not None and id(each) not in collapsed
     ]
     lines: dict[str, list[tuple[float, float, Setting]]] = {}
     for point in sorted(scored, key=lambda point: point[0]):
@@ -82,9 +91,14 @@ def draw_against(
             linewidth=1,
         )
         axes.scatter(xs, ys, 22 if len(xs) < 200 else 8, colors_of, zorder=2)
-    if lost := [x for x, each in zip(places, having, strict=True) if each.count("diverged")]:
-        worst_edge = 0.025 if metric.higher_is_better else 0.975
-        axes.plot(lost, [worst_edge] * len(lost), transform=axes.get_xaxis_transform(), **_DIVERGED)
+    worst_edge = 0.025 if metric.higher_is_better else 0.975
+    placed = list(zip(places, having, strict=True))
+    for look, lost in (
+        (_DIVERGED, [x for x, each in placed if each.count("diverged")]),
+        (_COLLAPSED, [x for x, each in placed if id(each) in collapsed]),
+    ):
+        if lost:
+            axes.plot(lost, [worst_edge] * len(lost), transform=axes.get_xaxis_transform(), **look)
     axes.set_title(f"Final {metric.label.lower()}")
     _scale_for_metric(axes, metric, [y for _, y, _ in scored])
 
@@ -97,7 +111,7 @@ def against_options(settings: Sequence[Setting], metric: Metric) -> Figure | Non
     coloring = Coloring(settings)
     for axes, key in zip(panels, keys, strict=True):
         draw_against(axes, settings, key, metric, coloring)
-    coloring.explain(figure, panels, diverged_entry(settings))
+    coloring.explain(figure, panels, lost_entries(settings))
     return figure
 
 

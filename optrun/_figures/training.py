@@ -43,7 +43,7 @@ def curves(settings: Sequence[Setting], metric: Metric, title: str, keys: Sequen
     for axes, key in zip(panels[len(columns) :], keys, strict=True):
         search.draw_against(axes, settings, key, metric, coloring)
     more = [(f"best: {describe(best.swept)}", _BEST)] if is_crowded and best.mean(metric) is not None else []
-    coloring.explain(figure, panels, more + (search.diverged_entry(settings) if keys else []))
+    coloring.explain(figure, panels, more + (search.lost_entries(settings) if keys else []))
     notes = []
     if len(shown) < len(settings):
         notes.append(f"{len(shown)} of {len(settings):,} settings")
