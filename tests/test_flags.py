@@ -79,6 +79,13 @@ def test_a_comparison_flags_a_candidate_that_collapsed(cli):
     assert "lr=0: 2 of 2 seeds completed but collapsed" in output and output.count("collapsed") == 1
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_figure_with_one_score_left_has_a_proper_axis(cli):
+    cli("-m", *LEARNS, "optimizer.lr=1e-6,0.01", "seed=0,1", "out=run")
+    low, high = against_options(settings_of(RunFolder.open(Path("run"))), VAL_LOSS).axes[0].get_xlim()
+    assert low < 1e-6 < 0.01 < high
+
+
 def test_a_collapsed_setting_does_not_stretch_the_figures_axis(cli):
     cli("-m", *LEARNS, "optimizer.lr=0,0.01,0.02", "out=run")
     figure = against_options(settings_of(RunFolder.open(Path("run"))), VAL_LOSS)

@@ -37,6 +37,8 @@ def _positions(
     axis.set_label_text(style.clip(key))
     if all(map(is_number, values)) and not as_names:
         axes.set(**{f"{along}scale": "log" if style.wants_log(values) else "linear"})
+        # The axis spans them all, also where only one has a score.
+        axes.update_datalim([(each, each) for each in values], updatex=along == "x", updatey=along == "y")
         return list(values)
     names = list(dict.fromkeys(map(show, sorted(values) if all(map(is_number, values)) else values)))
     labels = [style.clip(name, 26) for name in names]
