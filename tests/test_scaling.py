@@ -117,3 +117,13 @@ def test_zipped_keys_name_one_candidate(cli, no_figures):
 )
 def test_bad_zip_is_refused(refused, overrides, said):
     assert said in refused(*overrides)
+
+
+def test_the_scaling_experiments():
+    trains = [each.config["train"] for each in drafts("experiment=batch_size")]
+    assert len({each["batch_size"] for each in trains}) == 4
+    assert len({each["batch_size"] * each["steps"] for each in trains}) == 1
+    assert len(drafts("experiment=batch_size", "train.steps=5")) == len(trains)
+    configs = [each.config for each in drafts("experiment=width")]
+    factors = {each["model"]["hidden"][0]: each["optimizer"]["lr_multipliers"] for each in configs}
+    assert factors == {width: [["role:hidden", 32 / width]] for width in (32, 128, 512)}

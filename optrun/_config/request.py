@@ -240,7 +240,12 @@ def _layout(composer: Composer, typed: Sequence[Assignment]) -> _Layout:
         if key in PATH_KEYS and "," in text and not text.startswith(("'", '"')):
             _check_varies(key)  # here a comma is far more likely a sweep than part of a path
         params.append(parse(f"{key}={text}", composer.choices))
-    return _Layout(mode, params, config["search"]["zip"] or [])
+    zipped, fixed = config["search"]["zip"] or [], {each.key for each in single}
+    if "search.zip" not in fixed and fixed.intersection(zipped):
+        # A value that is typed wins over a file's list, as always, and leaves the file's zip.
+        rest = [key for key in zipped if key not in fixed]
+        zipped = rest if len(rest) > 1 else []
+    return _Layout(mode, params, zipped)
 
 
 def read_request(arguments: Arguments) -> Request:
