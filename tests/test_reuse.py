@@ -100,7 +100,7 @@ def test_a_comparison_with_a_baseline_resumes_in_every_phase(cli, interrupted, j
     task = (*COMPARE, "optimizer=adamw,sgd", "search.trials=2", "compare.seeds=2")
     cli(*task, "out=straight")
     interrupted(*task, "out=paused", jobs=jobs)
-    cli("report", "paused")
+    assert "optrun resume paused" in cli("report", "paused").out
     cli("resume", "paused")
     assert verdict("paused") == verdict("straight")
 
@@ -180,6 +180,7 @@ def test_a_report_ranks_again(cli, refused):
         assert f"Ranked by {name}" in Path("pages/report.html").read_text(encoding="utf-8")
     assert contents("run") == before
     assert "Did you mean val_loss?" in refused("report", "run", "rank_by=val_los")
+    assert "only out= and rank_by=" in refused("report", "run", "compare.baseline=sgd")
     cli("data=regression", "train.steps=2", "out=regression")
     assert "has no val_accuracy" in refused("report", "regression", "rank_by=val_accuracy")
 

@@ -16,7 +16,7 @@ from optrun._metrics import TEST_LOSS, VAL_LOSS
 from optrun._results.table import Setting
 from optrun._study import shortening
 from optrun._study.sentences import about_group
-from optrun._study.speedup import Budgets, geometric_mean, speedup_of, without_progress
+from optrun._study.speedup import Budgets, Speedup, geometric_mean, speedup_of, without_progress
 from optrun._study.statistics import holm, judge
 from optrun._study.verdict import Candidate, Group
 
@@ -46,6 +46,11 @@ def test_at_a_tiny_rate_k_times_the_rate_is_k_times_as_fast(cli):
         assert float(found[rate]["speedup"]) == pytest.approx(expected, rel=0.01)
     # Between two budgets, the interpolation in log steps bends a loss that falls in a straight line.
     assert float(found["0.003"]["speedup"]) == pytest.approx(3, rel=0.07)
+    assert [found[rate]["speedup_bound"] for rate in ("0.008", "0.002", "0.0001")] == [
+        "at least",
+        "",
+        "at most",
+    ]
     assert "≥4.00×" in output and "≤0.25×" in output
     assert "lr=0.008 is at least 4.00 times as fast as lr=0.001" in output.splitlines()[-1]
     baseline, double = found["0.001"], found["0.002"]
@@ -252,7 +257,15 @@ def test_several_workloads_keep_their_own_metrics(cli):
     metrics = {"mnist1d": "test_accuracy", "teacher": "test_loss", "rosenbrock": "train_loss"}
     assert {(row["workload"], row["metric"]) for row in verdicts} == set(metrics.items())
     overall = rows("run/overall.csv")
-    assert list(overall[0]) == ["optimizer.lr", "mean_rank", "wins", "speedup", "speedup_low", "speedup_high"]
+    assert list(overall[0]) == [
+        "optimizer.lr",
+        "mean_rank",
+        "wins",
+        "speedup",
+        "speedup_low",
+        "speedup_high",
+        "speedup_bound",
+    ]
     for row in overall:
         own = [
             (place % 3 + 1, each)
@@ -281,7 +294,7 @@ def test_without_a_baseline_nothing_is_added(cli):
     [
         ((0.1, 1e-6, 1e-6), "SGD is ahead of the other two."),
         ((0.1, 0.1, 1e-6), "SGD and Momentum are tied, and ahead of Lion."),
-        ((0, 0, 0), "SGD, Momentum and Lion are tied: these seeds cannot tell them apart."),
+        ((0, 0, 0), "SGD, Momentum and Lion are tied: no final score clearly trails the leader's."),
     ],
 )
 def test_a_comparison_ends_with_a_sentence(cli, rates, sentence):
@@ -309,3 +322,46 @@ def test_a_candidate_with_a_poor_but_uncertain_score_is_not_called_tied():
     members[0].final = Setting({}, [0], [{"status": "completed"}], [], "")
     sentence = about_group(Group({}, "val_loss", VAL_LOSS, TEST_LOSS, members))
     assert sentence == "SOAP is ahead of Lion. The seeds of MARS differ too much to tell."
+
+
+@pytest.mark.parametrize(
+    ("value", "spread", "bound", "text"),
+    [
+        (2, 0.01, "", "1.76 to 2.27"),
+        (3.9, 0.01, "", "3.43 or more"),
+        (0.26, 0.01, "", "0.30 or less"),
+        (2, 0.01, "≥", "1.76 or more"),
+        (2, 0.01, "≈", "too wide to tell"),
+        (1, 1, "", "too wide to tell"),
+        (4, 0, "≥", ""),
+    ],
+)
+def test_an_end_of_an_interval_that_is_not_known_is_left_open(value, spread, bound, text):
+    assert Speedup(math.log(value), np.array([-spread, spread]), bound).interval_text() == text
+
+
+def test_the_sentence_says_what_makes_a_speedup_doubtful(cli):
+    def said(*overrides):
+        return cli("compare", *TINY, "search.trials=1", "compare.seeds=2", *overrides, status=None).out
+
+    diverging = (
+        "optimizer=adamw,sgd",
+        "compare.baseline=sgd",
+        "optimizer.lr=0.05",
+        "only.sgd.optimizer.lr=1e30",
+    )
+    assert "But every seed of SGD diverged." in said(*diverging)
+    assert "no winner: every seed diverged" in said(*diverging, "only.adamw.optimizer.lr=1e30")
+    assert "differ in length, from 20 to 40 steps" in said("train.steps=20,40", "compare.baseline=40")
+    Path("my_rates.py").write_text("def held(step, total_steps, hold=8): return 1 if step < hold else 0.1")
+    assert "but not hold" in said("scheduler=cosine,my_rates.held", "compare.baseline=cosine")
+
+
+def test_overall_ranks_stay_within_each_value_of_by(cli):
+    sweep = ("workload=mnist1d,teacher", "optimizer=sgd,adam", "train.batch_size=8,16", "train.steps=4")
+    output = cli("compare", *sweep, "compare.by=train.batch_size", *QUICK, "out=run").out
+    assert [row["train.batch_size"] for row in rows("run/overall.csv")] == ["8", "8", "16", "16"]
+    assert [line.partition(": Over the two")[0] for line in output.splitlines()[-2:]] == [
+        "batch_size=8",
+        "batch_size=16",
+    ]

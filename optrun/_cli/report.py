@@ -1,5 +1,6 @@
 """optrun report"""
 
+import shlex
 from argparse import Namespace
 from pathlib import Path
 
@@ -42,6 +43,8 @@ def _show_pooled(folders: list[RunFolder]) -> None:
 def main(flags: Namespace) -> int:
     words = list(flags.words)
     outs, rankings = _values_of("out", words), _values_of("rank_by", words)
+    if other := next((word for word in words if "=" in word and not Path(word).exists()), None):
+        raise InputError(f"{other}: there is no such folder, and a report takes only out= and rank_by=.")
     folders = [RunFolder.open(Path(word)) for word in words]
     if rankings:
         folders = [_ranked_by(folder, rankings[-1]) for folder in folders]
@@ -55,6 +58,8 @@ def main(flags: Namespace) -> int:
     for folder in folders:
         say(folder.plan.title(), "bold")
         show_results(folder)
+        if not folder.is_done and folder.private_path("plan.json").exists():
+            say(shlex.join(["optrun", "resume", str(folder.path)]), label="If it is no longer running: ")
         say()
     _show_pooled(folders)
     from optrun._study.report import write_report

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from optrun._results.grid import NONE, Grid
-from optrun._results.table import keys_in, short_key, show, to_csv
+from optrun._results.table import describe, keys_in, short_key, show, to_csv
 from optrun._study.candidates import WORKLOAD, distinguishing
 from optrun._study.speedup import Speedup, geometric_mean
 from optrun._study.verdict import Candidate, Group
-from optrun._study.verdict_table import SPEEDUP_COLUMNS, estimate_cells, speedup_cells
+from optrun._study.verdict_table import SPEEDUP_COLUMNS, speedup_cells, speedup_values
 
 _NOT_WORSE = "*"
 LEGEND = f"{_NOT_WORSE} marks a win: a workload on which it is not worse."
@@ -21,6 +21,7 @@ class Standing:
     """One candidate on all the workloads."""
 
     keys: dict[str, Any]
+    among: str  # its value of compare.by, as a label. Ranks count only among equal ones
     entries: dict[str, Candidate] = field(default_factory=dict)  # by workload
     ranks: list[float] = field(default_factory=list)
     mean_rank: float | None = None  # these two need a result on every workload
@@ -47,7 +48,7 @@ def by_workload(groups: Sequence[Group]) -> dict[str, list[Group]]:
 
 
 def standings(groups: Sequence[Group]) -> list[Standing]:
-    """Best first."""
+    """By the value of compare.by, then best first."""
     workloads, found = by_workload(groups), dict[str, Standing]()
     for workload, own in workloads.items():
         members = [(group, each) for group in own for each in group.candidates]
@@ -55,7 +56,8 @@ def standings(groups: Sequence[Group]) -> list[Standing]:
         names = distinguishing([each.keys for _, each in members])
         for name, (group, entry) in zip(names, members, strict=True):
             keys = {key: value for key, value in name.items() if key != WORKLOAD}
-            standing = found.setdefault(repr(keys), Standing(keys))
+            among = describe({key: value for key, value in group.keys.items() if key != WORKLOAD})
+            standing = found.setdefault(repr(keys), Standing(keys, among))
             if standing.entries.setdefault(workload, entry) is entry and entry.scores:
                 standing.ranks.append(_rank_of(entry, group))
     for standing in found.values():
@@ -64,7 +66,11 @@ def standings(groups: Sequence[Group]) -> list[Standing]:
         speedups = [each.speedup for each in standing.entries.values() if each.speedup]
         if len(speedups) == len(workloads):
             standing.speedup = geometric_mean(speedups)
-    return sorted(found.values(), key=lambda each: (each.mean_rank or float("inf"), -each.wins))
+    labels = [each.among for each in found.values()]
+    return sorted(
+        found.values(),
+        key=lambda each: (labels.index(each.among), each.mean_rank or float("inf"), -each.wins),
+    )
 
 
 def _rank_of(entry: Candidate, group: Group) -> float:
@@ -98,6 +104,6 @@ def to_csv_text(groups: Sequence[Group]) -> str:
     keys = keys_in(each.keys for each in order)
     rows: list[list[Any]] = [[*keys, "mean_rank", "wins", *(SPEEDUP_COLUMNS if has_baseline else ())]]
     for each in order:
-        speedup = estimate_cells(each.speedup.estimate if each.speedup else None) if has_baseline else []
+        speedup = speedup_values(each.speedup) if has_baseline else []
         rows.append([*map(each.keys.get, keys), each.mean_rank, each.wins, *speedup])
     return to_csv(rows)

@@ -37,9 +37,8 @@ def _as_fast(speedups: Sequence[tuple[str, Speedup]], baseline: str, opening: st
     """Of the fastest few."""
     parts: list[str] = []
     for name, speedup in sorted(speedups, key=lambda pair: -pair[1].log)[:_MOST_SPEEDUPS]:
-        found = speedup.estimate
-        interval = "" if found.low == found.high else f" ({found.low:.2f} to {found.high:.2f})"
-        times = f"{_BOUNDS[speedup.bound]}{found.mean:.2f} times"
+        interval = f" ({text})" if (text := speedup.interval_text()) else ""
+        times = f"{_BOUNDS[speedup.bound]}{speedup.estimate.mean:.2f} times"
         parts.append(
             f"{name} {times}{interval}" if parts else f"{name} is {times} as fast as {baseline}{interval}"
         )
@@ -57,6 +56,10 @@ def about_group(group: Group) -> str:
             (name, each.speedup) for each, name in name_of.items() if each.speedup and each != baseline
         ]
         sentences += _as_fast(measured, name_of[baseline], "In steps")
+        if measured and not baseline.has_trained:
+            sentences.append(f"But every seed of {name_of[baseline]} diverged.")
+        if len(lengths := sorted({each.budgets.steps[-1] for each in name_of if each.budgets})) > 1:
+            sentences.append(f"The full runs differ in length, from {lengths[0]:,} to {lengths[-1]:,} steps.")
     opening = f"{describe(group.keys)}: " if group.keys else ""
     return opening + " ".join(sentences)
 
@@ -65,6 +68,8 @@ def _who_leads(group: Group, name_of: Mapping[Candidate, str]) -> str:
     if missing := [name for each, name in name_of.items() if not each.judgement]:
         return f"There is no verdict without a result for {_listed(missing)}."
     leader = group.candidates[0]
+    if not any(each.has_trained for each in group.candidates):
+        return "There is no winner: every seed diverged."
     if not leader.has_trained:
         return f"There is no winner: {name_of[leader]} scores best, but all its seeds diverged."
     tied = list(takewhile(lambda each: each.verdict != "worse", group.candidates))
@@ -74,7 +79,7 @@ def _who_leads(group: Group, name_of: Mapping[Candidate, str]) -> str:
     are_tied = f"{_listed([name_of[each] for each in tied])} are tied"
     if not behind:
         is_exact = leader.judgement and leader.judgement.is_exact
-        return f"{are_tied}." if is_exact else f"{are_tied}: these seeds cannot tell them apart."
+        return f"{are_tied}." if is_exact else f"{are_tied}: no final score clearly trails the leader's."
     if len(behind) == 1:
         rest = behind[0]
     else:
@@ -98,18 +103,30 @@ def why_no_speedup(group: Group) -> list[str]:
                 ends = [f"{group.metric.format(means[at])} after {steps[at]:,}" for at in (0, -1)]
                 whose = "its" if stalled is each else "the baseline's"
                 reason = f"more steps do not improve {whose} {group.metric.heading} ({_listed(ends)})"
+                if not stalled.has_trained:
+                    reason = f"all {whose} seeds diverged"
             reasons.append(f"{describe(each.keys)} has no speed-up: {reason}.")
     return reasons
 
 
-def about_workloads(groups: Sequence[Group]) -> str:
-    order, count = overall.standings(groups), len(overall.by_workload(groups))
-    if count == 1 or order[0].mean_rank is None:
-        return ""
-    leaders = [_name(each.keys) for each in order if each.mean_rank == order[0].mean_rank]
+def about_workloads(groups: Sequence[Group]) -> list[str]:
+    """One for each value of compare.by."""
+    count, among = len(overall.by_workload(groups)), dict[str, list[overall.Standing]]()
+    for standing in overall.standings(groups):
+        among.setdefault(standing.among, []).append(standing)
+    return [
+        f"{label}: {_about_standings(order, count)}" if label else _about_standings(order, count)
+        for label, order in among.items()
+        if count > 1 and order[0].mean_rank
+    ]
+
+
+def _about_standings(order: Sequence[overall.Standing], count: int) -> str:
+    named = list(zip(map(_name, short_names([each.keys for each in order])), order, strict=True))
+    leaders = [name for name, each in named if each.mean_rank == order[0].mean_rank]
     leads = "has" if len(leaders) == 1 else "share"
     sentences = [f"Over the {_count(count)} workloads, {_listed(leaders)} {leads} the best mean rank."]
-    baselines = [_name(each.keys) for each in order if each.is_baseline]
-    measured = [(_name(each.keys), each.speedup) for each in order if each.speedup and not each.is_baseline]
-    baseline = baselines[0] if len(baselines) == 1 else "its baseline"
-    return " ".join([*sentences, *_as_fast(measured, baseline, "By the geometric mean")])
+    if baseline := next((name for name, each in named if each.is_baseline), None):
+        measured = [(name, each.speedup) for name, each in named if each.speedup and not each.is_baseline]
+        sentences += _as_fast(measured, baseline, "By the geometric mean")
+    return " ".join(sentences)

@@ -65,10 +65,16 @@ def check(trial: Trial, spec: TrialSpec, maker: SpecMaker) -> None:
 
 
 def why_cut_off(spec: TrialSpec) -> str | None:
-    """Of a schedule that has no duration to shorten."""
+    """Of a schedule that cannot be shortened as a whole."""
     target, options = spec.scheduler.target, spec.scheduler.options
     if spec.scheduler.user_code:
+        declared = declared_by("scheduler", target).options
+        counts = [name for name, each in declared.items() if each.kind.annotation is int]
         is_cut = "total_steps" not in signature_of(target).names
+        if counts and not is_cut:
+            return (
+                f"The shorter runs of a speed-up scale total_steps of {target}, but not {', '.join(counts)}."
+            )
     elif target == "expression":
         is_cut = "total_steps" not in options["expression"]
     else:

@@ -31,6 +31,19 @@ class Speedup:
         logs = jackknife(self.log, self.without_each_seed)
         return Estimate(*(min(LIMIT, max(1 / LIMIT, math.exp(x))) for x in (logs.mean, logs.low, logs.high)))
 
+    def interval_text(self) -> str:
+        """An end is open if it is cut at the limit, or the value is a bound. Empty if it adds nothing."""
+        found = self.estimate
+        has_low = found.low > 1 / LIMIT and self.bound not in (AT_MOST, EITHER)
+        has_high = found.high < LIMIT and self.bound not in (AT_LEAST, EITHER)
+        if found.low == found.high:
+            return ""
+        if has_low and has_high:
+            return f"{found.low:.2f} to {found.high:.2f}"
+        if has_low or has_high:
+            return f"{found.low:.2f} or more" if has_low else f"{found.high:.2f} or less"
+        return "too wide to tell"
+
 
 def _steps_to_reach(target: float, steps: Sequence[int], gains: np.ndarray) -> float:
     """Interpolated in log steps. The last of `gains` is known to reach it."""

@@ -74,6 +74,27 @@ def _scoring(spec: TrialSpec, maker: SpecMaker) -> dict[str, dict[str, Any]]:
     }
 
 
+def _add_scoring(
+    planned: list[dict[str, Any]], examples: list[tuple[Trial, TrialSpec]], maker: SpecMaker
+) -> None:
+    """The candidates of one workload are ranked and scored alike."""
+    ranking = common_ranking(trial.rank_by for trial, _ in examples)
+    _check_common_score([spec for _, spec in examples], ranking)
+    for candidate, (_, spec) in zip(planned, examples, strict=True):
+        scoring = _scoring(spec, maker)
+        candidate |= {"rank_by": ranking.name, "scoring": scoring, **scoring[ranking.name]}
+
+
+def _check_shorter_runs(first: FirstRound, maker: SpecMaker) -> list[str]:
+    """Returns what the user should know of them."""
+    pairs = zip(first.trials, first.specs, strict=True)
+    distinct = {repr((spec.scheduler, spec.timing)): (trial, spec) for trial, spec in pairs}
+    for trial, spec in distinct.values():
+        shortening.check(trial, spec, maker)
+    caveats = (shortening.why_cut_off(spec) for _, spec in distinct.values())
+    return list(dict.fromkeys(filter(None, caveats)))
+
+
 def _has_workloads(request: Request, keys: list[str]) -> bool:
     """A lone +workload=A,B names candidates, as it did when that was only a group of the user's."""
     is_appended = any(each.key == WORKLOAD and each.prefix for each in request.assignments)
@@ -119,21 +140,11 @@ def tuning_round(request: Request, maker: SpecMaker) -> FirstRound:
         planned.append({"keys": name, "ranges": ranges, "is_baseline": index in baselines})
 
     for members in candidates.grouped(names, workload_keys):
-        ranking = common_ranking(examples[index][0].rank_by for index in members)
-        _check_common_score([examples[index][1] for index in members], ranking)
-        for index in members:
-            scoring = _scoring(examples[index][1], maker)
-            planned[index] |= {"rank_by": ranking.name, "scoring": scoring, **scoring[ranking.name]}
+        _add_scoring([planned[index] for index in members], [examples[index] for index in members], maker)
     for group in groups:
         _check_scales([examples[index][1] for index in group], METRICS[planned[group[0]]["metric"]])
     if baselines:
-        distinct = {
-            repr((spec.scheduler, spec.timing)): (trial, spec)
-            for trial, spec in zip(first.trials, first.specs, strict=True)
-        }
-        for trial, spec in distinct.values():
-            shortening.check(trial, spec, maker)
-        first.caveats += dict.fromkeys(filter(None, (shortening.why_cut_off(spec) for _, spec in examples)))
+        first.caveats += _check_shorter_runs(first, maker)
     first.comparison = {
         "group_keys": group_keys,
         "seeds": seeds if any(spec.follows_seed for spec in first.specs) else 1,

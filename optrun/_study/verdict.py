@@ -67,7 +67,8 @@ class Candidate:
             return [f"{describe(self.keys)} has no result: its trials failed or are not finished."]
         if self.settings and not any(each.count("completed") for each in self.tuning):
             ranges = (f"{key} from {each.low:g} to {each.high:g}" for key, each in self.ranges.items())
-            return [f"{describe(self.keys)}: no tuning trial completed. Move its range: {', '.join(ranges)}."]
+            searched = ", ".join(ranges)
+            return [f"{describe(self.keys)}: no tuning trial completed, with {searched}. Try lower rates."]
         found = []
         if self.final and self.final.collapsed:
             count = f"{self.final.collapsed} of {len(self.final.trials)} seeds"

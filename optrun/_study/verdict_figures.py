@@ -75,7 +75,7 @@ def of_workloads(groups: Sequence[Group]) -> Figure:
         rows = [_score_of(each.entries.get(workload)) for each in order]
         columns.append(Column(f"{workload}: {group.metric.label.lower()}", group.metric, rows))
     if groups[0].baseline:
-        columns.append(Column("Speed-up: geometric mean", None, list(map(_speedup_of, order))))
+        columns.append(Column("Speed-up: workloads and mean", None, list(map(_speedup_of, order))))
     return intervals([describe(each.keys) for each in order], columns)
 
 

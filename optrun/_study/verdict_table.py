@@ -5,7 +5,7 @@ from typing import Any
 from optrun._metrics import Metric
 from optrun._results.grid import NONE, Grid
 from optrun._results.table import describe, keys_in, short_key, show, to_csv
-from optrun._study.speedup import Speedup
+from optrun._study.speedup import AT_LEAST, AT_MOST, EITHER, Speedup
 from optrun._study.statistics import Estimate
 from optrun._study.verdict import Candidate, Group
 
@@ -13,7 +13,8 @@ _CSV_COLUMNS = (
     *("mean", "ci_low", "ci_high", "verdict", "difference", "difference_low", "difference_high"),
     *("p_value", "seconds_per_step", "diverged_tune", "diverged_final", "settings"),
 )
-SPEEDUP_COLUMNS = ("speedup", "speedup_low", "speedup_high")
+SPEEDUP_COLUMNS = ("speedup", "speedup_low", "speedup_high", "speedup_bound")
+_BOUND_NAMES = {AT_LEAST: "at least", AT_MOST: "at most", EITHER: "mixed"}
 _BASELINE_COLUMNS = ("baseline_difference", "baseline_p", *SPEEDUP_COLUMNS, "time_speedup")
 
 
@@ -73,9 +74,14 @@ def speedup_cells(speedup: Speedup | None) -> list[str]:
     """The value and its interval."""
     if not speedup:
         return [NONE, NONE]
-    found = speedup.estimate
-    interval = NONE if found.low == found.high else f"{found.low:.2f} to {found.high:.2f}"
-    return [f"{speedup.bound}{found.mean:.2f}×", interval]
+    return [f"{speedup.bound}{speedup.estimate.mean:.2f}×", speedup.interval_text() or NONE]
+
+
+def speedup_values(speedup: Speedup | None) -> list[Any]:
+    """For `SPEEDUP_COLUMNS`."""
+    if not speedup:
+        return [None] * len(SPEEDUP_COLUMNS)
+    return [*_estimate_cells(speedup.estimate), _BOUND_NAMES.get(speedup.bound)]
 
 
 def _baseline_grid(candidates: list[Candidate], metric: Metric) -> Grid:
@@ -96,7 +102,7 @@ def _baseline_grid(candidates: list[Candidate], metric: Metric) -> Grid:
     return Grid([*(short_key(key, keys) for key in keys), *numbers], rows, len(keys))
 
 
-def estimate_cells(estimate: Estimate | None) -> list[float | None]:
+def _estimate_cells(estimate: Estimate | None) -> list[float | None]:
     return [estimate.mean, estimate.low, estimate.high] if estimate else [None, None, None]
 
 
@@ -115,9 +121,9 @@ def to_csv_text(groups: list[Group], names_metric: bool) -> str:
 def _verdict_cells(candidate: Candidate) -> list[Any]:
     judged = candidate.judgement
     return [
-        *estimate_cells(judged.score if judged else None),
+        *_estimate_cells(judged.score if judged else None),
         candidate.verdict,
-        *estimate_cells(judged.difference if judged else None),
+        *_estimate_cells(judged.difference if judged else None),
         judged.p_value if judged else None,
         candidate.step_seconds,
         *candidate.diverged(),
@@ -129,6 +135,6 @@ def _baseline_cells(candidate: Candidate) -> list[Any]:
     return [
         candidate.baseline_difference.mean if candidate.baseline_difference else None,
         candidate.baseline_p,
-        *estimate_cells(candidate.speedup.estimate if candidate.speedup else None),
+        *speedup_values(candidate.speedup),
         candidate.time_speedup,
     ]

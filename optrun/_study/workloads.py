@@ -38,8 +38,8 @@ class Workloads(Comparison):
 
     def conclusion(self) -> Conclusion:
         grids = [overall.grid_of(self.groups)]
-        said = [*map(sentences.about_group, self.groups), sentences.about_workloads(self.groups)]
-        return Conclusion(grids, grids, overall.LEGEND, best=None, sentences=list(filter(None, said)))
+        said = [*map(sentences.about_group, self.groups), *sentences.about_workloads(self.groups)]
+        return Conclusion(grids, grids, overall.LEGEND, best=None, sentences=said)
 
     def tables(self) -> dict[str, str]:
         return super().tables() | {"overall.csv": overall.to_csv_text(self.groups)}
