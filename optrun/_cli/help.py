@@ -24,7 +24,7 @@ Examples:
 Main keys (optrun --cfg job prints them all):
   optimizer=adamw  scheduler=constant  model=mlp  data=mnist1d  workload=NAME  experiment=NAME
   optimizer.lr  scheduler.warmup_steps  model.hidden  train.steps  train.batch_size
-  seed  device  rank_by  out=FOLDER  cluster=dask
+  seed  device  rank_by  out=FOLDER  reuse=FOLDER  search.method=bayes  cluster=dask
 
 Flags:
   -m, --multirun          sweep over comma lists, range(), glob() and interval()
@@ -65,10 +65,11 @@ Usage:
     "report": """\
 Print the table of existing runs, sweeps or comparisons, and write a report. They may still be training.
 
-Usage: optrun report DIR ... [out=PATH]
+Usage: optrun report DIR ... [out=PATH] [rank_by=METRIC]
 
 It writes report.html, which works offline, and each figure as a PDF beside it. They go into the
-first DIR, unless out= names an .html file or a folder.""",
+first DIR, unless out= names an .html file or a folder.
+With several DIRs, the seeds of equal settings are pooled.""",
     "resume": """\
 Finish a run, sweep or comparison that was interrupted or killed. The result is as if it had never stopped.
 
@@ -83,12 +84,17 @@ Usage: optrun compare KEY=A,B ... [KEY=VALUE ...]
 
 Examples:
   optrun compare optimizer=adamw,lamb,sgd
+  optrun compare optimizer=adamw,muon workload=language,teacher compare.baseline=adamw
   optrun compare optimizer=adamw,my_opt.MyOpt 'optimizer.lr=tag(log,interval(1e-4,0.1))'
   optrun compare scheduler=cosine,wsd train.batch_size=32,256 compare.by=train.batch_size
 
 Keys, beside those of training:
   search.trials=32        tuning trials for each candidate, over its preset's search space
   compare.seeds=8         fresh seeds for each candidate's best setting
+  compare.baseline=VALUE  speed-ups over that candidate, from shorter runs
+  workload=A,B            a verdict on each, and one over them all
+  reuse=DIR               copy the trials that DIR has finished, and train only the others
+  search.method=bayes     tune by Optuna's proposals, in place of Sobol's points
   compare.by=KEY          a verdict for each value of KEY
   only.CHOICE.KEY=VALUE   a value or an interval for just the trials with that choice""",
 }
