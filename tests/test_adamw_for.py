@@ -125,8 +125,8 @@ def test_a_list_may_hold_a_role_that_the_model_lacks():
     assert len(specs_for(*TINY_GPT, *sweep)) == 2
 
 
-def test_adamws_options_are_refused_where_no_tensor_could_get_it(cli, no_figures, refused):
-    assert "without optimizer.adamw_for" in refused("optimizer=lion", "optimizer.adamw_lr_ratio=3")
-    assert "without optimizer.adamw_for" in refused("optimizer=sgd", "optimizer.adamw_eps=0.1")
-    cli(*TINY, "optimizer=muon", "optimizer.adamw_for=[]", "optimizer.adamw_lr_ratio=3")
-    cli("-m", *TINY, "optimizer=lion", "optimizer.adamw_for=[],[role:bias]", "optimizer.adamw_lr_ratio=3")
+def test_an_option_that_lacks_its_companion_is_pointed_out(cli, no_figures):
+    assert "without optimizer.adamw_for" in cli(*TINY, "optimizer=lion", "optimizer.adamw_lr_ratio=3").out
+    assert "without optimizer.lookahead_steps" in cli(*TINY, "optimizer.lookahead_alpha=0.1").out
+    for task in (["optimizer=muon", "optimizer.adamw_for=[]"], ["optimizer.adamw_for=[role:bias]"]):
+        assert "no effect" not in cli(*TINY, *task, "optimizer.adamw_lr_ratio=3").out

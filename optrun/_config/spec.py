@@ -32,15 +32,25 @@ class OptimizerSpec(Choice):
         return find_rule(self.target)
 
     def notes(self) -> list[str]:
-        """Not refusals, since a sweep may well include a decay of 0."""
-        rule, varied = self.rule, {each.key: each for each in self.variations}.get("weight_decay")
-        if not rule or self.options["weight_decay"] != 0:
+        """Of options that another leaves idle. They are not refused, since a sweep may switch that other."""
+        if not (rule := self.rule):
             return []
-        if varied and varied.uses("value"):
-            return ["optimizer.vary.weight_decay uses `value`, and optimizer.weight_decay is 0."]
-        if not varied and rule.shared_values(self.options)["cautious_decay"]:
-            return ["optimizer.cautious_decay has no effect where optimizer.weight_decay is 0."]
-        return []
+        notes = [
+            f"optimizer.{name}: {reason}."
+            for name in ("adamw_lr_ratio", "adamw_eps", "lookahead_alpha", "average_decay")
+            if self.options[name] != rule.options[name].default
+            and (reason := rule.why_idle(name, self.options, "optimizer."))
+        ]
+        varied = {each.key: each for each in self.variations}.get("weight_decay")
+        if self.options["weight_decay"] == 0 and varied and varied.uses("value"):
+            notes.append("optimizer.vary.weight_decay uses `value`, and optimizer.weight_decay is 0.")
+        if (
+            self.options["weight_decay"] == 0
+            and not varied
+            and rule.shared_values(self.options)["cautious_decay"]
+        ):
+            notes.append("optimizer.cautious_decay has no effect where optimizer.weight_decay is 0.")
+        return notes
 
     def varied(self, schedule: Schedule, start: int, rates: Sequence[float]) -> dict[str, np.ndarray]:
         """Each option that varies, at the steps from `start` on, whose rates these are."""

@@ -119,12 +119,6 @@ def _check_optimizer(draft: Draft, spec: TrialSpec) -> None:
     if rule is None:
         return
     rule.check(spec.optimizer.options, "optimizer.")
-    for name in ("adamw_lr_ratio", "adamw_eps"):
-        key, value = f"optimizer.{name}", spec.optimizer.options[name]
-        is_set = key in draft.given and value != rule.options[name].default
-        reason = rule.why_idle(name, spec.optimizer.options, "optimizer.")
-        if is_set and reason and "optimizer.adamw_for" not in draft.given:
-            raise InputError(f"{key}={value:g}: {reason}.")
     for each in spec.optimizer.variations:
         key, varied = f"optimizer.{each.key}", f"optimizer.vary.{each.key}"
         if key in draft.swept and varied not in draft.swept and not each.uses("value"):
