@@ -297,7 +297,7 @@ def test_list_and_help(cli):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("optrun re", ["report ", "resume "]),
+        ("optrun re", ["report ", "resume ", "reuse="]),
         ("optrun optimizer=la", ["lamb ", "lars "]),
         ("optrun -m optimizer=sgd,lam", ["sgd,lamb "]),
         ("optrun optimizer=sgd optimizer.nes", ["optimizer.nesterov="]),

@@ -42,7 +42,8 @@ def test_page(cli, no_figures, page):
             exec(block, {})
         elif language == "sh":
             for line in re.findall(r"^optrun (.*)", block, re.MULTILINE):
-                cli(*shrunk(shlex.split(line, comments=True)))
+                # Unlike a shell, shlex keeps the backslash of \$ inside double quotes.
+                cli(*shrunk(shlex.split(line.replace("\\$", "$"), comments=True)))
     if page.name == "own-code.md":
         assert sorted(row["optimizer"] for row in rows("verdict/comparison.csv")) == ["even_muon", "muon"]
         for name, options in (("even_muon", ["optimizer.evenness=0"]), ("muon", [])):

@@ -281,7 +281,9 @@ def test_with_noise_a_comparison_has_intervals(cli, no_figures, chance):
 
 def test_values_of_different_problems_are_not_compared(refused):
     assert "compare.by=model.function" in refused(*COMPARE, "model.function=beale,saddle")
-    assert "separate commands" in refused(*COMPARE, "workload=rosenbrock,mnist1d", "optimizer=adam,sgd")
+    assert "separate commands" in refused(
+        *COMPARE, "model=surface,mlp", "data=none,blobs", "search.zip=[model,data]"
+    )
 
 
 def test_a_start_that_is_not_finite_is_not_blamed_on_the_rate(cli):
