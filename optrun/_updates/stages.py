@@ -131,7 +131,11 @@ def _prepare(p: Param) -> None:
 
 def descend(*params: Param) -> None:
     """Run the rule and move the weights. A rule's sums are over the tensors that are given together."""
-    sums.run_together({p: _descent(p) for p in params})
+    if any(p.rule.sums_over_tensors for p in params):
+        sums.run_together({p: _descent(p) for p in params})
+        return
+    for p in params:
+        next(_descent(p), None)  # it never pauses
 
 
 def _descent(p: Param) -> sums.Descent:
