@@ -8,7 +8,7 @@ from optrun._config.compose import Composer
 from optrun._config.overrides import spell
 from optrun._figures import style
 from optrun._options import options_of
-from optrun._rules.base import SHARED
+from optrun._rules.shared import SHARED
 from optrun.schedules._schedule import _Floor, _Warmup
 
 DOCS = Path(__file__).parent

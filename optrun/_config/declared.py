@@ -11,7 +11,8 @@ from optrun._errors import InputError
 from optrun._options import Options
 from optrun._problems import model_options
 from optrun._rules import built_in_rules
-from optrun._rules.base import RATE, Rule
+from optrun._rules.base import Rule
+from optrun._rules.shared import RATE
 from optrun.schedules._schedule import find_curve
 
 

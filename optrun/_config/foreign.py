@@ -7,7 +7,7 @@ from optrun._config.declared import signature_of
 from optrun._config.varying import VARY
 from optrun._errors import InputError
 from optrun._presets import APPLIED_BY_OPTRUN
-from optrun._rules.base import CLIPPING, SHARED
+from optrun._rules.shared import CLIPPING, SHARED
 
 
 def divide_options(node: dict[str, Any], from_workload: Collection[str], stored: Any) -> dict[str, Any]:

@@ -1,24 +1,23 @@
 """What a command line asks for: its assignments, and the drafts that they expand to."""
 
 import itertools
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from optrun import _limits, _presets
+from optrun import _presets
 from optrun._config.arithmetic import EVAL
 from optrun._config.compose import Composer, refuse_replaced
+from optrun._config.crossing import Point, check_count, cross, ranges_in
 from optrun._config.draft import Draft, compose_draft
-from optrun._config.interval import Interval, sobol_points
+from optrun._config.interval import sobol_points
 from optrun._config.overrides import PATH_KEYS, Assignment, parse, spell
-from optrun._errors import InputError, shorten, suggest
+from optrun._errors import InputError, suggest
 from optrun._settings import Cluster, CommandSettings, Compare, Plot, Search
 
 _COMMAND_SECTIONS = ("search", "compare", "plot", "cluster")
-Point = list[Assignment]  # one value for each key, or an interval still to be sampled
 
 
 @dataclass
@@ -91,7 +90,7 @@ class Request:
         common = [each for each in self.assignments if not each.key.startswith("only.")]
         special = [each for each in self.assignments if each.key.startswith("only.")]
         points, used, seen, made = [], set(), set(), set()
-        for point in _cross(common, self.zipped if self.is_sweep else ()):
+        for point in cross(common, self.zipped if self.is_sweep else ()):
             names = self._chosen_names(point) if special else []
             seen.update(names)
             own = {}
@@ -101,14 +100,14 @@ class Request:
                     _check_varies(each.key.removeprefix(prefix))
                     own[each.key.removeprefix(prefix)] = replace(each, key=each.key.removeprefix(prefix))
             # A value that only some trials have tells them apart, as a swept one does.
-            extras = _cross([replace(each, is_sweep=self.is_sweep) for each in own.values()])
+            extras = cross([replace(each, is_sweep=self.is_sweep) for each in own.values()])
             kept = [each for each in point if each.key not in own]
             # Where `only.` replaces a swept key, that sweep's other values would give the same trials again.
             identity = repr((kept, own))
             if len(kept) == len(point) or identity not in made:
                 points += [[*kept, *extra] for extra in extras]
             made.add(identity)
-            _check_count(len(points))
+            check_count(len(points))
         for each in special:
             if each.key not in used:
                 name = each.key.split(".")[1]
@@ -134,7 +133,7 @@ class Request:
 
     def drafts(self, points: Sequence[Point]) -> list[Draft]:
         trials = self.settings.search.trials
-        _check_count(sum(trials if any(each.interval for each in point) else 1 for point in points))
+        check_count(sum(trials if any(each.interval for each in point) else 1 for point in points))
         drafts = [compose_draft(self.composer, each) for point in points for each in self.sample(point)]
         for draft in drafts:
             self._check_same_command(draft)
@@ -148,43 +147,6 @@ class Request:
                     _check_varies(f"{section}.{key}")
         if "experiment" in draft.swept and _sweeper_params(draft.config):
             raise InputError(f"experiment={draft.choices['experiment']} is a sweep itself, so run it alone.")
-
-
-def ranges_in(point: Point) -> dict[str, Interval]:
-    return {each.key: each.interval for each in point if each.interval}
-
-
-def _check_count(count: int) -> None:
-    if count > _limits.TRIALS:
-        raise InputError(f"This sweep has at least {count:,} trials, and the limit is {_limits.TRIALS:,}.")
-
-
-def _cross(assignments: Sequence[Assignment], zipped: Sequence[str] = ()) -> list[Point]:
-    """The zipped keys share one axis, at the place of the first of them."""
-    _check_zip(assignments, zipped)
-    axis_of = [zipped[0] if each.key in zipped else index for index, each in enumerate(assignments)]
-    lengths = {axis: len(each.values) or 1 for axis, each in zip(axis_of, assignments, strict=True)}
-    _check_count(math.prod(lengths.values()))
-    points = []
-    for places in itertools.product(*map(range, lengths.values())):
-        place = dict(zip(lengths, places, strict=True))
-        pairs = zip(axis_of, assignments, strict=True)
-        points.append(
-            [each if each.interval else each.fixed(each.values[place[axis]]) for axis, each in pairs]
-        )
-    return points
-
-
-def _check_zip(assignments: Sequence[Assignment], zipped: Sequence[str]) -> None:
-    lengths = {each.key: len(each.values) for each in assignments if each.is_sweep and each.values}
-    if len(set(zipped)) == 1:
-        raise InputError(f"search.zip={spell(zipped)}: expected two keys or more.")
-    for key in zipped:
-        if key not in lengths:
-            raise InputError(f"search.zip: {shorten(key)} has no list of values. {suggest(key, lengths)}")
-    if len({lengths[key] for key in zipped}) > 1:
-        counts = ", ".join(f"{key} has {lengths[key]}" for key in zipped)
-        raise InputError(f"search.zip: the lists must be equally long, and {counts}.")
 
 
 def _choices_in(composer: Composer, assignments: Sequence[Assignment]) -> Point:

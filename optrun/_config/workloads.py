@@ -6,7 +6,7 @@ from typing import Any
 from optrun import _presets
 from optrun._config.declared import declared_by, signature_of
 from optrun._config.varying import VARY
-from optrun._rules.base import SHARED
+from optrun._rules.shared import SHARED
 
 _FOR_ANY_OPTIMIZER = (*SHARED, VARY, "_search_")
 

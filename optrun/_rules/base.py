@@ -1,77 +1,21 @@
-"""What a rule is, and the options that every rule has."""
+"""What a rule is."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import Annotated, Any, Literal, NamedTuple, overload
+from typing import Any, NamedTuple, overload
 
 from optrun._errors import InputError
 from optrun._options import (
     REQUIRED,
-    Fraction,
-    Multipliers,
-    NonNegative,
     Option,
     Options,
-    Patterns,
-    Positive,
-    PositiveCount,
-    UnitInterval,
     check_values,
     defaults,
-    number,
     options_of,
 )
-
-NormType = Annotated[float, number("a number above 0, or inf", lambda x: x > 0, is_number=False)]
-
-
-@dataclass
-class Shared:
-    weight_decay: NonNegative = 0.0
-    weight_decay_mode: Literal["coupled", "coupled_before_clip", "decoupled", "in_rule"] = "coupled"
-    grad_scale: Positive = 1.0
-    clip_value: Positive | None = None
-    clip_norm: Positive | None = None
-    clip_norm_per_tensor: Positive | None = None
-    clip_norm_type: NormType = 2.0
-    clip_norm_eps: NonNegative = 1e-6
-    exclude_from_weight_decay: Patterns = ()
-    lr_multipliers: Multipliers = ()
-    weight_decay_multipliers: Multipliers = ()
-    adamw_for: Patterns = ()
-    adamw_lr_ratio: NonNegative = 1.0
-    adamw_eps: NonNegative = 1e-8
-    cautious: bool = False
-    cautious_decay: bool = False
-    master_weights: bool = False
-    lookahead_steps: PositiveCount | None = None
-    lookahead_alpha: UnitInterval = 0.5
-    average: Literal["ema", "window"] | None = None
-    average_decay: Fraction = 0.99
-    average_window: PositiveCount = 100
-
-
-@dataclass
-class _Layerwise:
-    exclude_from_layer_adaptation: Patterns = ()
-    share_exclusions: bool = False
-
-
-@dataclass
-class _Lazy:
-    lazy: bool = False
-
-
-@dataclass
-class _Rate:
-    lr: NonNegative = 1e-3
-
-
-RATE = options_of(_Rate)
-SHARED = options_of(Shared)
-CLIPPING = {name: option for name, option in SHARED.items() if name.startswith("clip_")}
+from optrun._rules.shared import LAYERWISE, LAZY, RATE, SHARED
 
 
 class Values(NamedTuple):
@@ -131,8 +75,8 @@ class Rule:
         options |= options_of(self.trust, 3) if self.trust else {}
         for name, option in options_of(self.after_step, 1).items() if self.after_step else ():
             options.setdefault(name, option)
-        options |= options_of(_Layerwise) if self.layerwise else {}
-        return options | dict(options_of(_Lazy) if self.lazy else {})
+        options |= LAYERWISE if self.layerwise else {}
+        return options | dict(LAZY if self.lazy else {})
 
     @cached_property
     def options(self) -> Options:

@@ -10,9 +10,10 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
+from optrun._config.crossing import Point, ranges_in
 from optrun._config.draft import Draft
 from optrun._config.interval import Interval, sobol_points
-from optrun._config.request import Point, Request, ranges_in
+from optrun._config.request import Request
 from optrun._config.resampling import recipe_of, resampled
 from optrun._config.specs import SpecMaker
 from optrun._errors import InputError

@@ -11,9 +11,11 @@ from optrun._results.table import Setting
 
 _FAR_ABOVE = 1.25  # times the best validation loss
 _LEAST_RISE = 0.05  # of a constant predictor's loss, since near 0 a ratio says nothing
-_UNEVEN, _RIVALS_SPANS = 0.15, 4  # the span of its scores, over their median and over the narrowest span
-_UNEQUAL = 1.03
-_MOST_SEEDS, _MOST_EVALUATIONS = 16, 10_000  # that are read
+_UNEVEN = 0.15  # the span of a candidate's scores, over their median
+_RIVALS_SPANS = 4  # and over the narrowest span of a rival
+_UNEQUAL = 1.03  # the most examples seen, over the fewest
+_MOST_SEEDS = 16  # whose logs are read
+_MOST_EVALUATIONS = 10_000
 COLLAPSED = "no better than a constant predictor"
 
 

@@ -22,10 +22,9 @@ def pooled(folders: Sequence[RunFolder]) -> list[Setting]:
     for folder in folders:
         for number, trial in enumerate(folder.plan.trials):
             if trial.phase != "tune" and folder.summary(number)["status"] in FINISHED:
-                code = [folder.plan.code_fingerprints.get(name) for name in disputed]
-                key = trial.identity(without=["seed"]) + json.dumps(
-                    code if folder.plan.import_paths([number]) else []
-                )
+                files = disputed if folder.plan.import_paths([number]) else []
+                code = [folder.plan.code_fingerprints.get(name) for name in files]
+                key = trial.identity(without=["seed"]) + json.dumps(code)
                 members.setdefault(key, {}).setdefault(trial.seed, (folder, number))
     firsts = [next(iter(seeds.values())) for seeds in members.values()]
     settings = []

@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from optrun import _presets
+from optrun._config.crossing import Point, ranges_in
 from optrun._config.draft import Draft, compose_draft
 from optrun._config.overrides import parse
-from optrun._config.request import Point, Request, ranges_in
+from optrun._config.request import Request
 from optrun._config.spec import TrialSpec
 from optrun._config.specs import SpecMaker, optimizer_of
 from optrun._config.trials import make_trial
