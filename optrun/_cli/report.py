@@ -58,7 +58,7 @@ def main(flags: Namespace) -> int:
     for folder in folders:
         say(folder.plan.title(), "bold")
         show_results(folder)
-        if not folder.is_done and folder.private_path("plan.json").exists():
+        if not (folder.is_done or folder.is_part_of_a_sweep):
             say(shlex.join(["optrun", "resume", str(folder.path)]), label="If it is no longer running: ")
         say()
     _show_pooled(folders)

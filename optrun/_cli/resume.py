@@ -21,7 +21,7 @@ def main(flags: Namespace) -> int:
             "optrun resume takes one folder. Only cluster keys can change; the rest is stored there."
         )
     folder = RunFolder.open(paths[0])
-    if not folder.private_path("plan.json").exists():
+    if folder.is_part_of_a_sweep:
         raise InputError(f"{paths[0]} is one trial of a sweep. Resume the folder above it.")
     if is_finished(folder):
         say(f"{folder.path} is finished already.")

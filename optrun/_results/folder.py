@@ -120,6 +120,11 @@ class RunFolder:
         replace_file(self._private / "plan.json", self.plan.to_json())
 
     @property
+    def is_part_of_a_sweep(self) -> bool:
+        """Whether it is one trial's folder, read with the plan of the folder above."""
+        return not (self._private / "plan.json").exists()
+
+    @property
     def is_done(self) -> bool:
         return (self._private / "done").exists()
 

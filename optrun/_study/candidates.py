@@ -12,6 +12,10 @@ Name = dict[str, Any]
 WORKLOAD = "workload"
 
 
+def without_workload(name: Name) -> Name:
+    return {key: value for key, value in name.items() if key != WORKLOAD}
+
+
 def grouped(names: Sequence[Name], keys: Sequence[str]) -> list[list[int]]:
     """The places of the names that agree in these keys."""
     groups: dict[str, list[int]] = {}

@@ -7,7 +7,7 @@ from typing import Any
 
 from optrun._results.grid import NONE, Grid
 from optrun._results.table import describe, keys_in, short_key, show, to_csv
-from optrun._study.candidates import WORKLOAD, distinguishing
+from optrun._study.candidates import WORKLOAD, distinguishing, without_workload
 from optrun._study.speedup import Speedup, geometric_mean
 from optrun._study.verdict import Candidate, Group
 from optrun._study.verdict_table import SPEEDUP_COLUMNS, speedup_cells, speedup_values
@@ -55,8 +55,8 @@ def standings(groups: Sequence[Group]) -> list[Standing]:
         # A key that `only.WORKLOAD.` sets for all of them does not name a candidate.
         names = distinguishing([each.keys for _, each in members])
         for name, (group, entry) in zip(names, members, strict=True):
-            keys = {key: value for key, value in name.items() if key != WORKLOAD}
-            among = describe({key: value for key, value in group.keys.items() if key != WORKLOAD})
+            keys = without_workload(name)
+            among = describe(without_workload(group.keys))
             standing = found.setdefault(repr(keys), Standing(keys, among))
             if standing.entries.setdefault(workload, entry) is entry and entry.scores:
                 standing.ranks.append(_rank_of(entry, group))

@@ -51,8 +51,10 @@ class Reuse:
                 self.sources.setdefault(trial.identity(), []).append(Source(folder, number))
 
     def find(self, trials: Sequence[Trial], numbers: Iterable[int]) -> dict[int, Source]:
+        if not self.sources:
+            return {}
         found = {}
-        for number in numbers if self.sources else ():
+        for number in numbers:
             equal = self.sources.get(trials[number].identity(), ())
             if usable := next((each for each in equal if not self._why_unusable(each)), None):
                 found[number] = usable
@@ -65,7 +67,7 @@ class Reuse:
         if summary["status"] not in ("completed", "diverged"):
             return "the trials with these settings failed, or are not finished"
         if (version := (summary["versions"] or {}).get("optrun")) != VERSION:
-            return f"optrun {version} trained them, and this is {VERSION}"
+            return _by_another_version(version)
         paths = tuple(folder.plan.import_paths([number]))
         if any(each.startswith("__main__.") for each in paths):
             return "code in the main program cannot be checked for changes"
@@ -89,11 +91,15 @@ class Reuse:
         keys, nearest = min(pairs, key=lambda pair: len(pair[0]))
         version = (nearest.folder.summary(nearest.number)["versions"] or {}).get("optrun", VERSION)
         if version != VERSION:
-            return f"optrun {version} trained them, and this is {VERSION}"
+            return _by_another_version(version)
         if not keys:
             return "the data has changed"
         more = f" and {len(keys) - _MOST_KEYS} more" if len(keys) > _MOST_KEYS else ""
         return f"no settings are equal. The nearest differ in {', '.join(keys[:_MOST_KEYS])}{more}"
+
+
+def _by_another_version(version: str | None) -> str:
+    return f"optrun {version} trained them, and this is {VERSION}"
 
 
 def _differing(first: dict[str, object], second: dict[str, object]) -> list[str]:

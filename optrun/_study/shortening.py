@@ -57,7 +57,9 @@ def _gamma_for(spec: TrialSpec, step_size: Any, share: float) -> dict[str, Any]:
 def check(trial: Trial, spec: TrialSpec, maker: SpecMaker) -> None:
     if spec.timing.steps < max(DIVISORS):
         raise InputError(f"compare.baseline: a quarter of {spec.timing.steps} steps cannot be trained.")
-    for divisor in () if spec.scheduler.user_code else DIVISORS:
+    if spec.scheduler.user_code:
+        return  # an error in it fails only its own trials
+    for divisor in DIVISORS:
         try:
             maker.make(shortened(trial, spec, divisor).config).schedule()
         except InputError as error:

@@ -1,12 +1,12 @@
 """A comparison over several workloads."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from optrun._metrics import Metric
 from optrun._results.grid import Grid
 from optrun._study import overall, sentences, verdict_table
-from optrun._study.candidates import WORKLOAD
+from optrun._study.candidates import without_workload
 from optrun._study.comparison import Comparison
 from optrun._study.study import Conclusion
 from optrun._study.verdict import Group
@@ -24,7 +24,7 @@ class Workloads(Comparison):
         parts = {}
         for workload, groups in overall.by_workload(self.groups).items():
             parts[workload] = Comparison(self.folder)
-            parts[workload].groups = list(map(_without_workload, groups))
+            parts[workload].groups = list(map(_within_its_workload, groups))
         return parts
 
     @property
@@ -55,12 +55,6 @@ class Workloads(Comparison):
         return {"overall": verdict_figures.of_workloads(self.groups)}
 
 
-def _without_workload(group: Group) -> Group:
-    def rest(keys: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in keys.items() if key != WORKLOAD}
-
-    return replace(
-        group,
-        keys=rest(group.keys),
-        candidates=[replace(each, keys=rest(each.keys)) for each in group.candidates],
-    )
+def _within_its_workload(group: Group) -> Group:
+    candidates = [replace(each, keys=without_workload(each.keys)) for each in group.candidates]
+    return replace(group, keys=without_workload(group.keys), candidates=candidates)
