@@ -11,7 +11,7 @@ import pytorch_optimizer
 import torch
 from helpers import TINY, rows
 from pytorch_optimizer.optimizer.muon import normuon
-from pytorch_optimizer.optimizer.utils.preconditioner import PreConditioner
+from pytorch_optimizer.optimizer.shampoo.utils import PreConditioner
 from test_against_peers import adam_options, trajectory
 
 from optrun import optim
