@@ -4,7 +4,6 @@ The residual stream `h` is [trials, batch·context, width], which makes each lay
 """
 
 import math
-from collections.abc import Iterable
 from contextlib import nullcontext
 from typing import Any
 
@@ -13,12 +12,12 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from optrun._models.protocol import LossOf, Weights, differentiate
+from optrun._models.protocol import Model, Weights
 from optrun._models.recompute import recomputing
 from optrun._models.transformer import HEAD, LAST_NORM, POSITIONS, TOKENS, Transformer, name_in_block
 
 
-class GPT:
+class GPT(Model):
     def __init__(self, layout: Transformer, recompute: bool) -> None:
         self.layout, self.recompute = layout, recompute
         self.trainable = list(layout.tensors())
@@ -34,9 +33,6 @@ class GPT:
             drawn = torch.randn(shape, generator=generator, dtype=torch.float32)
             weights[name] = drawn * (self.layout.init_std / shrink)
         return weights
-
-    def gradients(self, weights: Weights, x: Tensor, loss_of: LossOf) -> tuple[Tensor, Weights]:
-        return differentiate(lambda at: loss_of(self.predict(at, x)), weights, self.trainable)
 
     def predict(self, weights: Weights, x: Tensor) -> Tensor:
         h = (_look_up(weights[TOKENS], x) + weights[POSITIONS][:, None]).flatten(1, 2)
@@ -56,9 +52,6 @@ class GPT:
         h = h + _linear(_attend(q, k, v).reshape(h.shape), weights["attn.c_proj"])
         inner = _normed_linear(h, weights["ln_2"], weights["mlp.c_fc"])
         return h + _linear(functional.gelu(inner), weights["mlp.c_proj"])
-
-    def refit_statistics(self, weights: Weights, batches: Iterable[Tensor]) -> Weights:
-        return weights
 
     def state_dict(self, weights: Weights) -> Weights:
         return weights | {HEAD: weights[TOKENS]} if self.layout.tie_embeddings else weights

@@ -14,7 +14,7 @@ from torch.nn.parameter import is_lazy
 from optrun import _presets
 from optrun._data.dataset import Dataset
 from optrun._errors import InputError, Misfit
-from optrun._models.protocol import LossOf, Weights, differentiate
+from optrun._models.protocol import LossOf, Model, Weights, differentiate
 from optrun._models.roles import roles_of
 from optrun._models.size import Size
 from optrun._options import REQUIRED
@@ -45,7 +45,7 @@ def _trials_in(weights: Weights) -> int:
     return len(next(iter(weights.values())))
 
 
-class UserModule:
+class UserModule(Model):
     """Stacks with `vmap`. A stack of one trial calls the module as it is."""
 
     def __init__(self, choice: Choice, data: Dataset, batch_size: int) -> None:

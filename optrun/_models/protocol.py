@@ -1,7 +1,7 @@
 """What a model gives to the problem that it is part of."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ Weights = dict[str, Tensor]  # each with a leading trial axis, unless it is said
 LossOf = Callable[[Tensor], Tensor]  # from outputs to each trial's loss
 
 
-class Model(Protocol):
+class Model(ABC):
     """Inputs are [trials or 1, batch, features], and outputs [trials, outputs, batch].
 
     On text, inputs are [trials or 1, batch, context], and outputs [trials, vocabulary, batch·context].
@@ -18,19 +18,24 @@ class Model(Protocol):
 
     trainable: list[str]
 
+    @abstractmethod
     def initial_weights(self, seed: int) -> Weights:
         """One trial's tensors."""
 
+    @abstractmethod
+    def predict(self, weights: Weights, x: Tensor) -> Tensor: ...
+
     def gradients(self, weights: Weights, x: Tensor, loss_of: LossOf) -> tuple[Tensor, Weights]:
         """Each trial's loss in training, and the gradient of each tensor that the loss depends on."""
-
-    def predict(self, weights: Weights, x: Tensor) -> Tensor: ...
+        return differentiate(lambda at: loss_of(self.predict(at, x)), weights, self.trainable)
 
     def refit_statistics(self, weights: Weights, batches: Iterable[Tensor]) -> Weights:
         """The weights, with any running statistics measured afresh on these inputs."""
+        return weights
 
     def state_dict(self, weights: Weights) -> Weights:
         """What `model.pt` holds, given one trial's tensors."""
+        return weights
 
 
 def differentiate(

@@ -5,7 +5,6 @@ that all trials share has a trial axis of 1.
 """
 
 import math
-from collections.abc import Iterable
 from functools import partial
 
 import torch
@@ -13,11 +12,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from optrun._models.architecture import Layer, stretches
-from optrun._models.protocol import LossOf, Weights, differentiate
+from optrun._models.protocol import Model, Weights
 from optrun._models.recompute import recomputing
 
 
-class Sequential:
+class Sequential(Model):
     def __init__(self, layers: list[Layer], recompute: bool) -> None:
         self.layers, self.recompute = layers, recompute
         self.trainable = self._names_in(range(len(layers)))
@@ -35,9 +34,6 @@ class Sequential:
                     empty = torch.empty(shape, dtype=torch.float32)
                     weights[f"{index}.{part}"] = empty.uniform_(-bound, bound, generator=generator)
         return weights
-
-    def gradients(self, weights: Weights, x: Tensor, loss_of: LossOf) -> tuple[Tensor, Weights]:
-        return differentiate(lambda at: loss_of(self.predict(at, x)), weights, self.trainable)
 
     def predict(self, weights: Weights, x: Tensor) -> Tensor:
         if not self.recompute:
@@ -64,12 +60,6 @@ class Sequential:
             else:
                 h = getattr(functional, layer.kind)(h)
         return h
-
-    def refit_statistics(self, weights: Weights, batches: Iterable[Tensor]) -> Weights:
-        return weights
-
-    def state_dict(self, weights: Weights) -> Weights:
-        return weights
 
 
 def _affine(weight: Tensor, bias: Tensor, h: Tensor) -> Tensor:
