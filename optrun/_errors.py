@@ -23,6 +23,13 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     return f"Choose from {', '.join(names[:20])}{', ...' if len(names) > 20 else '.'}"
 
 
+def listed(names: Iterable[str], most: int = 30) -> str:
+    """Each once, and of those past `most` only the count."""
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - most
+    return ", ".join(distinct[:most]) + (f" and {more:,} more" if more > 0 else "")
+
+
 def shorten(value: object) -> str:
     """A value as the command line spells it, cut to fit in a message."""
     if value is None:

@@ -15,7 +15,7 @@ from optrun._config.request import is_trial_key
 from optrun._config.spec import OptimizerSpec, TrialSpec, schedule_of
 from optrun._config.specs import SpecMaker, optimizer_of
 from optrun._config.timing import Timing, timing_of
-from optrun._errors import InputError
+from optrun._errors import InputError, listed
 from optrun._metrics import METRICS, RANKINGS, TRAIN_LOSS
 from optrun._results.plan import Trial
 from optrun._roles import matches, role_in
@@ -133,7 +133,8 @@ def _check_optimizer(draft: Draft, spec: TrialSpec) -> None:
         for pattern in idle:
             if not role_in(pattern) or idle == patterns:
                 present = [f"role:{role}" for role in roles.values()] if role_in(pattern) else list(roles)
-                raise InputError(f"{key}: the pattern {pattern} matches none of {_listed(present)}.")
+                names = listed(present, _LISTED_TENSORS)
+                raise InputError(f"{key}: the pattern {pattern} matches none of {names}.")
 
 
 def _check_variations(
@@ -154,9 +155,3 @@ def _check_variations(
             for step in range(timing.eval_every - 1, timing.steps, timing.eval_every):
                 schedule.observe(step, math.nan)
             variation.check_range(optimizer.rule, schedule, timing.steps)
-
-
-def _listed(names: list[str]) -> str:
-    names = list(dict.fromkeys(names))
-    more = len(names) - _LISTED_TENSORS
-    return ", ".join(names[:_LISTED_TENSORS]) + (f" and {more:,} more" if more > 0 else "")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from optrun import _user_code
-from optrun._errors import InputError
+from optrun._errors import InputError, listed
 from optrun._files import replace_file
 from optrun._results.damage import damaged_file
 from optrun._results.folder import RunFolder
@@ -94,8 +94,7 @@ class Reuse:
             return _by_another_version(version)
         if not keys:
             return "the data has changed"
-        more = f" and {len(keys) - _MOST_KEYS} more" if len(keys) > _MOST_KEYS else ""
-        return f"no settings are equal. The nearest differ in {', '.join(keys[:_MOST_KEYS])}{more}"
+        return f"no settings are equal. The nearest differ in {listed(keys, _MOST_KEYS)}"
 
 
 def _by_another_version(version: str | None) -> str:
