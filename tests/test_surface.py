@@ -288,3 +288,9 @@ def test_values_of_different_problems_are_not_compared(refused):
 
 def test_a_start_that_is_not_finite_is_not_blamed_on_the_rate(cli):
     assert "not finite from the start" in cli(*SURFACE, "model.start=[1e30,0]", status=1).out
+
+
+def test_a_title_names_no_data_for_a_surface(cli, no_figures):
+    assert ": surface\n" in cli("workload=rosenbrock", "train.steps=2").out
+    both = cli("-m", "workload=rosenbrock,mnist1d", "train.steps=2", "scheduler=constant").out
+    assert "surface, mlp on mnist1d (2 trials" in both

@@ -143,9 +143,11 @@ class Plan:
 
         def names(group: str) -> str:
             found = list(dict.fromkeys(trial.names[group] for trial in trials))
+            if group == "data" and "none" in found:  # that of a surface
+                found.remove("none")
             return ", ".join(found) if len(found) <= 3 else f"{len(found)} {group} choices"
 
-        problem = names("model") if names("data") == "none" else f"{names('model')} on {names('data')}"
+        problem = f"{names('model')} on {names('data')}" if names("data") else names("model")
         return f"{names('optimizer')} with {names('scheduler')}: {problem}"
 
     def to_json(self) -> str:
