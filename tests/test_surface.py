@@ -74,8 +74,10 @@ def single_precision(x, y):
 
 
 @pytest.fixture(autouse=True)
-def my_surface(empty_folder):
+def my_surface(empty_folder, monkeypatch):
     Path("my_surface.py").write_text(CODE)
+    # A function that branches or draws numbers is called once for each point of the map.
+    monkeypatch.setattr(terrains, "_GRID_POINTS", 40)
 
 
 def path_in(folder):

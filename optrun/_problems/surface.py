@@ -118,15 +118,24 @@ class Surface(Problem):
                 return LANDSCAPES[self.function].function(*points.T)
         import torch
 
-        from optrun._randomness import fixed_generators
+        from optrun._randomness import borrowed_generators
+
+        with borrowed_generators(), torch.no_grad():
+            return self._own_heights(points)
+
+    def _own_heights(self, points: np.ndarray) -> np.ndarray:
+        import torch
+
+        from optrun._randomness import seed_all
 
         # The function may hold constants in either precision.
         for dtype in (torch.float64, torch.float32):
-            with suppress(Exception), fixed_generators(), torch.no_grad():
+            seed_all(0)  # a noisy function gets the same noise at every point
+            with suppress(Exception):
                 return self.values(torch.tensor(points, dtype=dtype)).numpy()
         if len(points) == 1:
             return np.array([math.nan])
-        return np.concatenate([self.heights(point[None]) for point in points])  # vmap refuses a branch
+        return np.concatenate([self._own_heights(point[None]) for point in points])  # vmap refuses a branch
 
     def _draws_numbers(self) -> bool:
         import torch
