@@ -59,7 +59,8 @@ def _train_until(trainer: Trainer, deadline: float) -> None:
     progress, every, first_step = trainer.progress, trainer.timing.checkpoint_every, trainer.step
     while trainer.live:
         progress.will_compile = not trainer.runner.prepare(trainer.step, may_build=trainer.step == first_step)
-        progress.note = trainer.runner.note or progress.note
+        if trainer.runner.note:
+            progress.notes.add(trainer.runner.note)
         if not progress.will_compile:
             trainer.run_segment()
             progress.step = trainer.step
@@ -69,7 +70,9 @@ def _train_until(trainer: Trainer, deadline: float) -> None:
                 progress.checkpoint = trainer.snapshot().save()
                 return
             except (pickle.PicklingError, TypeError, AttributeError) as error:
-                progress.note = f"The optimizer cannot be pickled, so its trials have no checkpoints: {error}"
+                progress.notes.add(
+                    f"The optimizer cannot be pickled, so its trials have no checkpoints: {error}"
+                )
                 deadline, every = float("inf"), None
 
 

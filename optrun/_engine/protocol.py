@@ -40,5 +40,5 @@ class Progress:
     checkpoint: bytes | None = None  # None once every trial has ended, and perhaps after a failure
     must_save: bool = False  # train.checkpoint_every is due
     will_compile: bool = False  # the next job starts with a build
-    note: str | None = None
+    notes: set[str] = field(default_factory=set)
     failure: Outcome | None = None  # an exception stopped the whole stack, after `step`

@@ -126,8 +126,8 @@ class Driver:
             cause = f"{error}, {_ATTEMPTS} times in a row. It may have run out of memory."
             failure = Outcome({"status": "failed", "error": cause}, traceback=cause)
             progress = Progress(stack.step, failure=failure)
-        if progress.note:
-            self.listener.note(progress.note)
+        for note in sorted(progress.notes):
+            self.listener.note(note)
         # A trial that finished after the last checkpoint is trained again beside the others, and ignored.
         for trial in stack.unfinished:
             if rows := progress.rows.get(trial):
