@@ -14,7 +14,7 @@ from torch.nn.parameter import is_lazy
 from optrun import _presets
 from optrun._data.dataset import Dataset
 from optrun._errors import InputError, Misfit
-from optrun._models.protocol import LossOf, Model, Weights, differentiate
+from optrun._models.protocol import LossOf, Model, Result, Weights, differentiate
 from optrun._models.roles import roles_of
 from optrun._models.size import Size
 from optrun._options import REQUIRED
@@ -23,6 +23,7 @@ from optrun._randomness import borrowed_generators, seed_all
 
 _STATISTICS = ("running_mean", "running_var")
 _NO_GRADIENTS = "None of the inputs have requires_grad"  # torch's warning in a reentrant checkpoint
+_NO_CHECKPOINTS = "torch.utils.checkpoint does not work under vmap"
 _LOOPS_OVER_TRIALS = "There is a performance drop"  # vmap's, for attention, about which a user can do nothing
 
 
@@ -33,7 +34,7 @@ class _Holder(torch.nn.Module):
         super().__init__()
         self.module = module
 
-    def forward(self, work: Callable[[], Tensor]) -> Tensor:
+    def forward(self, work: Callable[[], Result]) -> Result:
         return work()
 
 
@@ -144,17 +145,17 @@ class UserModule(Model):
         self.module.train()
         if _trials_in(weights) == 1:
             return self._gradients_alone(weights, x, loss_of)
-        with torch.autograd.graph.disable_saved_tensors_hooks(
-            "torch.utils.checkpoint does not work under vmap"
-        ):
-            losses, grads = differentiate(lambda at: loss_of(self._forward(at, x)), weights, self.trainable)
+        losses, grads = differentiate(lambda at: loss_of(self._forward(at, x)), weights, self.trainable)
         return losses, {name: each.to_dense() for name, each in grads.items()}
+
+    def _leaves_of_one(self, weights: Weights) -> Weights:
+        return {
+            name: each[0].detach().requires_grad_(name in self.trainable) for name, each in weights.items()
+        }
 
     def _gradients_alone(self, weights: Weights, x: Tensor, loss_of: LossOf) -> tuple[Tensor, Weights]:
         """The backward pass may compute layers again, so the trial's weights stay in place for it."""
-        tensors = {
-            name: each[0].detach().requires_grad_(name in self.trainable) for name, each in weights.items()
-        }
+        tensors = self._leaves_of_one(weights)
 
         def forward_and_backward() -> Tensor:
             losses = loss_of(self._outputs(x[0])[None])
@@ -177,6 +178,13 @@ class UserModule(Model):
     def predict(self, weights: Weights, x: Tensor) -> Tensor:
         self.module.eval()
         return self._forward(weights, x)
+
+    def holding(self, weights: Weights, work: Callable[[], Result]) -> Result:
+        """As in `_gradients_alone`, layers that are computed again must find the trial's weights."""
+        if _trials_in(weights) > 1:
+            return work()
+        self.module.eval()
+        return self._with_tensors(self._leaves_of_one(weights), work)
 
     @torch.no_grad()
     def refit_statistics(self, weights: Weights, batches: Iterable[Tensor]) -> Weights:
@@ -206,7 +214,7 @@ class UserModule(Model):
 
         if trials == 1:
             return one_trial({name: each[0] for name, each in weights.items()}, x[0])[None]
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), torch.autograd.graph.disable_saved_tensors_hooks(_NO_CHECKPOINTS):
             warnings.filterwarnings("ignore", _LOOPS_OVER_TRIALS)
             return torch.func.vmap(one_trial)(weights, x.expand(trials, -1, -1))
 
@@ -214,7 +222,7 @@ class UserModule(Model):
         """From one trial's [batch, features] to [outputs, batch]."""
         return self.module(inputs.unflatten(1, self.shape)).reshape(len(inputs), -1).T
 
-    def _with_tensors(self, tensors: Weights, work: Callable[[], Tensor], is_stacked: bool = False) -> Tensor:
+    def _with_tensors(self, tensors: Weights, work: Callable[[], Result], is_stacked: bool = False) -> Result:
         """Do `work` while the module holds one trial's tensors in place of its own."""
         renamed = {f"module.{name}": each for name, each in tensors.items()}
         result = torch.func.functional_call(self.holder, renamed, (work,))

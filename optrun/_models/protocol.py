@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 Weights = dict[str, Tensor]  # each with a leading trial axis, unless it is said to be one trial's
 LossOf = Callable[[Tensor], Tensor]  # from outputs to each trial's loss
+Result = TypeVar("Result")
 
 
 class Model(ABC):
@@ -28,6 +30,10 @@ class Model(ABC):
     def gradients(self, weights: Weights, x: Tensor, loss_of: LossOf) -> tuple[Tensor, Weights]:
         """Each trial's loss in training, and the gradient of each tensor that the loss depends on."""
         return differentiate(lambda at: loss_of(self.predict(at, x)), weights, self.trainable)
+
+    def holding(self, weights: Weights, work: Callable[[], Result]) -> Result:
+        """Do `work`, which differentiates `predict` at these weights."""
+        return work()
 
     def refit_statistics(self, weights: Weights, batches: Iterable[Tensor]) -> Weights:
         """The weights, with any running statistics measured afresh on these inputs."""

@@ -10,6 +10,7 @@ from optrun._data.dataset import Dataset
 from optrun._metrics import METRICS, RANKINGS, Metric
 from optrun._models.size import Size
 from optrun._presets import Choice
+from optrun._problems.sample import Sample
 from optrun._settings import Train
 
 if TYPE_CHECKING:
@@ -77,6 +78,10 @@ class Problem(ABC):
 
     @abstractmethod
     def objective(self, data: Dataset, placement: Placement) -> Objective: ...
+
+    @abstractmethod
+    def sample(self, data: Dataset, placement: Placement, examples: int) -> Sample:
+        """At most so many training examples. It shares nothing with the objective that trains."""
 
     @abstractmethod
     def why_unmeasured(self, metric: Metric) -> str | None:

@@ -19,12 +19,16 @@ class Batch(NamedTuple):
 
 class Feed(Protocol):
     constants: Sequence[Tensor]
+    population: int  # of training examples
 
     def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
         """The examples of these updates, as [updates, examples, numbers]."""
 
     def batch(self, constants: Sequence[Tensor], drawn: Tensor) -> Batch:
         """`drawn` is [trials or 1, examples, numbers]."""
+
+    def spaced(self, limit: int) -> Tensor:
+        """At most so many evenly spaced training examples, drawn as [examples, numbers]."""
 
     def evaluated(self, split: str, chunk: int) -> Iterator[Batch]:
         """The examples that evaluation uses, `chunk` at a time."""
@@ -68,15 +72,19 @@ class Rows:
         self.batch_size, self.accumulate, self.eval_examples = batch_size, accumulate, eval_examples
         self.splits = {name: _to_device(split, placement) for name, split in data.splits.items()}
         self.constants: Sequence[Tensor] = self.splits["train"]
+        self.population, self.device = len(data.train.y), placement.device
 
     def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
         first, last = start * self.accumulate, stop * self.accumulate
-        rows = batch_rows(len(self.constants[0]), seed, self.batch_size, first, last)
+        rows = batch_rows(self.population, seed, self.batch_size, first, last)
         return rows.reshape(stop - start, -1, 1)
 
     def batch(self, constants: Sequence[Tensor], drawn: Tensor) -> Batch:
         x, y = (each.index_select(0, drawn.flatten()).unflatten(0, drawn.shape[:2]) for each in constants)
         return Batch(x, y)
+
+    def spaced(self, limit: int) -> Tensor:
+        return torch.from_numpy(evenly_spaced(self.population, limit))[:, None].to(self.device)
 
     def evaluated(self, split: str, chunk: int) -> Iterator[Batch]:
         all_x, all_y = self.splits[split]
@@ -103,6 +111,7 @@ class Windows:
         self.batch_size, self.accumulate, self.eval_examples = batch_size, accumulate, eval_examples
         self.splits = data.splits
         self.context = data.shape[0]
+        self.population = len(data.train.x) // self.context  # the windows that lie end to end
         self.device = placement.device
 
     def _tokens_at(self, split: str, starts: np.ndarray) -> np.ndarray:
@@ -122,6 +131,10 @@ class Windows:
 
     def batch(self, constants: Sequence[Tensor], drawn: Tensor) -> Batch:
         return Batch(drawn[..., :-1], drawn[..., 1:].flatten(1))
+
+    def spaced(self, limit: int) -> Tensor:
+        starts = self.context * evenly_spaced(self.population, limit)
+        return torch.from_numpy(self._tokens_at("train", starts)).to(self.device)
 
     def _on_device(self, windows: np.ndarray) -> Batch:
         return self.batch((), torch.from_numpy(windows)[None].to(self.device))

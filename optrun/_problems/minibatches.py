@@ -1,17 +1,18 @@
 """The objective of supervised learning: a model's loss on the batches of a feed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from optrun._data.dataset import Dataset
-from optrun._models.protocol import Model, Weights
+from optrun._models.protocol import Model, Result, Weights
 from optrun._models.size import Size
 from optrun._problems.base import Gradients, Objective
 from optrun._problems.feeds import Feed
 from optrun._problems.losses import Loss, why_outputs_misfit
+from optrun._problems.sample import Sample
 from optrun._updates.param import working_dtype
 
 # Evaluation goes in chunks, to keep its activations in cache.
@@ -55,9 +56,9 @@ class Minibatches(Objective):
         self, weights: Weights, constants: Sequence[Tensor], examples: Tensor
     ) -> tuple[Tensor, Weights]:
         x, y = self.feed.batch(constants, examples)
-        return self.model.gradients(weights, x, lambda outputs: self._loss(outputs, y))
+        return self.model.gradients(weights, x, lambda outputs: self.loss_of(outputs, y))
 
-    def _loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+    def loss_of(self, outputs: Tensor, y: Tensor) -> Tensor:
         # Checked before training too, but only in evaluation mode, and not by the first release.
         if misfit := why_outputs_misfit(outputs.shape[1], self.outputs, classifies=not y.is_floating_point()):
             raise ValueError(f"The model does not fit the data: {misfit}.")
@@ -75,7 +76,7 @@ class Minibatches(Objective):
         losses, hits, counts = [], [], []
         for x, y in self.feed.evaluated(split, self.chunk):
             outputs = self.model.predict(weights, x)
-            losses.append(self._loss(outputs, y))
+            losses.append(self.loss_of(outputs, y))
             counts.append(y.shape[1])
             if split != "train" and not y.is_floating_point():
                 hits.append((outputs.max(1).indices == y).sum(1))
@@ -92,3 +93,20 @@ class Minibatches(Objective):
 
     def state_dict(self, weights: Weights) -> Weights:
         return self.model.state_dict(weights)
+
+
+class SpacedExamples(Sample):
+    """A user's module is in evaluation mode, where an example's loss is its own and does not vary."""
+
+    def __init__(self, objective: Minibatches, examples: int) -> None:
+        self.objective, self.population = objective, objective.feed.population
+        self.drawn = objective.feed.spaced(examples)
+        self.count = len(self.drawn)
+
+    def losses(self, weights: Weights, places: Tensor) -> Tensor:
+        objective = self.objective
+        x, y = objective.feed.batch(objective.constants, self.drawn[places])
+        return objective.loss_of(objective.model.predict(weights, x), y)
+
+    def holding(self, weights: Weights, work: Callable[[], Result]) -> Result:
+        return self.objective.model.holding(weights, work)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from optrun import _limits, _presets
@@ -13,15 +13,17 @@ from optrun._metrics import TEST_ACCURACY, VAL_ACCURACY, Metric
 from optrun._models import architecture
 from optrun._models.size import FLOAT_BYTES, Shape, Size
 from optrun._presets import Choice
-from optrun._problems.base import Objective, Placement, Problem
+from optrun._problems.base import Placement, Problem
 from optrun._problems.constant import constant_score
 from optrun._problems.losses import find_loss, why_outputs_misfit
+from optrun._problems.sample import Sample
 from optrun._settings import Train
 
 if TYPE_CHECKING:
     from optrun._models.module import UserModule
     from optrun._models.protocol import Model
     from optrun._problems.feeds import Feed
+    from optrun._problems.minibatches import Minibatches
 
 _DRAWN_BYTES = 24  # of the number of an example or a token, which is held a few times
 _UNKNOWN_SIZE = Size({}, {}, activations=0, products=0)
@@ -164,7 +166,7 @@ class Supervised(Problem):
         )
         check_function("train.loss", self.loss, {"outputs": outputs, "targets": targets})
 
-    def objective(self, data: Dataset, placement: Placement) -> Objective:
+    def objective(self, data: Dataset, placement: Placement) -> "Minibatches":
         from optrun._problems.minibatches import Minibatches
 
         model: Model
@@ -174,6 +176,12 @@ class Supervised(Problem):
             model = self._built_in(self._layout(self.model, data))
         feed = self._feed(data, placement)
         return Minibatches(model, find_loss(self.loss), feed, data, self.size, placement.trials)
+
+    def sample(self, data: Dataset, placement: Placement, examples: int) -> Sample:
+        from optrun._problems.minibatches import SpacedExamples
+
+        # Recomputed layers have no second derivative.
+        return SpacedExamples(replace(self, recompute=False).objective(data, placement), examples)
 
     @property
     def steps_per_epoch(self) -> float:

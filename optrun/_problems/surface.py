@@ -17,6 +17,7 @@ from optrun._options import FINITE, NonNegative, list_of
 from optrun._presets import Choice
 from optrun._problems.base import Gradients, Objective, Placement, Problem
 from optrun._problems.landscapes import LANDSCAPES, USUAL_START, Point
+from optrun._problems.sample import Sample
 from optrun._rules.view import Tensor
 from optrun._settings import Train
 
@@ -74,6 +75,9 @@ class Surface(Problem):
 
     def objective(self, data: Dataset, placement: Placement) -> Objective:
         return _Descent(self)
+
+    def sample(self, data: Dataset, placement: Placement, examples: int) -> Sample:
+        return _Function(self)
 
     @property
     def user_code(self) -> tuple[str, ...]:
@@ -181,6 +185,14 @@ class _Descent(Objective):
         if TRAIN_LOSS.split not in splits:
             return {}
         return {TRAIN_LOSS.name: self.surface.values(_in_full_precision(weights[_POINT])).tolist()}
+
+
+class _Function(Sample):
+    def __init__(self, surface: Surface) -> None:
+        self.surface, self.added_variance = surface, surface.size.parameters * surface.noise**2
+
+    def losses(self, weights: dict[str, Tensor], places: Tensor) -> Tensor:
+        return self.surface.values(weights[_POINT])
 
 
 def _in_full_precision(points: Tensor) -> Tensor:
