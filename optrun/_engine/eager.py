@@ -1,12 +1,13 @@
 """A stack's steps as plain torch calls."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
-from optrun._engine.runner import Runner, Setup, State, Varied
+from optrun._engine.runner import Runner, Setup, State, Varied, Watched
 from optrun._engine.stack import Stack, set_number
 from optrun._models.protocol import Weights
 from optrun._randomness import Occasion
@@ -39,6 +40,15 @@ class Eager(Runner):
     def _vary(self, step_values: Mapping[str, Any], index: int) -> None:
         for key, values in step_values.items():
             set_number(self.options, key, values[index])
+
+    @contextmanager
+    def watching(self) -> Iterator[Watched]:
+        self.stack.watched = Watched()
+        yield self.stack.watched
+        self.stack.watched = None
+
+    def weights(self) -> Weights:
+        return self.stack.weights
 
     def evaluated_weights(self, t: int) -> Weights:
         return self.stack.evaluated_weights(t)

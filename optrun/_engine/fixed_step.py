@@ -99,7 +99,7 @@ class _FixedStep(Eager):
         tables.first_t.fill_(start + 1)
         tables.drawn[:count].copy_(torch.from_numpy(drawn))
         tables.rates[:count].copy_(stack.tensor(rates))
-        if not (varied or self.noise or stack.rule.after_step or stack.rule.period):
+        if not (varied or self.noise or stack.watched or stack.rule.after_step or stack.rule.period):
             for _ in range(count):
                 call()
             return
@@ -110,6 +110,8 @@ class _FixedStep(Eager):
             if stack.rule.is_due(t, stack.switches):
                 tables.record(stack.step(operands, tables.drawn[row], self.options, lr, t))
             else:
+                if stack.watched:  # a fixed step shows nothing, and an eager one would round differently
+                    stack.step(operands.copied(), tables.drawn[row], self.options, lr, t)
                 for target, fresh in zip(self.noise, operands.noise, strict=True):
                     target.copy_(fresh)
                 call()
@@ -118,7 +120,7 @@ class _FixedStep(Eager):
     def _measures(self) -> np.ndarray:
         if self.call is None:
             return super()._measures()
-        return self.tables.measures[: int(self.tables.cursor)].cpu().numpy()
+        return self.tables.measures[: int(self.tables.cursor)].to("cpu", copy=True).numpy()
 
 
 class Compiled(_FixedStep):

@@ -1,8 +1,10 @@
 """A small model's tensors as one vector, so that an eager step calls its rule only once."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ import torch
 from torch import Tensor
 
 from optrun._engine.eager import Eager
-from optrun._engine.runner import State
+from optrun._engine.runner import State, Watched
 from optrun._engine.stack import Stack
 from optrun._models.protocol import Weights
 from optrun._models.size import Shape
@@ -23,12 +25,18 @@ FLAT = "all"  # the name of the one tensor
 class Flat(Eager):
     def _make_stack(self, state: State | None) -> Stack:
         self.joined = _Joined(self.setup.objective, self.setup.specs[0].problem.size.tensors)
-        return Stack(replace(self.setup, objective=self.joined), state, self._param)
+        param = partial(_FlatParam, self.joined.sizes)
+        return Stack(replace(self.setup, objective=self.joined), state, param)
 
-    def _param(self, *arguments: Any) -> Param:
-        p = _FlatParam(*arguments)
-        p.sizes = self.joined.sizes
-        return p
+    @contextmanager
+    def watching(self) -> Iterator[Watched]:
+        with super().watching() as watched:
+            yield watched
+        if watched.grads:
+            watched.grads = self.joined.parts(watched.grads)
+
+    def weights(self) -> Weights:
+        return self.joined.parts(super().weights())
 
     def evaluated_weights(self, t: int) -> Weights:
         return self.joined.parts(super().evaluated_weights(t))
@@ -63,7 +71,9 @@ class _Joined(Objective):
 class _FlatParam(Param):
     """Keeps the tensors apart where a trust ratio needs it."""
 
-    sizes: list[int]
+    def __init__(self, sizes: list[int], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.sizes = sizes
 
     def norm(self, x: Tensor, order: float = 2) -> Tensor:
         return torch.stack(

@@ -1,5 +1,7 @@
 """One trial of a torch optimizer that is not a rule."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -7,8 +9,8 @@ import torch
 from torch import Tensor
 
 from optrun import _presets, optim
-from optrun._engine.runner import Runner, Setup, State, Varied
-from optrun._engine.stack import total_norm
+from optrun._engine.runner import Runner, Setup, State, Varied, Watched
+from optrun._engine.stack import copies_of, total_norm
 from optrun._models.protocol import Weights
 from optrun._options import defaults
 from optrun._problems.base import Gradients
@@ -21,6 +23,8 @@ from optrun.optim._optimizer import Optimizer
 
 
 class Foreign(Runner):
+    watched: Watched | None = None
+
     def __init__(self, setup: Setup, state: State | None) -> None:
         self.setup = setup
         [self.spec] = setup.specs
@@ -65,8 +69,7 @@ class Foreign(Runner):
 
     def _backward(self, drawn: Tensor) -> Gradients:
         """Give each parameter its `grad`."""
-        weights = {name: each.detach()[None] for name, each in self.tensors.items()}
-        found = self.objective.gradients(weights, self.objective.constants, drawn)
+        found = self.objective.gradients(self.weights(), self.objective.constants, drawn)
         grads = self._clipped(found.by_name) if self.spec.optimizer.clipping else found.by_name
         for name, parameter in self._parameters().items():
             # A dense copy, since autograd may give several tensors the same memory.
@@ -88,6 +91,8 @@ class Foreign(Runner):
         for group, ratio in zip(self.optimizer.param_groups, self.ratios, strict=True):
             group["lr"] = lr * ratio
         losses, grads, readings = self._backward(drawn)
+        if self.watched:
+            self.watched.grads = copies_of(grads)
         before = self._copies() if self.spec.train.log_norms else []
         # The closure's first call gets the loss that is already computed; only L-BFGS and its kin call again.
         known = [losses[0]]
@@ -99,9 +104,18 @@ class Foreign(Runner):
         norms = [total_norm(each) for each in (list(grads.values()), moves, after)]
         return [losses, *norms, *readings]
 
+    @contextmanager
+    def watching(self) -> Iterator[Watched]:
+        self.watched = Watched()
+        yield self.watched
+        self.watched = None
+
+    def weights(self) -> Weights:
+        return {name: each.detach()[None] for name, each in self.tensors.items()}
+
     def evaluated_weights(self, t: int) -> Weights:
         self._switch("eval")
-        weights = {name: each.detach().clone()[None] for name, each in self.tensors.items()}
+        weights = copies_of(self.weights())
         self._switch("train")
         is_averaged = not all(
             torch.equal(weights[name][0], each) for name, each in self._parameters().items()

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,14 @@ class Setup:
         }
 
 
+@dataclass
+class Watched:
+    """What is seen inside one step, by the name of each tensor."""
+
+    grads: Weights = field(default_factory=dict)  # before clipping
+    logged: dict[str, dict[str, Any]] = field(default_factory=dict)  # what the rule gave to `p.log`
+
+
 class Runner(ABC):
     """Holds a stack's weights and optimizer state. It is made from a `Setup` and any saved `State`."""
 
@@ -92,6 +101,14 @@ class Runner(ABC):
         specs = self.setup.specs
         values = torch.stack(self._measured).cpu().numpy() if self._measured else np.empty(0)
         return values.reshape(-1, 1 + len(specs[0].further_columns), len(specs))
+
+    @abstractmethod
+    def watching(self) -> AbstractContextManager[Watched]:
+        """Of the last step that is taken inside. It rounds as any other step does."""
+
+    @abstractmethod
+    def weights(self) -> Weights:
+        """Those that are trained, and not a copy."""
 
     @abstractmethod
     def evaluated_weights(self, t: int) -> Weights:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from optrun._engine.runner import Setup, State
+from optrun._engine.runner import Setup, State, Watched
 from optrun._models.protocol import Weights
 from optrun._rules.patterns import treatment
 from optrun._updates import averages, stages
@@ -23,6 +23,15 @@ class Operands(NamedTuple):
     buffers: Buffers
     constants: Sequence[Tensor]
     noise: Sequence[Tensor]
+
+    def copied(self) -> "Operands":
+        """With copies of the tensors that a step changes."""
+        buffers = {name: copies_of(state) for name, state in self.buffers.items()}
+        return self._replace(weights=copies_of(self.weights), buffers=buffers)
+
+
+def copies_of(tensors: Weights) -> Weights:
+    return {name: each.clone() for name, each in tensors.items()}
 
 
 def total_norm(tensors: Sequence[Tensor]) -> Tensor:
@@ -43,6 +52,8 @@ def state_of_trials(state: State, positions: Sequence[int]) -> State:
 
 class Stack:
     """Trials of one rule, which differ in numbers, schedule and seed."""
+
+    watched: Watched | None = None
 
     def __init__(self, setup: Setup, state: State | None, param: Callable[..., Param] = Param) -> None:
         rule = setup.specs[0].optimizer.rule
@@ -101,6 +112,8 @@ class Stack:
         weights, buffers, constants, noise = operands
         losses, grads, readings = self.objective.gradients(weights, constants, drawn)
         self.stepped = [name for name in self.objective.trainable if name in grads and weights[name].numel()]
+        if self.watched:
+            self.watched.grads = copies_of(grads)
         rates = {count: _along_trials(lr, count) for count in options}
         params, idle = [], []
         for index, name in enumerate(self.objective.trainable):
