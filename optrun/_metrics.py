@@ -51,6 +51,11 @@ RANKINGS = {VAL_ACCURACY: TEST_ACCURACY, VAL_LOSS: TEST_LOSS, TRAIN_LOSS: TEST_L
 RankingName = Annotated[str, choice(*(each.name for each in RANKINGS))]
 DEFAULT_RANKING = next(iter(RANKINGS))
 
+NORMS = ("grad_norm", "update_norm", "weight_norm")
+# What `train.probes` takes, and the names that each writes. Each is a module in `_engine/probes/`.
+PROBES = {"norms": NORMS, "sharpness": ("sharpness",), "noise": ("noise_scale",)}
+RULES_LOG = "log"  # asks for nothing but `p.log`, which is recorded beside any probe
+
 
 def common_ranking(names: Iterable[str]) -> Metric:
     """Of the metrics that trials rank by, the least telling: all of them have that one."""

@@ -1,0 +1,16 @@
+"""Each tensor's gradient, update and weight, by their 2-norms."""
+
+import torch
+
+from optrun._engine.probes.moment import Moment, Readings, as_rows
+from optrun._metrics import NORMS
+
+
+def measure(moment: Moment) -> Readings:
+    readings = {}
+    for tensor in moment.trainable:
+        weight = moment.weights[tensor]
+        grad = moment.grads[tensor] if tensor in moment.grads else torch.zeros_like(weight)
+        for name, each in zip(NORMS, (grad, weight - moment.before[tensor], weight), strict=True):
+            readings[name, tensor] = torch.linalg.vector_norm(as_rows(each), dim=1)
+    return readings

@@ -1,0 +1,70 @@
+"""The largest eigenvalue of the Hessian, by Lanczos's iteration on its products with vectors."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from optrun._engine.probes.moment import WHOLE_MODEL, Moment, Readings, derivative
+
+# Some eigenvalue lies within the residual. A looser limit would too often stop at the second largest.
+_RESIDUAL = 1e-3  # of the eigenvalue
+_ROUNDING = 1e-6  # of the eigenvalue that is largest in size, which limits the precision of one near 0
+_MOST_ITERATIONS = 100
+_CHUNK_ACTIVATIONS = 2**21  # examples go in chunks, since a second derivative holds each value several times
+
+
+def measure(moment: Moment) -> Readings:
+    sample, point = moment.sample(), moment.point.clone().requires_grad_()
+    at_once = max(1, _CHUNK_ACTIVATIONS // max(1, moment.activations * len(point)))
+    chunks = torch.arange(sample.count, device=point.device)[None].split(at_once, 1)
+
+    def gradient_in(places: Tensor) -> Tensor:
+        return moment.gradient(point, places, is_differentiable=True) * (places.numel() / sample.count)
+
+    gradient = cache(gradient_in) if len(chunks) == 1 else gradient_in
+
+    def hessian_times(vector: Tensor) -> Tensor:
+        product = torch.zeros_like(vector)
+        for places in chunks:
+            product += derivative((gradient(places) * vector).sum(), point)
+        return product
+
+    # The fused kernels for attention and recurrent layers have no second derivative.
+    with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False), torch.enable_grad():
+        largest = sample.holding(moment.weights, lambda: largest_eigenvalues(hessian_times, moment.point))
+    return {("sharpness", WHOLE_MODEL): largest}
+
+
+def largest_eigenvalues(times: Callable[[Tensor], Tensor], like: Tensor) -> Tensor:
+    """Of a symmetric matrix for each row of `like`. Each stops by itself, whatever the others need."""
+    trials, size = like.shape
+    start = torch.randn(size, generator=torch.Generator().manual_seed(0)).to(like)
+    vector, previous = (start / start.norm()).repeat(trials, 1), torch.zeros_like(like)
+    beta = like.new_zeros(trials, 1)
+    tridiagonal = np.zeros((trials, _MOST_ITERATIONS + 1, _MOST_ITERATIONS + 1))  # only its lower half
+    largest, is_open = np.full(trials, np.nan), np.ones(trials, bool)
+    for count in range(1, _MOST_ITERATIONS + 1):
+        rest = times(vector) - beta * previous
+        alpha = (rest * vector).sum(1, keepdim=True)
+        rest -= alpha * vector
+        beta = rest.norm(dim=1, keepdim=True)
+        previous, vector = vector, rest / beta
+        tridiagonal[:, count - 1 : count + 1, count - 1] = torch.cat([alpha, beta], 1).cpu().numpy()
+        for trial in np.flatnonzero(is_open):
+            largest[trial], is_open[trial] = _estimate(tridiagonal[trial, : count + 1, :count])
+        if not is_open.any():
+            break
+    return torch.from_numpy(largest)
+
+
+def _estimate(tridiagonal: np.ndarray) -> tuple[float, bool]:
+    """The largest eigenvalue so far, and whether to go on. The last row holds the latest beta."""
+    if not np.isfinite(tridiagonal).all():
+        return np.nan, False
+    values, vectors = np.linalg.eigh(tridiagonal[:-1])
+    residual = abs(tridiagonal[-1, -1] * vectors[-1, -1])
+    return values[-1], residual > max(_RESIDUAL * abs(values[-1]), _ROUNDING * abs(values).max())
