@@ -16,6 +16,7 @@ class Occasion(IntEnum):
     STEP = 1
     EVALUATION = 2
     RATE = 3
+    PROBE = 4
 
 
 def seed_all(seed: int, device: torch.device | None = None) -> None:

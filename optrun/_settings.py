@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from optrun import _limits
-from optrun._metrics import DEFAULT_RANKING, RankingName
+from optrun._metrics import DEFAULT_RANKING, PROBES, RULES_LOG, RankingName
 from optrun._options import (
     TEXT,
     Kind,
@@ -15,6 +15,7 @@ from optrun._options import (
     PositiveCount,
     Seed,
     Texts,
+    choice,
     integer,
     list_of,
     number,
@@ -59,6 +60,9 @@ class Train:
     recompute: bool = False
     log_norms: bool = False
     loss: Annotated[str, _LOSS] = "auto"
+    probes: Annotated[Any, list_of(choice(*PROBES, RULES_LOG))] = ()
+    probe_every: Period | None = None
+    probe_examples: Annotated[int, integer(2)] = 1024
 
 
 @dataclass(frozen=True)

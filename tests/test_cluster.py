@@ -60,6 +60,7 @@ def test_a_worker_dies_and_then_the_client(dask, cli, no_figures):
         "scheduler=plateau",
     )
     sweep += ("train.steps=900", "train.checkpoint_every=50", "train.precision=float64")
+    sweep += ("train.probes=[norms,noise]", "train.probe_examples=16")
     victim, _ = dask.add_worker(), dask.add_worker()
     cli(*sweep, "out=local")
     total = logged_bytes("local")

@@ -15,6 +15,7 @@ from helpers import (
     assert_same_results,
     column,
     launch,
+    probed,
     run_trace,
     specs_for,
     summary,
@@ -151,6 +152,10 @@ def test_compiled_single_run_equals_eager(cli, no_figures):
         column("false/metrics.csv", "train_loss"), abs=1e-4
     )
     assert summary("true")["compiled"]
+    cli(*TINY, "model.hidden=[8]", "train.steps=50", "train.compile=true", "train.probes=norms", "out=probed")
+    assert (
+        probed("probed") and Path("probed/metrics.csv").read_bytes() == Path("true/metrics.csv").read_bytes()
+    )
 
 
 def test_a_step_that_inductors_loop_fusion_fails_on_still_builds(cli, no_figures):

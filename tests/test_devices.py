@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import CORE, TINY, TINY_GPT, assert_same_results, column, summary, trainer_for
+from helpers import CORE, TINY, TINY_GPT, assert_same_results, column, probed, summary, trainer_for
 from test_catalogue import WRAPPED, as_overrides, create, make_params, take_steps
 
 from optrun._engine import devices
@@ -34,6 +34,14 @@ def test_cuda_graph_equals_cpu(cli, no_figures, name):
     assert column("cuda/1/metrics.csv", "train_loss") == pytest.approx(
         column("cpu/1/metrics.csv", "train_loss"), abs=1e-6
     )
+
+
+@pytest.mark.cuda
+def test_probes_on_cuda_equal_cpu(cli, no_figures):
+    task = ("-m", *TINY, "train.precision=float64", "seed=0,1", "train.probes=[norms,sharpness,noise]")
+    for device in ("cuda", "cpu"):
+        cli(*task, "train.probe_every=10", f"device={device}", f"out={device}")
+    assert probed("cpu/1") and probed("cuda/1") == pytest.approx(probed("cpu/1"), rel=0.01)
 
 
 GPT_STEPS = [(), ("model.qk_norm=true", "train.recompute=true", "train.accumulate=2", "optimizer=muon")]

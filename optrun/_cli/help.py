@@ -20,6 +20,7 @@ Examples:
   optrun -m 'optimizer.lr=tag(log,interval(1e-4,1))' search.trials=32
   optrun -m workload=language optimizer=adamw,muon
   optrun experiment=warmup
+  optrun train.probes=[norms,sharpness,noise]
 
 Main keys (optrun --cfg job prints them all):
   optimizer=adamw  scheduler=constant  model=mlp  data=mnist1d  workload=NAME  experiment=NAME

@@ -1,5 +1,6 @@
 """A trial as everything beyond this package sees it: typed, frozen, and with each fact derived once."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,13 +9,17 @@ import numpy as np
 
 from optrun._config.timing import Timing
 from optrun._config.varying import Variation
+from optrun._metrics import NORMS
 from optrun._presets import Choice
 from optrun._problems.base import Problem
-from optrun._results.log import NORMS
+from optrun._results import log
 from optrun._rules import find_rule
 from optrun._rules.base import Rule
 from optrun._settings import Train
 from optrun.schedules._schedule import Schedule, build, find_curve
+
+_GRADIENTS_IN_A_SHARPNESS = 15  # in time, as measured on the transformer
+_MANY_PRODUCTS = 5e10  # fewer take no time worth a note
 
 
 @dataclass(frozen=True)
@@ -92,15 +97,34 @@ class TrialSpec:
         return (*NORMS, *self.problem.readings) if self.train.log_norms else self.problem.readings
 
     @property
-    def logged_columns(self) -> tuple[str, ...]:
-        """Those of metrics.csv beyond the usual five."""
-        return (*self.further_columns, *(each.key for each in self.optimizer.variations))
+    def is_probed(self) -> bool:
+        """`train.probe_every` alone asks for what a user's rule logs."""
+        return bool(self.train.probes or (self.train.probe_every and self.optimizer.user_code))
+
+    @property
+    def log_headers(self) -> dict[str, str]:
+        varied = [each.key for each in self.optimizer.variations]
+        return log.headers([*self.further_columns, *varied], self.is_probed)
 
     @property
     def notes(self) -> list[str]:
         notes = self.problem.notes(self.timing.steps, (self.timing.steps - 1) // self.timing.eval_every)
-        notes += self.optimizer.notes()
+        notes += [*self.optimizer.notes(), *self._about_probes()]
         return [*notes, self.problem.warning] if self.problem.warning else notes
+
+    def _about_probes(self) -> list[str]:
+        if "sharpness" not in self.train.probes:
+            return []
+        size, timing = self.problem.size, self.timing
+        examples = min(self.train.probe_examples, size.batch * (timing.steps_per_epoch or 1))
+        probed = _GRADIENTS_IN_A_SHARPNESS * examples * math.ceil(timing.steps / timing.probe_every)
+        times = probed / (size.batch * timing.steps)
+        if times < 2 or probed * size.products < _MANY_PRODUCTS:
+            return []
+        return [
+            f"Sharpness takes roughly {times:,.0f} times as long as this training. To save time, lower "
+            "train.probe_examples or raise train.probe_every."
+        ]
 
     @property
     def follows_seed(self) -> bool:

@@ -13,6 +13,7 @@ class Timing:
     steps: int
     eval_every: int
     log_every: int
+    probe_every: int
     checkpoint_every: int | None
     steps_per_epoch: float | None
 
@@ -20,6 +21,12 @@ class Timing:
         if steps == self.steps:
             return ("val", "train", "test")
         return ("val",) if steps % self.eval_every == 0 else ()
+
+    def probed_within(self, start: int, stop: int) -> list[int]:
+        """The counts of steps, above `start` and up to `stop`, after which probes measure."""
+        every = self.probe_every
+        counts = range((start // every + 1) * every, stop + 1, every)
+        return sorted({*counts, stop}) if stop == self.steps else list(counts)
 
 
 def timing_of(train: Train, steps_per_epoch: float | None) -> Timing:
@@ -39,6 +46,7 @@ def timing_of(train: Train, steps_per_epoch: float | None) -> Timing:
         steps=steps,
         eval_every=count("eval_every", train.eval_every),
         log_every=count("log_every", train.log_every),
+        probe_every=count("probe_every", train.probe_every or train.eval_every),
         checkpoint_every=train.checkpoint_every and count("checkpoint_every", train.checkpoint_every),
         steps_per_epoch=steps_per_epoch,
     )

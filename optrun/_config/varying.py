@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from optrun._errors import InputError, shorten, suggest
+from optrun._metrics import NORMS
 from optrun._options import TEXT, Kind, Option
 from optrun._results import log
 from optrun._rules.base import Rule
@@ -75,7 +76,7 @@ class Variation:
             raise self._refusal(f"{self.key} is null. Give optimizer.{self.key} a value too.")
         if reason := rule.why_constant.get(self.key) or rule.why_idle(self.key, options, "optimizer."):
             raise self._refusal(f"{reason}.")
-        if self.key in (*log.COLUMNS, *log.NORMS, *columns):
+        if self.key in (*log.COLUMNS, *NORMS, *columns):
             raise self._refusal("metrics.csv has a column of that name already. Rename the option.")
 
     def check_range(self, rule: Rule, schedule: Schedule, steps: int) -> None:

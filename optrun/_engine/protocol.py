@@ -36,6 +36,7 @@ class Outcome:
 class Progress:
     step: int = 0
     rows: dict[int, str] = field(default_factory=dict)  # new lines of each trial's metrics.csv
+    probe_rows: dict[int, str] = field(default_factory=dict)  # and of its probes.csv
     outcomes: dict[int, Outcome] = field(default_factory=dict)  # of the trials that ended
     checkpoint: bytes | None = None  # None once every trial has ended, and perhaps after a failure
     must_save: bool = False  # train.checkpoint_every is due

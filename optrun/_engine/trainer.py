@@ -14,6 +14,7 @@ import torch
 
 from optrun._data.dataset import Dataset
 from optrun._engine import devices
+from optrun._engine.probing import Prober
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._engine.runner import Setup, longest_segment
 from optrun._engine.runners import make_runner
@@ -43,6 +44,7 @@ class Trainer:
         device = devices.resolve(spec.device)
         self.placement = Placement(device, getattr(torch, spec.train.precision), len(self.specs))
         self.objective = spec.problem.objective(data, self.placement)
+        self.prober = Prober(spec, data, self.placement, self.progress.notes) if spec.is_probed else None
         size = spec.problem.size
         step_products = max(1, size.products * size.batch * len(self.specs))
         self.segment = min(longest_segment(size), max(1, _SEGMENT_PRODUCTS // step_products))
@@ -87,7 +89,12 @@ class Trainer:
             for trial, own in zip(self.live, rates, strict=True)
         ]
         tables = {key: self._table_of(key, varied, stop - start) for key in self.runner.setup.varied_keys}
-        measures = self.runner.train(start, self._draw(start, stop), np.array(rates).T, tables)
+        segment = (start, self._draw(start, stop), np.array(rates).T, tables)
+        if self.prober:
+            measures = self.prober.train(self.runner, *segment)
+            began += self.prober.seconds  # a trial's time is that of its training
+        else:
+            measures = self.runner.train(*segment)
         has_survivors = np.isfinite(measures[:, 0]).all(0).any()
         splits = self.timing.splits_evaluated_after(stop) if has_survivors else ()
         self.runner.setup.reseed(Occasion.EVALUATION, stop)
@@ -99,7 +106,11 @@ class Trainer:
             self.seconds[trial] += seconds_each
             score = {name: values[position] for name, values in scores.items()}
             columns = np.column_stack([measures[:, :, position], *varied[position].values()])
-            if diverged_at := self._log(trial, start, rates[position], columns, score):
+            diverged_at = self._log(trial, start, rates[position], columns, score)
+            if self.prober:
+                rows = self.progress.probe_rows
+                rows[trial] = rows.get(trial, "") + self.prober.rows(position, diverged_at or stop)
+            if diverged_at:
                 self._end(trial, "diverged", diverged_at, {}, None)
             elif stop == self.timing.steps:
                 self._end(trial, "completed", stop, score, {name: w[position] for name, w in weights.items()})

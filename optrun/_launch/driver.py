@@ -4,6 +4,7 @@ import time
 from collections import deque
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
 from optrun._config.spec import TrialSpec
@@ -12,7 +13,8 @@ from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._launch.executors import Executor
 from optrun._launch.process import WorkerLost
-from optrun._results.folder import FINISHED, Checkpoint, DamagedCheckpoint, RunFolder
+from optrun._results.folder import FINISHED, Checkpoint, DamagedCheckpoint, LogSizes, RunFolder
+from optrun._results.log import METRICS_LOG, PROBE_BYTES, PROBES_LOG
 from optrun._results.plan import StackPlan
 
 CHECKPOINT_SECONDS = 30.0
@@ -52,7 +54,7 @@ class _Active:
     specs: list[TrialSpec]
     data: Dataset
     unfinished: list[int]
-    log_sizes: dict[int, int]
+    log_sizes: dict[int, LogSizes]
     latest: Checkpoint | None
     saved_at: float = field(default_factory=time.monotonic)
     losses: int = 0  # of workers, in a row
@@ -98,9 +100,9 @@ class Driver:
             checkpoint = None
         specs = [self.specs[trial] for trial in plan.trials]
         if checkpoint:
-            sizes = {trial: folder.rewind_log(trial, checkpoint.log_sizes[trial]) for trial in unfinished}
+            sizes = {trial: folder.rewind_logs(trial, checkpoint.log_sizes[trial]) for trial in unfinished}
         else:
-            sizes = {trial: folder.start_log(trial, self.specs[trial].logged_columns) for trial in unfinished}
+            sizes = {trial: folder.start_logs(trial, self.specs[trial].log_headers) for trial in unfinished}
         stack = _Active(plan, specs, self.datasets.get(specs[0].data.choice), unfinished, sizes, checkpoint)
         self.active.append(stack)
         self._mark(stack, "running")
@@ -130,14 +132,14 @@ class Driver:
             self.listener.note(note)
         # A trial that finished after the last checkpoint is trained again beside the others, and ignored.
         for trial in stack.unfinished:
-            if rows := progress.rows.get(trial):
-                self.folder.append_log(trial, rows)
-                stack.log_sizes[trial] += len(rows)
+            for name, rows in ((METRICS_LOG, progress.rows), (PROBES_LOG, progress.probe_rows)):
+                if rows.get(trial):
+                    stack.log_sizes[trial][name] += self.folder.append_log(trial, name, rows[trial])
         ended = [trial for trial in stack.unfinished if trial in progress.outcomes]
         self._finish(stack, {trial: progress.outcomes[trial] for trial in ended})
         self.listener.advanced(stack.unfinished, progress.step, ended, progress.will_compile)
         if progress.checkpoint:
-            stack.latest = Checkpoint(progress.step, dict(stack.log_sizes), progress.checkpoint)
+            stack.latest = Checkpoint(progress.step, deepcopy(stack.log_sizes), progress.checkpoint)
         if progress.failure:
             return self._fail(stack, progress.failure, progress.step)
         if not progress.checkpoint:
@@ -154,7 +156,10 @@ class Driver:
 
     def _finish(self, stack: _Active, outcomes: dict[int, Outcome]) -> None:
         for trial, outcome in outcomes.items():
-            self.folder.finish_trial(trial, outcome.summary, outcome.weights, outcome.traceback)
+            summary = dict(outcome.summary)
+            if size := stack.log_sizes[trial].get(PROBES_LOG):
+                summary[PROBE_BYTES] = size
+            self.folder.finish_trial(trial, summary, outcome.weights, outcome.traceback)
             stack.unfinished.remove(trial)
 
     def _save(self, stack: _Active) -> None:

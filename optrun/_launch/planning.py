@@ -24,7 +24,7 @@ def _stack_key(spec: TrialSpec) -> tuple[object, ...]:
     return (
         repr(spec.problem),
         repr(spec.data.choice),
-        spec.train,
+        repr(spec.train),
         spec.device,
         spec.optimizer.target,
         repr(fixed),

@@ -34,12 +34,21 @@ def damaged_file(folder: RunFolder, number: int) -> Path | None:
     place, summary = folder.trial_path(number), folder.summary(number)
     if not _is_whole_summary(file := place / "summary.json", folder.plan.rank_by):
         return file if file.exists() or _has_started(folder, number) else None
-    if summary["status"] in ("completed", "diverged") and not log.reaches(
-        folder.log_path(number), summary["steps"]
-    ):
-        return folder.log_path(number)
+    if path := _damaged_log(folder, number):
+        return path
     if summary["status"] == "completed" and not _is_whole_archive(place / "model.pt"):
         return place / "model.pt"
+    return None
+
+
+def _damaged_log(folder: RunFolder, number: int) -> Path | None:
+    """Of a finished trial."""
+    summary, metrics = folder.summary(number), folder.log_path(number)
+    if summary["status"] in ("completed", "diverged") and not log.reaches(metrics, summary["steps"]):
+        return metrics
+    probes = folder.log_path(number, log.PROBES_LOG)
+    if log.PROBE_BYTES in summary and not log.is_whole_to(probes, summary[log.PROBE_BYTES]):
+        return probes
     return None
 
 

@@ -7,7 +7,7 @@ summary says so, and that is written last, so the folder can be resumed after a 
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -27,12 +27,13 @@ from optrun._results.plan import FORMAT, Plan, StackPlan
 FINISHED = ("completed", "diverged", "failed")
 UNFINISHED = ("pending", "running", "interrupted")
 _PRIVATE = ".optrun"
+LogSizes = dict[str, int]  # the bytes of a trial's logs, by their names
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     step: int
-    log_sizes: dict[int, int]  # the bytes of each trial's metrics.csv at that step
+    log_sizes: dict[int, LogSizes]  # of each trial, at that step
     state: bytes
 
 
@@ -185,21 +186,23 @@ class RunFolder:
                 replace_file(self.trial_path(trial) / name, content)
         self.write_summary(trial, summary)
 
-    def log_path(self, trial: int) -> Path:
-        return self.trial_path(trial) / "metrics.csv"
+    def log_path(self, trial: int, name: str = log.METRICS_LOG) -> Path:
+        return self.trial_path(trial) / name
 
-    def start_log(self, trial: int, further_columns: Sequence[str]) -> int:
-        """Returns its size."""
-        replace_file(self.log_path(trial), header := log.header(further_columns))
-        return len(header)
+    def start_logs(self, trial: int, headers: Mapping[str, str]) -> LogSizes:
+        for name, header in headers.items():
+            replace_file(self.log_path(trial, name), header)
+        return {name: len(header.encode()) for name, header in headers.items()}
 
-    def rewind_log(self, trial: int, size: int) -> int:
-        os.truncate(self.log_path(trial), size)
-        return size
+    def rewind_logs(self, trial: int, sizes: LogSizes) -> LogSizes:
+        for name, size in sizes.items():
+            os.truncate(self.log_path(trial, name), size)
+        return dict(sizes)
 
-    def append_log(self, trial: int, rows: str) -> None:
-        with self.log_path(trial).open("ab") as file:
-            file.write(rows.encode())
+    def append_log(self, trial: int, name: str, rows: str) -> int:
+        """Returns the bytes that were added."""
+        with self.log_path(trial, name).open("ab") as file:
+            return file.write(rows.encode())
 
     def _checkpoint_path(self, stack_name: str) -> Path:
         return self._private / "checkpoints" / f"{stack_name}.checkpoint"
@@ -209,11 +212,8 @@ class RunFolder:
         return next((path for path in paths if path.exists()), None)
 
     def save_checkpoint(self, stack: StackPlan, checkpoint: Checkpoint) -> None:
-        body = (
-            json.dumps([checkpoint.step, list(checkpoint.log_sizes.items())]).encode()
-            + b"\n"
-            + checkpoint.state
-        )
+        sizes = [[trial, *each.values()] for trial, each in checkpoint.log_sizes.items()]
+        body = json.dumps([checkpoint.step, sizes]).encode() + b"\n" + checkpoint.state
         self._checkpoint_path(stack.name).parent.mkdir(exist_ok=True)
         replace_file(
             self._checkpoint_path(stack.name), hashlib.sha256(body).hexdigest().encode() + b"\n" + body
@@ -226,12 +226,14 @@ class RunFolder:
         if checksum != hashlib.sha256(body).hexdigest().encode():
             raise DamagedCheckpoint(f"{path} is damaged")
         position, _, state = body.partition(b"\n")
-        step, sizes = json.loads(position)
+        step, stored = json.loads(position)
+        sizes = {trial: dict(zip(log.LOGS, each, strict=False)) for trial, *each in stored}
         for trial in unfinished:
-            file = self.log_path(trial)
-            if trial not in dict(sizes) or not log.is_whole_to(file, dict(sizes)[trial]):
-                raise DamagedCheckpoint(f"{file} does not fit {path}")
-        return Checkpoint(step, dict(sizes), state)
+            # An empty log is never whole, so a trial that the checkpoint lacks does not fit it.
+            for name, size in sizes.get(trial, {log.METRICS_LOG: 0}).items():
+                if not log.is_whole_to(file := self.log_path(trial, name), size):
+                    raise DamagedCheckpoint(f"{file} does not fit {path}")
+        return Checkpoint(step, sizes, state)
 
     def discard_checkpoint(self, stack: StackPlan) -> None:
         self._checkpoint_path(stack.name).unlink(missing_ok=True)

@@ -13,12 +13,20 @@ from optrun._metrics import TRAIN_LOSS, VALIDATION
 COLUMNS = ("step", "lr", TRAIN_LOSS.name, *(each.name for each in VALIDATION))
 NORMS = ("grad_norm", "update_norm", "weight_norm")
 LARGEST = 1e30  # a log axis cannot be drawn up to the end of the floats
+METRICS_LOG, PROBES_LOG = "metrics.csv", "probes.csv"
+LOGS = (METRICS_LOG, PROBES_LOG)  # in the order in which a checkpoint has their sizes
+PROBE_BYTES = "probe_bytes"  # in a summary. The rows of probes.csv do not show whether it is whole
+PROBE_COLUMNS = ("step", "name", "tensor", "value")
 _CHUNK_BYTES = 2**20
 Curves = dict[str, tuple[np.ndarray, np.ndarray]]  # the steps and the values of each column
 
 
-def header(further_columns: Sequence[str]) -> str:
-    return ",".join((*COLUMNS, *further_columns)) + "\n"
+def headers(further_columns: Sequence[str], is_probed: bool) -> dict[str, str]:
+    """The first line of each of a trial's logs."""
+    columns = {METRICS_LOG: (*COLUMNS, *further_columns)}
+    if is_probed:
+        columns[PROBES_LOG] = PROBE_COLUMNS
+    return {name: ",".join(each) + "\n" for name, each in columns.items()}
 
 
 def format_rows(
@@ -41,14 +49,20 @@ def format_rows(
 def reaches(path: Path, steps: int) -> bool:
     """Whether a finished trial's log is whole."""
     with suppress(FileNotFoundError):
-        return _last_row(path, path.stat().st_size).startswith(b"%d," % (steps - 1))
+        return _last_row(path, path.stat().st_size).startswith(b"%d," % (steps - 1)) and _has_header(path)
     return False
 
 
 def is_whole_to(path: Path, size: int) -> bool:
     with suppress(FileNotFoundError):
-        return bool(_last_row(path, size))
+        return bool(_last_row(path, size)) and _has_header(path)
     return False
+
+
+def _has_header(path: Path) -> bool:
+    expected = ",".join(PROBE_COLUMNS if path.name == PROBES_LOG else COLUMNS)
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(len(expected)) == expected
 
 
 def _last_row(path: Path, size: int) -> bytes:

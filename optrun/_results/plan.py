@@ -7,10 +7,12 @@ from typing import Any
 
 from optrun._data import TEXTS
 from optrun._metrics import METRICS, Metric
+from optrun._options import check_values
 from optrun._presets import GROUPS, is_import_path
-from optrun._settings import Cluster
+from optrun._settings import SECTIONS, Cluster
 
 FORMAT = 1
+_TRAIN_DEFAULTS = check_values(SECTIONS["train"], {})
 _NEAR_CONSTANT = 0.02  # of its score. It allows for an evaluation that takes only part of a split
 
 
@@ -45,6 +47,8 @@ class Trial:
     def settings(self) -> dict[str, Any]:
         """By dotted key, all that decides its result but the data itself and the user's code."""
         found = {"seed": self.seed, "device": self.config["device"]}
+        # An earlier release stored fewer of these.
+        found |= {f"train.{name}": value for name, value in _TRAIN_DEFAULTS.items()}
         for section in (*GROUPS, "train"):
             found |= {f"{section}.{name}": value for name, value in self.config[section].items()}
         found.pop("data.path", None)  # the fingerprint says more

@@ -10,6 +10,7 @@ from optrun._errors import InputError, listed
 from optrun._files import replace_file
 from optrun._results.damage import damaged_file
 from optrun._results.folder import RunFolder
+from optrun._results.log import LOGS
 from optrun._results.plan import Trial
 from optrun._version import VERSION
 
@@ -113,7 +114,9 @@ def _differing(first: dict[str, object], second: dict[str, object]) -> list[str]
 def copy(source: Source, folder: RunFolder, number: int) -> None:
     """The summary comes last, so a copy that is cut short is not taken for a finished trial."""
     origin, summary = source.folder.trial_path(source.number), source.folder.summary(source.number)
-    replace_file(folder.log_path(number), source.folder.log_path(source.number).read_bytes())
+    for name in LOGS:
+        if (origin / name).exists():
+            replace_file(folder.log_path(number, name), (origin / name).read_bytes())
     weights = (origin / "model.pt").read_bytes() if summary["status"] == "completed" else None
     folder.finish_trial(number, summary | {"reused_from": str(origin)}, weights, traceback=None)
 

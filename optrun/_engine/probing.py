@@ -1,0 +1,113 @@
+"""Trains a segment in pieces, and probes between them.
+
+The segment keeps its ends and its steps their arithmetic, so probing never changes training.
+"""
+
+import math
+import time
+from functools import cache
+from importlib import import_module
+from itertools import pairwise
+
+import numpy as np
+
+from optrun._config.spec import TrialSpec
+from optrun._data.dataset import Dataset
+from optrun._engine.probes.logged import logged_in
+from optrun._engine.probes.moment import Moment, Readings
+from optrun._engine.runner import Runner, Varied, Watched
+from optrun._errors import first_line
+from optrun._metrics import PROBES
+from optrun._models.protocol import Weights
+from optrun._problems.base import Placement
+from optrun._randomness import Occasion
+from optrun._results.table import to_csv
+from optrun._updates.param import working_dtype
+
+
+class Prober:
+    def __init__(self, spec: TrialSpec, data: Dataset, placement: Placement, notes: set[str]) -> None:
+        self.spec, self.notes = spec, notes
+        precise = placement._replace(dtype=working_dtype(placement.dtype))
+        self.sample = cache(lambda: spec.problem.sample(data, precise, spec.train.probe_examples))
+        self.probes = [name for name in PROBES if name in spec.train.probes]
+        # Of the last segment: each trial's values after each probed step, and the time that they took.
+        self.found: dict[int, dict[tuple[str, str], list[float]]] = {}
+        self.seconds = 0.0
+
+    def train(
+        self, runner: Runner, start: int, drawn: np.ndarray, rates: np.ndarray, varied: Varied
+    ) -> np.ndarray:
+        """As `Runner.train`."""
+        self.found, self.seconds = {}, 0.0
+        stop = start + len(rates)
+        probed = set(self.spec.timing.probed_within(start, stop))
+        # A probed step is a piece of its own.
+        cuts = sorted({start, stop, *probed, *(count - 1 for count in probed)})
+        pieces = []
+        for first, last in pairwise(cuts):
+            rows = slice(first - start, last - start)
+            arguments = (first, drawn[rows], rates[rows], {key: each[rows] for key, each in varied.items()})
+            if last in probed:
+                before = _working_copies(runner.weights())
+                with runner.watching() as watched:
+                    pieces.append(runner.train(*arguments))
+                self._probe(runner, last, before, watched)
+            else:
+                pieces.append(runner.train(*arguments))
+            if not np.isfinite(pieces[-1][:, 0]).all(0).any():  # every trial has diverged
+                pieces.append(np.full((stop - last, *pieces[-1].shape[1:]), np.nan))
+                break
+        return np.concatenate(pieces)
+
+    def _probe(self, runner: Runner, count: int, before: Weights, watched: Watched) -> None:
+        began = time.perf_counter()
+        moment = Moment(
+            before=before,
+            weights=_working_copies(runner.weights()),
+            grads=_working_copies(watched.grads),
+            trainable=runner.setup.objective.trainable,
+            activations=self.spec.problem.size.activations,
+            sample=self.sample,
+            reseed=lambda: runner.setup.reseed(Occasion.PROBE, count),
+        )
+        readings: Readings = {}
+        for name in self.probes:
+            try:
+                readings |= import_module(f"optrun._engine.probes.{name}").measure(moment)
+            except Exception as error:
+                self.notes.add(
+                    f"The probe {name} fails, and training goes on without it. {first_line(error)}"
+                )
+        readings |= self._logged(watched, len(runner.setup.specs))
+        self.found[count] = {key: values.tolist() for key, values in readings.items()}
+        self.seconds += time.perf_counter() - began
+
+    def _logged(self, watched: Watched, trials: int) -> Readings:
+        logged, misshapen = logged_in(watched, trials)
+        for name in misshapen:
+            self.notes.add(
+                f"p.log({name!r}, x) is not recorded: x must be one number for each trial, such as p.mean(x)."
+            )
+        taken = {name for probe in self.probes for name in PROBES[probe]}
+        return {
+            (f"rule.{name}" if name in taken else name, tensor): x for (name, tensor), x in logged.items()
+        }
+
+    def rows(self, position: int, steps: int) -> str:
+        """The last segment's lines of probes.csv, for a trial that has taken so many steps in all."""
+        return to_csv(
+            [
+                [count - 1, name, tensor, None if math.isnan(values[position]) else values[position]]
+                for count, readings in self.found.items()
+                if count <= steps
+                for (name, tensor), values in readings.items()
+            ]
+        )
+
+
+def _working_copies(tensors: Weights) -> Weights:
+    return {
+        name: each.to(working_dtype(each.dtype) if each.is_floating_point() else each.dtype, copy=True)
+        for name, each in tensors.items()
+    }
