@@ -17,6 +17,7 @@ from optrun._config.spec import TrialSpec
 from optrun._data.dataset import Dataset
 from optrun._engine.eager import Eager
 from optrun._engine.flat import Flat
+from optrun._engine.probes.logged import logged_in
 from optrun._engine.protocol import Findings
 from optrun._engine.runner import Setup
 from optrun._errors import first_line
@@ -165,19 +166,22 @@ def _differing(own: TrialSpec, specs: Sequence[TrialSpec]) -> TrialSpec:
 
 
 def _movement(specs: Sequence[TrialSpec], kind: type[Eager] = Eager, nudge: float = 0.0) -> Weights:
-    """How far the rule moves each tensor of the middle trial."""
+    """How far the rule moves each tensor of the middle trial, and what it logs last."""
     objective = _MadeUp(specs[0].problem.size.tensors, nudge)
     setup = Setup(specs, objective, Placement(_CPU, torch.float64, len(specs)))
     runner, last = kind(setup, None), specs[0].timing.steps
     rates = [(spec.optimizer.lr or 1.0) / (1 + spec.seed) for spec in specs]
     lr = rates[0] if len(specs) == 1 else runner.stack.tensor(rates)
     period = specs[0].optimizer.options[runner.stack.rule.period] if runner.stack.rule.period else None
-    for t in sorted({each for each in (*_STEPS, period or last, last) if 0 < each <= last}):
-        drawn = torch.from_numpy(np.concatenate([objective.draw(spec.seed, t - 1, t) for spec in specs]))
-        runner.stack.step(runner.stack.operands(t), drawn, runner.options, lr, t)
-        runner.stack.after_step(runner.options, lr, t)
+    with runner.watching() as watched:
+        for t in sorted({each for each in (*_STEPS, period or last, last) if 0 < each <= last}):
+            drawn = torch.from_numpy(np.concatenate([objective.draw(spec.seed, t - 1, t) for spec in specs]))
+            runner.stack.step(runner.stack.operands(t), drawn, runner.options, lr, t)
+            runner.stack.after_step(runner.options, lr, t)
     start, middle = objective.initial_weights(0), len(specs) // 2
-    return {name: each[middle] - start[name] for name, each in runner.evaluated_weights(last).items()}
+    moved = {name: each[middle] - start[name] for name, each in runner.evaluated_weights(last).items()}
+    logged, _ = logged_in(watched, len(specs))
+    return moved | {repr(key): each[middle] for key, each in logged.items()}
 
 
 def _agree(first: Weights, second: Weights) -> bool:
@@ -185,7 +189,7 @@ def _agree(first: Weights, second: Weights) -> bool:
         a, b = a.nan_to_num(0, 0, 0), b.nan_to_num(0, 0, 0)
         return bool((a - b).norm() <= _TOLERANCE * b.norm())
 
-    return all(is_close(first[name], second[name]) for name in first)
+    return first.keys() == second.keys() and all(is_close(first[name], second[name]) for name in first)
 
 
 class _MadeUp(Objective):

@@ -122,6 +122,7 @@ class Stack:
             p = self.param(
                 self.rule, w, grad, state, options[w.ndim], self.treatments[name], rates[w.ndim], t
             )
+            self._listen_to(p, name)
             if noise:
                 p.noise = noise[index]
             if name in self.stepped:
@@ -136,6 +137,10 @@ class Stack:
         update_norm = total_norm([p.w - old for p, old in zip(params, before, strict=True)])
         return [losses, grad_norm, update_norm, total_norm([p.w for p in params]), *readings]
 
+    def _listen_to(self, p: Param, name: str) -> None:
+        if self.watched:
+            p.logged = self.watched.logged.setdefault(name, {})
+
     def _view(self, name: str, options: OptionsByAxes, lr: Any, t: int) -> Param:
         w, rate = self.weights[name], _along_trials(lr, self.weights[name].ndim)
         return Param(self.rule, w, w, self.buffers[name], options[w.ndim], self.treatments[name], rate, t)
@@ -143,7 +148,9 @@ class Stack:
     def after_step(self, options: OptionsByAxes, lr: Any, t: int) -> None:
         if self.rule.after_step:
             for name in self.stepped:
-                stages.after_step(self._view(name, options, lr, t))
+                p = self._view(name, options, lr, t)
+                self._listen_to(p, name)
+                stages.after_step(p)
 
     def evaluated_weights(self, t: int) -> Weights:
         options = self.eager_options()

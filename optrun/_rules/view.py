@@ -35,6 +35,9 @@ class Param(Protocol):
     def mean(self, x: Tensor) -> Tensor:
         """Each trial's mean, shaped likewise."""
 
+    def log(self, name: str, x: Any) -> None:
+        """Record a number for each trial in probes.csv, if this step is probed."""
+
     # The rest serves built-in rules, and is private.
     weight: Tensor  # in its own precision, where `w` is at least float32
     shared: Mapping[str, Any]  # the options that every rule has

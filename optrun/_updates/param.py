@@ -37,6 +37,7 @@ class Param:
     where = staticmethod(numbers.where)
     noise: Tensor
     idle_steps = 0  # without a gradient, where `t` does not count those. Averages count them
+    logged: dict[str, Any] | None = None  # which a probed step sets
 
     def __init__(
         self,
@@ -121,6 +122,11 @@ class Param:
 
     def mean(self, x: Tensor) -> Tensor:
         return self.sum(x) / math.prod(x.shape[1:])
+
+    def log(self, name: str, x: Any) -> None:
+        if self.logged is not None:
+            # A copy, since it may be state that changes.
+            self.logged[str(name)] = x.clone() if isinstance(x, Tensor) else x
 
     def from_trials(self, number: Any) -> Any:
         """Make a number, or a vector with one for each trial, broadcast against the weight."""
