@@ -26,6 +26,7 @@ SOURCES: dict[str, Callable[..., Examples | Dataset]] = {
     source.__name__: source
     for source in (
         *(generated.mnist1d, generated.spirals, generated.blobs, generated.regression, generated.teacher),
+        generated.chebyshev,
         *(idx.mnist, idx.fashion_mnist, tabular.csv, arrays.npz, *TEXTS.values(), none),
     )
 }

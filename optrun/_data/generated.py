@@ -72,6 +72,16 @@ def regression(features: Width = 8, noise: NonNegative = 0.1, seed: Seed = 0) ->
     return _examples(x, (along_a + np.sin(2 * along_b) + noise * rng.standard_normal(_TOTAL))[:, None])
 
 
+def chebyshev(
+    degree: Annotated[int, integer(0, 100)] = 5, points: Annotated[int, integer(2, 10**6)] = 20
+) -> Examples:
+    """A Chebyshev polynomial at even points of −1..1, standardised. The points midway are for testing."""
+    x = np.linspace(-1, 1, 2 * points - 1)[:, None]
+    y = np.polynomial.Chebyshev.basis(degree)(x)
+    x /= x[::2].std()
+    return Examples(Split(x[::2], y[::2]), Split(x[1::2], y[1::2]), classes=None)
+
+
 def teacher(
     features: Annotated[int, integer(1, 1000)] = 32,
     scale_ratio: Positive = 100.0,
