@@ -319,7 +319,7 @@ def test_a_candidate_with_a_poor_but_uncertain_score_is_not_called_tied():
             zip(("soap", "lion", "mars"), scores, judge(scores, -1), strict=True)
         )
     ]
-    members[0].final = Setting({}, [0], [{"status": "completed"}], [], "")
+    members[0].final = Setting({}, first=None, plan=None, summaries=[{"status": "completed"}])
     sentence = about_group(Group({}, "val_loss", VAL_LOSS, TEST_LOSS, members))
     assert sentence == "SOAP is ahead of Lion. The seeds of MARS differ too much to tell."
 

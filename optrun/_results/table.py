@@ -6,7 +6,7 @@ import json
 import shlex
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -72,12 +72,12 @@ def result_rows(folder: RunFolder) -> list[dict[str, Any]]:
     return rows
 
 
-def command_for(plan: Plan, trial: Trial) -> str:
+def command_of(words: Sequence[str]) -> str:
     def quoted(word: str) -> str:
         # Hydra's single quotes read better inside double ones, where the shell would change nothing.
         return f'"{word}"' if "'" in word and not set(word) & set('"$`!\\') else shlex.quote(word)
 
-    return " ".join(map(quoted, ["optrun", *plan.repeat_with, *trial.overrides]))
+    return " ".join(map(quoted, ["optrun", *words]))
 
 
 @dataclass
@@ -85,11 +85,16 @@ class Setting:
     """Trials that differ only in their seed."""
 
     swept: dict[str, Any]
-    trials: list[int]
-    summaries: list[dict[str, Any]]
-    logs: list[Path]
-    command: str
+    first: Trial
+    plan: Plan = field(repr=False)  # of the first
+    trials: list[int] = field(default_factory=list)
+    summaries: list[dict[str, Any]] = field(default_factory=list)
+    logs: list[Path] = field(default_factory=list)
     collapsed: int = 0  # how many of its trials
+
+    @property
+    def command(self) -> str:
+        return command_of([*self.plan.repeat_with, *self.first.overrides])
 
     def add(self, folder: RunFolder, number: int) -> None:
         self.trials.append(number)
@@ -121,7 +126,7 @@ def settings_of(folder: RunFolder, numbers: Iterable[int] | None = None) -> list
         if (key, trial.seed) in seen:
             continue
         seen.add((key, trial.seed))
-        found.setdefault(key, Setting(swept, [], [], [], command_for(folder.plan, trial))).add(folder, number)
+        found.setdefault(key, Setting(swept, trial, folder.plan)).add(folder, number)
     return list(found.values())
 
 

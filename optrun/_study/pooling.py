@@ -10,7 +10,7 @@ from optrun._presets import BUNDLES, GROUPS
 from optrun._results.folder import FINISHED, RunFolder
 from optrun._results.grid import Grid
 from optrun._results.plan import Trial
-from optrun._results.table import Setting, command_for, keys_in, ranked, ranking_grid, show
+from optrun._results.table import Setting, keys_in, ranked, ranking_grid, show
 
 LEGEND = "Equal settings are pooled, and each seed counts once. ± is the standard deviation over seeds."
 
@@ -29,7 +29,7 @@ def pooled(folders: Sequence[RunFolder]) -> list[Setting]:
     firsts = [next(iter(seeds.values())) for seeds in members.values()]
     settings = []
     for seeds, (first, number), label in zip(members.values(), firsts, _labels(firsts), strict=True):
-        setting = Setting(label, [], [], [], command_for(first.plan, first.plan.trials[number]))
+        setting = Setting(label, first.plan.trials[number], first.plan)
         for folder, each in seeds.values():
             setting.add(folder, each)
         settings.append(setting)

@@ -30,7 +30,7 @@ def figure_of_paths(folder: RunFolder, settings: Sequence[Setting], may_import: 
     """None without surfaces. A user's function is called only if `may_import`, and its heights are kept."""
     found: dict[str, list[tuple[Surface, Setting]]] = {}
     for setting in settings:
-        model = choice_in(folder.plan.trials[setting.trials[0]].config["model"])
+        model = choice_in(setting.first.config["model"])
         if model.target in Surface.models:
             problem = surface(**model.options)
             found.setdefault(problem.function, []).append((problem, _without_function(setting)))
