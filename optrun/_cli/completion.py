@@ -50,7 +50,7 @@ def _candidates(earlier: list[str], typed: str) -> list[str]:
     if earlier[:1] in (["report"], ["resume"]):
         return []  # the shell offers folders
     if earlier[:1] == ["list"]:
-        return [*_GROUPS, *(name for group in _GROUPS for name in composer.choices(group))]
+        return ["runs", *_GROUPS, *(name for group in _GROUPS for name in composer.choices(group))]
     if equals:
         listed = value[: value.rfind(",") + 1]
         return [f"{key}={listed}{name}" for name in composer.choices(key)] if key in _GROUPS else []

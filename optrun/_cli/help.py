@@ -11,6 +11,7 @@ Usage:
   optrun compare optimizer=A,B ...  tune each candidate equally, and say which is better
   optrun plot [KEY=VALUE ...]       draw schedules without training
   optrun list [GROUP or NAME]       list the choices, or one choice's options and formula
+  optrun list runs                  list the runs under outputs/; as a DIR, `latest` is the newest
   optrun report DIR ...             print the table and write report.html for existing runs
   optrun resume DIR                 finish what was started in DIR
 
@@ -62,7 +63,9 @@ Usage:
   optrun list             every name
   optrun list GROUP       optimizer, scheduler, model, data, workload or experiment, with
                           descriptions; or the keys of train, search, compare, plot or cluster
-  optrun list NAME        its options, defaults and formula, as in: optrun list lamb""",
+  optrun list NAME        its options, defaults and formula, as in: optrun list lamb
+  optrun list runs [DIR]  the runs under outputs/ or DIR, oldest first. `latest` stands for the newest
+                          under outputs/, wherever a folder is read""",
     "report": """\
 Print the table of existing runs, sweeps or comparisons, and write a report. They may still be training.
 

@@ -25,6 +25,11 @@ _NOTATION = {
 
 
 def main(flags: Namespace) -> int:
+    if flags.words[:1] == ["runs"] and len(flags.words) <= 2:
+        from optrun._cli.list_runs import show_runs
+
+        show_runs(*flags.words[1:])
+        return 0
     composer, words = Composer(flags.config_dir), [part for word in flags.words for part in word.split("=")]
     _presets.search_for_modules(str(Path.cwd()))
     names = {group: composer.choices(group) for group in _GROUPS}
@@ -52,7 +57,7 @@ def _show_name(composer: Composer, name: str, names: dict[str, list[str]]) -> No
     if not groups and _presets.is_import_path(name):
         groups = list(names)[:1]
     if not groups:
-        known = [*_GROUPS, *SECTIONS, *(each for choices in names.values() for each in choices)]
+        known = ["runs", *_GROUPS, *SECTIONS, *(each for choices in names.values() for each in choices)]
         raise InputError(f"{name}: there is no such group or name. {suggest(name, known)}")
     for group in groups:
         if group != groups[0]:

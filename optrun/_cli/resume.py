@@ -8,7 +8,7 @@ from optrun._cli.progress import watch
 from optrun._cli.terminal import say
 from optrun._config.request import Arguments, read_request
 from optrun._errors import InputError
-from optrun._results.folder import RunFolder
+from optrun._results import runs
 from optrun._study import lifecycle
 from optrun._study.repair import is_finished
 
@@ -20,7 +20,7 @@ def main(flags: Namespace) -> int:
         raise InputError(
             "optrun resume takes one folder. Only cluster keys can change; the rest is stored there."
         )
-    folder = RunFolder.open(paths[0])
+    folder = runs.opened(paths[0])
     if folder.is_part_of_a_sweep:
         raise InputError(f"{paths[0]} is one trial of a sweep. Resume the folder above it.")
     if is_finished(folder):

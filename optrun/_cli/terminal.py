@@ -41,11 +41,21 @@ def explain(error: Exception) -> str:
     return str(error)
 
 
+def fits_unwrapped(header: list[str], rows: list[list[str]]) -> bool:
+    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
+    return sum(widths) <= _room(len(header))
+
+
+def _room(columns: int) -> int:
+    """The width that is left for cells."""
+    return (out.width if out.is_terminal else 10_000) - 2 * (columns - 1)
+
+
 def show_table(header: list[str], rows: list[list[str]], text_columns: int, mark_first: bool = False) -> None:
     """Never cuts a value short. In a narrow terminal, headings and then long text wrap at their spaces."""
     columns = list(zip(header, *rows, strict=True))
     widths = [max(map(cell_len, column)) for column in columns]
-    room = (out.width if out.is_terminal else 10_000) - 2 * (len(columns) - 1)
+    room = _room(len(columns))
     if sum(widths) > room:
         widths = [max(map(cell_len, (*name.split(), *cells))) for name, *cells in columns]
     for index in sorted(range(text_columns), key=lambda index: -widths[index]):

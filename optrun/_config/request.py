@@ -27,6 +27,11 @@ class Arguments:
     config_dirs: Sequence[str] = ()
     config_name: str | None = None
 
+    @property
+    def config_flags(self) -> list[str]:
+        flags = [word for folder in self.config_dirs for word in ("--config-dir", folder)]
+        return [*flags, "--config-name", self.config_name] if self.config_name else flags
+
 
 @dataclass
 class Request:
@@ -227,8 +232,7 @@ def read_request(arguments: Arguments) -> Request:
                 f"{each.key} has several values. To sweep them, add -m. For a list, write {each.key}=[A,B]; "
                 f"for text with a comma, \"{each.key}='A,B'\"."
             )
-    flags = [word for folder in arguments.config_dirs for word in ("--config-dir", folder)]
-    flags += ["--config-name", arguments.config_name] if arguments.config_name else []
+    flags = arguments.config_flags
     if mode == "MULTIRUN":
         flags.append("hydra.mode=RUN")
     request = Request(composer, assignments, is_sweep, flags, zipped)

@@ -8,12 +8,12 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from filelock import FileLock, Timeout
@@ -26,6 +26,7 @@ from optrun._results.plan import FORMAT, Plan, StackPlan
 
 FINISHED = ("completed", "diverged", "failed")
 UNFINISHED = ("pending", "running", "interrupted")
+OUTPUTS = Path("outputs")
 _PRIVATE = ".optrun"
 LogSizes = dict[str, int]  # the bytes of a trial's logs, by their names
 
@@ -35,6 +36,11 @@ class Checkpoint:
     step: int
     log_sizes: dict[int, LogSizes]  # of each trial, at that step
     state: bytes
+
+
+class Start(NamedTuple):
+    time: float  # in seconds of the epoch
+    words: list[str] | None  # of the command, after `optrun`
 
 
 class DamagedCheckpoint(Exception):
@@ -49,10 +55,10 @@ def _yaml(value: Any) -> str:
 
 def new_default_folder() -> Path:
     """A folder under outputs/ that no other command has, even one started in the same second."""
-    Path("outputs").mkdir(exist_ok=True)
+    OUTPUTS.mkdir(exist_ok=True)
     stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
     for attempt in count(1):
-        path = Path("outputs", stamp if attempt == 1 else f"{stamp}_{attempt}")
+        path = OUTPUTS / (stamp if attempt == 1 else f"{stamp}_{attempt}")
         try:
             path.mkdir()
             break
@@ -61,8 +67,21 @@ def new_default_folder() -> Path:
     return path
 
 
+def holds_a_run(path: Path) -> bool:
+    return (path / _PRIVATE / "plan.json").is_file()
+
+
+def start_of(path: Path) -> Start:
+    """A folder without that record began when its first trial was described, and has no command."""
+    with suppress(OSError, ValueError, TypeError):
+        time, words = json.loads((path / _PRIVATE / "start.json").read_bytes())
+        return Start(float(time), list(map(str, words)))
+    files = [path / ".hydra", path / "0" / ".hydra", path]
+    return Start(min(each.stat().st_mtime for each in files if each.exists()), words=None)
+
+
 def check_unused(path: Path) -> None:
-    if (path / _PRIVATE / "plan.json").exists():
+    if holds_a_run(path):
         raise InputError(
             f"out={path}: it holds a run already. Choose another folder, or finish it with optrun resume."
         )
@@ -89,7 +108,7 @@ class RunFolder:
     def open(path: Path) -> "RunFolder":
         file = path / _PRIVATE / "plan.json"
         if not file.is_file():
-            if (path.absolute().parent / _PRIVATE / "plan.json").is_file() and path.name.isdecimal():
+            if holds_a_run(path.absolute().parent) and path.name.isdecimal():
                 return RunFolder.open(path.absolute().parent)._only(int(path.name), path)
             problem = (
                 "it holds no run. Name the folder that a run printed"
@@ -117,17 +136,28 @@ class RunFolder:
     def private_path(self, name: str) -> Path:
         return self._private / name
 
+    def save_start(self, start: Start) -> None:
+        replace_file(self._private / "start.json", json.dumps(start))
+
     def save_plan(self) -> None:
         replace_file(self._private / "plan.json", self.plan.to_json())
 
     @property
     def is_part_of_a_sweep(self) -> bool:
         """Whether it is one trial's folder, read with the plan of the folder above."""
-        return not (self._private / "plan.json").exists()
+        return not holds_a_run(self.path)
 
     @property
     def is_done(self) -> bool:
         return (self._private / "done").exists()
+
+    @property
+    def is_in_use(self) -> bool:
+        try:
+            with FileLock(self._private / "lock").acquire(timeout=0):
+                return False
+        except OSError as error:  # a folder that cannot be written is not being written
+            return isinstance(error, Timeout)
 
     def mark_done(self) -> None:
         # The checkpoint of a failed trial is all that is left of its training.

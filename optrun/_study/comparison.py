@@ -31,6 +31,7 @@ _SPEEDUPS = (
 class Comparison(Study):
     """Of one workload. `Workloads` holds several."""
 
+    command = ("compare",)
     ends_with_report = True
 
     @staticmethod
@@ -97,6 +98,13 @@ class Comparison(Study):
     @property
     def ranking(self) -> Metric:
         return self.groups[0].ranking
+
+    def best(self) -> str:
+        """By the verdict, once there is one."""
+        leader, metric = self._candidates[0], self.groups[0].metric
+        if not (leader.has_trained and leader.judgement and len(self.groups) == 1):
+            return super().best()
+        return f"{metric.heading} {metric.format(leader.judgement.score.mean)}: {describe(leader.keys)}"
 
     def grids(self) -> list[Grid]:
         return verdict_table.grids_of(self.groups)

@@ -1,5 +1,6 @@
 """From a command to a finished folder: the one loop that runs every study, and resumes it."""
 
+import time
 from collections.abc import Sequence
 from contextlib import closing
 from importlib import import_module
@@ -15,7 +16,7 @@ from optrun._launch import planning, where
 from optrun._launch.driver import Driver, Listener, Run
 from optrun._launch.executors import Executor, InProcess
 from optrun._metrics import common_ranking
-from optrun._results.folder import FINISHED, RunFolder, check_unused, locked, new_default_folder
+from optrun._results.folder import FINISHED, RunFolder, Start, check_unused, locked, new_default_folder
 from optrun._results.plan import Plan
 from optrun._results.table import result_rows
 from optrun._settings import Cluster
@@ -71,10 +72,16 @@ def start(study: type[Study], arguments: Arguments, listener: Listener) -> RunFo
             run = Run(RunFolder(path, plan), first.specs, maker.datasets)
             run.folder.save_plan()
             listener.opened(run)
+            run.folder.save_start(Start(time.time(), _words(study, arguments)))
             for note in (*request.notes, *notes, *plan.caveats):
                 listener.note(note)
             _complete(run, maker, earlier, executor, listener)
     return run.folder
+
+
+def _words(study: type[Study], arguments: Arguments) -> list[str]:
+    mode = study.command or (["-m"] if arguments.multirun else [])
+    return [*mode, *arguments.config_flags, *arguments.overrides]
 
 
 def _new_folder(out: Path | None) -> Path:

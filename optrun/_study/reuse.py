@@ -8,6 +8,7 @@ from typing import NamedTuple
 from optrun import _user_code
 from optrun._errors import InputError, listed
 from optrun._files import replace_file
+from optrun._results import runs
 from optrun._results.damage import damaged_file
 from optrun._results.folder import RunFolder
 from optrun._results.log import LOGS
@@ -29,12 +30,10 @@ class Source(NamedTuple):
 
 def checked_paths(typed: Sequence[str]) -> list[str]:
     """Absolute, so that a run resumes from anywhere."""
-    for each in typed:
-        try:
-            RunFolder.open(Path(each).expanduser())
-        except InputError as error:
-            raise InputError(f"reuse: {error}") from None
-    return [str(Path(each).expanduser().absolute()) for each in typed]
+    try:
+        return [str(runs.opened(each).path.absolute()) for each in typed]
+    except InputError as error:
+        raise InputError(f"reuse: {error}") from None
 
 
 class Reuse:

@@ -13,7 +13,7 @@ from optrun._metrics import Metric
 from optrun._results.folder import RunFolder
 from optrun._results.grid import Grid
 from optrun._results.plan import Trial
-from optrun._results.table import Setting, result_rows, settings_of, to_csv
+from optrun._results.table import Setting, describe, ranked, result_rows, settings_of, to_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,6 +48,7 @@ class Conclusion:
 class Study(ABC):
     """It reads its folder and nothing else, so it goes on the same after a resume."""
 
+    command: tuple[str, ...] = ()  # the word after `optrun`
     ends_with_report = False
 
     def __init__(self, folder: RunFolder) -> None:
@@ -71,6 +72,14 @@ class Study(ABC):
     @property
     def ranking(self) -> Metric:
         return self.plan.ranking
+
+    def best(self) -> str:
+        """The best result so far, in a few words."""
+        best = ranked(self.shown_settings(), self.ranking)[0]
+        if (mean := best.mean(self.ranking)) is None:
+            return ""
+        result = f"{self.ranking.heading} {self.ranking.format(mean)}"
+        return f"{result}: {describe(best.swept)}" if best.swept else result
 
     def parts(self) -> Mapping[str, "Study"]:
         """Where its results share no scale: a study of each part, by name, which is shown in full."""
@@ -96,11 +105,11 @@ class Study(ABC):
 
     def shown_settings(self) -> list[Setting]:
         """What the curves show."""
-        return settings_of(self.folder)
+        return self.settings()
 
     def searches(self) -> Mapping[str, Sequence[Setting]]:
         """The settings that were tried, under a label for each search."""
-        return {"": settings_of(self.folder)}
+        return {"": self.settings()}
 
     def report_tables(self) -> list["Table"]:
         """Those of its own, which head its part of a report."""

@@ -31,6 +31,9 @@ class Workloads(Comparison):
     def ranking(self) -> Metric:
         return self.plan.ranking
 
+    def best(self) -> str:
+        return "; ".join(f"{name}: {best}" for name, part in self.parts().items() if (best := part.best()))
+
     def grids(self) -> list[Grid]:
         workloads = overall.by_workload(self.groups).values()
         verdicts = [grid for groups in workloads for grid in verdict_table.grids_of(groups)]
