@@ -1,16 +1,21 @@
 """Compare optimizers and learning-rate schedules on tiny models.
 
-The public names are `run`, `rule`, and the modules `optrun.optim` and `optrun.schedules`.
+The public names are `run`, `load`, `rule`, and the modules `optrun.optim` and `optrun.schedules`.
 Every module whose name starts with an underscore is private.
 """
 
+import warnings
 from importlib import import_module
-from typing import Any
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 from optrun._rules.base import rule
 from optrun._version import VERSION as __version__
 
-__all__ = ["__version__", "rule", "run"]
+if TYPE_CHECKING:
+    from optrun._results.frames import Results
+
+__all__ = ["__version__", "load", "rule", "run"]
 
 
 def run(*overrides: str) -> list[dict[str, Any]]:
@@ -18,6 +23,16 @@ def run(*overrides: str) -> list[dict[str, Any]]:
     from optrun._study.lifecycle import run_quietly
 
     return run_quietly(overrides)
+
+
+def load(folder: str | PathLike[str], *more: str | PathLike[str]) -> "Results":
+    """Read run folders, finished or not, as the pandas frames `.trials`, `.metrics` and `.probes`."""
+    from optrun._results import damage, frames, runs
+
+    folders = [runs.opened(each) for each in (folder, *more)]
+    if warning := damage.about_damaged_logs(folders):
+        warnings.warn(warning, stacklevel=2)
+    return frames.Results(folders)
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -50,6 +51,17 @@ def _damaged_log(folder: RunFolder, number: int) -> Path | None:
     if log.PROBE_BYTES in summary and not log.is_whole_to(probes, summary[log.PROBE_BYTES]):
         return probes
     return None
+
+
+def about_damaged_logs(folders: Sequence[RunFolder]) -> str | None:
+    """For those who read the logs, and would not see what is missing."""
+    found = (_damaged_log(each, number) for each in folders for number in range(len(each.plan.trials)))
+    if not (paths := list(filter(None, found))):
+        return None
+    more = f" (and {len(paths) - 1:,} more)" if len(paths) > 1 else ""
+    return (
+        f"{paths[0]}{more} is lost, cut short or edited, so rows may be missing. optrun resume repairs that."
+    )
 
 
 def _has_started(folder: RunFolder, number: int) -> bool:

@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from optrun._metrics import common_ranking
-from optrun._presets import BUNDLES, GROUPS
 from optrun._results.folder import FINISHED, RunFolder
 from optrun._results.grid import Grid
-from optrun._results.plan import Trial
-from optrun._results.table import Setting, keys_in, ranked, ranking_grid, show
+from optrun._results.members import FOLDER, typed_differently, values_of
+from optrun._results.table import Setting, keys_in, ranked, ranking_grid
 
 LEGEND = "Equal settings are pooled, and each seed counts once. ± is the standard deviation over seeds."
+CHANGE_NO_SETTING = ("seed", "train.probes", "train.probe_every", "train.probe_examples")
 
 
 def pooled(folders: Sequence[RunFolder]) -> list[Setting]:
@@ -24,7 +24,7 @@ def pooled(folders: Sequence[RunFolder]) -> list[Setting]:
             if trial.phase != "tune" and folder.summary(number)["status"] in FINISHED:
                 files = disputed if folder.plan.import_paths([number]) else []
                 code = [folder.plan.code_fingerprints.get(name) for name in files]
-                key = trial.identity(without=["seed"]) + json.dumps(code)
+                key = trial.identity(without=CHANGE_NO_SETTING) + json.dumps(code)
                 members.setdefault(key, {}).setdefault(trial.seed, (folder, number))
     firsts = [next(iter(seeds.values())) for seeds in members.values()]
     settings = []
@@ -44,23 +44,11 @@ def _files_that_differ(folders: Sequence[RunFolder]) -> list[str]:
 def _labels(firsts: Sequence[tuple[RunFolder, int]]) -> list[dict[str, Any]]:
     """The keys that were typed and that differ, and the folder if those do not tell the settings apart."""
     trials = [folder.plan.trials[number] for folder, number in firsts]
-    typed = {each.lstrip("+~").partition("=")[0]: None for trial in trials for each in trial.overrides}
-    swept = keys_in(trial.swept for trial in trials)
-    values = [_values(trial) for trial in trials]
-    keys = [
-        key for key in dict.fromkeys([*swept, *typed]) if len({show(each.get(key)) for each in values}) > 1
-    ]
-    labels = [{key: each[key] for key in keys if key in each} for each in values]
+    keys = [key for key in typed_differently(trials) if key != "seed"]
+    labels = [{key: each[key] for key in keys if key in each} for each in map(values_of, trials)]
     if len(set(map(repr, labels))) == len(labels):
         return labels
-    return [label | {"folder": str(folder.path)} for label, (folder, _) in zip(labels, firsts, strict=True)]
-
-
-def _values(trial: Trial) -> dict[str, Any]:
-    typed = dict(each.lstrip("+").partition("=")[::2] for each in trial.overrides)
-    values = {name: typed[name] for name in BUNDLES if name in typed}
-    values |= trial.settings() | {group: trial.names[group] for group in GROUPS} | trial.swept
-    return {key: value for key, value in values.items() if key != "seed"}
+    return [label | {FOLDER: str(folder.path)} for label, (folder, _) in zip(labels, firsts, strict=True)]
 
 
 def grid_of(settings: Sequence[Setting]) -> Grid:
