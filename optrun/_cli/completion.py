@@ -47,7 +47,7 @@ def main(flags: Namespace) -> int:
 
 def _candidates(earlier: list[str], typed: str) -> list[str]:
     composer, (key, equals, value) = Composer(), typed.partition("=")
-    if earlier[:1] in (["report"], ["resume"]):
+    if earlier[:1] in (["report"], ["resume"], ["export"]):
         return []  # the shell offers folders
     if earlier[:1] == ["list"]:
         return ["runs", *_GROUPS, *(name for group in _GROUPS for name in composer.choices(group))]

@@ -1,6 +1,6 @@
 """The text of --help."""
 
-COMMANDS = ("plot", "list", "report", "resume", "compare")
+COMMANDS = ("plot", "list", "report", "resume", "compare", "export")
 
 _MAIN = """\
 Train tiny models to compare optimizers and learning-rate schedules.
@@ -13,6 +13,7 @@ Usage:
   optrun list [GROUP or NAME]       list the choices, or one choice's options and formula
   optrun list runs                  list the runs under outputs/; as a DIR, `latest` is the newest
   optrun report DIR ...             print the table and write report.html for existing runs
+  optrun export DIR ...             write TensorBoard's event files
   optrun resume DIR                 finish what was started in DIR
 
 Examples:
@@ -73,7 +74,15 @@ Usage: optrun report DIR ... [out=PATH] [rank_by=METRIC]
 
 It writes report.html, which works offline, and each figure as a PDF beside it. They go into the
 first DIR, unless out= names an .html file or a folder.
-With several DIRs, the seeds of equal settings are pooled.""",
+With several DIRs, the seeds of equal settings are pooled.
+For one figure of your choice, use optrun plot DIR.""",
+    "export": """\
+Write runs as TensorBoard's event files: a run for each trial, with its curves, probes and settings.
+
+Usage: optrun export DIR ... [out=FOLDER]
+
+They go into DIR/tensorboard, unless out= names a folder. Exporting again brings them up to date.
+For pandas frames, use optrun.load(DIR) in Python.""",
     "resume": """\
 Finish a run, sweep or comparison that was interrupted or killed. The result is as if it had never stopped.
 

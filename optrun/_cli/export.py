@@ -1,0 +1,28 @@
+"""optrun export"""
+
+import shlex
+from argparse import Namespace
+from importlib.util import find_spec
+
+from optrun._cli.terminal import counted, say
+from optrun._cli.words import folders_and_values, path_in
+from optrun._errors import InputError
+from optrun._results.damage import about_damaged_logs
+
+
+def main(flags: Namespace) -> int:
+    folders, values = folders_and_values("export", flags.words, ("out",))
+    out = path_in(values["out"]) if "out" in values else folders[0].path / "tensorboard"
+    if out.exists() and not out.is_dir():
+        raise InputError(f"out={out}: expected a folder.")
+    if not find_spec("tensorboard"):
+        raise InputError(
+            "export needs TensorBoard: install optrun's extra `tensorboard`, or pip install tensorboard."
+        )
+    if warning := about_damaged_logs(folders):
+        say(warning, "yellow")
+    from optrun._results.events import export
+
+    say(f"{counted(export(folders, out), 'run')} in {out}", label="Exported: ")
+    say(shlex.join(["tensorboard", "--logdir", str(out)]), label="To see them: ")
+    return 0

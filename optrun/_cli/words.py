@@ -1,0 +1,53 @@
+"""The words of a command that reads run folders: DIR ... KEY=VALUE ..."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from optrun._errors import InputError, shorten
+from optrun._options import check_values
+from optrun._results import runs
+from optrun._results.folder import RunFolder
+from optrun._settings import SECTIONS, Plot
+
+
+def is_folder(word: str) -> bool:
+    """A folder's name may hold an equals sign."""
+    return "=" not in word or Path(word).is_dir()
+
+
+def folders_and_values(
+    command: str, words: Sequence[str], keys: Collection[str] | None = None
+) -> tuple[list[RunFolder], dict[str, str]]:
+    """The values are as they were typed. `keys` are those that the command takes, if it knows them."""
+    values = {key: value for key, _, value in (each.partition("=") for each in words if not is_folder(each))}
+    for key, value in values.items():
+        if keys is not None and key not in keys:
+            taken = ", ".join(f"{each}=" for each in keys)
+            raise InputError(
+                f"{key}={value}: there is no such folder, and optrun {command} takes only {taken}."
+            )
+    opened = [runs.opened(word) for word in words if is_folder(word)]
+    if not opened:
+        raise InputError(f"optrun {command} needs a folder, as in: optrun {command} latest")
+    return list({each.path.resolve(): each for each in opened}.values()), values
+
+
+def path_in(text: str) -> Path:
+    return Path(text.strip("'\"")).expanduser()
+
+
+def values_in(key: str, text: str) -> list[Any]:
+    """Of KEY=A,B in Hydra's grammar."""
+    from optrun._config.overrides import parse
+
+    if not (values := parse(f"{key}={text}", choices_of=lambda group: []).values):
+        raise InputError(f"{key}={shorten(text)}: expected values, as in {key}=A,B.")
+    return values
+
+
+def plot_settings(typed: Mapping[str, str]) -> Plot:
+    """A comma list stands for a list, since nothing is swept."""
+    lists = {key.removeprefix("plot."): values_in(key, text) for key, text in typed.items()}
+    values = {name: each[0] if len(each) == 1 else each for name, each in lists.items()}
+    return Plot(**check_values(SECTIONS["plot"], values, "plot."))

@@ -1,0 +1,93 @@
+"""Writes trials as TensorBoard's event files."""
+
+import io
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from optrun._files import replace_file
+from optrun._metrics import METRICS
+from optrun._results import log
+from optrun._results.folder import RunFolder, start_of
+from optrun._results.members import FOLDER, Member, members_of, values_of
+from optrun._results.reading import chunks
+from optrun._results.table import describe, keys_in, show
+
+_FILE_NAME = "events.out.tfevents.0.optrun"  # always the same, so that exporting again replaces it
+_LONGEST_NAME = 60  # characters, which stay within any file system's limit on bytes
+Scalars = Iterator[tuple[int, dict[str, float]]]  # steps, and the values of their tags
+
+
+def export(folders: Sequence[RunFolder], out: Path) -> int:
+    """Returns the count of TensorBoard's runs: out/FOLDER/TRIAL."""
+    members = members_of(folders)
+    names = [each.path.resolve().name for each in folders]
+    if len(set(names)) < len(names):
+        names = [f"{place}_{name}" for place, name in enumerate(names)]
+    for member, settings in zip(members, _settings_of(members), strict=True):
+        run = Path(names[folders.index(member.folder)], _name_of(member))
+        (out / run).mkdir(parents=True, exist_ok=True)
+        writer = RecordWriter(content := io.BytesIO())
+        for event in _events(member, settings, run.as_posix()):
+            writer.write(event.SerializeToString())
+        replace_file(out / run / _FILE_NAME, content.getvalue())
+    return len(members)
+
+
+def _name_of(member: Member) -> str:
+    keys = {key: value for key, value in member.keys.items() if key != FOLDER}
+    parts = [str(member.number), member.trial.phase, describe(keys).replace(", ", ",")]
+    return re.sub(r"[^\w.,=+\[\]-]", "_", "_".join(filter(None, parts)))[:_LONGEST_NAME].rstrip(".")
+
+
+def _settings_of(members: Sequence[Member]) -> list[dict[str, Any]]:
+    """Each has every key, of one type. TensorBoard's table hides a run whose keys or types differ."""
+    rows = [values_of(each.trial) | {"status": each.summary["status"]} for each in members]
+    for row, member in zip(rows, members, strict=True):
+        row |= {"phase": member.trial.phase} if member.trial.phase else {}
+    settings: list[dict[str, Any]] = [{} for _ in rows]
+    for key in keys_in(rows):
+        if key.endswith("._target_"):
+            continue
+        is_numeric = all(type(row.get(key)) in (int, float) and math.isfinite(row[key]) for row in rows)
+        for own, row in zip(settings, rows, strict=True):
+            own[key] = row[key] if is_numeric else show(row.get(key, "–"))
+    return settings
+
+
+def _events(member: Member, settings: dict[str, Any], name: str) -> Iterator[Event]:
+    began, summary = start_of(member.folder.path).time, member.summary
+    step_seconds = (summary["seconds"] or 0) / max(1, summary["steps"])
+    yield Event(wall_time=began, file_version="brain.Event:2")
+    yield Event(wall_time=began, summary=hparams_pb(settings, trial_id=name, start_time_secs=began))
+    for scalars in (_metrics(member), _probes(member), _finals(summary)):
+        for step, values in scalars:
+            event = Event(wall_time=began + (step + 1) * step_seconds, step=step)
+            for tag, value in values.items():
+                if not math.isnan(value):
+                    event.summary.value.add(tag=tag, simple_value=value)
+            yield event
+
+
+def _metrics(member: Member) -> Scalars:
+    for frame in chunks(member.folder.log_path(member.number)):
+        steps, tags = frame.pop("step").tolist(), list(frame.columns)
+        for step, row in zip(steps, frame.to_numpy(float).tolist(), strict=True):
+            yield step, dict(zip(tags, row, strict=True))
+
+
+def _probes(member: Member) -> Scalars:
+    for frame in chunks(member.folder.log_path(member.number, log.PROBES_LOG)):
+        for step, name, tensor, value in frame[list(log.PROBE_COLUMNS)].itertuples(index=False):
+            yield step, {f"{name}/{tensor}" if tensor else name: value}
+
+
+def _finals(summary: dict[str, Any]) -> Scalars:
+    if finals := {f"final/{name}": summary[name] for name in METRICS if summary[name] is not None}:
+        yield summary["steps"] - 1, finals
