@@ -6,7 +6,7 @@ from optrun import _presets, schedules
 from optrun._config.catalogue import entry_of
 from optrun._config.compose import Composer
 from optrun._config.overrides import spell
-from optrun._figures import style
+from optrun._figures import layout, style
 from optrun._options import options_of
 from optrun._rules.shared import SHARED
 from optrun.schedules._schedule import _Floor, _Warmup
@@ -61,7 +61,7 @@ def updated_pages():
 @style.styled
 def gallery():
     names = [name for name in names_of("scheduler") if not name.startswith(FRAMEWORKS)]
-    figure, panels = style.grid_of(len(names), 5, (2.1, 1.35), 0)
+    figure, panels = layout.grid_of(len(names), 5, (2.1, 1.35))
     for axes, name in zip(panels, names, strict=True):
         rate = schedules.create(name, None if name in ("piecewise", "table") else 0.01, total_steps=2000)
         for step in range(99, 2000, 100):

@@ -24,6 +24,7 @@ from optrun._options import (
 from optrun._presets import name_or_import_path
 
 _LOSS = name_or_import_path(("auto", "cross_entropy", "mse"), "f(outputs, targets)")
+_INCHES = number("inches from 1.5 to 40", lambda x: 1.5 <= x <= 40)
 
 
 def _to_device(value: Any) -> str:
@@ -81,10 +82,18 @@ class Compare:
 
 @dataclass(frozen=True)
 class Plot:
-    size: Annotated[Any, list_of(number("inches from 2 to 40", lambda x: 2 <= x <= 40), range(2, 3))] = None
-    yscale: Literal["linear", "log"] = "linear"
+    size: Annotated[Any, list_of(_INCHES, range(1, 3))] = None
+    yscale: Literal["linear", "log"] | None = None
     labels: Texts = None
     metrics: str | None = None
+    title: str | None = None
+    # The rest are for results, not schedules.
+    x: str | None = None
+    y: Texts = None
+    color: str | None = None
+    style: str | None = None
+    facet: str | None = None
+    xscale: Literal["linear", "log"] | None = None
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,16 @@ def empty_folder(tmp_path, monkeypatch):
 def no_figures(monkeypatch):
     """For tests that train many times: a figure takes longer than their training."""
     monkeypatch.setattr(training, "overview", lambda *arguments: None)
+    monkeypatch.setattr(training, "probes", lambda *arguments: {})
     monkeypatch.setattr(style, "render", lambda *arguments: b"")
+
+
+@pytest.fixture
+def saved(monkeypatch):
+    """Keeps figures by the names of their files, in place of writing them."""
+    figures = {}
+    monkeypatch.setattr(style, "save", lambda figure, path: figures.update({path.name: figure}))
+    return figures
 
 
 @dataclass

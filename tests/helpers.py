@@ -79,6 +79,23 @@ def assert_same_results(folder, other):
             torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
 
 
+def panels_in(figure):
+    return [each for each in figure.axes if each.get_label() != "<colorbar>"]
+
+
+def y_labels(figure):
+    return [" ".join(each.get_ylabel().split()) for each in panels_in(figure)]
+
+
+def legend_of(figure):
+    return [each.get_text() for legend in figure.legends for each in legend.texts]
+
+
+def words_in(figure):
+    """Its title and its notes."""
+    return " ".join(word for each in figure.texts for word in each.get_text().split())
+
+
 def specs_for(*overrides, maker=None):
     request, maker = read_request(Arguments(overrides, multirun=True)), maker or SpecMaker()
     return [make_trial(draft, maker)[1] for draft in request.drafts(request.points())]

@@ -11,10 +11,6 @@ from pathlib import Path
 import pytest
 from helpers import TINY
 
-from optrun._figures.colors import Coloring
-from optrun._results.folder import RunFolder
-from optrun._results.table import settings_of
-
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 PROBE = """<script>
 addEventListener("load", () => {
@@ -69,14 +65,3 @@ def test_several_folders_at_once(cli):
     page = Path("pages/all.html").read_text(encoding="utf-8")
     assert re.findall("<h2>(.*?)</h2>", page) == ["Overview", "run", "sweep", "sweep/1"]
     assert "optrun data=regression train.steps=5 optimizer=adam" in page
-
-
-@pytest.mark.parametrize(
-    ("activations", "labels"),
-    [("relu,tanh", 4), ("relu,tanh,gelu,silu,sigmoid,elu", 2)],
-    ids=["both", "first"],
-)
-def test_a_crowded_sweep_is_coloured_by_as_many_named_keys_as_fit(cli, no_figures, activations, labels):
-    sweep = ("optimizer.lr=0.01,0.02,0.03", "scheduler=cosine,linear", f"model.activation={activations}")
-    cli("-m", *TINY, "train.steps=1", *sweep, "out=run")
-    assert len(Coloring(settings_of(RunFolder.open(Path("run")))).labels) == labels

@@ -180,7 +180,7 @@ def test_a_report_ranks_again(cli, refused):
         assert f"Ranked by {name}" in Path("pages/report.html").read_text(encoding="utf-8")
     assert contents("run") == before
     assert "Did you mean val_loss?" in refused("report", "run", "rank_by=val_los")
-    assert "only out= and rank_by=" in refused("report", "run", "compare.baseline=sgd")
+    assert "only out=, rank_by=, plot.size=." in refused("report", "run", "compare.baseline=sgd")
     cli("data=regression", "train.steps=2", "out=regression")
     assert "has no val_accuracy" in refused("report", "regression", "rank_by=val_accuracy")
 

@@ -23,7 +23,7 @@ from optrun._figures import training
 from optrun._metrics import TRAIN_LOSS
 from optrun._problems.landscapes import LANDSCAPES
 from optrun._results.folder import RunFolder
-from optrun._results.log import read_rows
+from optrun._results.reading import read_rows
 from optrun._results.table import settings_of
 from optrun._study import terrains
 from optrun._updates import kernels
@@ -250,7 +250,7 @@ def test_a_long_path_keeps_its_first_steps_and_its_end():
 def test_a_falling_value_below_zero_stays_in_its_panel(cli):
     cli(*SURFACE, "model.function=saddle", "optimizer=sgd", "out=run")
     figure = training.overview(settings_of(RunFolder.open(Path("run"))), TRAIN_LOSS, "")
-    low, high = figure.axes[1].get_ylim()
+    low, high = figure.axes[0].get_ylim()
     assert low < min(column("run/metrics.csv", "train_loss")) < 0 < 1 < high
 
 

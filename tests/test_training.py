@@ -13,7 +13,7 @@ from torch import nn
 import optrun
 from optrun._problems.feeds import batch_rows
 from optrun._results.folder import new_default_folder
-from optrun._results.log import read_curves
+from optrun._results.reading import read_curves
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
@@ -209,9 +209,9 @@ def test_a_long_log_is_thinned_and_its_torn_line_dropped():
     lines = "".join(f"{step},0.5,{step * 2.0},,\n" for step in range(200_000))
     Path("metrics.csv").write_text(f"step,lr,train_loss,val_loss,val_accuracy\n{lines}200000,0.5,1,,")
     curves = read_curves(Path("metrics.csv"), 100)
-    steps, losses = curves["train_loss"]
+    steps, losses, last, _ = curves["train_loss", ""]
     assert 100 <= len(steps) <= 200 and losses == pytest.approx(2 * steps)
-    assert curves["lr"][0][-1] == 199_999 and "val_loss" not in curves
+    assert curves["lr", ""].steps[-1] == 199_999 == last / 2 and ("val_loss", "") not in curves
 
 
 def test_training_goes_on_when_its_reader_leaves():

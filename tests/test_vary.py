@@ -270,7 +270,7 @@ def test_plot_gives_the_values_that_training_logs(cli, refused):
 
 def test_each_varied_option_gets_a_panel():
     curves = [Drawn("a", [1, 2], 0, varied={"eps": np.array([3, 4])}), Drawn("b", [5, 6], 0)]
-    rates, varied = schedule_figure(curves, None, "linear").axes
+    rates, varied = schedule_figure(curves, "linear").axes
     assert varied.get_title("left") == "eps" and rates.get_title("left") == "Learning rate"
     assert [line.get_ydata().tolist() for line in varied.lines] == [[3, 4]]
 

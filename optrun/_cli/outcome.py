@@ -6,7 +6,6 @@ from typing import Any
 from optrun._cli.terminal import out, say, say_error, show_table
 from optrun._metrics import TRAIN_LOSS
 from optrun._results.folder import FINISHED, RunFolder
-from optrun._results.log import read_curves
 from optrun._results.table import describe
 from optrun._study import reuse
 from optrun._study.kinds import study_of
@@ -52,12 +51,14 @@ def show_results(folder: RunFolder) -> int:
 
 
 def _why_diverged(folder: RunFolder, summaries: list[dict[str, Any]]) -> str:
+    from optrun._results.reading import read_curves
+
     trials = zip(folder.plan.trials, summaries, strict=True)
     diverged = [trial for trial, summary in trials if summary["status"] == "diverged"]
     sentences = []
     if diverged and folder.plan.kind == "run":
         step = summaries[0]["steps"] - 1
-        if step or TRAIN_LOSS.name in read_curves(folder.log_path(0), points=1):
+        if step or (TRAIN_LOSS.name, "") in read_curves(folder.log_path(0), points=1):
             sentences.append(f"The loss stopped being finite at step {step}. Try a lower optimizer.lr.")
         else:
             sentences.append("The loss is not finite from the start. Check the data, the model and the loss.")

@@ -1,84 +1,10 @@
 """optrun plot"""
 
 from argparse import Namespace
-from collections.abc import Sequence
-from itertools import zip_longest
-
-from rich.text import Text
-
-from optrun import _presets
-from optrun._cli import terminal
-from optrun._config.request import Arguments, read_request
-from optrun._errors import InputError
-from optrun._figures import style
-from optrun._figures.schedules import Drawn, schedule_figure
-from optrun._files import replace_file
-from optrun._results.folder import new_default_folder
-from optrun._results.table import to_csv
-from optrun._study.schedule_curves import drafts_to_plot, schedule_curves
-
-_FILE_TYPES = (".png", ".svg", ".pdf", ".csv")
-_BARS = "▁▂▃▄▅▆▇█"
 
 
 def main(flags: Namespace) -> int:
-    request = read_request(Arguments(flags.words, True, flags.config_dir, flags.config_name))
-    drafts = drafts_to_plot(request)
-    request.refuse(("compare", "cluster", "reuse", "search.method"), "a plot")
-    request.refuse_idle_search()
-    out, settings = request.out(drafts[0]), request.settings.plot
-    if out and (out.suffix.lower() not in _FILE_TYPES or out.is_dir()):
-        raise InputError(f"out={out}: expected a file that ends in {', '.join(_FILE_TYPES)}.")
-    try:
-        curves = schedule_curves(drafts, settings.labels, settings.metrics)
-    except _presets.UserCodeError as error:
-        raise InputError(str(error)) from error
-    out = out or new_default_folder() / "schedules.png"
-    out.parent.mkdir(parents=True, exist_ok=True)
-    if out.suffix.lower() == ".csv":
-        replace_file(out, _as_csv(curves))
-    else:
-        style.save(schedule_figure(curves, settings.size, settings.yscale), out)
-    _preview(curves)
-    terminal.say(str(out), label="Output: ")
-    return 0
 
+    from optrun._cli import plot_schedules
 
-def _as_csv(curves: Sequence[Drawn]) -> str:
-    columns = [(each.label, each.rates) for each in curves]
-    columns += [(f"{each.label} {key}", x.tolist()) for each in curves for key, x in each.varied.items()]
-    names, values = zip(*columns, strict=True)
-    return to_csv([["step", *names], *zip_longest(range(max(map(len, values))), *values)])
-
-
-def _preview(curves: Sequence[Drawn]) -> None:
-    """Bars of each curve, on one scale."""
-    height, peak = 3 if len(curves) <= 5 else 1, max(max(each.rates) for each in curves) or 1
-    label_width, longest = (
-        min(30, max(len(each.label) for each in curves)),
-        max(len(each.rates) for each in curves),
-    )
-    width = max(10, min(60, terminal.out.width - label_width - 28))
-    for index, curve in enumerate(curves):
-        steps = [step for column in range(width) if (step := column * longest // width) < len(curve.rates)]
-        levels = [max(1, round(curve.rates[step] / peak * height * len(_BARS))) for step in steps]
-        for row in reversed(range(height)):
-            bars = "".join(
-                (" " + _BARS)[min(max(level - row * len(_BARS), 0), len(_BARS))] for level in levels
-            )
-            label = "" if row else curve.label[:label_width]
-            ends = "" if row else f" peak {max(curve.rates):.3g}, end {curve.rates[-1]:.3g}"
-            color = ("blue", "red", "green", "magenta", "yellow", "cyan")[index % 6]
-            line = Text.assemble(
-                terminal.plain(f"{label:<{label_width}} "),
-                terminal.plain(f"{bars:<{width}}", color),
-                (ends, "dim"),
-            )
-            terminal.out.print(line, soft_wrap=True)
-        for key, x in curve.varied.items():
-            ends = f"starts at {x[0]:.4g} and ends at {x[-1]:.4g}, within {x.min():.4g} to {x.max():.4g}"
-            terminal.say(f"{'':<{label_width}} {key} {ends}", "dim")
-    if any(each.metric_title.startswith("Demonstration") for each in curves):
-        terminal.say(
-            "Plateau follows a demonstration metric. For a real one: plot.metrics=DIR/metrics.csv", "dim"
-        )
+    return plot_schedules.main(flags)

@@ -2,10 +2,10 @@
 
 import shlex
 from argparse import Namespace
-from pathlib import Path
 
 from optrun._cli.outcome import show_conclusion, show_results
 from optrun._cli.terminal import counted, say
+from optrun._cli.words import folders_and_values, path_in, plot_settings
 from optrun._errors import InputError
 from optrun._results.folder import RunFolder
 from optrun._settings import TOP
@@ -14,13 +14,7 @@ from optrun._study.kinds import study_of
 from optrun._study.study import Conclusion
 
 _MOST_POOLED = 64
-
-
-def _values_of(key: str, words: list[str]) -> list[str]:
-    """Takes KEY=VALUE out of the words, unless a folder has that name."""
-    found = [word for word in words if word.startswith(f"{key}=") and not Path(word).is_dir()]
-    words[:] = [word for word in words if word not in found]
-    return [word.removeprefix(f"{key}=").strip("'\"") for word in found]
+_FIGURE_TYPES = (".pdf", ".png", ".svg")
 
 
 def _ranked_by(folder: RunFolder, name: str) -> RunFolder:
@@ -41,17 +35,18 @@ def _show_pooled(folders: list[RunFolder]) -> None:
 
 
 def main(flags: Namespace) -> int:
-    words = list(flags.words)
-    outs, rankings = _values_of("out", words), _values_of("rank_by", words)
-    if other := next((word for word in words if "=" in word and not Path(word).exists()), None):
-        raise InputError(f"{other}: there is no such folder, and a report takes only out= and rank_by=.")
-    folders = [RunFolder.open(Path(word)) for word in words]
-    if rankings:
-        folders = [_ranked_by(folder, rankings[-1]) for folder in folders]
-    if not folders:
-        raise InputError("optrun report needs a folder, as in: optrun report outputs/RUN")
-    out = Path(outs[-1]).expanduser() if outs else folders[0].path
+    folders, values = folders_and_values("report", flags.words, ("out", "rank_by", "plot.size"))
+    if "rank_by" in values:
+        folders = [_ranked_by(folder, values["rank_by"].strip("'\"")) for folder in folders]
+    size = plot_settings({key: text for key, text in values.items() if key == "plot.size"}).size or []
+    out = path_in(values["out"]) if "out" in values else folders[0].path
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        if out.suffix.lower() in _FIGURE_TYPES and not out.is_dir():
+            command = shlex.join(["optrun", "plot", str(folders[0].path), f"out={out}"])
+            raise InputError(
+                f"out={out}: a report is an .html page, with its figures as PDFs beside it. "
+                f"To write one figure: {command}"
+            )
         if out.is_file():
             raise InputError(f"out={out}: expected an .html file or a folder.")
         out /= "report.html"
@@ -62,9 +57,11 @@ def main(flags: Namespace) -> int:
             say(shlex.join(["optrun", "resume", str(folder.path)]), label="If it is no longer running: ")
         say()
     _show_pooled(folders)
+    from optrun._figures import style
     from optrun._study.report import write_report
 
     out.parent.mkdir(parents=True, exist_ok=True)
-    pdfs = write_report(folders, out)
+    with style.at_size(size[:1]):  # each figure needs a height of its own
+        pdfs = write_report(folders, out)
     say(f"{out}, with {counted(len(pdfs), 'PDF figure')} beside it", label="Report: ")
     return 0

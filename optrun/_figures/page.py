@@ -19,6 +19,8 @@ _CAPTIONS = {
     "speedup": "Score against the budget of steps",
     "paths": "Paths",
     "curves": "Training curves",
+    "probes": "Probes",
+    "tensors": "Probes of each tensor",
     "options": "Result against each option",
     "heatmap": "Result against two options",
     "budget": "Best result against the tuning budget",

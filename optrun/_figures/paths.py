@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from optrun._figures import style
-from optrun._figures.colors import Coloring
+from optrun._figures import layout, style
+from optrun._figures.coding import Coding
 from optrun._problems.landscapes import Point
-from optrun._results.table import Setting, describe
+from optrun._results.table import Setting
 
 _LEVELS = 16
 _GROUND = LinearSegmentedColormap.from_list("ground", ["#FFFFFF", "#AEB9C4"])  # pale, so that paths stand out
@@ -49,12 +49,12 @@ class Terrain:
 @style.styled
 def paths_figure(terrains: Sequence[Terrain], title: str) -> Figure:
     size = (7, 5.9) if len(terrains) == 1 else (4.4, 3.9)
-    figure, panels = style.grid_of(len(terrains), 2 if len(terrains) == 4 else 3, size)
+    figure, panels = layout.grid_of(len(terrains), 2 if len(terrains) == 4 else 3, size, narrowest=2.2)
     settings = [path.setting for terrain in terrains for path in terrain.paths]
-    coloring = Coloring(list({describe(each.swept): each for each in settings}.values()))
+    coding = Coding.chosen([each.swept for each in settings])
     for axes, terrain in zip(panels, terrains, strict=True):
         _draw_ground(axes, terrain)
-        _draw_paths(axes, terrain, coloring)
+        _draw_paths(axes, terrain, coding)
     points = [("start", _START), ("end", _END | {"color": "#777777", "markersize": 9})]
     if any(len(terrain.paths) <= _MOST_NESTED for terrain in terrains):
         points.insert(1, (f"every {1 / _PACE_MARKS:.0%} of steps", _PACE | {"color": "#777777"}))
@@ -63,8 +63,7 @@ def paths_figure(terrains: Sequence[Terrain], title: str) -> Figure:
     marks = [(label, look | {"linestyle": "none"}) for label, look in points]
     if any(each.count("diverged") for each in settings):
         marks.append(("diverged", _DIVERGED | {"color": "#777777"}))
-    coloring.explain(figure, panels, marks)
-    figure.suptitle(style.clip(title, 75 if len(terrains) == 1 else 110), fontsize=11.5)
+    layout.caption(figure, title, [*coding.explain(figure, panels), *marks])
     return figure
 
 
@@ -95,11 +94,13 @@ def _line_widths(count: int) -> np.ndarray:
     return np.linspace(min(_WIDEST, _THINNEST + _WIDER_BY * max(0.3, count - 1)), _THINNEST, count)
 
 
-def _draw_paths(axes: Axes, terrain: Terrain, coloring: Coloring) -> None:
+def _draw_paths(axes: Axes, terrain: Terrain, coding: Coding) -> None:
     for path, width in zip(terrain.paths, _line_widths(len(terrain.paths)), strict=True):
         if not len(path.points):
             continue
-        (x, y), look = path.points.T, coloring.look(path.setting) | {"linewidth": width}
+        coded = coding.look(path.setting.swept)
+        look = {"color": coded["color"], "linestyle": coded["linestyle"], "linewidth": width}
+        x, y = path.points.T
         axes.plot(x[0], y[0], zorder=5, **_START)
         axes.plot(x, y, zorder=3, **(look | _DIVERGED if path.has_diverged else look))
         if not path.has_diverged and len(terrain.paths) <= _MOST_NESTED:

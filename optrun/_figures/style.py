@@ -1,22 +1,20 @@
 """The look that all figures share, and how they are saved."""
 
 import io
-import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from optrun._files import replace_file
-from optrun._metrics import METRICS, Metric
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
 COLORS = (
@@ -32,19 +30,19 @@ COLORS = (
     "#A6B000",
 )
 DASHES = ("-", "--", ":", "-.")
-LABELS = {
-    "lr": "Learning rate",
-    "grad_norm": "Gradient norm",
-    "update_norm": "Update norm",
-    "weight_norm": "Weight norm",
-} | {name: metric.label for name, metric in METRICS.items()}
-# The more decades an axis spans, the fewer ticks each has room for.
-_TICKS_IN_A_DECADE = ((3.2, (1,)), (1.7, (1, 3)), (-1, (1, 2, 5)))
+POINTS = 72  # in an inch
+GREY = "#666666"
+FILE_TYPES = (".png", ".svg", ".pdf")
 _SETTINGS: Any = {
     "text.parse_math": False,  # a $ in the user's text is a dollar sign
     "text.usetex": False,
     "font.size": 9.5,
     "axes.titlesize": 10.5,
+    "lines.linewidth": 1.4,
+    "lines.markersize": 5,
+    "figure.dpi": 130,
+    "savefig.dpi": "figure",
+    "text.hinting": "none",  # so that text has the width that was measured, at any resolution
     "axes.titlelocation": "left",
     "axes.titley": 1.0,  # a fixed place saves measuring every tick label
     "axes.spines.top": False,
@@ -58,20 +56,52 @@ _SETTINGS: Any = {
     "pdf.fonttype": 42,
     "svg.hashsalt": "optrun",
 }
+# For a column of a paper, where a figure is printed at its own size.
+_NARROW_INCHES = 5
+_NARROW = {
+    "font.size": 7,
+    "axes.titlesize": 7,
+    "lines.linewidth": 1.0,
+    "lines.markersize": 3,
+    "figure.dpi": 300,
+    "axes.titlepad": 3,
+    "axes.labelpad": 2,
+    "axes.linewidth": 0.6,
+    "grid.linewidth": 0.5,
+    **{f"{axis}tick.major.{name}": 2 for axis in "xy" for name in ("size", "pad")},
+    **{f"{axis}tick.major.width": 0.6 for axis in "xy"},
+}
+ASKED_SIZE = ContextVar[Sequence[float]]("size", default=())  # nothing, a width, or a width and a height
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
-def styled(function: Any) -> Any:
+@contextmanager
+def at_size(inches: Sequence[float] | None) -> Iterator[None]:
+    """For all the figures that are drawn and saved inside."""
+    token = ASKED_SIZE.set(inches or ())
+    try:
+        yield
+    finally:
+        ASKED_SIZE.reset(token)
+
+
+def styled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Draw in optrun's style, and leave the settings of the surrounding program as they were."""
-    return matplotlib.rc_context(_SETTINGS)(function)
+
+    @wraps(function)
+    def in_style(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+        size = ASKED_SIZE.get()
+        is_narrow = size and size[0] < _NARROW_INCHES
+        with matplotlib.rc_context(_SETTINGS | _NARROW if is_narrow else _SETTINGS):
+            return function(*arguments, **named)
+
+    return in_style
 
 
-def grid_of(
-    count: int, columns: int = 3, size: tuple[float, float] = (3.9, 3.1), extra_height: float = 0.3
-) -> tuple[Figure, list[Axes]]:
-    columns = min(count, columns)
-    rows = math.ceil(count / columns)
-    figure = Figure((max(size[0] * columns, 6), size[1] * rows + extra_height), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+def setting(name: Any) -> float:
+    """A size in points, which depends on the figure's."""
+    return matplotlib.rcParams[name]
 
 
 def clip(label: str, length: int = 60) -> str:
@@ -81,41 +111,6 @@ def clip(label: str, length: int = 60) -> str:
 
 def line_style(index: int) -> dict[str, Any]:
     return {"color": COLORS[index % len(COLORS)], "linestyle": DASHES[index // len(COLORS) % len(DASHES)]}
-
-
-def add_legend(figure: Figure, entries: Sequence[tuple[str, dict[str, Any]]]) -> None:
-    """Below the panels, in as many columns as fit. The figure grows to hold it."""
-    labels = [clip(label) for label, _ in entries]
-    width, height = figure.get_size_inches()
-    inches = [0.7 + 0.075 * len(label) for label in labels]
-    columns = len(labels) if sum(inches) < width else max(1, int(width / max(inches)))
-    if (rows := math.ceil(len(labels) / columns)) > 2:
-        figure.set_size_inches(width, height + 0.21 * rows)
-    figure.legend(
-        [Line2D([], [], **look) for _, look in entries], labels, loc="outside lower center", ncols=columns
-    )
-
-
-def label_log_axis(axis: Axis) -> None:
-    """Plain numbers at round places. Call it once the limits are set."""
-    low, high = sorted(axis.get_view_interval())
-    decades = math.log10(high) - math.log10(low)
-    ticks = next(ticks for least, ticks in _TICKS_IN_A_DECADE if decades > least)
-    axis.set_major_locator(LogLocator(subs=ticks, numticks=9) if decades > 0.7 else MaxNLocator(5))
-    axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.6g}"))
-
-
-def label_axis(axis: Axis, metric: Metric | None = None) -> None:
-    if axis.get_scale() == "log":
-        label_log_axis(axis)
-    elif metric and metric.is_share:
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value * 100:.6g}%"))
-
-
-def label_steps(axes: Axes) -> None:
-    axes.set_xlabel("Step")
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=(1, 2, 2.5, 5, 10)))
 
 
 def evenly_spaced(count: int, most: int) -> list[int]:
@@ -131,9 +126,21 @@ def wants_log(values: Sequence[float]) -> bool:
 def render(figure: Figure, file_type: str) -> bytes:
     undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(file_type)
     # A glyph that the font lacks is drawn as a box; that is no cause for a warning at the end of a run.
-    with warnings.catch_warnings(action="ignore"):
-        figure.savefig(content := io.BytesIO(), format=file_type, dpi=130, metadata=undated)
-    return content.getvalue()
+    with warnings.catch_warnings(action="ignore"), io.BytesIO() as content:
+        if file_type == "png":
+            _write_png(figure, content)
+        else:
+            figure.savefig(content, format=file_type, metadata=undated)
+        return content.getvalue()
+
+
+def _write_png(figure: Figure, file: io.BytesIO) -> None:
+    """Every run waits for one. `savefig` would draw it twice, the first time only to lay it out."""
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    figure.set_layout_engine("none")
+    FigureCanvasAgg(figure).print_png(file)
+    figure.set_layout_engine(engine)
 
 
 def save(figure: Figure, path: Path) -> None:

@@ -1,131 +1,124 @@
-"""Curves over the steps of training."""
+"""The standard figures of training: its curves, and what was probed."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from optrun._figures import search, style
-from optrun._figures.colors import Coloring, varying
-from optrun._metrics import METRICS, RANKINGS, TRAIN_LOSS, VAL_LOSS, Metric
-from optrun._results.log import NORMS, Curves, read_curves
-from optrun._results.table import Setting, describe, ranked
+from optrun._figures import marks, search, style
+from optrun._figures.chart import Chart, draw
+from optrun._figures.coding import Coding
+from optrun._figures.labels import keys_label
+from optrun._metrics import METRICS, NORMS, PROBES, TRAIN_LOSS, Metric
+from optrun._problems.surface import Surface
+from optrun._results.keys import TENSOR, is_number, varying
+from optrun._results.log import PROBES_LOG
+from optrun._results.points import UPDATE_RATIO, Logs, Panel, over_training
+from optrun._results.table import Setting, grouped_by, ranked
 
-_MOST_SETTINGS, _MOST_SEEDS = 64, 16
-_BEST: dict[str, Any] = {"color": "black", "linewidth": 1.6}
-
-
-@style.styled
-def curves(settings: Sequence[Setting], metric: Metric, title: str, keys: Sequence[str] = ()) -> Figure:
-    """Rate, loss and validation score over steps, then the final `metric` against each of `keys`."""
-    best = ranked(settings, metric)[0]
-    shown = [settings[index] for index in style.evenly_spaced(len(settings), _MOST_SETTINGS)]
-    shown = [*(each for each in shown if each is not best), best]
-    points = 400 if len(settings) == 1 else 100 if len(settings) <= 10 else 50
-    logs = [[read_curves(path, points) for path in setting.logs[:_MOST_SEEDS]] for setting in shown]
-    columns = _columns_in(logs, metric)
-    count = len(columns) + len(keys)
-    figure, panels = style.grid_of(count, 2 if count == 4 else 3, (5.2, 3.2) if count == 4 else (3.9, 3.1))
-    coloring, is_crowded = Coloring(settings), len(settings) > len(style.COLORS)
-    for axes, column in zip(panels, columns, strict=False):
-        for setting, seeds in zip(shown, logs, strict=True):
-            look = coloring.look(setting) | {"linewidth": 0.8 if is_crowded else 1.4}
-            _draw_mean(
-                axes, seeds, column, look | _BEST if is_crowded and setting is best else look, not is_crowded
-            )
-        if len(settings) == 1 and column == TRAIN_LOSS.name and VAL_LOSS.name not in columns:
-            _draw_mean(axes, logs[0], VAL_LOSS.name, {"color": style.COLORS[1]}, True)
-            if len(axes.lines) == 2:
-                axes.legend(axes.lines, ["training", "validation"])
-        _finish_panel(axes, column, [log[column][1] for seeds in logs for log in seeds if column in log])
-    for axes, key in zip(panels[len(columns) :], keys, strict=True):
-        search.draw_against(axes, settings, key, metric, coloring)
-    more = [(f"best: {describe(best.swept)}", _BEST)] if is_crowded and best.mean(metric) is not None else []
-    coloring.explain(figure, panels, more + (search.lost_entries(settings) if keys else []))
-    notes = []
-    if len(shown) < len(settings):
-        notes.append(f"{len(shown)} of {len(settings):,} settings")
-    if any(len(each.trials) > 1 for each in settings):
-        notes.append("means over seeds" if is_crowded else "mean and range over seeds")
-    figure.suptitle(
-        style.clip(title, 110) + (f" ({'; '.join(notes)})" if notes else ""),
-        x=0.006,
-        ha="left",
-        fontsize=11.5,
-    )
-    return figure
-
-
-def _columns_in(logs: Sequence[Sequence[Curves]], metric: Metric) -> list[str]:
-    present = {name for seeds in logs for log in seeds for name in log}
-    scores = [each.name for each in (metric, *RANKINGS) if each.split == "val" and each.name in present]
-    return ["lr", TRAIN_LOSS.name, *scores[:1], *(name for name in NORMS if name in present)]
-
-
-@style.styled
-def in_rows(rows: Sequence[tuple[str, Sequence[Setting], Metric]]) -> Figure:
-    """Rate, loss and validation score of the same settings on each of several workloads."""
-    figure, panels = style.grid_of(3 * len(rows), size=(3.9, 2.8))
-    coloring = Coloring([each for _, settings, _ in rows for each in settings])
-    for row, (name, settings, metric) in enumerate(rows):
-        shown = settings[:_MOST_SETTINGS]
-        logs = [[read_curves(path, 100) for path in setting.logs[:_MOST_SEEDS]] for setting in shown]
-        own, columns = panels[3 * row : 3 * row + 3], _columns_in(logs, metric)
-        for axes, column in zip(own, columns, strict=False):
-            for setting, seeds in zip(shown, logs, strict=True):
-                _draw_mean(axes, seeds, column, coloring.look(setting), with_band=True)
-            _finish_panel(axes, column, [log[column][1] for seeds in logs for log in seeds if column in log])
-            axes.set_title(f"{style.clip(name, 20)}: {style.LABELS[column].lower()}")
-        for axes in own[len(columns) :]:
-            axes.set_visible(False)
-    coloring.explain(figure, panels)
-    return figure
+_MOST_SETTINGS, _MOST_SEEDS, _MOST_KEYS = 64, 16, 3
+_MOST_BY_TENSOR = 4  # settings, each in a column
 
 
 def overview(settings: Sequence[Setting], metric: Metric, title: str) -> Figure:
     """The picture of a run folder."""
-    return curves(settings, metric, title, list(varying(settings))[:3])
+    return curves(settings, metric, title, list(varying(each.swept for each in settings))[:_MOST_KEYS])
 
 
-def _draw_mean(
-    axes: Axes, seeds: Sequence[Curves], column: str, look: dict[str, Any], with_band: bool
-) -> None:
-    series = [log[column] for log in seeds if column in log]
-    if not series:
-        return
-    steps = max((steps for steps, _ in series), key=lambda each: each[-1])
-    values = np.array([np.interp(steps, *each, right=np.nan) for each in series])
-    axes.plot(steps, np.nanmean(values, 0), marker="o" if len(steps) == 1 else None, **look)
-    if with_band and len(series) > 1:
-        axes.fill_between(
-            steps, np.nanmin(values, 0), np.nanmax(values, 0), color=look["color"], alpha=0.15, linewidth=0
-        )
+def curves(settings: Sequence[Setting], metric: Metric, title: str, keys: Sequence[str] = ()) -> Figure:
+    """The columns of the log over steps, then the final `metric` against each of `keys`."""
+    chart, shown = _chart_of(settings, metric, title)
+    panels = _logged_panels(shown, metric)
+    chart.rows = [[*panels, *(search.panel_against(settings, key, metric) for key in keys)]]
+    return draw(chart)
 
 
-def _finish_panel(axes: Axes, column: str, series: Sequence[np.ndarray]) -> None:
-    axes.set_title("Loss" if axes.get_legend() else style.LABELS[column])
-    style.label_steps(axes)
-    metric = METRICS.get(column)
-    peaks = [float(each.max()) for each in series]
-    if column == "lr" and style.wants_log(peaks):
-        axes.set_yscale("log")
-        axes.set_ylim(min(peaks) / 30, max(peaks) * 2)  # a rate that ends at 0 would take up the whole axis
-    elif column == "lr":
-        axes.set_ylim(bottom=0)
-    elif series and not (metric and metric.is_share):
-        drawn = np.concatenate([line.get_ydata() for line in axes.lines])
-        if np.nanmin(drawn) >= 0 and np.nanmax(drawn) > 0:
-            _use_log_scale(axes, drawn[drawn > 0], [each[0] for each in series] if metric else [])
-    style.label_axis(axes.yaxis, metric)
+def in_rows(rows: Sequence[tuple[str, Sequence[Setting], Metric]]) -> Figure:
+    """The curves of the same settings on each of several workloads."""
+    panels = [_logged_panels(settings[:_MOST_SETTINGS], metric, name) for name, settings, metric in rows]
+    every = [each for _, settings, _ in rows for each in settings]
+    notes = about_seeds(every, lines=max(len(settings) for _, settings, _ in rows))
+    return draw(Chart(panels, Coding.chosen([each.swept for each in every]), notes=notes))
 
 
-def _use_log_scale(axes: Axes, drawn: np.ndarray, first_losses: Sequence[float]) -> None:
-    lowest, highest = drawn.min(), drawn.max()
-    if len(first_losses) > 1:
-        # The trials that blow up must not flatten those that learn.
-        highest = min(highest, 10 * max(min(first_losses), lowest))
-    axes.set_yscale("log")
-    margin = max((highest / lowest) ** 0.04, 1.02)
-    axes.set_ylim(lowest / margin, highest * margin)
+def probes(settings: Sequence[Setting], metric: Metric, title: str) -> dict[str, Figure]:
+    """By name: a figure of the whole model's probes, and one of each tensor's."""
+    probed = [each for each in settings if each.logs[0].with_name(PROBES_LOG).exists()]
+    if not probed:
+        return {}
+    chart, shown = _chart_of(probed, metric, title)
+    logs, figures = _logs_for(shown, with_probes=True), {}
+    found = logs.names_in(shown, by_tensor=False)
+    if names := [name for own in PROBES.values() for name in own if name in found and own != NORMS]:
+        chart.rows = [[Panel("step", name, over_training(shown, name, logs)) for name in names]]
+        figures["probes"] = draw(chart)
+    if by_tensor := _by_tensor(probed, metric, title, logs):
+        figures["tensors"] = draw(by_tensor)
+    return figures
+
+
+def _by_tensor(settings: Sequence[Setting], metric: Metric, title: str, logs: Logs) -> Chart | None:
+    """Of a few settings. From many, the best for each of the names that were swept."""
+    shown, notes = settings, []
+    if len(settings) > _MOST_BY_TENSOR:
+        values = varying(each.swept for each in settings)
+        groups = grouped_by(settings, [key for key in values if not all(map(is_number, values[key]))])
+        shown = ranked([ranked(each, metric)[0] for each in groups], metric)[:_MOST_BY_TENSOR]
+        notes = [f"{len(shown)} of {len(settings):,} settings, chosen by {metric.label.lower()}."]
+    found = logs.names_in(shown, by_tensor=True)
+    names = dict.fromkeys([*(name for name in (UPDATE_RATIO, *NORMS) if name in found), *found])
+    rows = [
+        [
+            Panel("step", name, over_training([each], name, logs, by_tensor=True), keys_label(each.swept))
+            for each in shown
+        ]
+        for name in names
+    ]
+    if not rows:
+        return None
+    coding = Coding([keys for row in rows for panel in row for keys in panel.points["keys"]], color=[TENSOR])
+    notes += about_seeds(shown, lines=len(coding.color))
+    if len(shown) == 1:
+        return Chart([[panel for [panel] in rows]], coding, title, notes)
+    return Chart(rows, coding, title, notes, shares_axes=True)
+
+
+def _chart_of(settings: Sequence[Setting], metric: Metric, title: str) -> tuple[Chart, list[Setting]]:
+    """Without its panels yet, and the settings whose curves it has room for."""
+    best = ranked(settings, metric)[0]
+    shown = [settings[index] for index in style.evenly_spaced(len(settings), _MOST_SETTINGS)]
+    chart = Chart([], Coding.chosen([each.swept for each in settings]), title)
+    if len(shown) < len(settings):
+        shown = [*(each for each in shown if each is not best), best]
+        chart.notes.append(f"The curves are those of {len(shown)} of {len(settings):,} settings.")
+    if not marks.has_bands(len(settings)) and best.mean(metric) is not None:
+        chart.best = best.swept
+    chart.notes += about_seeds(shown, lines=len(shown))
+    return chart, shown
+
+
+def about_seeds(settings: Sequence[Setting], lines: int) -> list[str]:
+    counts = sorted({len(each.trials) for each in settings})
+    if counts == [1]:
+        return []
+    seeds = f"{counts[0]} seeds" if len(counts) == 1 else f"{counts[0]} to {counts[-1]} seeds"
+    return [f"Mean and range of {seeds}." if marks.has_bands(lines) else f"Means of {seeds}."]
+
+
+def _logs_for(settings: Sequence[Setting], with_probes: bool) -> Logs:
+    """The more curves a panel has, the smoother they are made."""
+    points = 400 if len(settings) == 1 or with_probes else 100 if len(settings) <= 10 else 50
+    return Logs(points, _MOST_SEEDS, with_probes)
+
+
+def _logged_panels(settings: Sequence[Setting], metric: Metric, title: str = "") -> list[Panel]:
+    """A constant rate gets none, nor does a share that does not rank. A surface has a figure of its own."""
+    logs = _logs_for(settings, with_probes=False)
+    left_out = [
+        *Surface.readings,
+        *(each.name for each in METRICS.values() if each.is_share and each != metric),
+    ]
+    names = [name for name in logs.names_in(settings, by_tensor=False) if name not in left_out]
+    points = {name: over_training(settings, name, logs) for name in names or [TRAIN_LOSS.name]}
+    if len(points) > 1 and "lr" in points and (points["lr"].groupby("line")["y"].nunique() == 1).all():
+        del points["lr"]
+    return [Panel("step", name, each, title) for name, each in points.items()]

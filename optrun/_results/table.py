@@ -130,6 +130,14 @@ def settings_of(folder: RunFolder, numbers: Iterable[int] | None = None) -> list
     return list(found.values())
 
 
+def grouped_by(settings: Iterable[Setting], keys: Sequence[str]) -> list[list[Setting]]:
+    """Those that agree in these keys, in order of appearance."""
+    groups: dict[str, list[Setting]] = {}
+    for setting in settings:
+        groups.setdefault(show([setting.swept.get(key, ...) for key in keys]), []).append(setting)
+    return list(groups.values())
+
+
 def ranked(settings: Sequence[Setting], metric: Metric) -> list[Setting]:
     """Best first. Settings that lost seeds come after the others: their mean is of the lucky ones."""
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from optrun._config.spec import TrialSpec
 from optrun._metrics import VAL_LOSS, Metric
 from optrun._results.folder import RunFolder
-from optrun._results.log import read_rows
 from optrun._results.table import Setting
 
 _FAR_ABOVE = 1.25  # times the best validation loss
@@ -29,6 +28,8 @@ def about_collapse(settings: Sequence[Setting]) -> list[str]:
 
 def about_overfitting(folder: RunFolder, setting: Setting, label: str) -> list[str]:
     """Judged by the mean over the seeds that completed."""
+    from optrun._results.reading import read_rows
+
     completed = [n for n, each in zip(setting.trials, setting.summaries, strict=True) if each[VAL_LOSS.name]]
     logged: dict[float, list[float]] = {}
     for number in completed[:_MOST_SEEDS]:

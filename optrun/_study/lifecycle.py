@@ -168,6 +168,8 @@ def _write_outputs(folder: RunFolder) -> None:
         style.save(study.figures()["overall"], folder.path / "overall.png")
     else:
         style.save(training.overview(shown, plan.ranking, plan.title()), folder.path / "curves.png")
+        for name, figure in training.probes(shown, plan.ranking, plan.title()).items():
+            style.save(figure, folder.path / f"{name}.png")
     if paths := figure_of_paths(folder, shown, may_import=True):
         style.save(paths, folder.path / "paths.png")
     if study.ends_with_report:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from optrun._figures import search, training
+from optrun._figures import heat, search, training
 from optrun._figures.page import Section, Table, write_page
 from optrun._metrics import Metric, common_ranking
 from optrun._results.folder import FINISHED, RunFolder
@@ -42,8 +42,9 @@ def _section(study: Study, heading: str, summary: str) -> Section:
     drawn = {
         "paths": figure_of_paths(folder, study.shown_settings(), may_import=False),
         "curves": training.curves(study.shown_settings(), metric, title),
+        **training.probes(study.shown_settings(), metric, title),
         "options": search.against_options(tried, metric),
-        "heatmap": search.heat_maps(searches, metric),
+        "heatmap": heat.heat_maps(searches, metric),
         "budget": search.against_budget(searches, metric, in_order=bool(folder.plan.searches)),
     }
     section.figures |= {name: figure for name, figure in drawn.items() if figure}

@@ -17,7 +17,7 @@ from optrun._presets import choice_in
 from optrun._problems.landscapes import LANDSCAPES
 from optrun._problems.surface import Surface, surface
 from optrun._results.folder import RunFolder
-from optrun._results.log import read_rows
+from optrun._results.reading import read_rows
 from optrun._results.table import Setting
 
 _MOST_FUNCTIONS, _MOST_PATHS = 9, 64

@@ -13,6 +13,7 @@ from optrun._config.timing import Timing
 from optrun._config.trials import schedule_to_plot
 from optrun._errors import InputError
 from optrun._figures.schedules import Drawn
+from optrun._results import runs
 from optrun._results.table import describe
 from optrun._tables import read_table
 from optrun.schedules._schedule import Schedule
@@ -60,7 +61,7 @@ def schedule_curves(drafts: Sequence[Draft], labels: list[str] | None, metrics: 
                 else f"Demonstration {plateau.monitor}: made up, not from training"
             )
             curve.observed = (
-                _logged(Path(metrics).expanduser(), plateau.monitor, steps)
+                _logged(runs.named(metrics), plateau.monitor, steps)
                 if metrics
                 else _demonstration(steps, plateau.maximize)
             )

@@ -1,0 +1,1 @@
+"""What `optrun plot` draws: schedules, or the results of folders."""
