@@ -85,3 +85,16 @@ def test_every_folder_of_the_first_release_loads_without_torch():
 def test_a_folder_without_a_run_is_named():
     with pytest.raises(ValueError, match="nowhere: there is no such folder"):
         optrun.load("nowhere")
+
+
+@pytest.mark.parametrize("name", ["metrics.csv", "probes.csv"])
+@pytest.mark.parametrize(("old", "new"), [(",", ";"), ("step,", "My results\nstep,"), ("step,", "Step,")])
+def test_a_log_that_was_saved_in_another_form_is_named_and_repaired(cli, name, old, new):
+    cli("-m", *TINY, "seed=0,1", "train.probes=norms", "out=run")
+    log = Path("run/1", name)
+    log.write_text((before := log.read_text()).replace(old, new))
+    with pytest.warns(UserWarning, match=name):
+        optrun.load("run")
+    assert name in cli("plot", "run").out and name in cli("export", "run").out
+    cli("resume", "run")
+    assert log.read_text() == before

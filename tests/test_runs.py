@@ -61,3 +61,20 @@ def test_folders_of_the_first_release_are_listed(cli):
     assert all("completed" in line and "optrun " in line for line in listed(cli, "finished").values())
     assert all(" interrupted" in line for line in listed(cli, "interrupted").values())
     assert any("optrun compare" in line for line in listed(cli, "finished").values())
+
+
+def test_latest_is_the_run_that_started_last(cli, interrupted, refused):
+    assert "no run under outputs" in refused("report", "latest")
+    interrupted(*TINY, "train.checkpoint_every=2", "out=outputs/older")
+    interrupted("-m", *TINY, "seed=0,1", "train.checkpoint_every=2", "out=outputs/newer")
+    cli("resume", "outputs/older")
+    assert "Output: outputs/newer\n" in cli("resume", "latest").out
+    assert "Output: outputs/newer/1\n" in cli("report", "latest/1").out
+    cli("plot", "scheduler=plateau", "plot.metrics=latest/0/metrics.csv", "out=plateau.csv")
+    assert "1 of 1 trials" in cli(*TINY, "train.checkpoint_every=2", "seed=1", "reuse=latest").out
+
+
+def test_a_folder_called_latest_is_itself(cli):
+    cli(*TINY, "out=latest")
+    cli(*TINY)
+    assert "Output: latest\n" in cli("report", "latest").out

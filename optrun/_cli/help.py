@@ -10,6 +10,7 @@ Usage:
   optrun -m KEY=A,B ...             train a sweep
   optrun compare optimizer=A,B ...  tune each candidate equally, and say which is better
   optrun plot [KEY=VALUE ...]       draw schedules without training
+  optrun plot DIR [plot.y=NAME ...] draw any column or probe of existing runs
   optrun list [GROUP or NAME]       list the choices, or one choice's options and formula
   optrun list runs                  list the runs under outputs/; as a DIR, `latest` is the newest
   optrun report DIR ...             print the table and write report.html for existing runs
@@ -42,21 +43,37 @@ Exit status: 0 done, 1 a trial failed or none completed, 2 bad input, 130 interr
 _HELP = {
     "train": _MAIN,
     "plot": """\
-Draw learning-rate schedules without training. The rates are exactly those that training applies.
+Draw the results of runs, or without a folder, the schedules that training would apply.
 
-Usage: optrun plot [KEY=VALUE ...]
+Usage:
+  optrun plot DIR ... [KEY=VALUE ...]
+  optrun plot [KEY=VALUE ...]
 
 Examples:
+  optrun plot latest
+  optrun plot latest plot.x=optimizer.lr plot.y=val_loss plot.color=optimizer plot.facet=model.width
+  optrun plot latest plot.y=update_norm plot.facet=tensor plot.size=3.3 out=updates.pdf
   optrun plot                                   warmup, cosine and plateau
   optrun plot scheduler=cosine,wsd scheduler.warmup_steps=5% train.steps=10000
-  optrun plot scheduler=plateau plot.metrics=outputs/RUN/metrics.csv
 
-Keys, beside those of training:
-  out=FILE           .png, .svg, .pdf or .csv; it is replaced if it exists
-  plot.size=[8,4]    width and height in inches
+Keys for results. Seeds become bands, and any other swept key is taken at its best value:
+  plot.x=step        seconds, or a swept key
+  plot.y=NAME        a column or a probe, or a list of them for several panels
+  plot.color=KEY     a swept key or tensor; plot.style and plot.facet likewise
+  plot.xscale=log    or linear
+  KEY=A,B            only the trials with these values of a swept key
+  tensor=A,B         only the tensors whose names contain one of these
+  rank_by=METRIC     what the best value is best by
+
+Keys for schedules, beside those of training:
+  plot.metrics=FILE  a run's metrics.csv, to drive plateau in place of a demonstration curve
+
+Keys for both:
+  out=FILE           .png, .svg, .pdf, or .csv for what would be drawn; it is replaced if it exists
+  plot.size=[8,4]    width and height in inches, or just the width
   plot.yscale=log    or linear
-  plot.labels=[A,B]  a name for each curve
-  plot.metrics=FILE  a run's metrics.csv, to drive plateau in place of a demonstration curve""",
+  plot.title=TEXT
+  plot.labels=[A,B]  a name for each colour""",
     "list": """\
 List what can be chosen.
 
@@ -70,7 +87,7 @@ Usage:
     "report": """\
 Print the table of existing runs, sweeps or comparisons, and write a report. They may still be training.
 
-Usage: optrun report DIR ... [out=PATH] [rank_by=METRIC]
+Usage: optrun report DIR ... [out=PATH] [rank_by=METRIC] [plot.size=WIDTH]
 
 It writes report.html, which works offline, and each figure as a PDF beside it. They go into the
 first DIR, unless out= names an .html file or a folder.

@@ -17,8 +17,8 @@ from optrun._config.arithmetic import EVAL, quoting_hint
 from optrun._config.interval import Interval
 from optrun._errors import InputError, shorten
 
-# One path: its commas and spaces are not syntax.
-PATH_KEYS = ("out", "hydra.run.dir", "hydra.sweep.dir", "plot.metrics")
+# One path or text: its commas and spaces are not syntax.
+PATH_KEYS = ("out", "hydra.run.dir", "hydra.sweep.dir", "plot.metrics", "plot.title")
 # Text that is taken as typed where Hydra's grammar has no reading of it.
 _TEXT_KEYS = ("data.path", "data.target", "scheduler.expression", "cluster.address")
 

@@ -1,0 +1,44 @@
+"""What some settings have logged, and which of it to draw where the user does not say."""
+
+from collections.abc import Sequence
+
+from optrun._errors import InputError, shorten
+from optrun._metrics import NORMS, PROBES, TRAIN_LOSS, VAL_LOSS, Metric
+from optrun._plotting.names import choices
+from optrun._results.points import FINALS, UPDATE_RATIO, Logs
+from optrun._results.table import Setting, ranked
+
+
+class Drawable:
+    def __init__(self, settings: Sequence[Setting], logs: Logs) -> None:
+        """One setting of each kind is read, the best, since it has not diverged at once."""
+        kinds = {}
+        for each in reversed(ranked(settings, TRAIN_LOSS)):
+            config = each.first.config
+            logged = [config["train"].get(name) for name in ("probes", "log_norms")]
+            kinds[repr([each.first.names, config["optimizer"].get("vary"), logged])] = each
+        self.whole = logs.names_in(kinds.values(), by_tensor=False)
+        self.by_tensor = logs.names_in(kinds.values(), by_tensor=True)
+        summaries = [summary for each in settings for summary in each.summaries]
+        self.final = [name for name in FINALS if any(each[name] is not None for each in summaries)]
+
+    def check(self, name: str) -> None:
+        if name not in (names := list(dict.fromkeys([*self.whole, *self.by_tensor, *self.final]))):
+            probe = next((probe for probe, own in PROBES.items() if name in own), None)
+            advice = f"Train with train.probes=[{probe}]. " if probe else ""
+            raise InputError(f"plot.y={shorten(name)}: no trial has that. {advice}{choices(name, names)}")
+
+    def is_by_tensor(self, name: str, wants_tensors: bool) -> bool:
+        """train.log_norms gives the whole model the names that a probe gives each tensor."""
+        return name in self.by_tensor and (wants_tensors or name not in self.whole)
+
+    def is_only_final(self, name: str) -> bool:
+        return name not in (*self.whole, *self.by_tensor)
+
+    def usual_curves(self, ranking: Metric) -> list[str]:
+        probed = [name for own in PROBES.values() for name in own if name not in NORMS]
+        wanted = (TRAIN_LOSS.name, VAL_LOSS.name, ranking.name, *probed)
+        return [name for name in wanted if name in self.whole] or [TRAIN_LOSS.name]
+
+    def usual_by_tensor(self) -> list[str]:
+        return [UPDATE_RATIO] if UPDATE_RATIO in self.by_tensor else self.by_tensor[:1]
