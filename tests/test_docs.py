@@ -16,12 +16,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def shrunk(words):
-    if words[0] in ("plot", "list", "report", "resume") or "--cfg" in words:
+    if words[0] in ("plot", "list", "report", "resume", "export") or "--cfg" in words:
         return words
     is_search = words[0] == "compare" or any("interval(" in word for word in words)
     return [
         *words,
         "train.steps=10",
+        "train.eval_every=10",
         *["search.trials=2"] * is_search,
         *["compare.seeds=2"] * (words[0] == "compare"),
     ]
@@ -54,7 +55,8 @@ def test_page(cli, no_figures, page):
         assert linked.exists(), target
         if heading:
             titles = re.findall("^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
-            assert heading in [title.lower().replace(" ", "-") for title in titles]
+            assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+    assert all((page.parent / source).exists() for source in re.findall('<img src="(.*?)"', text))
 
 
 def test_generated_tables_are_current():
