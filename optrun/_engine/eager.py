@@ -1,16 +1,22 @@
 """A stack's steps as plain torch calls."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from optrun._engine.runner import Runner, Setup, State, Varied, Watched
 from optrun._engine.stack import Stack, set_number
+from optrun._engine.tape import Tape
 from optrun._models.protocol import Weights
+from optrun._problems.base import Gradients, Objective
 from optrun._randomness import Occasion
+
+# Beyond this, a step is nearly all arithmetic, and taping it would hold all its temporaries at once.
+_MOST_TAPED_BYTES = 16 * 2**20
 
 
 class Eager(Runner):
@@ -18,6 +24,14 @@ class Eager(Runner):
         self.setup = setup
         self.stack = self._make_stack(state)
         self.options = self.stack.eager_options()
+        if self._should_tape():
+            self.stack.gradients = _TapedGradients(self.stack.objective)
+
+    def _should_tape(self) -> bool:
+        spec, size = self.setup.specs[0], self.setup.specs[0].problem.size
+        saves_memory = spec.train.recompute or size.at_once < size.batch
+        is_small = size.bytes_in_training * len(self.setup.specs) <= _MOST_TAPED_BYTES
+        return self.stack.device.type == "cpu" and is_small and not (saves_memory or spec.problem.user_code)
 
     def _make_stack(self, state: State | None) -> Stack:
         return Stack(self.setup, state)
@@ -55,3 +69,20 @@ class Eager(Runner):
 
     def state(self) -> State:
         return {"weights": self.stack.weights, "buffers": self.stack.buffers}
+
+
+class _TapedGradients:
+    """Stands in for `Objective.gradients`, where the weights and constants are always the same tensors."""
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+        self.tape: Tape[Gradients] | None = None
+
+    def __call__(self, weights: Weights, constants: Sequence[Tensor], drawn: Tensor) -> Gradients:
+        if self.tape is None:
+            self.drawn = drawn.clone()
+            self.tape = Tape(lambda: self.objective.gradients(weights, constants, self.drawn))
+        self.drawn.copy_(drawn)
+        losses, grads, readings = self.tape.replay()
+        # These two are logged at the end of the segment.
+        return Gradients(losses.clone(), grads, [each.clone() for each in readings])

@@ -62,6 +62,9 @@ class _FixedStep(Eager):
         self.options = stack.options(dict(zip(stack.numbers, numbers, strict=True)))
         self.call: Callable[[], Any] | None = None
 
+    def _should_tape(self) -> bool:
+        return False  # tracing and probing give the step other tensors
+
     def arguments(self) -> list[_Argument]:
         """Every tensor of the step, in the order in which `step` takes them."""
         stack, tables = self.stack, self.tables

@@ -60,6 +60,7 @@ class Stack:
         assert rule
         self.rule, self.objective, self.param = rule, setup.objective, param
         self.device, self.dtype = setup.placement.device, working_dtype(setup.placement.dtype)
+        self.gradients = self.objective.gradients
         self.log_norms = setup.specs[0].train.log_norms
         self.seeds, self.varied_keys = [spec.seed for spec in setup.specs], setup.varied_keys
         names = self.objective.trainable
@@ -110,7 +111,7 @@ class Stack:
     ) -> list[Tensor]:
         """Update the weights and buffers in place. Returns the loss and the log's further columns."""
         weights, buffers, constants, noise = operands
-        losses, grads, readings = self.objective.gradients(weights, constants, drawn)
+        losses, grads, readings = self.gradients(weights, constants, drawn)
         self.stepped = [name for name in self.objective.trainable if name in grads and weights[name].numel()]
         if self.watched:
             self.watched.grads = copies_of(grads)
