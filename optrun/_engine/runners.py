@@ -5,16 +5,22 @@ from collections.abc import Callable
 from optrun._engine.eager import Eager
 from optrun._engine.fixed_step import Compiled, Graphed
 from optrun._engine.flat import FLAT, Flat
-from optrun._engine.foreign import Foreign
 from optrun._engine.runner import Runner, Setup, State
 from optrun._results.plan import StackPlan
+
+
+def _foreign(setup: Setup, state: State | None) -> Runner:
+    from optrun._engine.foreign import Foreign  # it loads the library, which no other runner needs
+
+    return Foreign(setup, state)
+
 
 RUNNERS: dict[str | None, Callable[[Setup, State | None], Runner]] = {
     "eager": Eager,
     "flat": Flat,
     "compiled": Compiled,
     "graphed": Graphed,
-    "foreign": Foreign,
+    "foreign": _foreign,
 }
 
 

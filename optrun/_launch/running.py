@@ -11,7 +11,7 @@ from optrun._launch import machine
 from optrun._launch.cost import Cost
 from optrun._rules.patterns import PATTERN_OPTIONS
 
-_MOST_FLAT_ELEMENTS = 2**17  # in the whole stack; beyond this, the calls that flattening saves do not matter
+_MOST_FLAT_ELEMENTS = 2**19  # in the whole stack; beyond this, the calls that flattening saves do not matter
 _TELL_TENSORS_APART = (*PATTERN_OPTIONS, "clip_norm", "clip_norm_per_tensor", "cautious")
 
 

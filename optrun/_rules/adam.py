@@ -42,7 +42,7 @@ def adam(
     root = v.sqrt().add_(eps if eps_before_correction else eps * c2**0.5)
     if p.is_cautious:  # added to the weight, a tiny update would lose its sign
         return (m / root).mul_(c2**0.5 / c1)
-    add_ratio(p.w, m, root, -p.lr * c2**0.5 / c1)
+    add_ratio(p.w, m, root, p.lr * (-(c2**0.5) / c1))
     return None
 
 
