@@ -2,6 +2,7 @@
 
 import psutil
 
+from optrun import _container
 from optrun._errors import InputError
 
 TRIALS = 20_000
@@ -18,14 +19,19 @@ CONTEXT = 65_536
 YAML_EXPANSION = 10_000  # values that aliases or interpolations may add to those written
 
 
+def installed_memory() -> int:
+    """In bytes. In a container, its limit."""
+    return int(min(psutil.virtual_memory().total, _container.memory_limit()))
+
+
 def memory() -> int:
-    """The bytes that one model or one data set may take: half of what is installed."""
-    return psutil.virtual_memory().total // 2
+    """The bytes that one model or one data set may take."""
+    return installed_memory() // 2
 
 
 def check_memory(what: str, size: int, advice: str = "") -> None:
     if size > memory():
         raise InputError(
-            f"{what} needs about {size // 2**30:,} GiB, and the limit is {memory() / 2**30:.0f} GiB "
-            f"(half of this machine's memory). {advice}".strip()
+            f"{what} needs about {size / 2**30:,.1f} GiB, and the limit is {memory() / 2**30:.1f} GiB "
+            f"(half of this machine's memory, or its container's). {advice}".strip()
         )

@@ -1,18 +1,22 @@
 """What this machine has: cores, a GPU, a compiler."""
 
+import math
 import os
 import shutil
 import sys
 from functools import cache
 from pathlib import Path
 
+from optrun import _container
 from optrun._errors import InputError
 
 
 def cores() -> int:
-    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if (quota := _container.cpu_quota()) < count:
+        count = math.ceil(quota)
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(available, int(limit)) if limit.isdecimal() and int(limit) else available
+    return min(count, int(limit)) if limit.isdecimal() and int(limit) else count
 
 
 @cache

@@ -1,0 +1,69 @@
+"""A container's limits, on files as Linux shows them."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from optrun import _container, _limits
+from optrun._launch import machine
+
+MIB = 2**20
+SYSTEMS = {
+    "version 2, own namespace": ("0::/", {"cpu.max": "250000 100000", "memory.max": 900 * MIB}),
+    "version 2, a job in a slice": (
+        "0::/slice/job",
+        {
+            "slice/cpu.max": "300000 100000",
+            "slice/memory.max": "max",
+            "slice/job/cpu.max": "max 100000",
+            "slice/job/memory.max": 900 * MIB,
+        },
+    ),
+    "version 1, own group mounted as the top": (
+        "5:memory:/docker/ab\n3:cpu,cpuacct:/docker/ab\n2:cpuset:/other\n0::/",
+        {
+            "cpu/cpu.cfs_quota_us": 150000,
+            "cpu/cpu.cfs_period_us": 50000,
+            "memory/memory.limit_in_bytes": 900 * MIB,
+        },
+    ),
+}
+
+
+@pytest.fixture
+def contained(monkeypatch):
+    def forget():
+        _container.cpu_quota.cache_clear()
+        _container.memory_limit.cache_clear()
+
+    def enter(memberships, files):
+        for name, content in (files | {"memberships": memberships}).items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_text(f"{content}\n")
+        forget()
+
+    monkeypatch.setattr(_container, "_GROUPS", Path.cwd())
+    monkeypatch.setattr(_container, "_MEMBERSHIPS", Path("memberships"))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64), raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    forget()
+    yield enter
+    forget()
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_cores_and_memory_are_the_containers(contained, system):
+    contained(*SYSTEMS[system])
+    assert (machine.cores(), _limits.installed_memory()) == (3, 900 * MIB)
+
+
+def test_without_limits_they_are_the_machines(contained):
+    whole = machine.cores(), _limits.installed_memory()
+    unlimited = {
+        "cpu/cpu.cfs_quota_us": -1,
+        "cpu/cpu.cfs_period_us": 100000,
+        "memory/memory.limit_in_bytes": 2**63,
+    }
+    contained("2:cpu:/\n1:memory:/", unlimited)
+    assert (machine.cores(), _limits.installed_memory()) == whole and whole[0] == 64
