@@ -8,7 +8,9 @@ import torch
 
 from optrun._cli.main import main
 from optrun._figures import style, training
+from optrun._launch import where
 from optrun._launch.driver import Driver
+from optrun._launch.where import _workers_wanted
 
 
 def pytest_configure(config):
@@ -30,6 +32,18 @@ def empty_folder(tmp_path, monkeypatch):
     yield
     for name in [name for name in sys.modules if name.startswith("my_")]:
         del sys.modules[name]
+
+
+@pytest.fixture(autouse=True)
+def one_worker(monkeypatch):
+    """Tests fill the cores already, and workers take longer to start than a small comparison to train."""
+    monkeypatch.setattr(where, "_workers_wanted", lambda plan, gpus: 1)
+
+
+@pytest.fixture
+def all_workers(one_worker, monkeypatch):
+    """`cli` starts as many workers as the real command."""
+    monkeypatch.setattr(where, "_workers_wanted", _workers_wanted)
 
 
 @pytest.fixture
@@ -98,3 +112,22 @@ def interrupted(cli, monkeypatch):
             return cli(*arguments, status=130)
 
     return run
+
+
+@pytest.fixture
+def workers_for(cli, all_workers, monkeypatch):
+    """How many processes would train a sweep. It stops before they start."""
+
+    def count_workers(*arguments):
+        counts = []
+
+        def record(count=1):
+            counts.append(count)
+            raise KeyboardInterrupt
+
+        for executor in ("Processes", "InProcess"):
+            monkeypatch.setattr(where, executor, record)
+        cli("-m", *arguments, status=130)
+        return counts[0]
+
+    return count_workers

@@ -20,7 +20,7 @@ def values(folder, key="optimizer.lr"):
     return [float(row[key]) for row in rows(f"{folder}/results.csv")]
 
 
-def test_it_repeats_trains_rounds_as_stacks_and_closes_in(cli):
+def test_it_repeats_trains_rounds_as_stacks_and_closes_in(cli, all_workers):
     for out in ("first", "second"):
         cli(*BOTH, "search.trials=28", f"out={out}")
     assert_same_results("first", "second")

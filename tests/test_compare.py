@@ -21,7 +21,7 @@ def test_identical_candidates_are_inconclusive_and_a_crippled_one_is_worse(cli, 
     assert verdicts("run") == [("adamw", "inconclusive"), ("adamw", "inconclusive"), ("sgd", "worse")]
 
 
-def test_protocol_and_files(cli):
+def test_protocol_and_files(cli, all_workers):
     output = cli(
         *SMALL, "optimizer=sgd,adamw", "only.sgd.optimizer.lr=tag(log,interval(1e-5,1e-3))", "out=run"
     ).out

@@ -67,3 +67,9 @@ def test_without_limits_they_are_the_machines(contained):
     }
     contained("2:cpu:/\n1:memory:/", unlimited)
     assert (machine.cores(), _limits.installed_memory()) == whole and whole[0] == 64
+
+
+def test_workers_and_models_fit_the_memory(contained, workers_for, refused):
+    contained("0::/", {"memory.max": 1300 * MIB})
+    assert workers_for("seed=range(64)") == 3
+    assert "the limit is 0.6 GiB" in refused("model.hidden=[8000,8000]")

@@ -175,7 +175,7 @@ def test_a_failing_trial_fails_alone(cli):
     assert len(losses("run/2")) == 20
 
 
-def test_a_module_that_fails_to_import_fails_only_its_trials(cli):
+def test_a_module_that_fails_to_import_fails_only_its_trials(cli, all_workers):
     Path("my_broken.py").write_text("import torch\n1 / 0\n")
     result = cli(
         "compare",

@@ -203,7 +203,7 @@ def test_edited_code_is_refused(interrupted, refused, cli, no_figures, edited):
     cli("resume", "run")
 
 
-def test_a_comparison_resumes_in_either_phase(cli, interrupted, no_figures):
+def test_a_comparison_resumes_in_either_phase(cli, interrupted, no_figures, all_workers):
     arguments = (
         "compare",
         *TINY,

@@ -9,6 +9,7 @@ import torch
 
 from optrun import _presets
 from optrun._data.dataset import Dataset
+from optrun._engine import devices
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._engine.trainer import Trainer
 from optrun._errors import first_line
@@ -21,14 +22,14 @@ _TRAINING_PER_BYTE = 0.5e-6
 _LONGEST_FOR_TRAVEL = 15.0
 
 
-def advance(job: Job, data: Dataset) -> Progress:
+def advance(job: Job, data: Dataset, is_worker: bool = False) -> Progress:
     """Has no effect but its result, so a job that is lost or abandoned can simply run again."""
     threads = torch.get_num_threads()
     torch.set_num_threads(job.stack.threads)
     # The moments of dead units decay into subnormal numbers, which are slow. The flag is one thread's.
     torch.set_flush_denormal(job.stack.threads == 1)
     try:
-        with borrowed_generators():
+        with borrowed_generators(), devices.borrowed(job.specs[0].device, is_worker):
             return _advance(job, data)
     except (Exception, SystemExit) as error:
         return Progress(failure=_failure(error))

@@ -40,7 +40,7 @@ def main() -> None:
     while True:
         job, new_data = jobs.get()
         data = new_data or data
-        pickle.dump(advance(job, data), results, protocol=5)
+        pickle.dump(advance(job, data, is_worker=True), results, protocol=5)
         results.flush()
 
 

@@ -32,7 +32,7 @@ def _advance(job: Job, data: Dataset, modules: ShippedModules, client_version: s
     if client_version != _version.VERSION:  # a worker that joined after the start
         raise ClusterLost(f"a worker has optrun {_version.VERSION}, and this client has {client_version}")
     with _one_job, modules.importable(Path(get_worker().local_directory)):
-        return advance(job, data)
+        return advance(job, data, is_worker=True)
 
 
 class Dask:

@@ -20,18 +20,17 @@ def cores() -> int:
 
 
 @cache
-def uses_gpu(device: str) -> bool:
-    """Whether `device` means a GPU here. An absent one is an error."""
+def gpus(device: str) -> int:
+    """How many GPUs `device` stands for here. One that is named and absent is an error."""
     # Without a driver there is no need to load torch and ask.
-    if device == "cpu" or (
-        device == "auto" and not (shutil.which("nvidia-smi") or Path("/dev/kfd").exists())
-    ):
-        return False
-    from optrun._engine.devices import is_present
+    has_driver = shutil.which("nvidia-smi") or Path("/dev/kfd").exists()
+    if device == "cpu" or (device == "auto" and not has_driver):
+        return 0
+    from optrun._engine.devices import available
 
-    if device != "auto" and not is_present(device):
+    if device != "auto" and not available(device):
         raise InputError(f"device={device}: this machine has no such device. Use device=cpu or device=auto.")
-    return is_present("cuda" if device == "auto" else device)
+    return available("cuda" if device == "auto" else device)
 
 
 def has_compiler() -> bool:

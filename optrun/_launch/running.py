@@ -22,7 +22,7 @@ class Running:
         self.spec, self.count, self.is_local = specs[0], len(specs), is_local
         self.rule = self.spec.optimizer.rule
         device = self.spec.device
-        self.on_gpu = machine.uses_gpu(device) if is_local else device not in ("auto", "cpu")
+        self.on_gpu = machine.gpus(device) > 0 if is_local else device not in ("auto", "cpu")
         self.cost = Cost(self.spec.problem.size, self.spec.timing.steps, is_stackable=self.rule is not None)
         self.findings = Findings()
         if self.rule and (self.spec.optimizer.user_code or self.spec.problem.user_code):

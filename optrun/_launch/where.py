@@ -1,9 +1,13 @@
 """Chooses where a run's jobs are done: in this process, in workers on this machine, or on Dask."""
 
 import sys
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from optrun import _limits
+from optrun._config.spec import TrialSpec
+from optrun._data import Datasets
 from optrun._errors import InputError
 from optrun._launch import machine, planning
 from optrun._launch.executors import Executor, InProcess, Processes
@@ -12,28 +16,52 @@ from optrun._results.plan import Plan
 from optrun._settings import Cluster
 
 _WORKERS_FOR_LATER_ROUNDS = 8
+_IDLE_WORKER_BYTES = 300 * 2**20  # Python and torch
 
 
-def executor_for(plan: Plan, cluster: Cluster, devices: set[str]) -> Executor:
+def executor_for(plan: Plan, cluster: Cluster, specs: Sequence[TrialSpec], datasets: Datasets) -> Executor:
     paths = plan.import_paths()
     if not cluster.is_local or paths:
         dismiss_early_worker()  # it was started before the user's modules were on the path
     if not cluster.is_local:
         return _dask(plan, cluster)
-    work = sum(stack.seconds for stack in plan.stacks)
-    threads = max((stack.threads for stack in plan.stacks), default=1)
-    workers = min(len(plan.stacks), max(1, machine.cores() // threads))
-    if plan.has_later_rounds:  # which may have more stacks, above all when most of this one is reused
-        workers = max(workers, min(machine.cores(), _WORKERS_FOR_LATER_ROUNDS))
-    is_parallel = workers > 1 and (work > planning.PARALLEL_SECONDS or plan.has_later_rounds)
+    gpus = _gpus({spec.device for spec in specs})
+    workers = min(_workers_wanted(plan, gpus), _workers_that_fit(plan, specs, datasets))
     # A build takes long and starts a compiler, so it belongs in a process that can be ended at once.
     may_build = any(stack.runner == "compiled" for stack in plan.stacks)
+    # How threads wait is fixed when torch loads, so only a new process can choose.
+    has_threads = any(stack.threads > 1 for stack in plan.stacks)
     # A worker loads torch while this process loads matplotlib, and is spared torch's slow exit.
-    wants_worker = is_parallel or may_build or "torch" not in sys.modules
-    has_gpu = True in {machine.uses_gpu(device) for device in devices}  # asks of each, so refuses any absent
-    if has_gpu or not wants_worker or any(path.startswith("__main__.") for path in paths):
+    wants_worker = workers > 1 or may_build or has_threads or "torch" not in sys.modules
+    if not wants_worker or any(path.startswith("__main__.") for path in paths):
         return InProcess()
-    return Processes(workers if is_parallel else 1)
+    return Processes(workers)
+
+
+def _gpus(devices: set[str]) -> int:
+    """How many the trials can keep busy: all that `cuda` stands for, or those that they name."""
+    counts = [machine.gpus(device) for device in devices]
+    return max(*counts, sum(count > 0 for count in counts))
+
+
+def _workers_wanted(plan: Plan, gpus: int) -> int:
+    threads = max((stack.threads for stack in plan.stacks), default=1)
+    workers = min(len(plan.stacks), gpus or machine.cores() // threads)
+    if plan.has_later_rounds:  # which may have more stacks, above all when most of this one is reused
+        return max(workers, min(gpus or machine.cores(), _WORKERS_FOR_LATER_ROUNDS))
+    work = sum(stack.seconds for stack in plan.stacks)
+    return max(1, workers) if work > planning.PARALLEL_SECONDS else 1
+
+
+def _workers_that_fit(plan: Plan, specs: Sequence[TrialSpec], datasets: Datasets) -> int:
+    """A container that outgrows its memory is killed, however many cores it has."""
+    largest = 0
+    for stack in plan.stacks:
+        spec = specs[stack.trials[0]]
+        training = len(stack.trials) * spec.problem.size.bytes_in_training
+        largest = max(largest, training + datasets.get(spec.data.choice).bytes)
+    processes = _limits.installed_memory() // (_IDLE_WORKER_BYTES + largest)
+    return max(1, processes - 1)  # this one holds the data and the checkpoints
 
 
 def _dask(plan: Plan, cluster: Cluster) -> Executor:

@@ -63,8 +63,7 @@ def start(study: type[Study], arguments: Arguments, listener: Listener) -> RunFo
         caveats=[*first.caveats, *flags.about_examples_seen(first.specs)],
     )
     plan.code_fingerprints = _user_code.fingerprints(plan.import_paths())
-    devices = {spec.device for spec in first.specs}
-    with closing(where.executor_for(plan, cluster, devices)) as executor:
+    with closing(where.executor_for(plan, cluster, first.specs, maker.datasets)) as executor:
         import_module("optrun._figures.training")  # now, while the workers are starting
         path = _new_folder(first.out)
         with locked(path):
@@ -109,7 +108,7 @@ def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder
         executor: Executor = InProcess()
         statuses = {folder.summary(number)["status"] for number in range(len(run.specs))}
         if plan.has_later_rounds or not statuses <= set(FINISHED):
-            executor = where.executor_for(plan, cluster, {spec.device for spec in run.specs})
+            executor = where.executor_for(plan, cluster, run.specs, run.datasets)
         with closing(executor):
             listener.opened(run)
             _complete(run, maker, reuse.Reuse(plan.reuse), executor, listener)
