@@ -1,12 +1,17 @@
-"""A worker process: reads jobs from standard input, and writes their results to standard output."""
+"""A worker process: reads jobs from standard input, and writes their results to standard output.
+
+Its argument, if it has one, is a socket on which the parent asks for forks that work likewise.
+"""
 
 import gc
 import os
 import pickle
 import queue
 import signal
+import socket
 import sys
 import threading
+import warnings
 from typing import Any, BinaryIO
 
 from optrun._streams import Outliving
@@ -23,19 +28,36 @@ def _read_jobs(source: BinaryIO, jobs: queue.SimpleQueue[Any]) -> None:
         os._exit(0)
 
 
+def _fork_as_ordered(orders: socket.socket, pipes: list[int]) -> list[int]:
+    """Each order is a fork's pair of pipes. Every process returns with its own pair, and no other open."""
+    with orders, warnings.catch_warnings(action="ignore"):  # of threads, which here are NumPy's idle ones
+        while ordered := socket.recv_fds(orders, 1, 2)[1]:
+            is_fork = os.fork() == 0
+            for each in pipes if is_fork else ordered:
+                os.close(each)
+            if is_fork:
+                for each in ordered:
+                    os.set_inheritable(each, False)
+                return ordered
+    return pipes
+
+
 def main() -> None:
-    source, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    pipes = [os.dup(0), os.dup(1)]
+    # On Windows, a library that looks at standard input as it loads would wait for the thread that reads it.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what the user's code prints must not mix with the results
     sys.stdout = sys.stderr = Outliving(sys.stderr)
     gc.disable()  # collecting while torch loads finds nothing, and takes a fifth of the time
-    import optrun._engine.protocol  # noqa: F401  # before the thread, whose unpickling would race to import it
-
-    jobs = queue.SimpleQueue[Any]()
-    threading.Thread(target=_read_jobs, args=(source, jobs), daemon=True).start()
     from optrun._engine.job import advance
 
     gc.freeze()
     gc.enable()
+    if sys.argv[1:]:
+        pipes = _fork_as_ordered(socket.socket(fileno=int(sys.argv[1])), pipes)
+    source, results = os.fdopen(pipes[0], "rb"), os.fdopen(pipes[1], "wb")
+    jobs = queue.SimpleQueue[Any]()
+    threading.Thread(target=_read_jobs, args=(source, jobs), daemon=True).start()
     data: Any = None
     while True:
         job, new_data = jobs.get()

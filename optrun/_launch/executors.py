@@ -6,7 +6,7 @@ from typing import Protocol
 
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Progress
-from optrun._launch.process import Worker, new_worker
+from optrun._launch.process import Worker, new_workers
 
 
 class ClusterLost(Exception):
@@ -47,7 +47,7 @@ class Processes:
 
     def __init__(self, count: int) -> None:
         self.count, self.threads, self.is_closed = count, ThreadPoolExecutor(count), False
-        self.started = [new_worker() for _ in range(count)]
+        self.started = new_workers(count)
         self.idle = queue.SimpleQueue[Worker]()
         for worker in self.started:
             self.idle.put(worker)
@@ -61,8 +61,9 @@ class Processes:
 
     def _run(self, job: Job, data: Dataset) -> Progress:
         worker = self.idle.get()
-        if worker.process.poll() is not None and not self.is_closed:
-            self.started.append(worker := new_worker())
+        if not self.is_closed and worker.has_ended():
+            [worker] = new_workers(1)
+            self.started.append(worker)
         try:
             return worker.run(job, data)
         finally:
