@@ -16,7 +16,6 @@ from optrun._engine.trainer import Trainer
 from optrun._launch.running import Running
 from optrun._results.folder import RunFolder
 from optrun._results.plan import StackPlan
-from optrun._updates import kernels
 
 ROOT = Path(__file__).parents[1]
 OPTIMIZERS = _presets.preset_names("optimizer")
@@ -125,11 +124,17 @@ def first_spec_in(folder):
     return SpecMaker().make(RunFolder.open(Path(folder)).plan.trials[0].config)
 
 
+_traces = {}
+
+
 def run_trace(name, program, device):
     """Stands in for `kernels.load`: the graph that would be compiled, interpreted."""
-    graph, _ = program.trace()
-    kernels._compute_once(graph, program.numbers)
-    return lambda tensors: graph(*tensors)
+    from optrun._updates import inductor  # slow to load
+
+    if name not in _traces:
+        _traces[name], _ = program.trace()
+        inductor.compute_once(_traces[name], program.numbers)
+    return lambda tensors: _traces[name](*tensors)
 
 
 def launch(*arguments, **options):

@@ -223,7 +223,7 @@ def test_whatever_shapes_a_step_changes_its_cache_key():
         task = ("data=npz", "data.path=9.npz", "model=cnn", "model.stride=1", "train.batch_size=8")
         trainer = trainer_for(*task, *changes, compiled=True)
         trainer.run_segment()
-        return trainer.runner.program().name()
+        return trainer.runner.program().name(torch.device("cpu"))
 
     shaping = (
         *("data.path=6.npz", "model.activation=tanh", "train.log_norms=true", "train.precision=float64"),

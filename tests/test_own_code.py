@@ -226,7 +226,7 @@ def test_editing_a_rule_changes_its_cache_key():
         trainer = trainer_for(*TINY, "optimizer=my_code.heavy_ball", compiled=True)
         trainer.run_segment()
         del sys.modules["my_code"]
-        return trainer.runner.program().name()
+        return trainer.runner.program().name(torch.device("cpu"))
 
     first = key()
     assert key() == first

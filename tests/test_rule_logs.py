@@ -107,3 +107,16 @@ def test_in_the_library_it_does_nothing(monkeypatch):
     weight.grad = torch.ones(3)
     optim.create("my_rules.plain", [weight], lr=0.25).step()
     assert weight.tolist() == [0.75] * 3
+
+
+def test_a_compiled_rule_is_traced_once_for_all_its_jobs_and_again_by_the_next_command(cli, monkeypatch):
+    named_programs, name = [], kernels.Program.name
+
+    def counted(program, device):
+        named_programs.append(program)
+        return name(program, device)
+
+    monkeypatch.setattr(kernels.Program, "name", counted)
+    for commands in (1, 2):
+        cli(*TINY, "optimizer=my_rules.plain", "train.compile=true", "train.checkpoint_every=4")
+        assert len(named_programs) == commands

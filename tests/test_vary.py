@@ -100,7 +100,7 @@ def test_expressions_do_not_change_the_compiled_step():
     def key(*overrides):
         trainer = trainer_for(*TINY, *overrides, compiled=True)
         trainer.run_segment()
-        return trainer.runner.program().name()
+        return trainer.runner.program().name(torch.device("cpu"))
 
     assert key("optimizer.vary.beta1=step/40") == key("optimizer.vary.beta2=rate/2") == key()
 

@@ -92,7 +92,7 @@ class Display(Listener):
             self.task, completed=done, description="Compiling" if is_compiling else f"{self.phase}, {count}"
         )
         if is_compiling:
-            self.note("Compiling the training step. This takes about half a minute, and is cached.")
+            self.note("Compiling the training step. This takes 20 seconds or more, and is cached.")
         elif not terminal.out.is_terminal and (done == total or time.monotonic() - self.printed_at > 5):
             self.printed_at = time.monotonic()
             terminal.say(f"{self.phase}: {done * 100 // total}%, {count}")

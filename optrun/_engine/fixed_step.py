@@ -20,6 +20,7 @@ from optrun._updates import kernels
 # A size that no model has, so that the tracer takes no other axis for the trials'.
 _TRACED_TRIALS = 11
 _unbuildable: dict[str, Exception] = {}  # the cause for each program whose build failed in this process
+_names: dict[tuple[str, str], str] = {}  # by series of jobs and the program's key
 
 
 class _Tables(NamedTuple):
@@ -143,7 +144,7 @@ class Compiled(_FixedStep):
 
     def _load(self, may_build: bool) -> bool:
         program = self.program()
-        name = program.name()
+        name = self._name_of(program)
         if name in _unbuildable:
             raise _unbuildable[name]
         if not (may_build or kernels.is_built(name)):
@@ -157,6 +158,15 @@ class Compiled(_FixedStep):
             _unbuildable[name] = error
             raise
         return True
+
+    def _name_of(self, program: kernels.Program) -> str:
+        """Naming a user's rule means tracing it, which can take longer than a job trains."""
+        if self.setup.series is None:
+            return program.name(self.stack.device)
+        key = (self.setup.series, repr(program.key))
+        if key not in _names:
+            _names[key] = program.name(self.stack.device)
+        return _names[key]
 
     def program(self) -> kernels.Program:
         stack, problem, arguments = self.stack, self.setup.specs[0].problem, self.arguments()

@@ -23,6 +23,7 @@ class Job:
     specs: list[TrialSpec]  # one for each of the stack's trials
     checkpoint: bytes | None
     seconds: float  # return at the first chance after this long
+    series: str | None = None  # shared by the jobs that one command makes for one stack
 
 
 @dataclass

@@ -37,6 +37,7 @@ class Setup:
     placement: Placement
     shared_batch: bool = False  # these two are the plan's
     single: bool = False
+    series: str | None = None  # the job's
 
     @property
     def varied_keys(self) -> list[str]:

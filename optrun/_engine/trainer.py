@@ -39,6 +39,7 @@ class Trainer:
     def __init__(self, job: Job, data: Dataset) -> None:
         spec = job.specs[0]
         self.plan, self.timing, self.progress = job.stack, spec.timing, Progress()
+        self.series = job.series
         self.specs = dict(zip(job.stack.trials, job.specs, strict=True))
         self.schedules = {trial: each.schedule() for trial, each in self.specs.items()}
         device = devices.resolve(spec.device)
@@ -61,7 +62,9 @@ class Trainer:
             if (plateau := self.schedules[trial].plateau) and trial in saved.plateaus:
                 plateau.restore(saved.plateaus[trial])
         specs = [self.specs[trial] for trial in self.live]
-        setup = Setup(specs, self.objective, self.placement, self.plan.shared_batch, self.plan.single)
+        setup = Setup(
+            specs, self.objective, self.placement, self.plan.shared_batch, self.plan.single, self.series
+        )
         self.runner = make_runner(self.plan, setup, saved.stack, may_compile=saved.compile != "no")
 
     def snapshot(self) -> Snapshot:

@@ -1,6 +1,7 @@
 """Runs the unfinished stacks of a folder, and stores what comes back. Only this process writes."""
 
 import time
+import uuid
 from collections import deque
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
@@ -58,6 +59,7 @@ class _Active:
     latest: Checkpoint | None
     saved_at: float = field(default_factory=time.monotonic)
     losses: int = 0  # of workers, in a row
+    series: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
     def step(self) -> int:
@@ -113,9 +115,8 @@ class Driver:
             self.folder.write_summary(trial, {"status": status, "steps": stack.step})
 
     def _submit(self, stack: _Active) -> None:
-        job = Job(
-            stack.plan, stack.specs, stack.latest.state if stack.latest else None, self.executor.job_seconds
-        )
+        checkpoint = stack.latest.state if stack.latest else None
+        job = Job(stack.plan, stack.specs, checkpoint, self.executor.job_seconds, stack.series)
         self.running[self.executor.submit(job, stack.data)] = stack
 
     def _receive(self, stack: _Active, future: Future[Progress]) -> None:

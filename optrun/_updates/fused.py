@@ -91,4 +91,4 @@ class FusedStep:
             {"rule": rule.update.__name__, "kernel": key},
             has_user_code=not rule.is_built_in,
         )
-        return kernels.load(program.name(), program, w.device), list(state)
+        return kernels.load(program.name(w.device), program, w.device), list(state)

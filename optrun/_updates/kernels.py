@@ -1,14 +1,9 @@
-"""Compiles a function that updates tensors in place, and caches the result on disk.
+"""Compiles a function that updates tensors in place, and caches the result on disk."""
 
-Every use of the private interfaces of torch's compiler is in this file.
-"""
-
+import gc
 import hashlib
 import json
-import math
 import platform
-import tempfile
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -37,18 +32,27 @@ class Program:
     has_user_code: bool
 
     def trace(self) -> tuple[torch.fx.GraphModule, list[Tensor]]:
-        from torch.fx.experimental import _config
+        from torch._subclasses import FakeTensorMode
         from torch.fx.experimental.proxy_tensor import make_fx
+        from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
+
+        mode = FakeTensorMode(shape_env=ShapeEnv())
+
+        def stand_in(tensor: Tensor, dynamic_axis: int | None) -> Tensor:
+            """Only the size that varies is a symbol. Arithmetic on symbols takes most of a trace's time."""
+            sizes = [
+                DimDynamic.DUCK if at == dynamic_axis else DimDynamic.STATIC for at in range(tensor.ndim)
+            ]
+            return mode.from_tensor(tensor, symbolic_context=StatelessSymbolicContext(sizes))
 
         examples = self.examples()
-        is_dynamic = any(axis is not None for axis in self.dynamic_axes)
-        # Sizes that merely happen to be equal must not be taken for one size.
-        with _config.patch(use_duck_shape=False):  # type: ignore[attr-defined]
-            graph = make_fx(self.function, tracing_mode="symbolic" if is_dynamic else "fake")(*examples)
+        graph = make_fx(self.function, tracing_mode="symbolic")(*map(stand_in, examples, self.dynamic_axes))
         return graph, examples
 
-    def name(self) -> str:
+    def name(self, device: torch.device) -> str:
         key = [self.key, self.dynamic_axes, torch.get_num_threads(), _environment()]
+        if device.type == "cuda":  # a kernel runs only on the architecture that it was built for
+            key.append(torch.cuda.get_device_capability(device))
         if self.has_user_code:
             # The user's rule may call anything, so only its trace says what it computes today.
             graph, _ = self.trace()
@@ -91,7 +95,7 @@ def load(name: str, program: Program, device: torch.device) -> Callable[[Sequenc
                 folder = held.enter_context(writable_cache("kernels"))
                 held.enter_context(FileLock(folder / f"{name}.lock"))
                 # Another process may have built it meanwhile.
-                path = _intact_package(name) or _save(folder, name, _build_with_retry(program))
+                path = _intact_package(name) or _save(folder, name, _build(program))
             # The public loader imports dynamo, which takes longer than most runs.
             index = -1 if device.index is None else device.index
             _loaded[name] = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, index)
@@ -104,56 +108,14 @@ def _save(folder: Path, name: str, package: bytes) -> Path:
     return path
 
 
-def _compute_once(graph: torch.fx.GraphModule, is_number_input: list[bool]) -> None:
-    """Make Inductor store numbers and gathered rows. It would redo `beta**t` for every element."""
-    from torch._inductor import inductor_prims
-
-    inputs = graph.graph.find_nodes(op="placeholder")
-    numbers = {node for node, is_number in zip(inputs, is_number_input, strict=True) if is_number}
-    for node in graph.graph.nodes:
-        tensors = [each for each in node.all_input_nodes if isinstance(each.meta.get("val"), Tensor)]
-        if tensors and all(each in numbers for each in tensors):
-            numbers.add(node)
-    for node in [each for each in graph.graph.nodes if each.op == "call_function"]:
-        value, readers = node.meta.get("val"), [user for user in node.users if user not in numbers]
-        is_costly = node in numbers or node.target is torch.ops.aten.index_select.default
-        if is_costly and readers and isinstance(value, Tensor) and value.is_floating_point():
-            strides = [int(math.prod(value.shape[axis + 1 :])) for axis in range(value.ndim)]
-            with graph.graph.inserting_after(node):
-                stored = graph.graph.call_function(inductor_prims.force_stride_order, (node, strides))
-            for reader in readers:
-                reader.replace_input_with(node, stored)
-    graph.recompile()
-
-
-def _build_with_retry(program: Program) -> bytes:
-    """Inductor's fusion of outer loops can fail on state with one value for each row, such as NorMuon's."""
-    from unittest import mock
-
-    from torch._inductor.codegen.cpp import CppScheduling
-    from torch._inductor.exc import InductorError
-
-    try:
-        return _build(program)
-    except InductorError as error:
-        if not isinstance(error.inner_exception, KeyError):
-            raise
-    with mock.patch.object(CppScheduling, "can_fuse_vertical_outer_loop", return_value=False):
-        return _build(program)
-
-
 def _build(program: Program) -> bytes:
-    from torch._inductor import aoti_compile_and_package
+    # The compiler makes millions of objects, and collecting among them finds next to nothing.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        from optrun._updates import inductor
 
-    settings = {"cpp.threads": torch.get_num_threads(), "compile_threads": 1}
-    with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:
-        graph, examples = program.trace()
-        _compute_once(graph, program.numbers)
-        shapes = tuple(
-            None if axis is None else {axis: torch.export.Dim.DYNAMIC} for axis in program.dynamic_axes
-        )
-        exported = torch.export.export(graph, tuple(examples), dynamic_shapes=shapes)
-        path = aoti_compile_and_package(
-            exported, package_path=f"{folder}/model.pt2", inductor_configs=settings
-        )
-        return Path(path).read_bytes()
+        return inductor.build(program)
+    finally:
+        if was_collecting:
+            gc.enable()

@@ -1,0 +1,105 @@
+"""Builds a traced graph with AOTInductor. Importing this loads torch's compiler, which takes seconds."""
+
+import math
+import tempfile
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch._inductor import aoti_compile_and_package, inductor_prims
+from torch._inductor.codegen.cpp import CppScheduling
+from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu
+from torch._inductor.cpp_builder import CppBuilder
+from torch._inductor.exc import InductorError
+from torch._inductor.virtualized import V
+
+if TYPE_CHECKING:
+    from optrun._updates.kernels import Program
+
+_SETTINGS = {
+    "compile_threads": 1,
+    # Each header is read once in a build, and precompiling it takes twice as long as that.
+    "aot_inductor.precompile_headers": False,
+    # Otherwise it compiles a trial program for each of the processor's instruction sets.
+    "cpp.vec_isa_ok": True,
+}
+
+
+def build(program: "Program") -> bytes:
+    """Inductor's fusion of outer loops can fail on state with one value for each row, such as NorMuon's."""
+    with warnings.catch_warnings(action="ignore"), _without_input_checks(), _compiling_side_by_side():
+        try:
+            return _package(program)
+        except InductorError as error:
+            if not isinstance(error.inner_exception, KeyError):
+                raise
+        with mock.patch.object(CppScheduling, "can_fuse_vertical_outer_loop", return_value=False):
+            return _package(program)
+
+
+def _package(program: "Program") -> bytes:
+    graph, examples = program.trace()
+    compute_once(graph, program.numbers)
+    shapes = tuple(
+        None if axis is None else {axis: torch.export.Dim.DYNAMIC} for axis in program.dynamic_axes
+    )
+    exported = torch.export.export(graph, tuple(examples), dynamic_shapes=shapes)
+    settings = _SETTINGS | {"cpp.threads": torch.get_num_threads()}
+    with tempfile.TemporaryDirectory() as folder:
+        path = aoti_compile_and_package(
+            exported, package_path=f"{folder}/model.pt2", inductor_configs=settings
+        )
+        return Path(path).read_bytes()
+
+
+def compute_once(graph: torch.fx.GraphModule, is_number_input: list[bool]) -> None:
+    """Make Inductor store numbers and gathered rows. It would redo `beta**t` for every element."""
+    inputs = graph.graph.find_nodes(op="placeholder")
+    numbers = {node for node, is_number in zip(inputs, is_number_input, strict=True) if is_number}
+    for node in graph.graph.nodes:
+        tensors = [each for each in node.all_input_nodes if isinstance(each.meta.get("val"), Tensor)]
+        if tensors and all(each in numbers for each in tensors):
+            numbers.add(node)
+    for node in [each for each in graph.graph.nodes if each.op == "call_function"]:
+        value, readers = node.meta.get("val"), [user for user in node.users if user not in numbers]
+        is_costly = node in numbers or node.target is torch.ops.aten.index_select.default
+        if is_costly and readers and isinstance(value, Tensor) and value.is_floating_point():
+            strides = [int(math.prod(value.shape[axis + 1 :])) for axis in range(value.ndim)]
+            with graph.graph.inserting_after(node):
+                stored = graph.graph.call_function(inductor_prims.force_stride_order, (node, strides))
+            for reader in readers:
+                reader.replace_input_with(node, stored)
+    graph.recompile()
+
+
+def _without_input_checks() -> Any:
+    """They run only on request, but are most of the C++ that calls the kernels."""
+    write_checks = CppWrapperCpu.generate_input_output_runtime_checks
+
+    def for_no_inputs(wrapper: CppWrapperCpu) -> None:
+        with mock.patch.object(V.graph, "graph_inputs", {}):
+            write_checks(wrapper)
+
+    return mock.patch.object(CppWrapperCpu, "generate_input_output_runtime_checks", for_no_inputs)
+
+
+def _compiling_side_by_side() -> Any:
+    """Inductor compiles the wrapper that calls the kernels, and straight after that the kernels."""
+    compile_now: Callable[[CppBuilder], None] = CppBuilder.build
+    wrappers: list[CppBuilder] = []
+
+    def compile_with_next(builder: CppBuilder) -> None:
+        if builder.get_target_file_path().endswith(".wrapper.o"):
+            wrappers.append(builder)
+            return
+        builders = [builder, *wrappers]
+        wrappers.clear()
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(compile_now, builders))
+
+    return mock.patch.object(CppBuilder, "build", compile_with_next)
