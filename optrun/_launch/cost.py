@@ -8,17 +8,17 @@ from optrun._models.size import Size
 # The working set of one stack. Eager steps want wider stacks, to share their overhead.
 _STACK_BYTES = {"compiled": 4 * 2**20, "eager": 8 * 2**20, "gpu": 2**30}
 # A model of many tensors goes past that, until its calls are a small part of an eager step.
-_ARITHMETIC_PER_CALLS = 10
+_ARITHMETIC_PER_CALLS = 20
 _MOST_EAGER_BYTES = 64 * 2**20
 _WIDEST = 256
 _FLOPS = 80e9
 _FLOPS_PER_PRODUCT = 6  # two forward, four backward
 _ELEMENT_SECONDS = {"compiled": 2e-9, "eager": 4e-9}
 _COMPILED_CALL_SECONDS = 50e-6
-_EAGER_TENSOR_SECONDS = 100e-6  # the calls that one tensor of a whole stack causes in a step
-# What compiling six tensors must save. A cold build takes about half of this, and the estimates are rough.
-_BUILD_SECONDS = 55.0
-_STACKED_BUILD_SECONDS = 70.0
+_EAGER_TENSOR_SECONDS = 50e-6  # the calls that one tensor of a whole stack causes in a step
+# What compiling six tensors must save. A cold build takes about three quarters of this.
+_BUILD_SECONDS = 22.0
+_STACKED_BUILD_SECONDS = 32.0
 _TENSORS_IN_A_BUILD = 6
 
 

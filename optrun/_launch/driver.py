@@ -79,7 +79,8 @@ class Driver:
             self.waiting.extend(self.folder.plan.stacks)
             while self.waiting or self.running:
                 slots = self.executor.slots()
-                while self.waiting and len(self.running) < slots:
+                # The last few stacks all take turns, or one would end up training alone.
+                while self.waiting and (len(self.running) < slots or len(self.waiting) < slots - 1):
                     self._start(self.waiting.popleft())
                 if not self.running and self.waiting:
                     time.sleep(0.2)  # a cluster that has no worker just now

@@ -13,8 +13,8 @@ from optrun._launch.running import Running
 from optrun._results.plan import StackPlan
 
 # Below this much work, starting worker processes costs more than it saves.
-PARALLEL_SECONDS = 3.0
-_THREADED_STEP_SECONDS = 300e-6  # threads pay only for products that take longer
+PARALLEL_SECONDS = 2.0
+_THREADED_STEP_SECONDS = 2e-3  # in a shorter step, waking threads takes longer than they save
 _MOST_THREADS = 8
 
 
