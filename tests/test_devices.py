@@ -44,6 +44,16 @@ def test_probes_on_cuda_equal_cpu(cli, no_figures):
     assert probed("cpu/1") and probed("cuda/1") == pytest.approx(probed("cpu/1"), rel=0.01)
 
 
+@pytest.mark.cuda
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_second_gpu_equals_the_first(cli, no_figures):
+    result = cli("-m", *TINY, "device=cuda:0,cuda:1", "out=run")
+    assert "eagerly" not in result.out
+    assert column("run/1/metrics.csv", "train_loss") == pytest.approx(
+        column("run/0/metrics.csv", "train_loss")
+    )
+
+
 GPT_STEPS = [(), ("model.qk_norm=true", "train.recompute=true", "train.accumulate=2", "optimizer=muon")]
 
 

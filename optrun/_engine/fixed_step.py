@@ -4,7 +4,7 @@ Rates and batches are written to tables, and the step finds its row by a cursor 
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -201,15 +201,30 @@ class Graphed(_FixedStep):
             return True
         tensors = [each.tensor for each in self.arguments()]
         read_only = {id(each) for each in self.stack.objective.constants}
-        with torch.cuda.device(self.stack.device):
-            # Libraries set themselves up on first use, which must not be captured.
-            side = torch.cuda.Stream()
-            side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):
-                self.step(*(each if id(each) in read_only else each.clone() for each in tensors))
-            torch.cuda.current_stream().wait_stream(side)
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-                self.step(*tensors)
-        self.call = graph.replay
+        copies = [each if id(each) in read_only else each.clone() for each in tensors]
+        take_step = partial(self.step, *tensors)
+        try:
+            self.call = _captured(take_step, partial(self.step, *copies), tensors[0].device)
+        except RuntimeError as error:  # capturing runs nothing, so the tensors are as they were
+            self.note = f"The step cannot be a CUDA graph, so it trains eagerly: {first_line(error)}"
+            self.call = take_step
         return True
+
+
+def _captured(step: Callable[[], Any], warm_up: Callable[[], Any], device: torch.device) -> Callable[[], Any]:
+    side, usual = _side_stream(device), torch.cuda.current_stream(device)
+    side.wait_stream(usual)
+    # A capture that fails does not put the usual stream back, so this block does.
+    with torch.cuda.device(device), torch.cuda.stream(side):
+        warm_up()  # libraries set themselves up on first use, which must not be captured
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+            step()
+    usual.wait_stream(side)
+    return graph.replay
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for each GPU. cuBLAS keeps a workspace for every stream that it has seen."""
+    return torch.cuda.Stream(device)

@@ -26,7 +26,9 @@ from optrun._randomness import Occasion, borrowed_generators, reseed
 from optrun._results.log import format_rows
 from optrun._version import VERSION
 
-_SEGMENT_PRODUCTS = 2**32  # multiply-adds of forward passes: a segment takes under a second
+# Multiply-adds of forward passes, so that a segment takes under a second.
+_SEGMENT_PRODUCTS = 2**32
+_GPU_SEGMENT_PRODUCTS = 2**39
 _VERSIONS = {
     "optrun": VERSION,
     "torch": str(torch.__version__),
@@ -48,7 +50,8 @@ class Trainer:
         self.prober = Prober(spec, data, self.placement, self.progress.notes) if spec.is_probed else None
         size = spec.problem.size
         step_products = max(1, size.products * size.batch * len(self.specs))
-        self.segment = min(longest_segment(size), max(1, _SEGMENT_PRODUCTS // step_products))
+        products = _SEGMENT_PRODUCTS if device.type == "cpu" else _GPU_SEGMENT_PRODUCTS
+        self.segment = min(longest_segment(size), max(1, products // step_products))
         if job.checkpoint:
             saved = Snapshot.load(job.checkpoint, device, is_pickle=not spec.optimizer.rule)
             self._go_on_from(saved.keep(job.stack.trials))  # it may be that of a stack which was divided

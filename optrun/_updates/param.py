@@ -24,7 +24,12 @@ def gaussian_noise(seed: int, t: int, index: int, like: Tensor) -> Tensor:
     """The noise of step `t` for tensor number `index`. Nothing needs saving to draw it again."""
     entropy = np.random.SeedSequence([seed, t, index]).generate_state(1, np.uint64)
     generator = torch.Generator().manual_seed(int(entropy[0]))
-    return torch.randn(like.shape, generator=generator, dtype=working_dtype(like.dtype)).to(like.device)
+    # From pinned memory, the copy does not wait for the GPU's earlier steps.
+    is_pinned = like.is_cuda
+    noise = torch.randn(
+        like.shape, generator=generator, dtype=working_dtype(like.dtype), pin_memory=is_pinned
+    )
+    return noise.to(like.device, non_blocking=is_pinned)
 
 
 def _times(number: Any, factor: float) -> Any:
