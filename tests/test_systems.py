@@ -9,8 +9,8 @@ from unittest.mock import Mock
 
 import pytest
 import torch
-from helpers import TINY, specs_for, trainer_for, trainer_of
-from test_catalogue import finish
+from helpers import CORE, TINY, specs_for, trainer_for, trainer_of
+from test_catalogue import create, finish, make_params, take_steps
 
 from optrun._engine import devices, fixed_step
 from optrun._launch import machine, where
@@ -147,3 +147,16 @@ class OnMps(torch.Tensor):
             with torch._C.DisableTorchFunctionSubclass():
                 assert result.dtype != torch.float64
         return result
+
+
+@pytest.mark.parametrize("name", CORE)
+def test_no_rule_needs_float64_on_mps(name):
+    results = []
+    for kind in (OnMps, torch.Tensor):
+        params = {key: each.detach().as_subclass(kind) for key, each in make_params(torch.float32).items()}
+        results.append([each.cpu() for each in take_steps(create(name, params), range(12))])
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_float64_on_mps_is_refused(refused):
+    assert "no float64" in refused(*TINY, "device=mps", "train.precision=float64")

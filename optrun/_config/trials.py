@@ -32,6 +32,8 @@ def make_trial(draft: Draft, maker: SpecMaker) -> tuple[Trial, TrialSpec]:
     """What the plan stores of a trial, and its spec."""
     config = {key: draft.config[key] for key in TRIAL_KEYS}
     spec = maker.make(config)
+    if spec.device == "mps" and spec.train.precision == "float64":
+        raise InputError("train.precision=float64: device=mps has no float64. Use device=cpu.")
     _check_schedule(draft, spec)
     spec.problem.check(spec.train)
     _check_optimizer(draft, spec)

@@ -7,7 +7,7 @@ from optrun._options import Fraction, Positive, PositiveCount, integer
 from optrun._rules.adam import normalized
 from optrun._rules.base import rule
 from optrun._rules.fallback import adamw_direction
-from optrun._rules.numbers import debias, where
+from optrun._rules.numbers import debias, off_mps, where
 from optrun._rules.view import Param, Tensor
 
 # Muon's authors chose a·x + b·x³ + c·x⁵ for the steepest slope at 0. It takes singular values near to 1,
@@ -125,11 +125,12 @@ def _refresh_eigenbases(
         # One diverged trial must not make the factorisation of the whole stack fail.
         covariance = (covariance / covariance.abs().amax((1, 2), keepdim=True)).nan_to_num(0, 0, 0)
         if p.t == 1:
-            basis.copy_(torch.linalg.eigh(covariance.double()).eigenvectors.flip(2))
+            vectors = torch.linalg.eigh(off_mps(covariance).double()).eigenvectors
+            basis.copy_(vectors.flip(2).to(basis.dtype))
             continue
         product = covariance @ basis
         order = (basis * product).sum(1).argsort(dim=1, descending=True, stable=True)
-        basis.copy_(torch.linalg.qr(product.take_along_dim(order[:, None], 2)).Q)
+        basis.copy_(torch.linalg.qr(off_mps(product.take_along_dim(order[:, None], 2))).Q)
         v = _as_matrix(p.state("v"))
         v.copy_(v.take_along_dim(order.unsqueeze(3 - axis), axis))
 

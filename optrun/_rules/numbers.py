@@ -26,6 +26,11 @@ def log(number: Any) -> Any:
     return math.log(number) if isinstance(number, int | float) else number.log()
 
 
+def off_mps(x: Any) -> Any:
+    """Apple's GPUs have no float64 and few factorisations, so those are left to the CPU."""
+    return x.cpu() if getattr(x, "is_mps", False) else x
+
+
 def debias(beta: Any, t: Any) -> Any:
     """1 − beta^t, without the cancellation that float32 suffers for a beta near 1."""
     return 1 - beta**t if isinstance(beta, int | float) else -(beta.log() * t).expm1()

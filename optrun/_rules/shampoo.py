@@ -5,7 +5,7 @@ from typing import Any
 from optrun._options import Fraction, Positive, PositiveCount
 from optrun._rules.adam import normalized
 from optrun._rules.base import rule
-from optrun._rules.numbers import average_square, debias, where
+from optrun._rules.numbers import average_square, debias, off_mps, where
 from optrun._rules.view import Param, Tensor
 
 
@@ -65,8 +65,9 @@ def _power(covariance: Tensor, exponent: float, eps: Any) -> Tensor:
     import torch
 
     # One diverged trial must not make the factorisation of the whole stack fail.
-    values, vectors = torch.linalg.eigh(covariance.nan_to_num(0, 0, 0).double())
+    values, vectors = torch.linalg.eigh(off_mps(covariance).nan_to_num(0, 0, 0).double())
     values = values[:, None]  # a row, in rising order
     # Eigenvalues below this are rounding errors, which the power would turn into the largest factors.
     floor = values[..., -1:] * torch.finfo(covariance.dtype).eps
-    return vectors * (values.maximum(floor) + eps) ** exponent @ vectors.mT
+    powers = (values.maximum(floor) + off_mps(eps)) ** exponent
+    return (vectors * powers @ vectors.mT).to(covariance.dtype)

@@ -194,6 +194,7 @@ class GroupStepper:
         elif (
             fused
             and p.rule is fused.rule
+            and not p.weight.is_mps  # a kernel takes its step count as a float64
             and p.weight.numel() > pieces.SMALL
             and not p.rule.is_due(p.t, p.options)
         ):
