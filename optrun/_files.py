@@ -1,12 +1,16 @@
 """Files that are replaced atomically, and the place of the cache."""
 
 import os
+import sys
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
+
+_PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)  # seconds
 
 
 def replace_file(path: Path, content: str | bytes) -> None:
@@ -14,11 +18,21 @@ def replace_file(path: Path, content: str | bytes) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
-        partial.replace(path)
+        _move(partial, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _move(source: Path, target: Path) -> None:
+    """Windows refuses while any program has the target open, as a report or a virus scanner briefly does."""
+    for pause in _PAUSES if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)
 
 
 def cache_folder(name: str) -> Path:

@@ -3,7 +3,9 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
+import time
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -13,6 +15,7 @@ from helpers import CORE, TINY, specs_for, trainer_for, trainer_of
 from test_catalogue import create, finish, make_params, take_steps
 
 from optrun._engine import devices, fixed_step
+from optrun._files import replace_file
 from optrun._launch import machine, where
 from optrun._launch.executors import Processes
 from optrun._launch.process import Spawned
@@ -43,6 +46,31 @@ def test_a_gpu_that_torch_cannot_use_is_absent(gpus, refused):
     gpus(1, are_usable=False)
     assert not machine.gpus("auto")
     assert "no such device" in refused("device=cuda")
+
+
+@pytest.mark.parametrize(("system", "compiler"), [("linux", "g++"), ("darwin", "clang++"), ("win32", "cl")])
+def test_each_system_has_its_compiler(monkeypatch, system, compiler):
+    monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setattr(sys, "platform", system)
+    monkeypatch.setattr(shutil, "which", lambda name: name == compiler)
+    assert machine.has_compiler()
+
+
+def test_a_file_that_a_reader_holds_on_windows_is_replaced_when_it_lets_go(monkeypatch):
+    path, replace, pauses = Path("summary.json"), Path.replace, []
+
+    def refuse_at_first(source, target):
+        if len(pauses) < 2:
+            raise PermissionError(13, "Access is denied")
+        replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", refuse_at_first)
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    with pytest.raises(PermissionError):
+        replace_file(path, "on Linux, a refusal is final")
+    monkeypatch.setattr(sys, "platform", "win32")
+    replace_file(path, "new")
+    assert [each.read_text() for each in Path().iterdir()] == ["new"]
 
 
 def test_a_worker_on_windows_is_out_of_reach_of_ctrl_c(monkeypatch):

@@ -34,4 +34,9 @@ def gpus(device: str) -> int:
 
 
 def has_compiler() -> bool:
-    return bool(shutil.which(os.environ.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")))
+    return bool(shutil.which(os.environ.get("CXX") or usual_compiler()))
+
+
+def usual_compiler() -> str:
+    """The one that torch looks for."""
+    return {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")

@@ -57,11 +57,12 @@ class Running:
                 self.notes.append(f"Some trials are not compiled: {reason}.")
             return False
         if self.is_local and not machine.has_compiler():
+            usual = machine.usual_compiler()
             if wish is True:
                 raise InputError(
-                    "train.compile=true: it needs a C++ compiler. Install g++, or name one in CXX."
+                    f"train.compile=true: it needs a C++ compiler. Install {usual}, or name one in CXX."
                 )
-            self.notes.append("No C++ compiler was found, so training is eager. With g++ it would be faster.")
+            self.notes.append(f"No C++ compiler was found, so training is eager. {usual} would speed it up.")
             return False
         return True
 
