@@ -1,3 +1,5 @@
+import compileall
+import gc
 import os
 import sys
 from dataclasses import dataclass
@@ -17,6 +19,13 @@ def pytest_configure(config):
     # Not the user's cache; but kept between runs, because a build takes most of a minute.
     os.environ["OPTRUN_CACHE"] = str(config.rootpath / ".pytest_cache" / "optrun")
     torch.set_num_threads(1)
+    # Tests start hundreds of processes, and Python may have been told to keep no bytecode.
+    compileall.compile_dir(config.rootpath / "optrun", quiet=1)
+    gc.set_threshold(100_000)  # as in the program
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all of torch
 
 
 def pytest_runtest_setup(item):

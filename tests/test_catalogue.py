@@ -190,30 +190,31 @@ SETTINGS = [
 def test_every_option_changes_the_result(name):
     options = rule_of(name).options
 
-    def result(setting):
-        params = make_params(setting.get("dtype", torch.float64))
+    def made(setting):
         values = {"lr": 0.05} | {key: value for key, value in setting.items() if key in options}
-        return take_steps(
-            create(name, params, **values), range(8), setting.get("sparse", False), vary_lr=True
-        )
+        return create(name, make_params(setting.get("dtype", torch.float64)), **values)
 
-    def matters(option, setting, base):
+    def weights_by_step(setting):
+        optimizer, sparse = made(setting), setting.get("sparse", False)
+        return (take_steps(optimizer, [step], sparse, vary_lr=True) for step in range(8))
+
+    def matters(option, current, setting, base):
         if option == "cautious_decay" and setting.get("weight_decay_mode") != "decoupled":
             return False  # it would be refused
-        current = create(
-            name, make_params(), **{k: v for k, v in setting.items() if k in options}
-        ).get_config()[option]
         usual = (
             [not current] if isinstance(current, bool) else [0.4] if options[option].kind.is_number else [3]
         )
-        changed = (result(setting | {option: value}) for value in OTHER_VALUES.get(option, usual))
-        return any(not all(map(torch.equal, each, base)) for each in changed)
+        return any(
+            not all(map(torch.equal, changed, unchanged))
+            for value in OTHER_VALUES.get(option, usual)
+            for changed, unchanged in zip(weights_by_step(setting | {option: value}), base, strict=True)
+        )
 
     inert = set(options)
     for setting in SETTINGS:
-        base = result(setting)
-        assert all(each.isfinite().all() for each in base)
-        inert = {option for option in inert if not matters(option, setting, base)}
+        base, config = list(weights_by_step(setting)), made(setting).get_config()
+        assert all(each.isfinite().all() for each in base[-1])
+        inert = {option for option in inert if not matters(option, config[option], setting, base)}
     assert not inert
 
 
