@@ -64,10 +64,9 @@ class Display(Listener):
     def started(self, run: Run) -> None:
         trials = run.folder.plan.trials
         finished = {n for n in range(len(trials)) if run.folder.summary(n)["status"] in FINISHED}
-        phases = {trial.phase: None for n, trial in enumerate(trials) if n not in finished} or {
-            trials[-1].phase: None
-        }
-        self.phase = _PHASES[next(iter(phases))]
+        to_train = [trial for n, trial in enumerate(trials) if n not in finished] or trials[-1:]
+        phases = {trial.phase for trial in to_train}
+        self.phase = _PHASES[to_train[0].phase]
         numbers = [number for number, trial in enumerate(trials) if trial.phase in phases]
         self.steps = {number: run.specs[number].timing.steps for number in numbers}
         self.ended = finished.intersection(numbers)

@@ -34,9 +34,7 @@ class Rule:
     # The fields below serve built-in rules, and are private.
     trust: Callable[..., Any] | None = None  # (p, ‖w‖, ‖direction‖, **options) -> a factor on the direction
     averaged: Callable[..., Any] | None = None  # the weights to evaluate, where they are not p.w
-    follow_beta1: Callable[..., None] | None = (
-        None  # (p, old, new) keeps those as they are when beta1 changes
-    )
+    follow_beta1: Callable[..., None] | None = None  # (p, old, new) keeps those when beta1 changes
     places_decay: bool = False  # the rule itself applies p.weight_decay
     decays_last: bool = False  # decoupled decay follows the rule, at the p.lr that the rule leaves
     common_state: tuple[str, ...] = ()  # scalar states that are the same in all tensors, idle ones too

@@ -42,8 +42,10 @@ def begin(first: FirstRound, request: Request, points: Sequence[Point], drafts: 
         request.notes.append(
             f"search.method=bayes starts with {ROUND} of Sobol's points. Raise search.trials."
         )
-    trials, specs, start, places = first.trials, first.specs, 0, dict[str, int]()
+    trials, specs = first.trials, first.specs
     first.trials, first.specs = [], []
+    places: dict[str, int] = {}
+    start = 0
     for point in points:
         count, place = 1, None
         if ranges := ranges_in(point):

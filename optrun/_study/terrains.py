@@ -58,10 +58,8 @@ def _terrain(folder: RunFolder, members: Sequence[tuple[Surface, Setting]], may_
     if landscape := LANDSCAPES.get(problem.function):
         corners = _widened(np.array(landscape.view, float), starts, ended)
         return Terrain(problem.function, corners, _heights(problem, corners), landscape.minima, paths)
-    corners, file = (
-        _around(np.vstack([starts, *ended])),
-        folder.private_path(f"{problem.function}.heights.npz"),
-    )
+    corners = _around(np.vstack([starts, *ended]))
+    file = folder.private_path(f"{problem.function}.heights.npz")
     if may_import:
         np.savez_compressed(content := io.BytesIO(), corners=corners, heights=_heights(problem, corners))
         replace_file(file, content.getvalue())
