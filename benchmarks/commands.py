@@ -1,6 +1,8 @@
 """Whole commands, against peers and against themselves at other sizes."""
 
+import os
 import random
+import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -12,9 +14,58 @@ LOOP = (sys.executable, str(PEERS / "hydra_loop.py"))
 COSINE = (*OPTRUN, "scheduler=cosine")
 
 
+def against_jax():
+    def row(name, task, widths, batch, trials, rounds):
+        sweep = ("-m", rates(trials)) if trials > 1 else ()
+        peer = (sys.executable, str(PEERS / "jax_sweep.py"), widths, *map(str, (batch, 20, trials, 2000)))
+        a, b = in_turns(rounds, partial(run, *COSINE, *sweep, *task, cold=True), partial(run, *peer))
+        times = (f"{a.seconds:.1f} s", f"{b.seconds:.1f} s", f"{b.seconds / a.seconds:.2f}×")
+        return (name, *times, f"{a.megabytes:.0f} MB", f"{b.megabytes:.0f} MB")
+
+    cases = [
+        ("64 rates of the default MLP", (), "40,100,100,10", 100, 64, 5),
+        ("64 rates on spirals, 2-32-32-3", SPIRALS, "2,32,32,3", 64, 64, 7),
+        ("8 rates of the default MLP", (), "40,100,100,10", 100, 8, 7),
+        ("One run", (), "40,100,100,10", 100, 1, 9),
+    ]
+    print_table("Work | optrun | JAX | Faster by | Memory | JAX's", (row(*each) for each in cases))
+
+
+def beside_a_busy_core():
+    def when_shared(*command):
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+            try:
+                os.sched_setaffinity(other.pid, {min(os.sched_getaffinity(0))})
+                return run(*command)
+            finally:
+                other.kill()
+
+    def row(words):
+        command = (*OPTRUN, *words.split())
+        a, b = in_turns(3, partial(run, *command), partial(when_shared, *command))
+        return (f"`{words}`", f"{a.seconds:.1f} s", f"{b.seconds:.1f} s", f"{b.seconds / a.seconds:.2f}")
+
+    cases = (
+        "model.hidden=[512,512]",
+        "workload=language model.width=128 train.steps=400",
+        "-m seed=range(16)",
+    )
+    print_table("Keys | Alone | Beside a busy core | Ratio", map(row, cases))
+
+
+def builds():
+    def row(name, *words):
+        command = (*OPTRUN, *words, "train.steps=20", "train.compile=true")
+        run(*command)
+        a, b = in_turns(3, partial(run, *command, cold=True), partial(run, *command))
+        return (name, f"{a.seconds:.1f} s", f"{b.seconds:.1f} s", f"{a.seconds - b.seconds:.0f} s")
+
+    cases = [("One run of the default MLP",), ("A sweep of it", "-m", rates(8))]
+    print_table("Step | Empty caches | Built before | The build", (row(*each) for each in cases))
+
+
 def against_a_loop():
     def rows():
-        run(*OPTRUN, "train.steps=1")  # caches the data
         cases = [
             (
                 "`optrun optimizer=lamb scheduler=cosine`",

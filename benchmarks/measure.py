@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 import psutil
 
+from optrun._files import cache_folder
+
 PEERS = Path(__file__).parent.absolute() / "peers"
 OPTRUN = (sys.executable, "-m", "optrun")
 SPIRALS = ("data=spirals", "model.hidden=[32,32]", "train.batch_size=64")
@@ -26,9 +28,11 @@ class Cost(NamedTuple):
 def run(*command: str, cold: bool = False, sampling: float = 0.5) -> Cost:
     """Run a command in an empty folder, and read its memory every `sampling` seconds.
 
-    `cold` gives it empty caches of compiled code.
+    `cold` gives it empty caches of compiled code. Its input is one line, at which a JAX peer trains once.
     """
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "cache").mkdir()
+        Path(folder, "cache", "data").symlink_to(cache_folder("data"))
         caches = {
             "OPTRUN_CACHE": f"{folder}/cache",
             "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor",
@@ -36,7 +40,11 @@ def run(*command: str, cold: bool = False, sampling: float = 0.5) -> Cost:
         }
         start, sizes, ended = time.perf_counter(), [0], threading.Event()
         process = psutil.Popen(
-            command, cwd=folder, stdout=subprocess.DEVNULL, env=os.environ | (caches if cold else {})
+            command,
+            cwd=folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            env=os.environ | (caches if cold else {}),
         )
 
         def watch() -> None:
@@ -47,7 +55,7 @@ def run(*command: str, cold: bool = False, sampling: float = 0.5) -> Cost:
                     )
 
         threading.Thread(target=watch, daemon=True).start()
-        process.communicate()
+        process.communicate(b"\n")
         seconds = time.perf_counter() - start
         ended.set()
         if process.returncode:

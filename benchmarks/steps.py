@@ -71,7 +71,7 @@ def against_jax():
         for is_sweep in (True, False):
             for widths, batch, trials, sweep_steps, single_steps in MODELS:
                 size = (trials, sweep_steps) if is_sweep else (1, single_steps)
-                peer = ("jax_sweep.py", ",".join(map(str, widths)), batch)
+                peer = ("jax_sweep.py", ",".join(map(str, widths)), batch, 1)
                 with ExitStack() as stack:
                     peers = [jax_step(stack, peer, *size)]
                     if is_sweep:

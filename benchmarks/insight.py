@@ -1,0 +1,57 @@
+"""What probes cost, and reading results."""
+
+import subprocess
+import sys
+import tempfile
+
+from measure import OPTRUN, SPIRALS, in_turns, print_table, run
+
+PROBES = ("norms", "noise", "sharpness")
+WORKLOADS = {
+    "The default MLP, 20 probed steps": (),
+    "`workload=language`, 10 probed steps": ("workload=language",),
+}
+LOAD = (
+    "import optrun, sys; results = optrun.load(sys.argv[1]); results.trials, results.metrics, results.probes"
+)
+READ_EACH = (
+    "import pandas, pathlib, sys; folder = pathlib.Path(sys.argv[1]); "
+    "[pandas.concat(map(pandas.read_csv, folder.glob(f'*/{name}.csv'))) for name in ('metrics', 'probes')]"
+)
+
+
+def timed(*command):
+    return lambda: run(*command).seconds
+
+
+def probes():
+    def row(name, task):
+        plain, *probed = in_turns(
+            3, *(timed(*OPTRUN, *task, f"train.probes=[{each}]") for each in ("", *PROBES))
+        )
+        return [name, f"{plain:.1f} s", *(f"{each / plain:.2f}×" for each in probed)]
+
+    print_table(f"Run | Without | {' | '.join(PROBES)}", (row(*each) for each in WORKLOADS.items()))
+
+
+def reading():
+    sweep = (
+        "-m",
+        *SPIRALS,
+        "optimizer.lr=tag(log,interval(1e-4,1))",
+        "search.trials=1000",
+        "train.probes=norms",
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([*OPTRUN, *sweep, f"out={folder}"], stdout=subprocess.DEVNULL, check=True)
+        peer, *ours = in_turns(
+            3,
+            timed(sys.executable, "-c", READ_EACH, folder),
+            timed(sys.executable, "-c", LOAD, folder),
+            timed(*OPTRUN, "plot", folder, "out=plot.png"),
+            timed(*OPTRUN, "export", folder, "out=board"),
+        )
+    cells = [f"{each:.1f} s ({each / peer:.1f}×)" for each in ours]
+    print_table(
+        "`pandas.read_csv` on each log | `optrun.load` | `plot` | `export`", [[f"{peer:.1f} s", *cells]]
+    )
