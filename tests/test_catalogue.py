@@ -43,7 +43,7 @@ def make_params(dtype=torch.float64, shapes=SHAPES):
 
 
 def create(name, params, **options):
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)  # torch.manual_seed visits every kind of device, slowly
     return optim.create(name, params.items(), **options)
 
 

@@ -23,6 +23,7 @@ def shrunk(words):
         *words,
         "train.steps=10",
         "train.eval_every=10",
+        "train.eval_examples=64",
         *["search.trials=2"] * is_search,
         *["compare.seeds=2"] * (words[0] == "compare"),
     ]
