@@ -12,6 +12,7 @@ from optrun._cli.main import main
 from optrun._figures import style, training
 from optrun._launch import where
 from optrun._launch.driver import Driver
+from optrun._launch.executors import InProcess
 from optrun._launch.where import _workers_wanted
 
 
@@ -53,6 +54,12 @@ def one_worker(monkeypatch):
 def all_workers(one_worker, monkeypatch):
     """`cli` starts as many workers as the real command."""
     monkeypatch.setattr(where, "_workers_wanted", _workers_wanted)
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """No worker even for a compiled step. It would miss a test's stand-ins, and load the compiler again."""
+    monkeypatch.setattr(where, "executor_for", lambda *arguments: InProcess())
 
 
 @pytest.fixture

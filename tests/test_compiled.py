@@ -112,7 +112,7 @@ def test_fused_lamb_equals_eager_and_continues_exactly():
     torch.testing.assert_close(take_steps(resumed, range(3, 6)), expected, rtol=0, atol=0)
 
 
-def test_compiled_sweep_and_its_cache(cli, no_figures, tmp_path, monkeypatch):
+def test_compiled_sweep_and_its_cache(cli, no_figures, in_process, tmp_path, monkeypatch):
     monkeypatch.setenv("OPTRUN_CACHE", str(tmp_path / "cache"))
     task = ("-m", *TINY, "optimizer=lamb", "scheduler=plateau", "optimizer.lr=0.01,1e30,0.03")
     racing = [launch(*task, "train.compile=true", f"out=race{index}") for index in range(2)]
@@ -145,7 +145,7 @@ assert "torch._dynamo" not in sys.modules
     assert_same_results("race0", "rebuilt")
 
 
-def test_compiled_single_run_equals_eager(cli, no_figures):
+def test_compiled_single_run_equals_eager(cli, no_figures, in_process):
     for mode in ("true", "false"):
         cli(*TINY, "model.hidden=[8]", "train.steps=50", f"train.compile={mode}", f"out={mode}")
     assert column("true/metrics.csv", "train_loss") == pytest.approx(
@@ -158,7 +158,7 @@ def test_compiled_single_run_equals_eager(cli, no_figures):
     )
 
 
-def test_a_step_that_inductors_loop_fusion_fails_on_still_builds(cli, no_figures):
+def test_a_step_that_inductors_loop_fusion_fails_on_still_builds(cli, no_figures, in_process):
     task = (
         "-m",
         "optimizer=normuon",

@@ -18,8 +18,6 @@ from helpers import (
 )
 
 from optrun._engine.probes import norms
-from optrun._launch import where
-from optrun._launch.executors import InProcess
 from optrun._metrics import PROBES
 from optrun._updates import kernels
 
@@ -56,10 +54,9 @@ WAYS = {
 
 
 @pytest.fixture(autouse=True)
-def in_this_process(empty_folder, monkeypatch):
+def in_this_process(empty_folder, in_process, monkeypatch):
     Path("my_code.py").write_text(MY_CODE)
     monkeypatch.setattr(kernels, "load", run_trace)
-    monkeypatch.setattr(where, "executor_for", lambda *arguments: InProcess())
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -10,8 +10,6 @@ import torch
 from helpers import column, rows, run_trace, summary, weights
 
 from optrun import optim
-from optrun._launch import where
-from optrun._launch.executors import InProcess
 from optrun._results.folder import RunFolder
 from optrun._updates import kernels
 
@@ -36,10 +34,9 @@ def assert_same_table(path, expected_path):
 
 
 @pytest.mark.parametrize("name", FOLDERS)
-def test_an_interrupted_folder_ends_as_its_release_ended_it(cli, no_figures, monkeypatch, name):
+def test_an_interrupted_folder_ends_as_its_release_ended_it(cli, no_figures, in_process, monkeypatch, name):
     # The compiled step is interpreted here, to spare a build.
     monkeypatch.setattr(kernels, "load", run_trace)
-    monkeypatch.setattr(where, "executor_for", lambda *arguments, **more: InProcess())
     resumed, expected = Path("interrupted", name), Path("finished", name)
     assert "start again" not in cli("resume", resumed).out
     for table in expected.rglob("*.csv"):

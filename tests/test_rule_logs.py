@@ -7,8 +7,6 @@ import torch
 from helpers import TINY, assert_same_results, probed, run_trace, stacks_in, weights
 
 from optrun import optim
-from optrun._launch import where
-from optrun._launch.executors import InProcess
 from optrun._updates import kernels
 
 MY_RULES = """
@@ -46,10 +44,9 @@ TASK = (*TINY, "optimizer.lr=0.1,0.3", "train.probe_every=7")
 
 
 @pytest.fixture(autouse=True)
-def my_rules(empty_folder, no_figures, monkeypatch):
+def my_rules(empty_folder, no_figures, in_process, monkeypatch):
     Path("my_rules.py").write_text(MY_RULES, encoding="utf-8")
     monkeypatch.setattr(kernels, "load", run_trace)
-    monkeypatch.setattr(where, "executor_for", lambda *arguments: InProcess())
 
 
 def named(folder, wanted):

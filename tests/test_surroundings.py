@@ -47,7 +47,7 @@ def test_a_closed_terminal_or_pipe_does_not_stop_a_run(make_ends):
     assert summary("run")["status"] == "completed" and Path("run/curves.png").exists()
 
 
-def test_a_cache_that_cannot_be_written_stops_nothing(cli, no_figures, monkeypatch):
+def test_a_cache_that_cannot_be_written_stops_nothing(cli, no_figures, in_process, monkeypatch):
     Path("file").touch()  # nothing can be made below a file, even by root
     monkeypatch.setenv("OPTRUN_CACHE", "file/cache")
     cli("model=linear", "train.steps=3", "train.compile=true", "out=run")
