@@ -166,6 +166,18 @@ def test_the_largest_is_found_among_close_rivals(lowest):
     assert found[0].isnan() and (found[1:] - 1).abs().max() < 0.02
 
 
+def test_the_largest_is_found_though_the_start_nearly_lacks_it():
+    starts = []
+    sharpness.largest_eigenvalues(lambda vector: starts.append(vector[0]) or vector, torch.zeros(1, 300))
+    directions = torch.randn(300, 300, generator=torch.Generator().manual_seed(1))
+    directions[:, 0] -= (directions[:, 0] @ starts[0] - 6e-5) * starts[0]  # where about 1 is usual
+    basis = torch.linalg.qr(directions).Q
+    spectrum = torch.cat([torch.tensor([40, 35, 16, 12, 6.5]), torch.linspace(1, -0.1, 295)])
+    matrix = basis * spectrum @ basis.T
+    found = sharpness.largest_eigenvalues(lambda vector: vector @ matrix, torch.zeros(1, 300))
+    assert found.item() == pytest.approx(40, rel=0.002)
+
+
 def test_a_sample_estimates_the_noise_scale_of_all_examples(cli):
     task = ("-m", *TINY, "data.noise=8", "train.steps=1", "train.probes=noise", "data.seed=range(12)")
     for examples in (100, 100_000):
@@ -200,5 +212,5 @@ def test_sharpness_rises_to_the_edge_of_stability_and_stays(cli):
     over_the_edge = {step: value * 0.05 / 2 for (step, _, _), value in probed("run").items()}
     assert over_the_edge[49] < 0.25
     late = [ratio for step, ratio in over_the_edge.items() if step > 3000]
-    assert np.median(late) == pytest.approx(1, abs=0.03)  # it dips for a moment after each burst
-    assert max(late) < 1.2
+    assert np.median(late) == pytest.approx(1, abs=0.03)
+    assert min(late) > 0.9 and max(late) < 1.2  # the second largest eigenvalue is at 0.87

@@ -153,4 +153,4 @@ def test_an_unknown_probe_is_refused(refused):
 
 def test_sharpness_that_dwarfs_training_is_pointed_out():
     slow, quick = specs_for("workload=language", "train.probes=sharpness", "train.probe_examples=1024,64")
-    assert "Sharpness takes roughly 12 times" in slow.notes[0] and not quick.notes
+    assert "Sharpness takes roughly 20 times" in slow.notes[0] and not quick.notes

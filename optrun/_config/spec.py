@@ -18,7 +18,7 @@ from optrun._rules.base import Rule
 from optrun._settings import Train
 from optrun.schedules._schedule import Schedule, build, find_curve
 
-_GRADIENTS_IN_A_SHARPNESS = 15  # in time, as measured on the transformer
+_GRADIENTS_IN_A_SHARPNESS = 25  # in time, as measured on the transformer
 _MANY_PRODUCTS = 5e10  # fewer take no time worth a note
 
 

@@ -10,8 +10,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from optrun._engine.probes.moment import WHOLE_MODEL, Moment, Readings, derivative
 
-# Some eigenvalue lies within the residual. A looser limit would too often stop at the second largest.
-_RESIDUAL = 1e-3  # of the eigenvalue
+# The iteration stops when an eigenvalue that is larger by this margin would have shown, but for this chance.
+_MARGIN = 0.02
+_CHANCE_OF_A_MISS = 1e-5
 _ROUNDING = 1e-6  # of the eigenvalue that is largest in size, which limits the precision of one near 0
 _MOST_ITERATIONS = 100
 _CHUNK_ACTIVATIONS = 2**21  # examples go in chunks, since a second derivative holds each value several times
@@ -55,16 +56,26 @@ def largest_eigenvalues(times: Callable[[Tensor], Tensor], like: Tensor) -> Tens
         previous, vector = vector, rest / beta
         tridiagonal[:, count - 1 : count + 1, count - 1] = torch.cat([alpha, beta], 1).cpu().numpy()
         for trial in np.flatnonzero(is_open):
-            largest[trial], is_open[trial] = _estimate(tridiagonal[trial, : count + 1, :count])
+            largest[trial], is_open[trial] = _estimate(tridiagonal[trial, : count + 1, :count], size)
         if not is_open.any():
             break
     return torch.from_numpy(largest)
 
 
-def _estimate(tridiagonal: np.ndarray) -> tuple[float, bool]:
-    """The largest eigenvalue so far, and whether to go on. The last row holds the latest beta."""
+def _estimate(tridiagonal: np.ndarray, size: int) -> tuple[float, bool]:
+    """The largest eigenvalue so far, and whether to go on. The last row holds the latest beta.
+
+    A small residual would not do: the second largest has one too, if the start all but lacks the largest.
+    """
     if not np.isfinite(tridiagonal).all():
         return np.nan, False
-    values, vectors = np.linalg.eigh(tridiagonal[:-1])
-    residual = abs(tridiagonal[-1, -1] * vectors[-1, -1])
-    return values[-1], residual > max(_RESIDUAL * abs(values[-1]), _ROUNDING * abs(values).max())
+    values, betas = np.linalg.eigvalsh(tridiagonal[:-1]), np.diagonal(tridiagonal, -1)
+    largest = values[-1]
+    beyond = largest + max(_MARGIN * abs(largest), _ROUNDING * abs(values).max())
+    if not betas[-1]:  # the start holds nothing more
+        return largest, False
+    # The next vector is p(H)·start, with p(x) = ∏(x − value)/∏beta. Its length is 1, so an eigenvector
+    # from `beyond` upwards has at most 1/p(beyond) of the start. A random start gives it about 1/√size.
+    with np.errstate(divide="ignore"):
+        most_of_the_start = np.prod(betas / (beyond - values))
+    return largest, most_of_the_start * size**0.5 > _CHANCE_OF_A_MISS
