@@ -22,7 +22,8 @@ class Selection:
     def __init__(self, folders: Sequence[RunFolder]) -> None:
         self.members = members_of(folders)
         for each in self.members:
-            each.keys |= {SEED: each.trial.seed, PHASE: each.trial.phase} if each.trial.phase else {}
+            if each.trial.phase:
+                each.keys |= {SEED: each.trial.seed, PHASE: each.trial.phase}
         self.title = folders[0].plan.title() if len(folders) == 1 else ""
         self.keys = keys_in(each.keys for each in self.members)
 

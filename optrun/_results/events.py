@@ -50,7 +50,8 @@ def _settings_of(members: Sequence[Member]) -> list[dict[str, Any]]:
     """Each has every key, of one type. TensorBoard's table hides a run whose keys or types differ."""
     rows = [values_of(each.trial) | {"status": each.summary["status"]} for each in members]
     for row, member in zip(rows, members, strict=True):
-        row |= {"phase": member.trial.phase} if member.trial.phase else {}
+        if member.trial.phase:
+            row["phase"] = member.trial.phase
     settings: list[dict[str, Any]] = [{} for _ in rows]
     for key in keys_in(rows):
         if key.endswith("._target_"):

@@ -64,14 +64,15 @@ class Logs:
         found = (key for setting in settings for curves in self.of(setting) for key in curves)
         return list(dict.fromkeys(name for name, tensor in found if bool(tensor) == by_tensor))
 
-    def seeds_of(self, setting: Setting, name: str, by_tensor: bool) -> dict[str, list[Curve]]:
-        """For each tensor, or for the empty name of the whole model."""
-        found: dict[str, list[Curve]] = {}
-        for curves in self.of(setting):
-            for (own, tensor), curve in curves.items():
-                if own == name and bool(tensor) == by_tensor:
-                    found.setdefault(tensor, []).append(curve)
-        return found
+
+def _curves_named(name: str, seeds: Iterable[Curves], by_tensor: bool) -> dict[str, list[Curve]]:
+    """For each tensor, or for the empty name of the whole model."""
+    found: dict[str, list[Curve]] = {}
+    for curves in seeds:
+        for (own, tensor), curve in curves.items():
+            if own == name and bool(tensor) == by_tensor:
+                found.setdefault(tensor, []).append(curve)
+    return found
 
 
 def _update_ratios(probes: Curves) -> Curves:
@@ -94,7 +95,7 @@ def over_training(
     for setting in settings:
         if in_seconds and not (pace := _seconds_per_step(setting)):
             continue
-        for tensor, seeds in logs.seeds_of(setting, name, by_tensor).items():
+        for tensor, seeds in _curves_named(name, logs.of(setting), by_tensor).items():
             steps = max((each.steps for each in seeds), key=lambda each: each[-1])
             values = np.array([np.interp(steps, each.steps, each.values, right=np.nan) for each in seeds])
             columns = {
@@ -154,10 +155,8 @@ def _final_values(setting: Setting, name: str, logs: Logs, by_tensor: bool) -> d
         values = [each[name] for each in compress(setting.summaries, is_completed)]
         return {"": [each for each in values if each is not None]}
     found: dict[str, list[float]] = {} if by_tensor else {"": []}
-    for curves in compress(logs.of(setting), is_completed):
-        for (own, tensor), curve in curves.items():
-            if own == name and bool(tensor) == by_tensor:
-                found.setdefault(tensor, []).append(curve.last)
+    for tensor, seeds in _curves_named(name, compress(logs.of(setting), is_completed), by_tensor).items():
+        found[tensor] = [curve.last for curve in seeds]
     return found
 
 
