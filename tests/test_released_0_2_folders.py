@@ -1,6 +1,7 @@
 """The run folders of release 0.2.0 open and resume. fixtures/make_release_0_2.py says what each one is."""
 
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -58,8 +59,8 @@ def test_a_search_that_was_interrupted_in_its_first_round_goes_on_to_a_verdict(c
     assert "start again" not in cli("resume", resumed).out
     for trial in range(16):
         assert_same_trial(resumed / str(trial), expected / str(trial))
-    phases = [[row["phase"] for row in rows(folder / "results.csv")] for folder in (resumed, expected)]
-    assert phases[0][:24] == phases[1][:24] == ["tune"] * 20 + ["final"] * 4
+    phases = Counter(row["phase"] for row in rows(resumed / "results.csv"))
+    assert phases == {"tune": 20, "final": 4, "budget": 8}
     assert {row["optimizer"] for row in rows(resumed / "comparison.csv")} == {"adam", "sgd"}
 
 
