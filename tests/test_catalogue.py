@@ -184,6 +184,7 @@ SETTINGS = [
     {"dtype": torch.float16, "master_weights": True, "beta": 0, "d0": 0.1, "d_coef": 200},
     {"sparse": True, "weight_decay": 0.2, "momentum": 0.5},
 ]
+WITH_A_BANK = {"has_a_bank": True, "precondition_frequency": 2}
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
@@ -192,6 +193,9 @@ def test_every_option_changes_the_result(name):
 
     def made(setting):
         values = {"lr": 0.05} | {key: value for key, value in setting.items() if key in options}
+        if setting.get("has_a_bank"):
+            experts = torch.nn.ParameterDict(make_params(shapes={"fc": (2, 3, 3)}))
+            return optim.create(name, experts.requires_grad_(False), **values)
         return create(name, make_params(setting.get("dtype", torch.float64)), **values)
 
     def weights_by_step(setting):
@@ -211,7 +215,7 @@ def test_every_option_changes_the_result(name):
         )
 
     inert = set(options)
-    for setting in SETTINGS:
+    for setting in [*SETTINGS, WITH_A_BANK] if rule_of(name).on_matrices else SETTINGS:
         base, config = list(weights_by_step(setting)), made(setting).get_config()
         assert all(each.isfinite().all() for each in base[-1])
         inert = {option for option in inert if not matters(option, config[option], setting, base)}

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.nn.parameter import is_lazy
 
 from optrun import _presets
@@ -74,17 +73,16 @@ class UserModule(Model):
         """Call a module that is then thrown away, since a call may change it."""
         module = self._construct(seed=0)
         before = _tensors_made(module)
-        called: list[torch.nn.Module] = []
-        hook = register_module_forward_pre_hook(lambda layer, inputs: called.append(layer))
+        given: list[Any] = []
         try:
-            with hook, borrowed_generators():
-                given = self._call(module, self.first_batch)
+            with borrowed_generators():
+                self.roles = roles_of(module, lambda: given.append(self._call(module, self.first_batch)))
         except Exception as error:
             self._refuse_failure(error)
+            self.roles = roles_of(module)
         else:
-            self.given_outputs = self._count_outputs(given)
+            self.given_outputs = self._count_outputs(given[0])
         self.is_lazy = _tensors_made(module) != before or any(map(is_lazy, module.parameters()))
-        self.roles = roles_of(module, called)
 
     @torch.no_grad()
     def _call(self, module: torch.nn.Module, batch: Tensor) -> Any:

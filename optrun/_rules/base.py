@@ -15,7 +15,7 @@ from optrun._options import (
     defaults,
     options_of,
 )
-from optrun._rules.shared import LAYERWISE, LAZY, RATE, SHARED
+from optrun._rules.shared import BANKS, LAYERWISE, LAZY, RATE, SHARED
 
 
 class Values(NamedTuple):
@@ -39,6 +39,7 @@ class Rule:
     decays_last: bool = False  # decoupled decay follows the rule, at the p.lr that the rule leaves
     common_state: tuple[str, ...] = ()  # scalar states that are the same in all tensors, idle ones too
     layerwise: bool = False  # the rule reads p.adapt
+    on_matrices: bool = False  # the rule sees each expert of a bank as a trial of its own
     lazy: bool = False
     noisy: bool = False
     falls_back: bool = False  # the rule gives some tensors to AdamW, whatever `adamw_for` says
@@ -74,6 +75,7 @@ class Rule:
         for name, option in options_of(self.after_step, 1).items() if self.after_step else ():
             options.setdefault(name, option)
         options |= LAYERWISE if self.layerwise else {}
+        options |= BANKS if self.on_matrices else {}
         return options | dict(LAZY if self.lazy else {})
 
     @cached_property

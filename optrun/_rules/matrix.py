@@ -19,7 +19,7 @@ NewtonSchulzSteps = Annotated[int, integer(1, 99)]
 Scaling = Literal["original", "match_rms_adamw"]
 
 
-@rule(falls_back=True, earlier={"flatten_kernels": False})
+@rule(falls_back=True, on_matrices=True, earlier={"flatten_kernels": False, "split_banks": False})
 def muon(
     p: Param,
     momentum: Fraction = 0.95,
@@ -34,8 +34,9 @@ def muon(
     """m = momentum·m + (1 − momentum)·g;  w −= lr·s·orthogonalize(m), by Newton-Schulz steps.
 
     s is √max(1, rows/columns), or 0.2·√max(rows, columns) with `match_rms_adamw`.
-    A convolution's kernel is the matrix [out, rest]. Vectors, and without `flatten_kernels` kernels too,
-    get AdamW at lr·adamw_lr_ratio, as the tensors in `adamw_for` do. Jordan et al., 2024.
+    A convolution's kernel is the matrix [out, rest], and with `split_banks` a bank of experts is one matrix
+    for each. Vectors, and without `flatten_kernels` kernels too, get AdamW at lr·adamw_lr_ratio, as the
+    tensors in `adamw_for` do. Jordan et al., 2024.
     """
     if len(p.shape) < 2 or (len(p.shape) > 2 and not flatten_kernels):
         return adamw_direction(p, beta1, beta2)
@@ -45,7 +46,7 @@ def muon(
     return (x * scale).reshape(p.w.shape)
 
 
-@rule(falls_back=True)
+@rule(falls_back=True, on_matrices=True, earlier={"split_banks": False})
 def normuon(
     p: Param,
     momentum: Fraction = 0.95,
@@ -135,7 +136,7 @@ def _refresh_eigenbases(
         v.copy_(v.take_along_dim(order.unsqueeze(3 - axis), axis))
 
 
-@rule(after_step=_refresh_eigenbases)
+@rule(after_step=_refresh_eigenbases, on_matrices=True, earlier={"split_banks": False})
 def soap(
     p: Param,
     beta1: Fraction = 0.95,

@@ -20,6 +20,7 @@ class Treatment(NamedTuple):
     adapt: bool = True
     gets_adamw: bool = False  # in place of the rule
     role: str | None = None
+    is_bank: bool = False  # [experts, out, in]
 
 
 def patterns_in(entries: list[Any]) -> list[str]:
@@ -27,7 +28,9 @@ def patterns_in(entries: list[Any]) -> list[str]:
     return [each if isinstance(each, str) else each[0] for each in entries]
 
 
-def treatment(name: str | None, role: str | None, values: Mapping[str, Any]) -> Treatment:
+def treatment(
+    name: str | None, role: str | None, values: Mapping[str, Any], is_bank: bool = False
+) -> Treatment:
     """Where several multipliers match, the first counts."""
 
     def is_among(patterns: list[str]) -> bool:
@@ -47,4 +50,5 @@ def treatment(name: str | None, role: str | None, values: Mapping[str, Any]) -> 
         adapt=not is_among(unadapted),
         gets_adamw=is_among(values["adamw_for"]),
         role=role,
+        is_bank=is_bank,
     )

@@ -9,7 +9,7 @@ from optrun._rules.numbers import average_square, debias, off_mps, where
 from optrun._rules.view import Param, Tensor
 
 
-@rule(period="precondition_frequency")
+@rule(period="precondition_frequency", on_matrices=True, earlier={"split_banks": False})
 def shampoo(
     p: Param,
     beta1: Fraction = 0.9,

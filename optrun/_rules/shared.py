@@ -56,6 +56,11 @@ class _Lazy:
 
 
 @dataclass
+class _Banks:
+    split_banks: bool = True
+
+
+@dataclass
 class _Rate:
     lr: NonNegative = 1e-3
 
@@ -63,5 +68,6 @@ class _Rate:
 RATE = options_of(_Rate)
 LAYERWISE = options_of(_Layerwise)
 LAZY = options_of(_Lazy)
+BANKS = options_of(_Banks)
 SHARED = options_of(Shared)
 CLIPPING = {name: option for name, option in SHARED.items() if name.startswith("clip_")}

@@ -36,7 +36,7 @@ class FusedStep:
     def descend(self, p: Param) -> None:
         rule = self.rule
         extras = {name: x for name in ("clip_factor", "noise") if (x := getattr(p, name, None)) is not None}
-        kind = None if self.is_shapeless else (p.shape, p.role)
+        kind = None if self.is_shapeless else (p.shape, p.role, p.treatment.is_bank)
         key = (self.switches, kind, p.w.dtype, p.grad.dtype, p.w.device, p.adapt, *extras)
         if (lookup := (rule, key, torch.get_num_threads())) not in _built:
             _built[lookup] = self._build(p, list(extras), key)

@@ -145,8 +145,32 @@ class Param:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call one of a rule's functions with the options that it names."""
+        if self.treatment.is_bank and self.rule.on_matrices and self.options["split_banks"]:
+            result = _Experts(self).call(function, *arguments)
+            return None if result is None else result.reshape(self.weight.shape)
         names = self.rule.options_for(function, skip=1 + len(arguments))
         # The schedule and the patterns act on these two.
         current = {"lr": self.lr, "weight_decay": self.decay}
         values = {name: current[name] if name in current else self.options[name] for name in names}
         return function(self, *arguments, **values)
+
+
+class _Experts(Param):
+    """A bank [trials, experts, out, in] as [trials·experts, out, in], so that no expert reads another."""
+
+    def __init__(self, bank: Param) -> None:
+        self.bank = bank
+        options = {name: self._for_each_expert(value) for name, value in bank.options.items()}
+        weight, treatment = bank.w.flatten(0, 1), bank.treatment._replace(is_bank=False)
+        lr, t = self._for_each_expert(bank.base_lr), self._for_each_expert(bank.t)
+        grad = getattr(bank, "grad", bank.w).flatten(0, 1)  # after the step there is none
+        super().__init__(bank.rule, weight, grad, {}, options, treatment, lr, t)
+
+    def _for_each_expert(self, number: Any) -> Any:
+        if not isinstance(number, Tensor) or not number.ndim:
+            return number
+        return number.reshape(-1, 1, 1, 1).expand(*self.bank.weight.shape[:2], 1, 1).flatten(0, 1)
+
+    def state(self, name: str, initial: Any = 0.0, shape: tuple[int, ...] | None = None) -> Tensor:
+        shape = self.shape if shape is None else shape
+        return self.bank.state(name, initial, (self.bank.shape[0], *shape)).view(-1, *shape)

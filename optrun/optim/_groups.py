@@ -1,8 +1,9 @@
 """A parameter group's keys: the options of its rule, torch's own, and those that other code keeps there."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
+from itertools import chain, repeat
 from typing import Any
 
 from torch import Tensor
@@ -27,6 +28,15 @@ _ELSEWHERE_CALLED = {
     "betas": "momentum",
     "alpha": "rho",
 }
+
+
+def described_tensors(group: Mapping[str, Any]) -> Iterator[tuple[Tensor, str | None, str | None, bool]]:
+    """Yield each tensor with its name, its role and whether it is a bank, as far as the group knows them."""
+    keys = ("param_names", "param_roles", "param_banks")
+    # Tensors that were appended to a group are in none of these lists.
+    names, roles, banks = (chain(group.get(key) or (), repeat(None)) for key in keys)
+    for tensor, name, role, is_bank in zip(group["params"], names, roles, banks, strict=False):
+        yield tensor, name, group.get("role") or role, bool(is_bank)
 
 
 def checked_group(group: Mapping[str, Any], defaults: Mapping[str, Any], rule: Rule) -> dict[str, Any]:

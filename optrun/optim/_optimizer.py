@@ -12,7 +12,7 @@ from torch import Tensor
 
 from optrun import _presets
 from optrun._errors import InputError
-from optrun._models.roles import roles_of
+from optrun._models.roles import banks_of, roles_of
 from optrun._roles import role_in
 from optrun._rules import built_in_rules
 from optrun._rules.base import Rule
@@ -44,6 +44,15 @@ def _without_own_keys(defaults: dict[str, Any]) -> dict[str, Any]:
     return {"seed" if key == SEED_KEY else key: value for key, value in kept.items()}
 
 
+def _group_of(module: torch.nn.Module) -> dict[str, Any]:
+    named, banks = list(module.named_parameters()), banks_of(module)
+    return {
+        "params": named,
+        "param_roles": list(roles_of(module).values()),
+        "param_banks": [name in banks for name, _ in named],
+    }
+
+
 class Optimizer(torch.optim.Optimizer):
     """A preset as a torch optimizer. Use `create` or a named class to make one."""
 
@@ -70,9 +79,7 @@ class Optimizer(torch.optim.Optimizer):
                 raise InputError(f"seed={self._seed}: expected a whole number from 0.")
         values = checked_options(self._preset | spread_tuples(options, self._rule), self._rule)
         if isinstance(params, torch.nn.Module):
-            params = [
-                {"params": list(params.named_parameters()), "param_roles": list(roles_of(params).values())}
-            ]
+            params = [_group_of(params)]
         super().__init__(params, values | self._own_keys())
         self._warn_of_idle_role_patterns()
 

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain, repeat
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from optrun._rules.base import Rule
-from optrun._rules.patterns import treatment
+from optrun._rules.patterns import Treatment, treatment
 from optrun._updates import averages, pieces, stages, sums
 from optrun._updates.fused import FusedStep
 from optrun._updates.param import Param, gaussian_noise
-from optrun.optim._groups import EVALUATING_KEY, SEED_KEY, TRAINING_WEIGHTS, spread_tuples
+from optrun.optim._groups import EVALUATING_KEY, SEED_KEY, TRAINING_WEIGHTS, described_tensors, spread_tuples
 from optrun.optim._sharding import Shard, is_sharded, local_part, sharded_like
 
 
@@ -45,20 +44,17 @@ class GroupStepper:
 
     def views(self) -> Iterator[tuple[Tensor, Param]]:
         """Each tensor that has elements, as its last step left it."""
-        group = self.group
-        # Tensors that were appended to a group have neither.
-        names, roles = (chain(group.get(key) or (), repeat(None)) for key in ("param_names", "param_roles"))
-        for tensor, name, role in zip(group["params"], names, roles, strict=False):
+        for tensor, name, role, is_bank in described_tensors(self.group):
             if tensor.numel():
-                yield tensor, self._view(tensor, name, group.get("role") or role)
+                yield tensor, self._view(tensor, treatment(name, role, self.shared, is_bank))
 
-    def _view(self, tensor: Tensor, name: str | None, role: str | None) -> Param:
+    def _view(self, tensor: Tensor, treated: Treatment) -> Param:
         state, weight = self.state.get(tensor, {}), _elements(tensor.detach())[None]
         kept = {key: each for key, each in state.items() if isinstance(each, Tensor) and key != "step"}
         buffers = {key: local_part(each)[None] for key, each in kept.items()}
         lr, t = float(self.group["lr"]), int(state.get("step", 0))
         kind = Shard if is_sharded(tensor) else Param
-        p = kind(self.rule, weight, weight, buffers, self.options, treatment(name, role, self.shared), lr, t)
+        p = kind(self.rule, weight, weight, buffers, self.options, treated, lr, t)
         if isinstance(p, Shard):
             p.tensor = tensor
         p.idle_steps = state.get("idle_steps", 0)
