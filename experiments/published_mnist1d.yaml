@@ -6,6 +6,7 @@ defaults:
 optimizer:
   lr: 0.01
 data:
+  examples: 5000
   val_fraction: 0
 train:
   steps: 6000

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from helpers import TINY
 
-from optrun import _data
+from optrun import _data, _progress
 from optrun._data import idx
 from optrun._errors import InputError
 from optrun._options import check_values
@@ -99,6 +99,27 @@ def test_generated_data_is_fixed_by_its_seed(name):
     data = load(name)
     assert [len(each.y) for each in (data.train, data.val, data.test)] == [3600, 400, 1000]
     assert load(name).fingerprint == data.fingerprint != load(name, seed=1).fingerprint
+
+
+def test_mnist1d_is_what_its_package_makes_and_is_generated_once(monkeypatch, tmp_path):
+    from mnist1d.data import get_dataset_args, make_dataset
+
+    recipe = get_dataset_args()
+    recipe.num_samples = 200
+    expected, tracked = make_dataset(recipe), []
+    monkeypatch.setenv("OPTRUN_CACHE", str(tmp_path))
+    np.random.seed(1)
+    with _progress.shown_by(lambda items, description: tracked.append(len(items)) or items):
+        for _ in range(2):
+            data = load("mnist1d", examples=200, val_fraction=0)
+            for split, ending in ((data.train, ""), (data.test, "_test")):
+                np.testing.assert_array_equal(split.x, expected["x" + ending].astype(np.float32))
+                np.testing.assert_array_equal(split.y, expected["y" + ending])
+        assert tracked == [200]
+        (tmp_path / "data" / "mnist1d-200.npz").write_bytes(b"PK")
+        assert load("mnist1d", examples=200, val_fraction=0).fingerprint == data.fingerprint
+    assert np.random.rand() == np.random.RandomState(1).rand()
+    assert [len(split.y) for split in load("mnist1d", examples=123).splits.values()] == [89, 10, 24]
 
 
 def test_a_command_reads_each_data_set_once(cli, no_figures, monkeypatch):

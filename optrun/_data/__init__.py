@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from optrun._data import arrays, generated, idx, tabular, texts
+from optrun._data import arrays, generated, idx, mnist1d, tabular, texts
 from optrun._data.dataset import Dataset, Examples, Split, split
 from optrun._errors import InputError, suggest
 from optrun._options import Fraction, Options, Seed, options_of
@@ -25,7 +25,7 @@ TEXTS = {source.__name__: source for source in (texts.text, texts.shakespeare, t
 SOURCES: dict[str, Callable[..., Examples | Dataset]] = {
     source.__name__: source
     for source in (
-        *(generated.mnist1d, generated.spirals, generated.blobs, generated.regression, generated.teacher),
+        *(mnist1d.mnist1d, generated.spirals, generated.blobs, generated.regression, generated.teacher),
         generated.chebyshev,
         *(idx.mnist, idx.fashion_mnist, tabular.csv, arrays.npz, *TEXTS.values(), none),
     )

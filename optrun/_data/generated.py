@@ -1,47 +1,21 @@
 """Data sets that are computed. Most have 4000 training and 1000 test examples."""
 
-import io
-import random
-import zipfile
-from contextlib import suppress
 from typing import Annotated
 
 import numpy as np
 
 from optrun._data.dataset import Examples, Split
-from optrun._files import cache_folder, replace_file, writable_cache
 from optrun._options import NonNegative, Positive, Seed, integer
 
 _TRAIN, _TOTAL = 4000, 5000
 _TEACHER_TRAIN, _TEACHER_TOTAL = 100_000, 110_000
 _TEACHER_HIDDEN, _TEACHER_OUTPUTS = 64, 4
-_MNIST1D_FILE = "mnist1d.npz"
 Width = Annotated[int, integer(1, 10_000)]
 
 
 def _examples(x: np.ndarray, y: np.ndarray, classes: int = 0) -> Examples:
     names = [str(label) for label in range(classes)] or None
     return Examples(Split(x[:_TRAIN], y[:_TRAIN]), Split(x[_TRAIN:], y[_TRAIN:]), names)
-
-
-def mnist1d() -> Examples:
-    """The published MNIST-1D, generated once by its authors' package. `seed` changes only the split."""
-    try:
-        with np.load(cache_folder("data") / _MNIST1D_FILE) as arrays:
-            return _examples(arrays["x"], arrays["y"], 10)
-    except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
-        pass  # absent or damaged
-    from mnist1d.data import make_dataset
-
-    states = random.getstate(), np.random.get_state()  # make_dataset reseeds both
-    made = make_dataset()
-    random.setstate(states[0])
-    np.random.set_state(states[1])
-    x, y = np.concatenate([made["x"], made["x_test"]]), np.concatenate([made["y"], made["y_test"]])
-    np.savez(content := io.BytesIO(), x=x, y=y)
-    with suppress(OSError), writable_cache("data") as folder:
-        replace_file(folder / _MNIST1D_FILE, content.getvalue())
-    return _examples(x, y, 10)
 
 
 def spirals(noise: NonNegative = 0.2, seed: Seed = 0) -> Examples:

@@ -1,0 +1,59 @@
+"""MNIST-1D, generated from its authors' templates and transformations, and cached."""
+
+import io
+import zipfile
+from contextlib import suppress
+from typing import Annotated
+
+import numpy as np
+
+from optrun import _limits, _progress
+from optrun._data.dataset import Examples, Split
+from optrun._files import cache_folder, replace_file, writable_cache
+from optrun._options import integer
+
+_CLASSES = 10
+# A stored plan or config.yaml that names no number was trained on these.
+_PUBLISHED_EXAMPLES = 5000
+
+
+def mnist1d(
+    examples: Annotated[int, integer(100, _limits.MNIST1D_EXAMPLES)] = _PUBLISHED_EXAMPLES,
+) -> Examples:
+    """A fifth of the `examples` are for testing. 5000 is the published set. `seed` changes only the split."""
+    x, y = _cached(examples)
+    train = examples - examples // 5
+    classes = [str(label) for label in range(_CLASSES)]
+    return Examples(Split(x[:train], y[:train]), Split(x[train:], y[train:]), classes)
+
+
+def _cached(examples: int) -> Split:
+    file = f"mnist1d-{examples}.npz"
+    try:
+        with np.load(cache_folder("data") / file) as arrays:
+            return Split(arrays["x"], arrays["y"])
+    except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+        pass  # absent or damaged
+    made = _generated(examples)
+    np.savez(content := io.BytesIO(), x=made.x, y=made.y)
+    with suppress(OSError), writable_cache("data") as folder:
+        replace_file(folder / file, content.getvalue())
+    return made
+
+
+def _generated(examples: int) -> Split:
+    """Draw the random numbers in the order of the package's `make_dataset`, which shows no progress."""
+    from mnist1d import get_dataset_args, get_templates, transform
+
+    recipe, templates = get_dataset_args(), get_templates()
+    labels = np.arange(examples) * _CLASSES // examples
+    signals = np.empty((examples, recipe.final_seq_length))
+    users_state = np.random.get_state()  # `transform` draws from NumPy's global generator
+    try:
+        np.random.seed(recipe.seed)
+        for row in _progress.track(range(examples), f"Generating {examples:,} examples of MNIST-1D, once"):
+            signals[row], _ = transform(templates["x"][labels[row]], templates["t"], recipe)
+        x, y = Split(signals, labels).take(np.random.permutation(examples))
+    finally:
+        np.random.set_state(users_state)
+    return Split(((x - x.mean()) / x.std()).astype(np.float32), y)
