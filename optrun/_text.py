@@ -9,8 +9,8 @@ from optrun._errors import InputError
 _MISTAKEN_FOR_WESTERN = ("cp874", "tis-620", "cp1257", "cp1258")
 
 
-def read_text(key: str, path: Path, encoding: str | None, growth: int) -> tuple[str, str | None]:
-    """The text, and its encoding if that had to be guessed: Unicode shows itself, and the others do not.
+def read_text(key: str, path: Path, encoding: str | None, growth: int, may_guess: bool) -> str:
+    """Read a file in `encoding`, or in the one detected. Unicode shows itself, and any other is a guess.
 
     `growth` is the memory that the caller will need for each byte of the file.
     """
@@ -23,7 +23,15 @@ def read_text(key: str, path: Path, encoding: str | None, growth: int) -> tuple[
         raise InputError(f"{key}={path}: {error.strerror}.") from None
     name = encoding or _detected(content)
     if name is None:
-        raise InputError(f"{key}={path}: it is not a text file. Save it as plain text, or a table as CSV.")
+        raise InputError(
+            f"{key}={path}: it is not a text file. Save it as plain text, or a table as CSV. "
+            "If it is text, set data.encoding."
+        )
+    if not (encoding or may_guess or content.isascii() or name.lower().startswith("utf")):
+        raise InputError(
+            f"{key}={path}: it is not in UTF-8, and its encoding cannot be told for sure. Save it as UTF-8, "
+            "or set data.encoding, such as cp1252 for Windows and Excel in Western languages."
+        )
     try:
         text = content.decode(name).removeprefix("\ufeff")
     except LookupError:
@@ -37,8 +45,7 @@ def read_text(key: str, path: Path, encoding: str | None, growth: int) -> tuple[
     if (at := text.find("\0")) >= 0:
         line = text.count("\n", 0, at) + 1
         raise InputError(f"{path}, line {line}: it holds a NUL, so it is damaged or not in {name}.")
-    is_known = encoding or content.isascii() or name.lower().startswith("utf")
-    return text, None if is_known else name
+    return text
 
 
 def _detected(content: bytes) -> str | None:
@@ -52,7 +59,3 @@ def _detected(content: bytes) -> str | None:
         prefer_superset=True,
     )
     return found["encoding"]
-
-
-def note_of_guess(encoding: str) -> str:
-    return f"read as {encoding} (if its text looks wrong, set data.encoding)"

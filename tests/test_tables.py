@@ -50,7 +50,6 @@ def with_cell(row, column, cell):
         text_of([[f'"{cell.replace(".", ",")}"' for cell in line] for line in LINES]),
         text_of(end="\r\n").encode("utf-8-sig"),
         text_of(separator="\t").encode("utf-16"),
-        text_of().encode("cp1252"),
         text_of(end="\n\n"),
         text_of() + ",,,\n,,,\n",
         text_of(end=",\n"),
@@ -107,7 +106,7 @@ def test_task_is_inferred_and_can_be_set():
         (with_cell(5, 3, "cat,extra"), "row 6: it has 5 cells"),
         ("a;y\n" + "1,234;cat\n5,678;dog\n" * 9, "decimals or thousands"),
         ("a,y\n" + "$12,cat\n$13,dog\n" * 9, "'$12' is not a plain number"),
-        ("id,y\n" + "".join(f"name{index},{index % 2}\n" for index in range(1100)), "data.drop"),
+        ("a,y\n" + "".join(f"name{index // 2},{index % 2}\n" for index in range(2200)), "limit is 1,000"),
         ("a,y\n" + "1,cat\n" * 9, "has 1"),
         ("a,y\n", "no rows"),
         ("", "empty"),
@@ -201,19 +200,32 @@ def test_a_name_may_start_with_a_hash(name):
 def test_an_accent_or_a_quote_may_come_late(encoding, late):
     table = [["x", "city"], *([index / 7, "ab"[index % 2] * 30] for index in range(6000)), [1, late]]
     csv.writer(text := io.StringIO()).writerows(table)
-    assert set(load_csv(text.getvalue().encode(encoding)).classes) == {"a" * 30, "b" * 30, late}
+    content = text.getvalue().encode(encoding)
+    if (encoding, late) == ("cp1252", "Zürich"):
+        with pytest.raises(InputError, match=r"data\.encoding"):
+            load_csv(content)
+    else:
+        assert set(load_csv(content).classes) == {"a" * 30, "b" * 30, late}
 
 
-def test_a_guessed_encoding_is_named_and_can_be_set():
-    table = "x;drink\r\n" + "".join(f"{index / 7};{('café', 'thé')[index % 2]}\r\n" for index in range(30))
-    guessed = load_csv(table.encode("cp1252"))
-    assert (
-        guessed.classes == ["café", "thé"]
-        and "read as Windows-125" in guessed.describe()
-        and "data.encoding" in guessed.describe()
-    )
-    for data in (load_csv(table), load_csv(table.encode("cp850"), encoding="cp850")):
-        assert data.classes == ["café", "thé"] and "data.encoding" not in data.describe()
+@pytest.mark.parametrize(
+    ("names", "encoding"),
+    [
+        (["Müller", "Åse"], "cp1252"),
+        (["café", "thé"], "cp850"),
+        (["犬", "猫"], "shift_jis"),
+        (["да", "нет"], "cp1251"),
+    ],
+)
+def test_an_encoding_that_could_only_be_guessed_must_be_named(names, encoding):
+    table = "x;name\r\n" + "".join(f"{index / 7};{names[index % 2]}\r\n" for index in range(30))
+    with pytest.raises(InputError, match=r"data\.encoding"):
+        load_csv(table.encode(encoding))
+    assert load_csv(table.encode(encoding), encoding=encoding).classes == load_csv(table).classes == names
+
+
+def test_a_wrong_encoding_is_refused():
+    table = text_of()
     for encoding, expected in (("utf-8", "it is not in utf-8"), ("klingon", "no such encoding")):
         with pytest.raises(InputError, match=expected):
             load_csv(table.encode("cp1252"), encoding=encoding)
@@ -282,7 +294,7 @@ def test_rounding_noise_does_not_become_a_feature():
         ]
         for n in range(40)
     ]
-    assert load_csv(text_of(lines)).train.x.std(0) == pytest.approx([0, 0, 1, 1], abs=1e-5)
+    assert load_csv(text_of(lines), keep=["3"]).train.x.std(0) == pytest.approx([0, 0, 1, 1], abs=1e-5)
     np.savez("single.npz", x=np.float32([[1], [1 + 2**-23]] * 20), y=[0, 1] * 20)
     assert load("npz", path="single.npz").train.x.std() < 1e-6
 

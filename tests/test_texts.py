@@ -41,15 +41,17 @@ def test_the_splits_are_the_text_in_its_order():
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_a_file_gives_the_same_however_it_was_saved(encoding, line_end):
     data = load_text(TEXT.replace("\n", line_end).encode(encoding))
     assert data.fingerprint == load_text(TEXT).fingerprint
-    assert ("data.encoding" in data.describe()) == (encoding == "cp1252")
 
 
-def test_a_named_encoding_is_obeyed():
-    data = load_text(TEXT.encode("mac_roman"), encoding="mac_roman")
+@pytest.mark.parametrize("encoding", ["cp1252", "mac_roman"])
+def test_an_encoding_that_could_only_be_guessed_must_be_named(encoding):
+    with pytest.raises(InputError, match=r"data\.encoding"):
+        load_text(TEXT.encode(encoding))
+    data = load_text(TEXT.encode(encoding), encoding=encoding)
     assert data.fingerprint == load_text(TEXT).fingerprint
 
 

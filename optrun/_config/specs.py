@@ -15,6 +15,9 @@ from optrun._problems.base import Problem
 from optrun._rules import find_rule
 from optrun._settings import Train
 
+# Options whose default reads data otherwise than before they existed. A stored plan that lacks one gets this.
+_BEFORE_THEY_EXISTED = {"data": {"strict": False}}
+
 
 class SpecMaker:
     """Serves one command. Trials of the same problem share its description, and its data is read once."""
@@ -25,7 +28,7 @@ class SpecMaker:
         self._constant_scores: dict[tuple[str, str], dict[str, float]] = {}
 
     def make(self, config: dict[str, Any]) -> TrialSpec:
-        """An option that was added after `config` was stored gets its default."""
+        """An option that was added after `config` was stored gets the value that keeps its meaning."""
         train = Train(**config["train"])
         key = json.dumps([config["model"], config["data"], config["train"]], sort_keys=True)
         if key not in self._described:
@@ -55,7 +58,9 @@ class SpecMaker:
 
 def _choice(config: dict[str, Any], group: str) -> Choice:
     stored = choice_in(config[group])
-    return Choice(stored.target, defaults(declared_by(group, stored.target).options) | dict(stored.options))
+    options = defaults(declared_by(group, stored.target).options)
+    options |= {name: value for name, value in _BEFORE_THEY_EXISTED.get(group, {}).items() if name in options}
+    return Choice(stored.target, options | dict(stored.options))
 
 
 def optimizer_of(config: dict[str, Any]) -> OptimizerSpec:

@@ -8,14 +8,18 @@ import numpy as np
 
 from optrun import _limits
 from optrun._data.dataset import Examples, OwnFile, Split, hold_out
+from optrun._data.identifiers import counting_columns
+from optrun._data.labels import doubtful_row
 from optrun._data.targets import Task, encode_target, finite
 from optrun._errors import InputError
-from optrun._options import OpenFraction, Seed
+from optrun._options import OpenFraction, Seed, Texts
 
 
 def npz(
     path: str,
     task: Task = "auto",
+    keep_labels: Texts = (),
+    strict: bool = True,
     test_fraction: OpenFraction = 0.2,
     standardize: bool = True,
     standardize_target: bool = False,
@@ -44,6 +48,12 @@ def npz(
     target = target[:, 0] if target.shape[1:] == (1,) else target
     target = target.astype(str).astype(object) if target.dtype.kind in "US" else finite(target, f"{path}, y")
     y, classes = encode_target(target, task, standardize_target)
+    if strict:
+        _check_features(f"{path}, x{ends[0]}", xs[0])
+        if classes:
+            _check_classes(f"{path}, y", y, classes, keep_labels)
+        elif task == "auto":
+            _check_one_hot(f"{path}, y", target)
     if len(ends) == 2:
         train, test = Split(x[: len(xs[0])], y[: len(xs[0])]), Split(x[len(xs[0]) :], y[len(xs[0]) :])
     else:
@@ -51,6 +61,31 @@ def npz(
     precision = np.finfo(np.float32 if xs[0].dtype == np.float32 else np.float64).eps
     own_file = OwnFile(standardize, standardize_target, precision=float(precision))
     return Examples(train, test, classes, xs[0].shape[1:], own_file=own_file)
+
+
+def _check_features(place: str, x: np.ndarray) -> None:
+    if x.ndim == 2 and 0 < len(counting := counting_columns(x.astype(float))) < x.shape[1]:
+        raise InputError(
+            f"{place}: the column [:, {counting[0]}] counts the rows, which in a sorted file gives the "
+            "target away. Save the array without it. If it is a real feature, set data.strict=false."
+        )
+
+
+def _check_classes(place: str, y: np.ndarray, classes: list[str], kept: list[str]) -> None:
+    if (row := doubtful_row(y, classes, kept)) is not None:
+        raise InputError(
+            f"{place}: example {row + 1} holds {classes[y[row]]!r}, which may mean that its label is "
+            "missing. If so, save the arrays without it. If it is a class, name it in data.keep_labels."
+        )
+
+
+def _check_one_hot(place: str, target: np.ndarray) -> None:
+    """A row without a class would turn the whole task into regression."""
+    if target.ndim == 2 and np.isin(target, (0, 1)).all() and target.sum(1).max() == 1:
+        raise InputError(
+            f"{place}: its rows are one-hot, but example {target.sum(1).argmin() + 1} has no class. "
+            "Save the arrays without it, or set data.task=regression to fit the columns as numbers."
+        )
 
 
 def _endings(path: str, arrays: dict[str, np.ndarray]) -> tuple[str, ...]:

@@ -28,7 +28,7 @@ class Corpus(Dataset):
     def describe(self) -> str:
         train, val, test = (len(each.x) + 1 if each else 0 for each in (self.train, self.val, self.test))
         sizes = f"{train + val + test:,} characters ({train:,} train, {val:,} validation, {test:,} test)"
-        return "; ".join([f"{sizes}, {self.outputs:,} different ones", *self.notes])
+        return f"{sizes}, {self.outputs:,} different ones"
 
 
 def _code_points(text: str) -> Iterator[tuple[slice, np.ndarray]]:

@@ -1,5 +1,6 @@
 """The user's own table."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 from unicodedata import normalize
@@ -7,13 +8,13 @@ from unicodedata import normalize
 import numpy as np
 
 from optrun import _limits
+from optrun._data import identifiers, table_checks
 from optrun._data.dataset import Examples, OwnFile, Split, hold_out
 from optrun._data.targets import Task, encode_target, finite, sorted_texts
-from optrun._errors import InputError
+from optrun._errors import InputError, listed
 from optrun._options import OpenFraction, Seed, Texts
-from optrun._tables import read_table
+from optrun._tables import cells, read_table
 from optrun._tables.table import DROP_HINT, Table
-from optrun._text import note_of_guess
 
 _DECIMAL_MARKS = {"point": ".", "comma": ",", None: None}
 _NAMED_COLUMNS = 5
@@ -26,27 +27,38 @@ def csv(
     task: Task = "auto",
     categorical: Texts = (),
     drop: Texts = (),
+    keep: Texts = (),
     header: bool | None = None,
     decimal: Literal["point", "comma"] | None = None,
     encoding: str | None = None,
     missing: Literal["error", "drop"] = "error",
+    missing_labels: Texts = (),
+    keep_labels: Texts = (),
+    strict: bool = True,
     test_fraction: OpenFraction = 0.2,
     standardize: bool = True,
     standardize_target: bool = False,
     seed: Seed = 0,
 ) -> Examples:
     """`target` names the column to predict, by default the last. Text features are one-hot encoded."""
-    table = read_table("data.path", Path(path), header, _DECIMAL_MARKS[decimal], encoding)
+    mark = _DECIMAL_MARKS[decimal]
+    table = read_table("data.path", Path(path), header, mark, encoding, may_guess=not strict)
     predicted, features = _columns_in_use(table, target, drop)
     as_text = {table.find("data.categorical", name) for name in categorical}
-    notes = []
-    if table.guessed_encoding:
-        notes.append(note_of_guess(table.guessed_encoding))
+    trusted = as_text | {table.find("data.keep", name) for name in keep} if strict else {*features, predicted}
+    features, notes = _without_identifiers(table, features, trusted)
     if missing == "drop":
-        table, note = _drop_missing(table, [*features, predicted])
+        lacking = {column: table.missing_rows(column) for column in sorted([*features, predicted])}
+        lacking[predicted] -= _rows_with(table, predicted, keep_labels)
+        lacking[predicted] |= _rows_with(table, predicted, missing_labels)
+        table, note = _drop_missing(table, lacking)
         notes.append(note)
-    if "" in (labels := table.columns[predicted]):
-        raise InputError(f"{table.place(predicted, labels.index(''))}: the target is empty. {DROP_HINT}")
+    labels = table.columns[predicted]
+    if unlabelled := _rows_with(table, predicted, ["", *missing_labels]):
+        problem = "missing" if labels[min(unlabelled)] else "empty"
+        raise InputError(f"{table.place(predicted, min(unlabelled))}: the target is {problem}. {DROP_HINT}")
+    if target is None and predicted not in trusted:
+        table_checks.check_default_target(table, predicted)
 
     def values(column: int) -> np.ndarray:
         if column not in as_text and table.is_numeric(column):
@@ -56,7 +68,12 @@ def csv(
         return np.array(table.texts(column), dtype=object)
 
     y, classes = encode_target(values(predicted), task, standardize_target)
-    x, names = _encode_features(table, {column: values(column) for column in features})
+    if strict and classes:
+        table_checks.check_classes(table, predicted, y, classes, keep_labels)
+    columns = {column: values(column) for column in features}
+    is_sorted_by_class = bool(classes) and identifiers.is_sorted(y)
+    table_checks.check_features(table, columns, trusted, is_sorted_by_class)
+    x, names = _encode_features(table, columns)
     train, test = hold_out(Split(x, y), "data.test_fraction", test_fraction, [seed, 1])
     first_rows = np.unique(y, return_index=True)[1] if classes else ()
     return Examples(
@@ -83,8 +100,30 @@ def _columns_in_use(table: Table, target: str | None, drop: list[str]) -> tuple[
     return predicted, features
 
 
-def _drop_missing(table: Table, in_use: list[int]) -> tuple[Table, str]:
-    whole, counts = table.without_missing(in_use)
+def _without_identifiers(table: Table, features: list[int], trusted: set[int]) -> tuple[list[int], list[str]]:
+    """Return the features that remain, and a note on the others."""
+    kept = [
+        column
+        for column in features
+        if column in trusted or not identifiers.is_identifier(table.names[column], table.columns[column])
+    ]
+    names = listed((table.names[column] for column in features if column not in kept), _NAMED_COLUMNS)
+    if not kept:
+        raise InputError(
+            f"data.path={table.path}: it has no feature beside the identifier {names}. "
+            "To train on that, name it in data.keep."
+        )
+    return kept, [f"left out as an identifier: {names}"] if names else []
+
+
+def _rows_with(table: Table, column: int, labels: list[str]) -> set[int]:
+    wanted = set(map(cells.roughly, labels))
+    spellings = {cell for cell in set(table.columns[column]) if cells.roughly(cell) in wanted}
+    return {row for row, cell in enumerate(table.columns[column]) if cell in spellings}
+
+
+def _drop_missing(table: Table, lacking: Mapping[int, set[int]]) -> tuple[Table, str]:
+    whole, counts = table.without(lacking)
     where = ", ".join(f"{count:,} in {name}" for name, count in counts.most_common(_NAMED_COLUMNS))
     if not whole.rows:
         raise InputError(

@@ -1,7 +1,6 @@
 """Texts: the user's own, Shakespeare's, and a generated one."""
 
 import string
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +11,7 @@ from optrun._data.corpus import Corpus, corpus_of
 from optrun._data.download import downloaded
 from optrun._errors import InputError
 from optrun._options import Fraction, Seed, integer
-from optrun._text import note_of_guess, read_text
+from optrun._text import read_text
 
 Context = Annotated[int, integer(1, _limits.CONTEXT)]
 _BYTES_IN_MEMORY = 9  # for each byte of a file, at most: one emoji makes Python take four for every character
@@ -32,15 +31,15 @@ def text(
     val_fraction: Fraction = 0.1,
     test_fraction: Fraction = 0.1,
     encoding: str | None = None,
+    strict: bool = True,
 ) -> Corpus:
     """The characters of a file. Its end is for testing, and the end of the rest for validation."""
-    content, guessed = read_text("data.path", Path(path), encoding, _BYTES_IN_MEMORY)
+    content = read_text("data.path", Path(path), encoding, _BYTES_IN_MEMORY, may_guess=not strict)
     if not content:
         raise InputError(f"data.path={path}: the file is empty.")
     content = content.replace("\r\n", "\n")
     content = content.replace("\r", "\n")
-    corpus = corpus_of(f"data.path={path}", content, context, val_fraction, test_fraction)
-    return replace(corpus, notes=[note_of_guess(guessed)]) if guessed else corpus
+    return corpus_of(f"data.path={path}", content, context, val_fraction, test_fraction)
 
 
 def shakespeare(
@@ -49,13 +48,14 @@ def shakespeare(
     val_fraction: Fraction = 0.1,
     test_fraction: Fraction = 0.1,
     encoding: str | None = None,
+    strict: bool = True,
 ) -> Corpus:
     """As data=text. Downloaded on first use, unless `path` names a copy."""
     if path:
-        return text(path, context, val_fraction, test_fraction, encoding)
+        return text(path, context, val_fraction, test_fraction, encoding, strict)
     otherwise = "Get that file on another machine, and name it with data.path=FILE."
     with downloaded("shakespeare", *SHAKESPEARE, otherwise) as folder:
-        content, _ = read_text("data.path", folder / "input.txt", encoding, _BYTES_IN_MEMORY)
+        content = read_text("data.path", folder / "input.txt", encoding, _BYTES_IN_MEMORY, may_guess=False)
     return corpus_of("data=shakespeare", content, context, val_fraction, test_fraction)
 
 

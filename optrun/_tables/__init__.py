@@ -12,13 +12,18 @@ _BYTES_IN_MEMORY = 20  # for each byte of a table, once it is cells
 
 
 def read_table(
-    key: str, path: Path, header: bool | None = None, decimal: str | None = None, encoding: str | None = None
+    key: str,
+    path: Path,
+    header: bool | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    may_guess: bool = True,
 ) -> Table:
-    """`key` is the option that named the file."""
-    text, guessed_encoding = read_text(key, path, encoding, _BYTES_IN_MEMORY)
+    """`key` is the option that named the file. A guessed encoding is harmless where only numbers are read."""
+    text = read_text(key, path, encoding, _BYTES_IN_MEMORY, may_guess)
     if not (rows := split_rows(path, text)):
         raise InputError(f"{key}={path}: the file is empty.")
     layout = lay_out(path, rows, header)
     if not layout.row_numbers:
         raise InputError(f"{key}={path}: the table has a header and no rows.")
-    return Table(path, *layout, decimal, guessed_encoding)
+    return Table(path, *layout, decimal)

@@ -23,6 +23,19 @@ _TO_NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)} | dict.from
 _DECORATION = " $€£¥￡￥%()'-"
 _MISSING_NUMBER = {"-", "."}  # among texts these may be labels, as + and - are
 _MISSING = {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"}
+_MONTH_NAMES = "january february march april may june july august september sept october november december"
+_MONTH = rf"(?:{'|'.join(f'{name}|{name[:3]}' for name in _MONTH_NAMES.split())})\.?"
+_DAY, _YEAR = r"(?:[0-2]?\d|3[01])", r"(?:1[5-9]|20)\d\d"
+_CLOCK = r"[0-2]?\d:[0-5]\d(?::[0-5]\d(?:[.,]\d+)?)? ?(?:[ap]m)?"
+_DAYS = (
+    rf"{_YEAR}[-/.](?:0?[1-9]|1[0-2])(?:[-/.]{_DAY})?",  # 2024-01-31, 2024-01
+    rf"{_DAY}([-/]){_DAY}\1\d\d|{_DAY}[-/.] ?{_DAY}[-/.] ?{_YEAR}|\d\d\.\d\d\.\d\d",  # 1/31/24, 31.1.2024
+    rf"(?:{_DAY}\.?[- ]?)?{_MONTH}[- ,]*(?:{_YEAR}|\d\d)",  # 31-Jan-24, January 2024
+    rf"{_MONTH} {_DAY}(?:st|nd|rd|th)?,? {_YEAR}",  # Jan 31, 2024
+    rf"{_YEAR}年\d\d?月(?:{_DAY}日)?",
+)
+_DATE = re.compile(rf"(?:[a-z]{{3,9}},? )?(?:{'|'.join(_DAYS)})(?:[T ,]+{_CLOCK}.*)?|{_CLOCK}", re.IGNORECASE)
+_COMPACT_DATE = re.compile(rf"{_YEAR}(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])")
 
 
 def _narrow(cell: str) -> str:
@@ -52,6 +65,16 @@ def looks_numeric(cell: str) -> bool:
 def is_mostly_numeric(cells: Sequence[str]) -> bool:
     filled = {cell: count for cell, count in Counter(cells).items() if not is_missing(cell)}
     return 2 * sum(count for cell, count in filled.items() if looks_numeric(cell)) > sum(filled.values())
+
+
+def looks_like_date(cell: str) -> bool:
+    """Tell whether it is a date or a time of day. Which one need not be known, so 01/02/2024 is no riddle."""
+    return bool(_DATE.fullmatch(_narrow(cell)))
+
+
+def is_compact_date(cell: str) -> bool:
+    """Tell whether it is a date written as one number, such as 20240131."""
+    return bool(_COMPACT_DATE.fullmatch(cell))
 
 
 def as_it_looks(text: str) -> str:

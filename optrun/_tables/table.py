@@ -1,7 +1,7 @@
 """A table's columns, as numbers or as categories."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +23,6 @@ class Table:
     columns: list[Sequence[str]]
     rows: list[int]  # each row's number in the file, as a spreadsheet shows it
     decimal: str | None = None
-    guessed_encoding: str | None = None
 
     def find(self, key: str, name: str) -> int:
         """The index of a column, named in any letter case. `key` is the option that named it."""
@@ -31,14 +30,7 @@ class Table:
         spellings = (cells.roughly(name), cells.roughly(name.lstrip("#")))  # a header may be a comment
         found = exact or [index for index, each in enumerate(self.names) if cells.roughly(each) in spellings]
         if not found:
-            doubt = (
-                f" It was read as {self.guessed_encoding}: see data.encoding."
-                if self.guessed_encoding
-                else ""
-            )
-            raise InputError(
-                f"{key}={name}: {self.path} has no such column. {suggest(name, self.names)}{doubt}"
-            )
+            raise InputError(f"{key}={name}: {self.path} has no such column. {suggest(name, self.names)}")
         if len(found) > 1:
             raise InputError(f"{key}={name}: {self.path} has {len(found)} columns of that name.")
         return found[0]
@@ -82,13 +74,12 @@ class Table:
                 raise InputError(f"{self.place(column, row)}: {problem}, in a column of numbers. {hint}")
         return np.array(values)
 
-    def _missing_rows(self, column: int) -> set[int]:
+    def missing_rows(self, column: int) -> set[int]:
         is_numeric = self.is_numeric(column)
         return {row for row, cell in enumerate(self.columns[column]) if cells.is_missing(cell, is_numeric)}
 
-    def without_missing(self, in_use: Collection[int]) -> tuple["Table", Counter[str]]:
-        """The rows that have all these cells, and how many are missing in each column."""
-        lacking = {column: self._missing_rows(column) for column in sorted(in_use)}
+    def without(self, lacking: Mapping[int, set[int]]) -> tuple["Table", Counter[str]]:
+        """Leave out the rows that `lacking` gives for any column, and count them by the column's name."""
         kept = sorted(set(range(len(self.rows))).difference(*lacking.values()))
         columns: list[Sequence[str]] = [[column[row] for row in kept] for column in self.columns]
         counts = Counter({self.names[column]: len(rows) for column, rows in lacking.items() if rows})
