@@ -8,7 +8,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from measure import OPTRUN, PEERS, SPIRALS, in_turns, print_table, rates, run
+from measure import MNIST1D, OPTRUN, PEERS, SPIRALS, in_turns, print_table, rates, run
 
 LOOP = (sys.executable, str(PEERS / "hydra_loop.py"))
 COSINE = (*OPTRUN, "scheduler=cosine")
@@ -23,10 +23,10 @@ def against_jax():
         return (name, *times, f"{a.megabytes:.0f} MB", f"{b.megabytes:.0f} MB")
 
     cases = [
-        ("64 rates of the default MLP", (), "40,100,100,10", 100, 64, 5),
+        ("64 rates of the default MLP", MNIST1D, "40,100,100,10", 100, 64, 5),
         ("64 rates on spirals, 2-32-32-3", SPIRALS, "2,32,32,3", 64, 64, 7),
-        ("8 rates of the default MLP", (), "40,100,100,10", 100, 8, 7),
-        ("One run", (), "40,100,100,10", 100, 1, 9),
+        ("8 rates of the default MLP", MNIST1D, "40,100,100,10", 100, 8, 7),
+        ("One run", MNIST1D, "40,100,100,10", 100, 1, 9),
     ]
     print_table("Work | optrun | JAX | Faster by | Memory | JAX's", (row(*each) for each in cases))
 
@@ -46,16 +46,16 @@ def beside_a_busy_core():
         return (f"`{words}`", f"{a.seconds:.1f} s", f"{b.seconds:.1f} s", f"{b.seconds / a.seconds:.2f}")
 
     cases = (
-        "model.hidden=[512,512]",
+        "model.hidden=[512,512] data.examples=5000",
         "workload=language model.width=128 train.steps=400",
-        "-m seed=range(16)",
+        "-m seed=range(16) data.examples=5000",
     )
     print_table("Keys | Alone | Beside a busy core | Ratio", map(row, cases))
 
 
 def builds():
     def row(name, *words):
-        command = (*OPTRUN, *words, "train.steps=20", "train.compile=true")
+        command = (*OPTRUN, *words, *MNIST1D, "train.steps=20", "train.compile=true")
         run(*command)
         a, b = in_turns(3, partial(run, *command, cold=True), partial(run, *command))
         return (name, f"{a.seconds:.1f} s", f"{b.seconds:.1f} s", f"{a.seconds - b.seconds:.0f} s")
@@ -68,9 +68,9 @@ def against_a_loop():
     def rows():
         cases = [
             (
-                "`optrun optimizer=lamb scheduler=cosine`",
+                "`optrun optimizer=lamb scheduler=cosine data.examples=5000`",
                 7,
-                (*COSINE, "optimizer=lamb"),
+                (*COSINE, "optimizer=lamb", *MNIST1D),
                 "torch loop",
                 (*LOOP, "widths=[40,100,100,10]", "batch=100"),
             ),
@@ -151,8 +151,7 @@ def scaling():
 
 
 def comparison():
-    cost = run(*OPTRUN, "compare", "optimizer=adamw,lamb,sgd")
-    print_table(
-        "Command | Time | Memory",
-        [("`optrun compare optimizer=adamw,lamb,sgd`", f"{cost.seconds:.0f} s", f"{cost.megabytes:.0f} MB")],
-    )
+    words = ("compare", "optimizer=adamw,lamb,sgd", *MNIST1D)
+    cost = run(*OPTRUN, *words)
+    row = (f"`optrun {' '.join(words)}`", f"{cost.seconds:.0f} s", f"{cost.megabytes:.0f} MB")
+    print_table("Command | Time | Memory", [row])

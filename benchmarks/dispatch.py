@@ -10,14 +10,14 @@ from contextlib import ExitStack, chdir
 from pathlib import Path
 from unittest import mock
 
-from measure import OPTRUN, in_turns, print_table, rates, run
+from measure import MNIST1D, OPTRUN, in_turns, print_table, rates, run
 
 import optrun
 from optrun._launch.driver import Driver
 from optrun._results.folder import RunFolder
 
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
-SWEEP = (rates(256), "train.log_every=100", "train.steps=1000", "train.compile=false")
+SWEEP = (rates(256), *MNIST1D, "train.log_every=100", "train.steps=1000", "train.compile=false")
 
 
 def start_cluster(stack, cores):
@@ -43,7 +43,7 @@ def start_cluster(stack, cores):
         os.sched_setaffinity(start("dask_worker", "--nthreads", "1", "--no-nanny").pid, {core})
     time.sleep(10)
     address = f"cluster.address={json.loads(file.read_text())['address']}"
-    run(*OPTRUN, "-m", rates(256), "train.steps=2", address)  # the workers load torch
+    run(*OPTRUN, "-m", rates(256), *MNIST1D, "train.steps=2", address)  # the workers load torch
     return address
 
 
@@ -103,9 +103,9 @@ def checkpoints():
         for owner, name in ((Trainer, "__init__"), (Snapshot, "save"), (RunFolder, "save_checkpoint")):
             stack.enter_context(timing(owner, name))
         start = time.perf_counter()
-        optrun.run(rates(64))
+        optrun.run(rates(64), *MNIST1D)
         total = time.perf_counter() - start
     print_table(
         "Sweep | Time on one core | Loading and saving",
-        [("64 rates, default task", f"{total:.0f} s", f"{sum(spent) / total:.1%}")],
+        [("64 rates of the default MLP", f"{total:.0f} s", f"{sum(spent) / total:.1%}")],
     )

@@ -4,11 +4,11 @@ import subprocess
 import sys
 import tempfile
 
-from measure import OPTRUN, SPIRALS, in_turns, print_table, run
+from measure import MNIST1D, OPTRUN, SPIRALS, in_turns, print_table, run
 
 PROBES = ("norms", "noise", "sharpness")
 WORKLOADS = {
-    "The default MLP, 20 probed steps": (),
+    "The default MLP, 20 probed steps": MNIST1D,
     "`workload=language`, 10 probed steps": ("workload=language",),
 }
 LOAD = (

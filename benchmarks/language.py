@@ -6,13 +6,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-from measure import OPTRUN, PEERS, in_turns, print_table, run
+from measure import MNIST1D, OPTRUN, PEERS, in_turns, print_table, run
 from steps import jax_step, optrun_step
 
 SWEEP = 16
 DEEP_GPT = ("workload=language", "model.layers=12", "model.width=128", "model.heads=4", "data.context=128")
 DEEP_MLP = ("data=blobs", f"model.hidden={[256] * 144}".replace(" ", ""))
-DEEP_CNN = ("model=cnn", "model.stride=1", f"model.channels={[32] * 16}".replace(" ", ""))
+DEEP_CNN = (*MNIST1D, "model=cnn", "model.stride=1", f"model.channels={[32] * 16}".replace(" ", ""))
 MEMORY_CASES = (
     ("GPT, 12 layers of 128, context 128", DEEP_GPT, 64),
     ("MLP, 144 layers of 256", DEEP_MLP, 3600),

@@ -17,6 +17,8 @@ from optrun._files import cache_folder
 
 PEERS = Path(__file__).parent.absolute() / "peers"
 OPTRUN = (sys.executable, "-m", "optrun")
+# The published set, whose sizes the peers have too.
+MNIST1D = ("data.examples=5000",)
 SPIRALS = ("data=spirals", "model.hidden=[32,32]", "train.batch_size=64")
 
 

@@ -10,7 +10,7 @@ import insight
 import language
 import library
 import steps
-from measure import OPTRUN, run
+from measure import MNIST1D, OPTRUN, run
 
 import optrun
 
@@ -37,6 +37,6 @@ if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(SECTIONS):
         sys.exit(f"No section {', '.join(unknown)}. Choose from {', '.join(SECTIONS)}.")
     compileall.compile_dir(Path(optrun.__file__).parent, quiet=1)  # as pip has done for the peers' packages
-    run(*OPTRUN, "train.steps=1")  # caches the data
+    run(*OPTRUN, *MNIST1D, "train.steps=1")  # caches the data
     for name in sys.argv[1:] or SECTIONS:
         SECTIONS[name]()
