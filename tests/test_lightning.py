@@ -3,7 +3,7 @@
 import pytest
 import torch
 from lightning.pytorch import LightningModule
-from lightning.pytorch.cli import LightningCLI
+from lightning.pytorch.cli import LightningCLI, OptimizerCallable
 
 from optrun import optim
 
@@ -12,6 +12,15 @@ class Line(LightningModule):
     def __init__(self):
         super().__init__()
         self.layer = torch.nn.Linear(1, 1)
+
+
+class LineWithRoles(Line):
+    def __init__(self, optimizer: OptimizerCallable):
+        super().__init__()
+        self.optimizer = optimizer
+
+    def configure_optimizers(self):
+        return self.optimizer(self)
 
 
 def configured(*words):
@@ -39,7 +48,6 @@ def test_options_of_every_type_and_the_scheduler():
         "lookahead_steps=3",
         "weight_decay=0.25",
     )
-    options += ("exclude_from_weight_decay=[role:bias]", "lr_multipliers={'role:bias': 2}")
     schedule = (
         "--lr_scheduler=optrun.optim.LRScheduler",
         "--lr_scheduler.name=linear",
@@ -49,11 +57,22 @@ def test_options_of_every_type_and_the_scheduler():
         "--optimizer=optrun.optim.LAMB", *(f"--optimizer.{each}" for each in options), *schedule
     )
     expected = {"beta1": 0.5, "beta2": 0.75, "always_adapt": False, "average": "ema", "lookahead_steps": 3}
-    expected |= {
-        "weight_decay": 0.25,
-        "exclude_from_weight_decay": ["role:bias"],
-        "lr_multipliers": [["role:bias", 2]],
-    }
+    expected |= {"weight_decay": 0.25}
     assert {key: made.get_config()[key] for key in expected} == expected
     scheduler.step()
     assert made.get_lr() == pytest.approx(0.00075)
+
+
+def test_patterns_need_the_module_to_make_its_optimizer():
+    options = (
+        "=optrun.optim.LAMB",
+        ".exclude_from_weight_decay=[role:bias]",
+        ".lr_multipliers={'role:bias': 2}",
+    )
+    with pytest.raises(ValueError, match="no tensor has a role"):
+        configured(*(f"--optimizer{option}" for option in options))
+    arguments = [*(f"--model.optimizer{option}" for option in options), "--trainer.logger=false"]
+    cli = LightningCLI(LineWithRoles, args=arguments, run=False, auto_configure_optimizers=False)
+    config = cli.model.configure_optimizers().get_config()
+    assert config["exclude_from_weight_decay"] == ["role:bias"]
+    assert config["lr_multipliers"] == [["role:bias", 2]]

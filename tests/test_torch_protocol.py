@@ -214,8 +214,3 @@ def test_a_tensor_may_be_appended_to_a_group_and_a_rate_changed_in_place():
     lr.fill_(0.25)
     optimizer.step()
     assert w.item() == -0.25
-
-
-def test_a_role_pattern_where_nothing_has_a_role_gets_a_warning():
-    with pytest.warns(UserWarning, match="no tensor has a role"):
-        optim.AdamW(model().parameters(), exclude_from_weight_decay=["role:bias"])

@@ -3,7 +3,7 @@
 import copy
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -13,10 +13,8 @@ from torch import Tensor
 from optrun import _presets
 from optrun._errors import InputError
 from optrun._models.roles import banks_of, roles_of
-from optrun._roles import role_in
 from optrun._rules import built_in_rules
 from optrun._rules.base import Rule
-from optrun._rules.patterns import PATTERN_OPTIONS, patterns_in
 from optrun._updates import pieces
 from optrun.optim import _saving
 from optrun.optim._groups import (
@@ -27,6 +25,7 @@ from optrun.optim._groups import (
     checked_options,
     spread_tuples,
 )
+from optrun.optim._patterns import refuse_idle_patterns
 from optrun.optim._stepper import GroupStepper
 
 
@@ -46,11 +45,8 @@ def _without_own_keys(defaults: dict[str, Any]) -> dict[str, Any]:
 
 def _group_of(module: torch.nn.Module) -> dict[str, Any]:
     named, banks = list(module.named_parameters()), banks_of(module)
-    return {
-        "params": named,
-        "param_roles": list(roles_of(module).values()),
-        "param_banks": [name in banks for name, _ in named],
-    }
+    group = {"params": named, "param_roles": list(roles_of(module).values())}
+    return group | {"param_banks": [name in banks for name, _ in named]} if banks else group
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -59,6 +55,7 @@ class Optimizer(torch.optim.Optimizer):
     _seed = 0
     _is_scheduled = False
     _is_averaged = False
+    _is_being_made = False
 
     def __init__(self, params: Any, name: str | Rule, /, **options: Any) -> None:
         self._name = name
@@ -80,19 +77,11 @@ class Optimizer(torch.optim.Optimizer):
         values = checked_options(self._preset | spread_tuples(options, self._rule), self._rule)
         if isinstance(params, torch.nn.Module):
             params = [_group_of(params)]
+        self._is_being_made = True
         super().__init__(params, values | self._own_keys())
-        self._warn_of_idle_role_patterns()
-
-    def _warn_of_idle_role_patterns(self) -> None:
-        if any(group.get("role") or group.get("param_roles") for group in self.param_groups):
-            return
-        for name in PATTERN_OPTIONS:
-            given = [group.get(name, []) for group in map(self._rule.shared_values, self.param_groups)]
-            if any(any(map(role_in, patterns_in(each))) for each in given if each != self._preset.get(name)):
-                warnings.warn(
-                    f"{name}: no tensor has a role. Pass the model itself, or set a group's role.",
-                    stacklevel=4,
-                )
+        # A preset's patterns are meant for any model, so they may pick nothing.
+        refuse_idle_patterns(self.param_groups, self._rule, exempt=[self._preset])
+        self._is_being_made = False
 
     def _own_keys(self) -> dict[str, Any]:
         seed = {SEED_KEY: self._seed} if self._rule.noisy else {}
@@ -133,16 +122,13 @@ class Optimizer(torch.optim.Optimizer):
             for each in listed:
                 unique.setdefault(id(each[1] if isinstance(each, tuple) else each), each)
             params = list(unique.values())
-            if params and not isinstance(params[0], tuple) and "param_names" not in param_group:
-                self._refuse_name_patterns(group)
         super().add_param_group(group | {"params": params})
-
-    def _refuse_name_patterns(self, values: Mapping[str, Any]) -> None:
-        """For tensors without names. A preset's own patterns then match nothing."""
-        for name in PATTERN_OPTIONS:
-            patterns = patterns_in(self._rule.shared_values(values).get(name, []))
-            if values.get(name) != self._preset.get(name) and not all(map(role_in, patterns)):
-                raise InputError(f"{name} matches names, so pass the model, or model.named_parameters().")
+        if not self._is_being_made:
+            added = self.param_groups.pop()  # it comes back unless it is refused
+            refuse_idle_patterns(
+                [added], self._rule, exempt=[self._preset, self.defaults, *self.param_groups]
+            )
+            self.param_groups.append(added)
 
     def _stepper(self, group: dict[str, Any]) -> GroupStepper:
         return GroupStepper(self._rule, group, self.state, self._scratch)
