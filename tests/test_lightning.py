@@ -1,8 +1,8 @@
-"""optrun under LightningCLI. docs/library.md has the Trainer, which test_docs.py runs."""
+"""optrun under Lightning and its LightningCLI."""
 
 import pytest
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.cli import LightningCLI, OptimizerCallable
 
 from optrun import optim
@@ -76,3 +76,20 @@ def test_patterns_need_the_module_to_make_its_optimizer():
     config = cli.model.configure_optimizers().get_config()
     assert config["exclude_from_weight_decay"] == ["role:bias"]
     assert config["lr_multipliers"] == [["role:bias", 2]]
+
+
+@pytest.mark.parametrize("name", ["plateau", "paddle_plateau"])
+def test_a_plateau_needs_only_a_monitor(name):
+    class Stuck(Line):
+        def training_step(self, batch):
+            self.log("stuck", 1.0)
+            return self.layer(batch).sum()
+
+        def configure_optimizers(self):
+            optimizer = optim.SGD(self, lr=1)
+            scheduler = optim.LRScheduler(optimizer, name, patience=1, factor=0.5)
+            return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "monitor": "stuck"}}
+
+    trainer = Trainer(max_epochs=5, accelerator="cpu", logger=False, enable_checkpointing=False)
+    trainer.fit(Stuck(), torch.utils.data.DataLoader(torch.ones(1, 1)))
+    assert trainer.optimizers[0].get_lr() == 0.25

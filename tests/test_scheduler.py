@@ -54,14 +54,93 @@ def test_nested_in_a_sequence_and_resumed_at_any_step(place, order):
         assert seen + rates_of(*second, 10 - pause) == pytest.approx(expected), pause
 
 
-def test_a_rate_that_is_set_from_outside_gets_one_warning():
-    optimizer = sgd(0.1)
-    scheduler = optim.LRScheduler(optimizer, "linear", total_steps=10)
-    with pytest.warns(UserWarning, match="set from outside") as caught:
-        for _ in range(3):
-            optimizer.param_groups[0]["lr"] = 0.5
-            scheduler.step()
-    assert len(caught) == 1 and optimizer.get_lr() == pytest.approx(0.07)
+def our_cosine(optimizer):
+    return optim.LRScheduler(optimizer, "cosine", total_steps=12)
+
+
+def torchs_cosine(optimizer):
+    return lr_scheduler.CosineAnnealingLR(optimizer, 12)
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_a_rate_that_is_set_from_outside_is_followed(name):
+    def rates(factor):
+        optimizer = sgd(0.1, 0.1)
+        scheduler = optim.LRScheduler(optimizer, name, total_steps=1000, warmup_steps=3)
+        rates_of(optimizer, scheduler, 2)
+        optimizer.param_groups[1]["lr"] *= factor
+        return rates_of(optimizer, scheduler, 4), optimizer.get_lr()
+
+    (cut, other), (uncut, other_uncut) = rates(0.01), rates(1)
+    assert cut == pytest.approx([rate / 100 for rate in uncut]) and other == other_uncut
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("place", [0, 1])
+def test_chained_with_torchs_and_resumed_at_any_step(place, order):
+    def chain(cosine):
+        optimizer = sgd(0.1)
+        makers = [lambda optimizer: lr_scheduler.LinearLR(optimizer, 0.25, total_iters=3)]
+        makers.insert(place, cosine)
+        return optimizer, lr_scheduler.ChainedScheduler([make(optimizer) for make in makers])
+
+    expected = rates_of(*chain(torchs_cosine), 8)
+    for pause in range(8):
+        first, second = chain(our_cosine), chain(our_cosine)
+        seen = rates_of(*first, pause)
+        for source, target in list(zip(first, second, strict=True))[::order]:
+            target.load_state_dict(copy.deepcopy(source.state_dict()))
+        assert seen + rates_of(*second, 8 - pause) == pytest.approx(expected), pause
+
+
+def test_a_rate_that_is_set_along_with_its_peak_counts_once():
+    scheduler = optim.LRScheduler(optimizer := sgd(1), "constant")
+    optimizer.param_groups[0]["lr"] = scheduler.base_lrs[0] = 0.5
+    assert rates_of(optimizer, scheduler, 2) == [0.5, 0.5]
+
+
+def test_a_loaded_rate_is_not_one_from_outside():
+    first, second = sgd(0.1), sgd(0.1)
+    rates_of(first, our_cosine(first), 5)
+    scheduler = our_cosine(second)
+    second.load_state_dict(first.state_dict())
+    rates_of(second, scheduler, 5)
+    assert second.get_lr() == first.get_lr()
+
+
+def test_a_group_may_be_frozen_and_thawed():
+    optimizer = sgd(1, 0)
+    scheduler, group = optim.LRScheduler(optimizer, "linear", total_steps=10), optimizer.param_groups[1]
+    rates_of(optimizer, scheduler, 2)
+    for rate, expected in [(0.8, [0.8, 0.7]), (0, [0, 0]), (4, [4, 3, 2, 1])]:
+        group["lr"] = rate
+        assert rates_of(optimizer, scheduler, len(expected)) == pytest.approx(expected)
+    group["lr"] = 1
+    with pytest.raises(RuntimeError, match="linear is at 0"):
+        scheduler.step()
+
+
+def test_a_plateau_cuts_from_a_rate_that_was_set():
+    scheduler = optim.LRScheduler(optimizer := sgd(1), "plateau", patience=0)
+    scheduler.step(1.0)
+    optimizer.param_groups[0]["lr"] = 0.5
+    scheduler.observe(1.0)
+    assert rates_of(optimizer, scheduler, 3, 1.0) == pytest.approx([0.05, 0.005, 0.0005])
+
+
+def test_two_of_ours_at_once_are_refused():
+    optimizer = sgd(1)
+    chain = [optim.LRScheduler(optimizer, "constant", warmup_steps=5), our_cosine(optimizer)]
+    with pytest.raises(RuntimeError, match="replace each other's rates"):
+        rates_of(optimizer, lr_scheduler.ChainedScheduler(chain), 2)
+
+
+@pytest.mark.parametrize("name", ["piecewise", "table"])
+def test_absolute_rates_for_frozen_groups_alone_are_refused(name):
+    optimizer = sgd(0, 0)
+    with pytest.raises(ValueError, match="would train nothing"):
+        optim.LRScheduler(optimizer, name, total_steps=1000)
+    assert "initial_lr" not in optimizer.param_groups[0]
 
 
 def test_base_lrs_and_last_epoch_are_followed():
@@ -85,13 +164,13 @@ def test_a_plateau_keeps_its_cuts_under_a_new_peak():
     assert optimizer.get_lr() == pytest.approx(0.5)
 
 
-def test_a_rate_that_is_a_tensor_gets_none():
+def test_a_rate_may_be_a_tensor():
     optimizer = torch.optim.SGD([torch.ones(1)], lr=torch.tensor(0.1))
     rates_of(optimizer, optim.LRScheduler(optimizer, "linear", total_steps=10), 3)
     assert optimizer.param_groups[0]["lr"].item() == pytest.approx(0.07)
 
 
-def test_a_position_is_followed_by_name_and_warned_of_otherwise():
+def test_a_position_is_followed_by_name_and_refused_otherwise():
     optimizer = sgd(1)
     scheduler = optim.LRScheduler(optimizer, "linear", total_steps=10)
     scheduler.step(epoch=5)
@@ -99,9 +178,9 @@ def test_a_position_is_followed_by_name_and_warned_of_otherwise():
     assert optimizer.get_lr() == pytest.approx(0.4)
     with pytest.raises(ValueError, match="whole number"):
         scheduler.step(epoch=0.25)
-    with pytest.warns(UserWarning, match=r"step\(epoch=N\)"):
+    with pytest.raises(ValueError, match=r"step\(epoch=N\)"):
         scheduler.step(0.25)
-    assert optimizer.get_lr() == pytest.approx(0.3)
+    assert optimizer.get_lr() == pytest.approx(0.4)
 
 
 def test_a_plateau_that_gets_no_metric_says_so():

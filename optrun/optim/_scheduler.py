@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -13,6 +14,8 @@ from optrun.optim._optimizer import Optimizer
 from optrun.schedules._schedule import Schedule, find_curve
 
 _STATE_FORMAT = 1
+# The rate that a scheduler last gave a group. It is saved with the group, so a loaded rate is no change.
+_GIVEN_KEY = "optrun_scheduled_lr"
 
 
 @cache
@@ -20,13 +23,24 @@ def _holds_its_rates(name: str) -> bool:
     return find_curve(_presets.load_preset("scheduler", name)["_target_"]).absolute
 
 
+def _is_start_of_a_chain(optimizer: torch.optim.Optimizer) -> bool:
+    """Whether one of torch's schedulers was made for this optimizer, and no step was taken since."""
+    return hasattr(optimizer.step, "_wrapped_by_lr_sched") and not hasattr(optimizer, "_opt_called")
+
+
+def _is_close(rate: Any, other: Any) -> bool:
+    return math.isclose(rate, other, rel_tol=1e-6, abs_tol=1e-37)  # a rate may be a float32 tensor
+
+
 class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
     """Sets each group's rate, with the group's `lr` as its peak. Call `step` once for each update."""
 
-    # Defaults for the pickles of an earlier release, too.
+    # Defaults for the pickles that lack them, too.
     _step_count = 1  # which accelerate advances
     _has_observed = False
-    _warned: tuple[str, ...] = ()
+    _has_warned = False
+    _was_overruled = False  # whether the last step found another scheduler's rates
+    _factors: Mapping[int, float] = {}  # on the rates of the groups that other code has changed
 
     def __init__(
         self,
@@ -40,6 +54,11 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
     ) -> None:
         if "lr" in options:
             raise InputError(f"lr={options['lr']}: the peak is each parameter group's own lr.")
+        peaks = [group.get("initial_lr", group["lr"]) for group in optimizer.param_groups]
+        if _holds_its_rates(name) and not any(peaks):
+            raise InputError(
+                f"lr=0 freezes a group, so {name} would train nothing. Give the optimizer any rate above 0."
+            )
         lengths = {"total_steps": total_steps, "warmup_steps": warmup_steps}
         self._name = name
         self._options: dict[str, Any] = options | {key: n for key, n in lengths.items() if n is not None}
@@ -47,11 +66,12 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
         self.optimizer, self.last_epoch = optimizer, last_epoch + 1
         self.base_lrs: list[Any] = []
         self._schedules: list[Schedule] = []
+        if last_epoch == -1 and _is_start_of_a_chain(optimizer):
+            groups = enumerate(zip(optimizer.param_groups, peaks, strict=True))
+            self._factors = {index: float(group["lr"] / peak) for index, (group, peak) in groups if peak}
         self._apply()
-        if _holds_its_rates(self._name) and not any(self.base_lrs):
-            self._warn(
-                "frozen", f"Every group's lr is 0, so all stay frozen, though {name} holds its own rates."
-            )
+        if self._schedules[0].plateau and type(self) is LRScheduler:
+            self.__class__ = _PlateauScheduler
         if isinstance(optimizer, Optimizer):
             optimizer._is_scheduled = True
 
@@ -65,7 +85,8 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
         self._follow_peaks()
         step = max(0, self.last_epoch)  # SequentialLR keeps it at −1 until our turn
         return [
-            rate(step) if peak else 0.0 for rate, peak in zip(self._schedules, self.base_lrs, strict=False)
+            self._schedules[index](step) * self._factors.get(index, 1.0) if peak else 0.0
+            for index, peak in enumerate(self.base_lrs)
         ]
 
     def _follow_peaks(self) -> None:
@@ -86,63 +107,91 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
                 group["lr"].fill_(rate)
             else:
                 group["lr"] = rate
+            group[_GIVEN_KEY] = float(group["lr"])
+
+    def _follow_rates(self) -> None:
+        """Where other code has set a group's rate, the rest of its schedule changes by the same factor."""
+        for index, (group, last) in enumerate(zip(self.optimizer.param_groups, self._last_lr, strict=False)):
+            rate = float(group["lr"])
+            # Stored groups may lack the key. Before the first step, they have then just been loaded.
+            if rate == group.get(_GIVEN_KEY, last if self.last_epoch else rate):
+                continue
+            self.base_lrs[index] = self.base_lrs[index] or rate  # a frozen group thaws
+            self._follow_peaks()
+            if scheduled := self._schedules[index](self.last_epoch):
+                self._factors = {**self._factors, index: rate / scheduled}
+            elif rate:
+                raise RuntimeError(
+                    f"A group's lr was set to {rate:g} where {self._name} is at 0, so it cannot go on from "
+                    "there. To change the peak, set the scheduler's base_lrs."
+                )
+
+    def _refuse_a_rival(self) -> None:
+        """Rates that another scheduler gave may be found once, after the optimizer's state was loaded."""
+        pairs = zip(self.optimizer.param_groups, self._last_lr, strict=False)
+        is_overruled = not all(_is_close(group.get(_GIVEN_KEY, last), last) for group, last in pairs)
+        if is_overruled and self._was_overruled:
+            raise RuntimeError(
+                f"{self._name} and another optrun LRScheduler replace each other's rates. Keep one, which "
+                "may have warmup_steps, or let them take turns in SequentialLR."
+            )
+        self._was_overruled = is_overruled
 
     def _is_in_charge(self) -> bool:
         """Whether the groups have the rates that this scheduler gave them last."""
         pairs = zip(self.optimizer.param_groups, self._last_lr, strict=False)
-        return all(math.isclose(group["lr"], rate, rel_tol=1e-6, abs_tol=1e-37) for group, rate in pairs)
+        return all(_is_close(group["lr"], rate) for group, rate in pairs)
 
     def observe(self, metric: Any) -> None:
         """Report a metric to a plateau schedule, without advancing. A cut applies from the next update."""
+        if self.last_epoch >= 0 and self._schedules[0].plateau:
+            self._follow_rates()
+            self._report(metric)
+            self._apply()
+
+    def _report(self, metric: Any) -> None:
         self._has_observed = True
-        if self.last_epoch < 0:
-            return
-        before = self.get_lr()
+        self.get_lr()  # which gives any added group its schedule
         for schedule in self._schedules:
             schedule.observe(self.last_epoch - 1, metric)
-        if self.get_lr() != before or len(before) > len(self._last_lr):
-            self._apply()
 
     def step(self, value: Any = None, /, *, metric: Any = None, epoch: int | None = None) -> None:
         """Advance by one update, or go to the update `epoch`. A plateau observes `value` or `metric`."""
         if value is not None and not self._schedules[0].plateau:
-            self._warn(
-                "value",
-                f"step({value}): only plateau takes a metric, so {self._name} ignores it and advances by one "
-                "update. To go to an update, call step(epoch=N).",
-            )
-        if self.last_epoch >= 0 and not self._is_in_charge():
-            self._warn(
-                "outside",
-                f"A group's lr was set from outside, and {self._name} replaces it at every step. To change "
-                "the peak for good, set the scheduler's base_lrs.",
+            raise InputError(
+                f"step({value}): {self._name} takes no metric. To go to an update, call step(epoch=N)."
             )
         if epoch is not None and (epoch < 0 or epoch != int(epoch)):
             raise InputError(f"epoch={epoch}: a schedule counts updates, so expected a whole number from 0.")
+        if self.last_epoch < 0:  # its turn in SequentialLR begins
+            self._factors = {}
+        else:
+            self._refuse_a_rival()
+            self._follow_rates()
         self.last_epoch = self.last_epoch + 1 if epoch is None else int(epoch)
         self._step_count += 1
         if (observed := metric if value is None else value) is not None:
-            self.observe(observed)
+            self._report(observed)
         self._apply()
         self._warn_if_blind()
+
+    def _update_lr(self, epoch: int | None = None) -> None:
+        """SequentialLR begins a scheduler's turn with this."""
+        self.step(epoch=epoch)
 
     def _warn_if_blind(self) -> None:
         schedule = self._schedules[0]
         if not (plateau := schedule.plateau) or self._has_observed or math.isfinite(plateau.best):
             return
         earliest_cut = (plateau.patience + 2) * (self._options.get("steps_per_epoch") or 1)
-        if self.last_epoch > schedule.warmup_steps + earliest_cut:
-            self._warn(
-                "blind",
+        if self.last_epoch > schedule.warmup_steps + earliest_cut and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
                 f"plateau has had no metric in {self.last_epoch} steps, so it cannot cut the rate. Call "
-                "observe(metric) or step(metric); in Lightning, set reduce_on_plateau=True. If the metric "
-                "comes once in an epoch, pass steps_per_epoch.",
+                "observe(metric) or step(metric). If the metric comes once in an epoch, pass "
+                "steps_per_epoch.",
+                stacklevel=3,
             )
-
-    def _warn(self, topic: str, text: str) -> None:
-        if topic not in self._warned:
-            self._warned += (topic,)
-            warnings.warn(text, stacklevel=3)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -151,6 +200,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
             "step": self.last_epoch,
             "peaks": [float(peak) for peak in self.base_lrs],
             "plateaus": [schedule.plateau and schedule.plateau.state() for schedule in self._schedules],
+            "factors": [self._factors.get(index, 1.0) for index in range(len(self.base_lrs))],
             "is_in_charge": self._is_in_charge(),
         }
 
@@ -162,6 +212,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
                 f"This state dict is from {state_dict.get('name', 'another library')}, not from {self._name}."
             )
         self.last_epoch, self.base_lrs = state_dict["step"], list(state_dict["peaks"])
+        self._factors, self._was_overruled = dict(enumerate(state_dict.get("factors", ()))), False
         self._schedules = [self._create(peak) for peak in self.base_lrs]
         for schedule, plateau in zip(self._schedules, state_dict["plateaus"], strict=True):
             if schedule.plateau:
@@ -170,3 +221,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
         # Within SequentialLR it may be another scheduler's turn.
         if self.last_epoch >= 0 and state_dict.get("is_in_charge", True):
             self._apply()
+
+
+class _PlateauScheduler(LRScheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):  # type: ignore[misc]
+    """Lightning and other trainers give their metric only to a scheduler of torch's plateau class."""
