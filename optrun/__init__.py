@@ -19,10 +19,16 @@ __all__ = ["__version__", "load", "rule", "run"]
 
 
 def run(*overrides: str) -> list[dict[str, Any]]:
-    """Train what `optrun -m OVERRIDES` would, quietly, and return the rows of `results.csv`."""
+    """Train what `optrun -m OVERRIDES` would, quietly, and return the rows of `results.csv`.
+
+    What the terminal would warn of is issued as Python warnings.
+    """
     from optrun._study.lifecycle import run_quietly
 
-    return run_quietly(overrides)
+    rows, messages = run_quietly(overrides)
+    for message in messages:
+        warnings.warn(message, stacklevel=2)
+    return rows
 
 
 def load(folder: str | PathLike[str], *more: str | PathLike[str]) -> "Results":

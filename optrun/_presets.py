@@ -13,6 +13,8 @@ import yaml
 
 from optrun._errors import InputError, suggest
 from optrun._options import Kind, choice
+from optrun._user_code import watching
+from optrun._user_code.modules import NeedsRestart
 
 _PACKAGE = Path(__file__).parent
 # A wheel holds conf/ and experiments/ inside the package; a checkout holds them beside it.
@@ -78,17 +80,22 @@ class UserCodeError(Exception):
 
 
 def search_for_modules(folder: str) -> None:
-    """Make the modules in `folder` importable."""
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
+    """Make the modules in `folder` importable, before any others of the same name."""
+    sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
     invalidate_caches()
 
 
 def import_target(path: str) -> Any:
     module_name, _, attribute = path.rpartition(".")
+    if watch := watching.current():
+        watch.before_import(module_name)
     try:
         module = import_module(module_name)
+    except NeedsRestart:
+        raise
     except Exception as error:
+        if watch and watch.modules.replaces_one(module_name):
+            error.add_note(f"{module_name} was imported before. Each run imports it again, as it is now.")
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
             raise InputError(f"{path}: no module {error.name} is installed or in this folder.") from None
         raise UserCodeError(f"importing {module_name} raised {type(error).__name__}: {error}") from error

@@ -5,6 +5,7 @@ from typing import Any
 
 from optrun._config.spec import TrialSpec
 from optrun._results.plan import StackPlan
+from optrun._user_code.inputs import Inputs
 
 
 @dataclass(frozen=True)
@@ -44,3 +45,4 @@ class Progress:
     will_compile: bool = False  # the next job starts with a build
     notes: set[str] = field(default_factory=set)
     failure: Outcome | None = None  # an exception stopped the whole stack, after `step`
+    inputs: Inputs = field(default_factory=dict)  # that the user's code was seen to depend on, in a worker

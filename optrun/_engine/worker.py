@@ -50,6 +50,7 @@ def main() -> None:
     sys.stdout = sys.stderr = Outliving(sys.stderr)
     gc.disable()  # collecting while torch loads finds nothing, and takes a fifth of the time
     from optrun._engine.job import advance
+    from optrun._user_code.watching import Watch
 
     gc.freeze()
     gc.enable()
@@ -59,11 +60,14 @@ def main() -> None:
     jobs = queue.SimpleQueue[Any]()
     threading.Thread(target=_read_jobs, args=(source, jobs), daemon=True).start()
     data: Any = None
-    while True:
-        job, new_data = jobs.get()
-        data = new_data or data
-        pickle.dump(advance(job, data, is_worker=True), results, protocol=5)
-        results.flush()
+    with Watch().active() as watch:
+        while True:
+            job, new_data = jobs.get()
+            data = new_data or data
+            progress = advance(job, data, is_worker=True)
+            progress.inputs = watch.take_inputs()
+            pickle.dump(progress, results, protocol=5)
+            results.flush()
 
 
 if __name__ == "__main__":

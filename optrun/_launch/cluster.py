@@ -31,8 +31,10 @@ def _advance(job: Job, data: Dataset, modules: ShippedModules, client_version: s
 
     if client_version != _version.VERSION:  # a worker that joined after the start
         raise ClusterLost(f"a worker has optrun {_version.VERSION}, and this client has {client_version}")
-    with _one_job, modules.importable(Path(get_worker().local_directory)):
-        return advance(job, data, is_worker=True)
+    with _one_job, modules.importable(Path(get_worker().local_directory)) as watch:
+        progress = advance(job, data, is_worker=True)
+        progress.inputs = watch.take_inputs()
+    return progress
 
 
 class Dask:
@@ -97,7 +99,7 @@ class Dask:
         return self.sent[key]
 
     def submit(self, job: Job, data: Dataset) -> Future[Progress]:
-        sent = self._on_workers(data.fingerprint, data), self._on_workers(self.modules.digest, self.modules)
+        sent = self._on_workers(data.fingerprint, data), self._on_workers(self.modules.command, self.modules)
         remote = self.client.submit(partial(_advance, job), *sent, _version.VERSION, pure=False)
         self.remote.add(remote)
         local = Future[Progress]()

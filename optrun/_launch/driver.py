@@ -17,6 +17,8 @@ from optrun._launch.process import WorkerLost
 from optrun._results.folder import FINISHED, Checkpoint, DamagedCheckpoint, LogSizes, RunFolder
 from optrun._results.log import METRICS_LOG, PROBE_BYTES, PROBES_LOG
 from optrun._results.plan import StackPlan
+from optrun._user_code import inputs
+from optrun._user_code.watching import Watch
 
 CHECKPOINT_SECONDS = 30.0
 _ATTEMPTS = 3
@@ -29,6 +31,13 @@ class Run:
     folder: RunFolder
     specs: list[TrialSpec]  # one for each trial of its plan
     datasets: Datasets
+    watch: Watch
+
+    def store_inputs(self, more: inputs.Inputs | None = None) -> None:
+        """Store what the user's code was seen to depend on. That must precede any result which does."""
+        known = self.folder.plan.inputs
+        if any([inputs.merge(known, self.watch.take_inputs()), inputs.merge(known, more or {})]):
+            self.folder.save_plan()
 
 
 class Listener:
@@ -69,7 +78,7 @@ class _Active:
 class Driver:
     def __init__(self, run: Run, executor: Executor, listener: Listener) -> None:
         self.folder, self.specs, self.datasets = run.folder, run.specs, run.datasets
-        self.executor, self.listener = executor, listener
+        self.executor, self.listener, self.store_inputs = executor, listener, run.store_inputs
         self.active: list[_Active] = []
         self.running: dict[Future[Progress], _Active] = {}
         self.waiting: deque[StackPlan] = deque()
@@ -130,6 +139,7 @@ class Driver:
             cause = f"{error}, {_ATTEMPTS} times in a row. It may have run out of memory."
             failure = Outcome({"status": "failed", "error": cause}, traceback=cause)
             progress = Progress(stack.step, failure=failure)
+        self.store_inputs(progress.inputs)
         for note in sorted(progress.notes):
             self.listener.note(note)
         # A trial that finished after the last checkpoint is trained again beside the others, and ignored.

@@ -1,23 +1,23 @@
 """Carries the user's modules to workers that share no disk, and that may serve other runs between jobs."""
 
-import hashlib
 import sys
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
 from typing import NamedTuple
 
 from optrun import _presets
+from optrun._user_code.watching import Watch
 
 
 class _Unpacked(NamedTuple):
     folder: str
-    imported: dict[str, ModuleType]
+    watch: Watch
 
 
-_unpacked: dict[str, _Unpacked] = {}  # in a worker, by digest
+_unpacked: dict[str, _Unpacked] = {}  # in a worker, by command
 
 
 class ShippedModules:
@@ -29,24 +29,21 @@ class ShippedModules:
         )
         paths = sorted(path for name in names for path in _files_of(folder, name))
         self.files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-        self.tops = {Path(name).parts[0].removesuffix(".py") for name in self.files}
-        self.digest = hashlib.sha256(repr(self.files).encode()).hexdigest()
+        # Equal files are no cause to share modules with another command: what they read may have changed.
+        self.command = uuid.uuid4().hex
 
     @contextmanager
-    def importable(self, scratch: Path) -> Iterator[None]:
+    def importable(self, scratch: Path) -> Iterator[Watch]:
         """Only within this block, since another run's modules may have the same names."""
-        if self.digest not in _unpacked:
-            _unpacked[self.digest] = _Unpacked(self._write(scratch), {})
-        folder, imported = _unpacked[self.digest]
-        hidden = self._take_imported()
-        sys.modules.update(imported)
+        if self.command not in _unpacked:
+            _unpacked[self.command] = _Unpacked(self._write(scratch), Watch())
+        folder, watch = _unpacked[self.command]
         _presets.search_for_modules(folder)
         try:
-            yield
+            with watch.active(modules_may_stay=False):
+                yield watch
         finally:
             sys.path.remove(folder)
-            imported.update(self._take_imported())
-            sys.modules.update(hidden)
 
     def _write(self, scratch: Path) -> str:
         folder = tempfile.mkdtemp(dir=scratch)
@@ -55,10 +52,6 @@ class ShippedModules:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
         return folder
-
-    def _take_imported(self) -> dict[str, ModuleType]:
-        names = [name for name in list(sys.modules) if name.partition(".")[0] in self.tops]
-        return {name: sys.modules.pop(name) for name in names}
 
 
 def _files_of(folder: Path, name: str) -> list[Path]:

@@ -10,6 +10,7 @@ from optrun._metrics import METRICS, Metric
 from optrun._options import check_values
 from optrun._presets import GROUPS, is_import_path
 from optrun._settings import SECTIONS, Cluster
+from optrun._user_code.inputs import Inputs
 
 FORMAT = 1
 _TRAIN_DEFAULTS = check_values(SECTIONS["train"], {})
@@ -111,6 +112,7 @@ class Plan:
     caveats: list[str] = field(default_factory=list)  # why its trials may not compare fairly
     reuse: list[str] = field(default_factory=list)  # folders whose finished trials are copied
     searches: list[dict[str, Any]] = field(default_factory=list)  # of search.method=bayes
+    inputs: Inputs = field(default_factory=dict)  # what else its results depend on
 
     @property
     def ranking(self) -> Metric:

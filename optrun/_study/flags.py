@@ -26,6 +26,16 @@ def about_collapse(settings: Sequence[Setting]) -> list[str]:
     return [f"{which} completed but collapsed: {COLLAPSED}."]
 
 
+def about_failures(folder: RunFolder) -> list[str]:
+    """Return a sentence for each distinct error, with the first trial that it stopped."""
+    sentences: dict[str, str] = {}
+    for number in range(len(folder.plan.trials)):
+        if (summary := folder.summary(number))["status"] == "failed":
+            cause, path = str(summary.get("error")), folder.trial_path(number) / "traceback.txt"
+            sentences.setdefault(cause, f"Trial {number} failed: {cause} ({path})")
+    return list(sentences.values())
+
+
 def about_overfitting(folder: RunFolder, setting: Setting, label: str) -> list[str]:
     """Judged by the mean over the seeds that completed."""
     from optrun._results.reading import read_rows

@@ -1,16 +1,15 @@
 """From a command to a finished folder: the one loop that runs every study, and resumes it."""
 
 import time
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from optrun import _user_code
 from optrun._config.request import Arguments, read_request
 from optrun._config.specs import SpecMaker
-from optrun._errors import InputError
+from optrun._errors import InputError, listed
 from optrun._files import replace_file
 from optrun._launch import planning, where
 from optrun._launch.driver import Driver, Listener, Run
@@ -25,25 +24,59 @@ from optrun._study.kinds import study_of
 from optrun._study.repair import repair
 from optrun._study.study import Study
 from optrun._study.sweep import Sweep
+from optrun._user_code import inputs, sources
+from optrun._user_code.modules import NeedsRestart
+from optrun._user_code.watching import Watch
 
 
-def run_quietly(overrides: Sequence[str]) -> list[dict[str, Any]]:
-    for each in overrides:
-        if not isinstance(each, str):
+class _Collector(Listener):
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+
+
+def run_quietly(overrides: Sequence[str]) -> tuple[list[dict[str, Any]], list[str]]:
+    """Return the rows of results.csv, and what the terminal would have warned of."""
+    for override in overrides:
+        if not isinstance(override, str):
             raise TypeError(
-                f"optrun.run takes overrides as separate strings, such as 'seed=0,1', not {each!r}"
+                f"optrun.run takes overrides as separate strings, such as 'seed=0,1', not {override!r}"
             )
-    return result_rows(start(Sweep, Arguments(overrides, multirun=True), Listener()))
+    folder = start(Sweep, Arguments(overrides, multirun=True), listener := _Collector())
+    warnings = [
+        *listener.notes,
+        *study_of(folder).conclusion().warnings,
+        *folder.plan.warnings(),
+        *flags.about_failures(folder),
+    ]
+    return result_rows(folder), list(dict.fromkeys(warnings))
+
+
+@contextmanager
+def _watching() -> Iterator[Watch]:
+    try:
+        with Watch().active() as watch:
+            watch.record_platform()
+            yield watch
+    except NeedsRestart as error:
+        raise InputError(f"Restart Python: {error}.") from None
 
 
 def start(study: type[Study], arguments: Arguments, listener: Listener) -> RunFolder:
     """Check what was asked for, and train it in a new folder."""
+    with _watching() as watch:
+        return _start(study, arguments, listener, watch)
+
+
+def _start(study: type[Study], arguments: Arguments, listener: Listener, watch: Watch) -> RunFolder:
     request, maker = read_request(arguments), SpecMaker()
     first, cluster = study.first_round(request, maker), request.settings.cluster
     if first.out:
         check_unused(first.out)
     reused_paths = reuse.checked_paths(request.settings.reuse)
-    earlier, numbers = reuse.Reuse(reused_paths), range(len(first.trials))
+    earlier, numbers = reuse.Reuse(reused_paths, watch.present), range(len(first.trials))
     found = earlier.find(first.trials, numbers)
     to_train = [number for number in numbers if number not in found]
     stacks, notes = planning.plan_stacks(first.specs, to_train, maker.datasets, cluster.is_local)
@@ -62,13 +95,15 @@ def start(study: type[Study], arguments: Arguments, listener: Listener) -> RunFo
         searches=first.searches,
         caveats=[*first.caveats, *flags.about_examples_seen(first.specs)],
     )
-    plan.code_fingerprints = _user_code.fingerprints(plan.import_paths())
+    plan.code_fingerprints = sources.fingerprints(plan.import_paths())
+    reuse.record_files_in_options(first.trials, watch)
+    plan.inputs = watch.take_inputs()
     with closing(where.executor_for(plan, cluster, first.specs, maker.datasets)) as executor:
         import_module("optrun._figures.training")  # now, while the workers are starting
         path = _new_folder(first.out)
         with locked(path):
             check_unused(path)  # again: another process may have taken it meanwhile
-            run = Run(RunFolder(path, plan), first.specs, maker.datasets)
+            run = Run(RunFolder(path, plan), first.specs, maker.datasets, watch)
             run.folder.save_plan()
             listener.opened(run)
             run.folder.save_start(Start(time.time(), _words(study, arguments)))
@@ -96,12 +131,12 @@ def _new_folder(out: Path | None) -> Path:
 
 def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder:
     """Finish what was started in `path`. `cluster` replaces the one that it was started with."""
-    with locked(path):
+    with locked(path), _watching() as watch:
         folder, maker = RunFolder.open(path), SpecMaker()
         plan, cluster = folder.plan, cluster or folder.plan.cluster
         reopening.follow_move(folder, listener)
-        reopening.import_user_code(folder, listener)
-        run = Run(folder, reopening.stored_specs(plan, maker), maker.datasets)
+        reopening.import_user_code(folder, watch.present, listener)
+        run = Run(folder, reopening.stored_specs(plan, maker), maker.datasets, watch)
         for note in planning.name_runners(plan.stacks, run.specs, run.datasets, cluster.is_local):
             listener.note(note)
         repair(run, listener)
@@ -111,7 +146,7 @@ def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder
             executor = where.executor_for(plan, cluster, run.specs, run.datasets)
         with closing(executor):
             listener.opened(run)
-            _complete(run, maker, reuse.Reuse(plan.reuse), executor, listener)
+            _complete(run, maker, reuse.Reuse(plan.reuse, watch.present), executor, listener)
     return folder
 
 
@@ -129,6 +164,10 @@ def _complete(
         plan.trials += trials
         run.specs += [maker.make(trial.config) for trial in trials]
         folder.save_plan()
+    if edited := inputs.unsteady_modules(plan.inputs):
+        listener.note(
+            f"Your code ({listed(edited)}) changed during this run, so its trials may mix both versions."
+        )
     _write_outputs(folder)
     folder.mark_done()
 
@@ -144,6 +183,7 @@ def _place_trials(run: Run, earlier: reuse.Reuse, listener: Listener) -> None:
     waiting = [number for number in stackless if folder.summary(number)["status"] not in FINISHED]
     found = earlier.find(plan.trials, waiting)
     for number, source in found.items():
+        run.store_inputs(source.inputs)
         reuse.copy(source, folder, number)
     if to_train := [number for number in waiting if number not in found]:
         stacks, notes = planning.plan_stacks(run.specs, to_train, run.datasets, plan.cluster.is_local)

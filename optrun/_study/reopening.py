@@ -3,14 +3,16 @@
 import os
 from pathlib import Path
 
-from optrun import _presets, _user_code
+from optrun import _presets
 from optrun._config.spec import TrialSpec
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import data_source
-from optrun._errors import InputError
+from optrun._errors import InputError, listed
 from optrun._launch.driver import Listener
 from optrun._results.folder import RunFolder
 from optrun._results.plan import Plan
+from optrun._user_code import inputs, sources
+from optrun._user_code.inputs import Kind, Present
 
 _HAS_CHANGED = "has changed since this run started. Restore it, or start a new run."
 
@@ -31,16 +33,32 @@ def follow_move(folder: RunFolder, listener: Listener) -> None:
             break
 
 
-def import_user_code(folder: RunFolder, listener: Listener) -> None:
+def _changed_files(plan: Plan, present: Present) -> list[str]:
+    """Return the user's modules, and the files that those read, which now have another content."""
+    now, before = sources.fingerprints(plan.import_paths()), plan.code_fingerprints
+    changed = [name for name in now if before.get(name, now[name]) != now[name]]
+    states = {inputs.split_key(key): state for found in plan.inputs.values() for key, state in found.items()}
+    for (kind, name), state in states.items():
+        is_source = kind in (Kind.MODULE, Kind.FILE) and (Kind.WRITTEN, name) not in states
+        had_content = state not in (inputs.ABSENT, inputs.UNSTEADY)
+        # A file that is gone is named by the code that misses it.
+        if is_source and had_content and present.state(kind, name) not in (state, inputs.ABSENT):
+            changed.append(name)
+    return changed
+
+
+def import_user_code(folder: RunFolder, present: Present, listener: Listener) -> None:
     plan = folder.plan
+    if not plan.inputs:
+        cause = inputs.key_of(Kind.UNSEEN, "an earlier version of optrun began that run")
+        plan.inputs = {inputs.EVERY_TRIAL: {cause: ""}}
     if not (paths := plan.import_paths()):
         return
     for searched in (str(Path.cwd()), plan.working_directory):
         _presets.search_for_modules(searched)
-    # A file that is gone is named by the import that misses it.
-    now, before = _user_code.fingerprints(paths), plan.code_fingerprints
-    if changed := [name for name in now if before.get(name, now[name]) != now[name]]:
-        raise InputError(f"Your code ({', '.join(changed)}) {_HAS_CHANGED}")
+    if changed := _changed_files(plan, present):
+        what = "Your code" if all(name.endswith(".py") for name in changed) else "What your code reads"
+        raise InputError(f"{what} ({listed(changed)}) {_HAS_CHANGED}")
     listener.note(f"Importing {', '.join(paths)}, from {plan.working_directory} or the installed packages.")
     under_way = [trial for stack in plan.stacks if folder.checkpoint_of(stack) for trial in stack.trials]
     worked_before = plan.import_paths(under_way)

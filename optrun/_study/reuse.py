@@ -1,22 +1,33 @@
 """`reuse=DIR`: a trial that another folder has finished is copied, and not trained again."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from optrun import _user_code
 from optrun._errors import InputError, listed
 from optrun._files import replace_file
+from optrun._presets import GROUPS, is_import_path, option_values
 from optrun._results import runs
 from optrun._results.damage import damaged_file
 from optrun._results.folder import RunFolder
 from optrun._results.log import LOGS
 from optrun._results.plan import Trial
+from optrun._user_code import inputs, sources
+from optrun._user_code.inputs import Inputs, Kind, Present
+from optrun._user_code.watching import Watch
 from optrun._version import VERSION
 
 _MOST_KEYS = 4
 _MOST_COMPARED = 20  # new trials, in looking for the nearest old one
+_CHANGED = {
+    Kind.PLATFORM: "{} has changed",
+    Kind.MODULE: "your code ({}) has changed",
+    Kind.IMPORT: "{} has been installed or removed",
+    Kind.LIBRARY: "the package {} has changed",
+    Kind.PLACE: "your code has moved, and may read other files there",
+    Kind.VARIABLE: "the environment that your code reads ({}) has changed",
+}
 
 
 class Source(NamedTuple):
@@ -27,6 +38,10 @@ class Source(NamedTuple):
     def trial(self) -> Trial:
         return self.folder.plan.trials[self.number]
 
+    @property
+    def inputs(self) -> Inputs:
+        return inputs.needed_by(self.folder.plan.inputs, self.folder.plan.import_paths([self.number]))
+
 
 def checked_paths(typed: Sequence[str]) -> list[str]:
     """Absolute, so that a run resumes from anywhere."""
@@ -36,12 +51,34 @@ def checked_paths(typed: Sequence[str]) -> list[str]:
         raise InputError(f"reuse: {error}") from None
 
 
+def record_files_in_options(trials: Iterable[Trial], watch: Watch) -> None:
+    """Record the file that any text among the options of the user's code may name, whatever reads it."""
+    nodes = (trial.config[group] for trial in trials for group in GROUPS)
+    named = {
+        (sources.top_of(node["_target_"]), text)
+        for node in nodes
+        if is_import_path(node["_target_"])
+        for text in _texts_in(option_values(node))
+    }
+    for owner, text in sorted(named):
+        watch.record(owner, Kind.OPTION, text)
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
+
+
 class Reuse:
     """It only reads the folders. One that has gone since the run began has nothing to give."""
 
-    def __init__(self, paths: Sequence[str]) -> None:
+    def __init__(self, paths: Sequence[str], present: Present) -> None:
         self.sources: dict[str, list[Source]] = {}
-        self.fingerprints = cache(_user_code.fingerprints)
+        self.present, self.fingerprints = present, cache(sources.fingerprints)
+        self._what_changed = cache(self._find_change)
         for path in paths:
             try:
                 folder = RunFolder.open(Path(path))
@@ -68,14 +105,38 @@ class Reuse:
             return "the trials with these settings failed, or are not finished"
         if (version := (summary["versions"] or {}).get("optrun")) != VERSION:
             return _by_another_version(version)
-        paths = tuple(folder.plan.import_paths([number]))
-        if any(each.startswith("__main__.") for each in paths):
-            return "code in the main program cannot be checked for changes"
-        before = folder.plan.code_fingerprints
-        if changed := [name for name, now in self.fingerprints(paths).items() if before.get(name) != now]:
-            return f"your code ({', '.join(changed)}) has changed"
+        if change := self._what_changed(folder, tuple(folder.plan.import_paths([number]))):
+            return change
+        # The process that trained it may have been another machine's, or older than an installation.
+        for name in ("torch", "numpy"):
+            used, library = summary["versions"].get(name, ""), self.present.libraries.named(name)
+            if library and used.partition("+")[0] != library.version.partition("+")[0]:
+                return f"{name} {used} trained them, and this is {library.version}"
         if damaged := damaged_file(folder, number):
             return f"{damaged} is lost or damaged"
+        return None
+
+    def _find_change(self, folder: RunFolder, paths: tuple[str, ...]) -> str | None:
+        """Say why the folder's trials with these import paths might give other results now."""
+        if not folder.plan.inputs:
+            return "that run did not record what it depends on"
+        before, now = folder.plan.code_fingerprints, self.fingerprints(paths)
+        if changed := [name for name in now if before.get(name) != now[name]]:
+            return _CHANGED[Kind.MODULE].format(listed(changed))
+        needed = inputs.needed_by(folder.plan.inputs, paths)
+        states = [
+            (*inputs.split_key(key), state) for found in needed.values() for key, state in found.items()
+        ]
+        # A module that only the folder's other trials import may change, though it is in the same package.
+        computes_imports = any(kind is Kind.ANY_MODULE for kind, _, _ in states)
+        unused = set() if computes_imports else before.keys() - now.keys()
+        for kind, name, state in states:
+            if kind is Kind.UNSEEN:
+                return name
+            present = self.present.state(kind, name)
+            is_unused = kind is Kind.MODULE and name in unused and present != inputs.ABSENT
+            if present != state and not is_unused:
+                return _CHANGED.get(kind, "{}, which your code reads, has changed").format(name)
         return None
 
     def why_none(self, trials: Sequence[Trial]) -> str:

@@ -1,0 +1,1 @@
+"""The user's code: finding its files, importing it anew, and recording what it depends on."""

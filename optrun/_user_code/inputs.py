@@ -1,0 +1,152 @@
+"""What results depend on beside their settings and data, and the state that each such input is in."""
+
+import hashlib
+import os
+import platform
+import stat
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+
+from optrun._user_code import libraries, sources
+
+# By the top-level package that depends on them, and then by "KIND:NAME": the state that they were found in.
+Inputs = dict[str, dict[str, str]]
+EVERY_TRIAL = ""  # in place of a package
+EVERY_VARIABLE = "*"
+ABSENT, UNSTEADY = "absent", "unsteady"  # the second has had two states in one run
+_OF_THE_SHELL = ("_", "OLDPWD")
+
+
+class Kind(StrEnum):
+    PLATFORM = "platform"  # Python or optrun
+    MODULE = "module"  # a source file of the user's, by its path from the module path
+    IMPORT = "import"  # a top-level name: whether it is absent, the user's, or in some libraries
+    LIBRARY = "library"
+    ANY_MODULE = "any_module"  # it computes the names of its imports
+    FILE = "file"  # its content
+    OPTION = "option"  # the content of a file that an option may name
+    WRITTEN = "written"  # the code itself writes this file
+    LISTING = "listing"
+    EXISTS = "exists"
+    PLACE = "place"  # the folder of a package, or without a name the working directory
+    VARIABLE = "variable"
+    UNSEEN = "unseen"  # its name says why the inputs are not all known
+
+
+def key_of(kind: Kind, name: str) -> str:
+    return f"{kind}:{name}"
+
+
+def split_key(key: str) -> tuple[Kind, str]:
+    kind, _, name = key.partition(":")
+    return Kind(kind), name
+
+
+def merge(into: Inputs, more: Inputs) -> bool:
+    """Add `more`, and return whether that changed anything."""
+    has_changed = False
+    for owner, states in more.items():
+        known = into.setdefault(owner, {})
+        for key, state in states.items():
+            before = known.get(key)
+            # A worker inherits what the user's code has set in its parent.
+            if before not in (state, UNSTEADY) and not (before and key.startswith(Kind.VARIABLE)):
+                known[key], has_changed = UNSTEADY if before is not None else state, True
+    return has_changed
+
+
+def needed_by(inputs: Inputs, import_paths: Iterable[str]) -> Inputs:
+    """Return the part of a run's inputs on which a trial with these import paths depends."""
+    found: Inputs = {}
+    waiting = [EVERY_TRIAL, *map(sources.top_of, import_paths)]
+    while waiting:
+        if (owner := waiting.pop()) in inputs and owner not in found:
+            found[owner] = inputs[owner]
+            for kind, name in map(split_key, inputs[owner]):
+                if kind is Kind.ANY_MODULE:
+                    return inputs
+                if kind is Kind.IMPORT:
+                    waiting.append(name)
+    return found
+
+
+def unsteady_modules(inputs: Inputs) -> list[str]:
+    keys = (key for states in inputs.values() for key, state in states.items() if state == UNSTEADY)
+    return [name for kind, name in map(split_key, keys) if kind is Kind.MODULE]
+
+
+def _checksum(content: object) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()
+
+
+class Present:
+    """Tells the state of any input. It serves one command, and reads no file twice unless that changes."""
+
+    NO_FILE = "no file"
+
+    def __init__(self) -> None:
+        self.libraries, self._environment = libraries.Libraries(), dict(os.environ)
+        self._files: dict[tuple[int, ...], str] = {}
+        self._installed: dict[tuple[Kind, str], str] = {}
+        self._roots: dict[str, list[Path]] = {}
+
+    def state(self, kind: Kind, name: str) -> str:
+        try:
+            return self._state(kind, name)
+        except (OSError, ValueError, RuntimeError):  # the last two are of text that can be no path
+            return ABSENT
+
+    def _state(self, kind: Kind, name: str) -> str:
+        match kind:
+            case Kind.FILE | Kind.OPTION:
+                return self.content_of(Path(name))
+            case Kind.MODULE:
+                top = name.partition("/")[0].removesuffix(".py")
+                files = filter(Path.is_file, (root / name for root in self._roots_of(top)))
+                return next(map(self.content_of, files), ABSENT)
+            case Kind.LISTING:
+                return _checksum(
+                    sorted(path.name for path in Path(name).iterdir() if path.name != "__pycache__")
+                )
+            case Kind.EXISTS:
+                return str(stat.S_IFMT(Path(name).expanduser().stat().st_mode))
+            case Kind.PLACE:
+                return _checksum(self._roots_of(name) if name else Path.cwd())
+            case Kind.VARIABLE if name == EVERY_VARIABLE:
+                return _checksum(
+                    sorted(pair for pair in self._environment.items() if pair[0] not in _OF_THE_SHELL)
+                )
+            case Kind.VARIABLE:
+                return _checksum(self._environment.get(name))
+            case Kind.PLATFORM | Kind.IMPORT | Kind.LIBRARY:
+                if (kind, name) not in self._installed:
+                    self._installed[kind, name] = self._installation(kind, name)
+                return self._installed[kind, name]
+        return ""
+
+    def _roots_of(self, top: str) -> list[Path]:
+        if not self._roots.get(top):  # the code may add to the module path later
+            self._roots[top] = sources.roots_of(top)
+        return self._roots[top]
+
+    def content_of(self, file: Path) -> str:
+        status = file.stat()
+        if not stat.S_ISREG(status.st_mode):  # reading a pipe would take its content from the user's code
+            return self.NO_FILE
+        signature = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        if signature not in self._files:
+            with file.open("rb") as content:
+                self._files[signature] = hashlib.file_digest(content, "sha256").hexdigest()
+        return self._files[signature]
+
+    def _installation(self, kind: Kind, name: str) -> str:
+        if kind is Kind.IMPORT:
+            holders = [library.name for library in self.libraries.holding(name)]
+            return repr([holders, any(map(sources.is_installed, self._roots_of(name)))])
+        if kind is Kind.LIBRARY:
+            return library.checksum() if (library := self.libraries.named(name)) else ABSENT
+        if name == "python":
+            return platform.python_version()
+        # optrun is often run from a checkout, and edited there.
+        return _checksum(list(map(self.content_of, sources.files_of_optrun())))

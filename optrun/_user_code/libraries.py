@@ -1,0 +1,146 @@
+"""Installed distributions: which one holds a package, what it requires, and a checksum of its files."""
+
+import csv
+import hashlib
+import os
+import re
+from contextlib import suppress
+from functools import cache, cached_property, lru_cache
+from importlib import metadata
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+from typing import NamedTuple
+
+from optrun._user_code import sources
+
+# These are never imported anew. What compiled code they have leaves the opening of files to Python, but for
+# the calls that `clues` lists.
+_WELL_KNOWN = {
+    *("optrun", "torch", "numpy", "scipy", "pandas", "scikit-learn", "matplotlib", "pillow", "transformers"),
+    *("triton", "pyyaml", "markupsafe", "psutil", "regex", "hydra-core", "omegaconf", "typing-extensions"),
+}
+
+
+class _Listed(NamedTuple):
+    sources: list[str]
+    has_compiled_code: bool
+    checksum: str
+
+
+@lru_cache(maxsize=16)  # torch's is long, and a program may start many runs
+def _parse_record(text: str) -> _Listed:
+    """Read an installer's list of files. Scripts and metadata differ between installations of one wheel."""
+    files = {
+        name: checksum
+        for name, checksum, *_ in sorted(filter(None, csv.reader(text.splitlines())))
+        if checksum and not name.startswith("..") and ".dist-info/" not in name
+    }
+    return _Listed(
+        sources=[name for name in files if name.endswith(".py")],
+        has_compiled_code=any(name.endswith(tuple(EXTENSION_SUFFIXES)) for name in files),
+        checksum=hashlib.sha256(repr(files).encode()).hexdigest(),
+    )
+
+
+class Library:
+    def __init__(self, distribution: metadata.Distribution) -> None:
+        self.distribution, self.root = distribution, Path(str(distribution.locate_file("")))
+        fields = distribution.metadata
+        self.name, self.version = _normalized(fields["Name"]), fields["Version"]
+        self.is_well_known = self.name in _WELL_KNOWN
+
+    @cached_property
+    def _listed(self) -> _Listed:
+        return _parse_record(self.distribution.read_text("RECORD") or "")
+
+    @cached_property
+    def tops(self) -> set[str]:
+        return {name.partition("/")[0].removesuffix(".py") for name in self._listed.sources}
+
+    @property
+    def is_from_a_folder(self) -> bool:
+        """Whether it was installed from a project on this machine, which is then likely the user's."""
+        return '"dir_info"' in (self.distribution.read_text("direct_url.json") or "")
+
+    @cached_property
+    def may_read_unseen(self) -> bool:
+        return not self.is_well_known and self._listed.has_compiled_code
+
+    @cached_property
+    def _record(self) -> Path:
+        """The list of its files, which its installer wrote last."""
+        folders = self.root.glob(f"*-{self.version}.dist-info")
+        own = (folder for folder in folders if _normalized(folder.name.partition("-")[0]) == self.name)
+        return next((folder / "RECORD" for folder in own if (folder / "RECORD").exists()), self.root)
+
+    @cached_property
+    def _edited_in_place(self) -> list[str]:
+        installed_at, edited = self._record.stat().st_mtime, []
+        for name in self._listed.sources:
+            with suppress(FileNotFoundError):
+                if os.stat(path := f"{self.root}/{name}").st_mtime > installed_at:  # noqa: PTH116, for speed
+                    edited.append(path)
+        return edited
+
+    def changed_at(self) -> float:
+        return max(map(sources.changed_at, [self._record, *map(Path, self._edited_in_place)]))
+
+    def checksum(self) -> str:
+        """Cover what was installed, and any source file that has been edited in place since."""
+        digest = hashlib.sha256(f"{self.version} {self._listed.checksum}".encode())
+        for path in self._edited_in_place:
+            digest.update(Path(path).read_bytes())
+        return digest.hexdigest()
+
+    def required(self) -> list[str]:
+        """Return the names of the distributions that it needs, without those of its extras."""
+        lines = [] if self.is_well_known else self.distribution.requires or []
+        return [re.split(r"[^\w.-]", line)[0] for line in lines if "extra" not in line.partition(";")[2]]
+
+
+def _normalized(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _read(name: str) -> Library | None:
+    try:
+        return Library(metadata.distribution(name))
+    except metadata.PackageNotFoundError:
+        return None
+
+
+class Libraries:
+    """What is installed while one command runs."""
+
+    def __init__(self) -> None:
+        self.named = cache(_read)
+
+    @cached_property
+    def _names_by_top(self) -> dict[str, list[str]]:
+        return dict(metadata.packages_distributions())  # slow, since it reads every distribution
+
+    def holding(self, top: str) -> list[Library]:
+        """Return the distributions that installed this package. There are none for the user's own."""
+        roots = [root for root in sources.roots_of(top) if sources.is_installed(root)]
+        if not roots:
+            return []
+        namesake = self.named(top)
+        found = (
+            [namesake]
+            if namesake and top in namesake.tops
+            else map(self.named, self._names_by_top.get(top, []))
+        )
+        return [
+            library
+            for library in found
+            if library and library.root in roots and (library.is_well_known or not library.is_from_a_folder)
+        ]
+
+    def with_requirements(self, libraries: list[Library]) -> list[Library]:
+        found, waiting = {library.name: library for library in libraries}, list(libraries)
+        while waiting:
+            for library in map(self.named, waiting.pop().required()):
+                if library and library.name not in found:
+                    found[library.name] = library
+                    waiting.append(library)
+        return list(found.values())
