@@ -123,10 +123,3 @@ def test_a_pattern_that_matches_nothing_is_refused(refused):
 def test_a_list_may_hold_a_role_that_the_model_lacks():
     sweep = ("model.tie_embeddings=true,false", "optimizer.adamw_for=[role:embedding,role:unembedding]")
     assert len(specs_for(*TINY_GPT, *sweep)) == 2
-
-
-def test_an_option_that_lacks_its_companion_is_pointed_out(cli, no_figures):
-    assert "without optimizer.adamw_for" in cli(*TINY, "optimizer=lion", "optimizer.adamw_lr_ratio=3").out
-    assert "without optimizer.lookahead_steps" in cli(*TINY, "optimizer.lookahead_alpha=0.1").out
-    for task in (["optimizer=muon", "optimizer.adamw_for=[]"], ["optimizer.adamw_for=[role:bias]"]):
-        assert "no effect" not in cli(*TINY, *task, "optimizer.adamw_lr_ratio=3").out

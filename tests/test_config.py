@@ -277,6 +277,7 @@ def test_saved_config_runs_again(cli, no_figures):
         *TINY,
         "optimizer=mindspore_lars",
         "scheduler=piecewise",
+        "optimizer.clip_norm=1",
         "optimizer.clip_norm_type=inf",
         "hydra.run.dir=first",
     )

@@ -109,7 +109,7 @@ def test_a_diverged_trial_is_a_result(cli):
 
 def test_logging_interval_and_epochs(cli, no_figures):
     cli(
-        *TINY,
+        *(each for each in TINY if "steps" not in each),
         "train.epochs=2",
         "train.batch_size=700",
         "train.log_every=4",
@@ -130,7 +130,8 @@ def test_accumulating_equals_a_larger_batch(cli, no_figures):
 
 @pytest.mark.parametrize("precision", ["float64", "bfloat16", "float16"])
 def test_precision(cli, no_figures, precision):
-    cli("-m", *TINY, f"train.precision=float32,{precision}", "optimizer.master_weights=true", "out=runs")
+    master = f"optimizer.master_weights={precision != 'float64'}"
+    cli("-m", *TINY, f"train.precision=float32,{precision}", master, "out=runs")
     assert weights("runs/1")["0.weight"].dtype == getattr(torch, precision)
     assert summary("runs/1")["val_loss"] == pytest.approx(summary("runs/0")["val_loss"], rel=0.02)
     assert summary("runs/1")["val_loss"] != summary("runs/0")["val_loss"]

@@ -285,12 +285,6 @@ def test_an_option_that_its_expression_replaces_is_neither_swept_nor_tuned(cli, 
     assert is_tuned == {"rate/10": False, "value*rate": True}
 
 
-def test_a_decay_of_zero_that_leaves_an_option_idle_is_pointed_out(cli):
-    for option in ("optimizer.vary.weight_decay=value*rate", "optimizer.cautious_decay=true"):
-        assert "weight_decay is 0" in cli(*TINY, "optimizer=lion", option).out
-        assert "weight_decay is 0" not in cli(*TINY, "optimizer=adamw", option).out
-
-
 def test_the_library_says_what_to_do_instead():
     w, vary = torch.zeros(1), {"beta1": "value*rate"}
     for make in (lambda: optim.Adam([w], vary=vary), lambda: optim.Adam([{"params": [w], "vary": vary}])):

@@ -31,7 +31,7 @@ def main(flags: Namespace) -> int:
     if out:
         check_out(out)
     try:
-        curves = schedule_curves(drafts, settings.labels, settings.metrics)
+        curves = schedule_curves(request, drafts)
     except _presets.UserCodeError as error:
         raise InputError(str(error)) from error
     out = out or new_default_folder() / "schedules.png"

@@ -6,16 +6,17 @@ from dataclasses import replace
 from typing import Any
 
 from optrun import _presets
+from optrun._config import idle
 from optrun._config.draft import Draft, assign, resolved_and_checked
 from optrun._config.overrides import Assignment
 from optrun._config.specs import SpecMaker
-from optrun._config.trials import make_trial, with_values
+from optrun._config.trials import make_trial, overrides_of, with_values
 from optrun._results.plan import Trial
 
 
 def recipe_of(draft: Draft) -> dict[str, Any]:
     """What a plan keeps beside the trial, so that interpolations can follow the new values."""
-    return {"written": draft.written, "choices": dict(draft.choices)}
+    return {"written": draft.written, "choices": dict(draft.choices), "overrides": overrides_of(draft)}
 
 
 def resampled(trial: Trial, recipe: Mapping[str, Any], values: Mapping[str, Any], maker: SpecMaker) -> Trial:
@@ -32,10 +33,12 @@ def resampled(trial: Trial, recipe: Mapping[str, Any], values: Mapping[str, Any]
         for name, value in after[section].items()
         if value != before[section][name]
     }
+    # A key that was idle in the stored trial may act in this one.
+    trial = replace(trial, overrides=recipe.get("overrides", trial.overrides))
     new = with_values(trial, {**values, **changed})
-    checked, _ = make_trial(Draft(new.config, written, choices, set(), frozenset(), [], {}), maker)
+    checked, spec = make_trial(Draft(new.config, written, choices, set(), frozenset(), [], {}), maker)
     return replace(
-        new,
+        idle.without(new, idle.keys_in_trial(spec), written),
         swept={**trial.swept, **values},
         data_fingerprint=checked.data_fingerprint,
         constant_scores=checked.constant_scores,

@@ -36,27 +36,6 @@ class OptimizerSpec(Choice):
         """None for a torch optimizer. It is looked up, so that unpickling runs no code of the user's."""
         return find_rule(self.target)
 
-    def notes(self) -> list[str]:
-        """Of options that another leaves idle. They are not refused, since a sweep may switch that other."""
-        if not (rule := self.rule):
-            return []
-        notes = [
-            f"optimizer.{name}: {reason}."
-            for name in ("adamw_lr_ratio", "adamw_eps", "lookahead_alpha", "average_decay")
-            if self.options[name] != rule.options[name].default
-            and (reason := rule.why_idle(name, self.options, "optimizer."))
-        ]
-        varied = {each.key: each for each in self.variations}.get("weight_decay")
-        if self.options["weight_decay"] == 0 and varied and varied.uses("value"):
-            notes.append("optimizer.vary.weight_decay uses `value`, and optimizer.weight_decay is 0.")
-        if (
-            self.options["weight_decay"] == 0
-            and not varied
-            and rule.shared_values(self.options)["cautious_decay"]
-        ):
-            notes.append("optimizer.cautious_decay has no effect where optimizer.weight_decay is 0.")
-        return notes
-
     def varied(self, schedule: Schedule, start: int, rates: Sequence[float]) -> dict[str, np.ndarray]:
         """Each option that varies, at the steps from `start` on, whose rates these are."""
         if not self.variations:
@@ -109,7 +88,7 @@ class TrialSpec:
     @property
     def notes(self) -> list[str]:
         notes = self.problem.notes(self.timing.steps, (self.timing.steps - 1) // self.timing.eval_every)
-        notes += [*self.optimizer.notes(), *self._about_probes()]
+        notes += self._about_probes()
         return [*notes, self.problem.warning] if self.problem.warning else notes
 
     def _about_probes(self) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from optrun import _presets
+from optrun._config import idle
 from optrun._config.declared import declared_by
 from optrun._config.draft import TRIAL_KEYS, Draft, assign
 from optrun._config.overrides import Assignment
@@ -42,13 +43,12 @@ def make_trial(draft: Draft, maker: SpecMaker) -> tuple[Trial, TrialSpec]:
         if "rank_by" in draft.given:
             raise InputError(f"rank_by={config['rank_by']}: {reason}.")
         config["rank_by"] = next(each.name for each in RANKINGS if each in spec.problem.metrics)
-    overrides = [str(each) for each in draft.assignments if is_trial_key(each.key)]
     names: dict[str, Any] = {
         group: draft.choices.get(group, config[group]["_target_"]) for group in _presets.GROUPS
     }
     trial = Trial(
         config,
-        overrides,
+        overrides_of(draft),
         draft.swept,
         names,
         spec.data.fingerprint,
@@ -56,7 +56,11 @@ def make_trial(draft: Draft, maker: SpecMaker) -> tuple[Trial, TrialSpec]:
         warning=spec.problem.warning,
         constant_scores=maker.constant_scores(spec),
     )
-    return trial, spec
+    return idle.without(trial, idle.keys_in_trial(spec), draft.written), spec
+
+
+def overrides_of(draft: Draft) -> list[str]:
+    return [str(each) for each in draft.assignments if is_trial_key(each.key)]
 
 
 def data_source(trial: Trial, spec: TrialSpec) -> str:
@@ -144,7 +148,7 @@ def _check_variations(
 ) -> None:
     for variation in optimizer.variations:
         assert optimizer.rule
-        variation.check_key(optimizer.rule, optimizer.options, columns)
+        variation.check_key(optimizer.rule, columns)
         try:
             schedule = schedule_of(scheduler, optimizer.lr, timing)
             variation.check_range(optimizer.rule, schedule, timing.steps)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,7 +63,7 @@ class Variation:
             raise self._refusal(f"{found}, and {self.key} must be {kind.description}.")
         return values
 
-    def check_key(self, rule: Rule, options: Mapping[str, Any], columns: Sequence[str] = ()) -> None:
+    def check_key(self, rule: Rule, columns: Sequence[str] = ()) -> None:
         """`columns` are those that the problem adds to the log."""
         numbers = [name for name, option in rule.options.items() if option.kind.is_number and name != "lr"]
         if self.key == "lr":
@@ -74,17 +74,22 @@ class Variation:
             raise self._refusal(f"only options that are floats can vary, and {self.key} is not one.")
         if self.value is None:
             raise self._refusal(f"{self.key} is null. Give optimizer.{self.key} a value too.")
-        if reason := rule.why_constant.get(self.key) or rule.why_idle(self.key, options, "optimizer."):
+        if reason := rule.why_constant.get(self.key):
             raise self._refusal(f"{reason}.")
         if self.key in (*log.COLUMNS, *NORMS, *columns):
             raise self._refusal("metrics.csv has a column of that name already. Rename the option.")
 
     def check_range(self, rule: Rule, schedule: Schedule, steps: int) -> None:
+        for _ in self.in_chunks(rule, schedule, steps):
+            pass
+
+    def in_chunks(self, rule: Rule, schedule: Schedule, steps: int) -> Iterator[np.ndarray]:
+        """Yield the values of a whole run, a bounded number at a time."""
         for start in range(0, steps, _STEPS_AT_ONCE):
             stop = min(steps, start + _STEPS_AT_ONCE)
             # A schedule gives one rate at a time, which is slow.
             rates: Any = schedule.rates(start, stop) if self.uses("rate") else np.zeros(stop - start)
-            self.values(rule, schedule, start, rates)
+            yield self.values(rule, schedule, start, rates)
 
     def uses(self, variable: str) -> bool:
         return re.search(rf"\b{variable}\b", self.text) is not None

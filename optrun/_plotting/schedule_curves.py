@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from optrun import _limits, _presets
+from optrun._config import idle
 from optrun._config.draft import Draft
 from optrun._config.overrides import Assignment
 from optrun._config.request import Request
@@ -33,7 +35,8 @@ def drafts_to_plot(request: Request) -> list[Draft]:
     return drafts
 
 
-def schedule_curves(drafts: Sequence[Draft], labels: list[str] | None, metrics: str | None) -> list[Drawn]:
+def schedule_curves(request: Request, drafts: Sequence[Draft]) -> list[Drawn]:
+    labels, metrics = request.settings.plot.labels, request.settings.plot.metrics
     if labels and len(labels) != len(drafts):
         raise InputError(
             f"plot.labels: expected {len(drafts)} labels, one for each curve, and got {len(labels)}."
@@ -47,6 +50,7 @@ def schedule_curves(drafts: Sequence[Draft], labels: list[str] | None, metrics: 
         raise InputError(
             f"This plot has {points:,} points, and the limit is {_limits.PLOT_POINTS:,}. Lower train.steps."
         )
+    idle.refuse(request, drafts, map(_idle_keys, drafts, timings, lengths))
     if metrics and not any(each.plateau for each in schedules):
         raise InputError("plot.metrics drives a plateau schedule, and this plot has none.")
     curves = []
@@ -78,6 +82,14 @@ def _length(draft: Draft, timing: Timing, schedule: Schedule) -> int:
     """The schedule's steps, and the tail of a training that was set to outlast it."""
     is_set = draft.keys_set & {"train.steps", "train.epochs"}
     return max(schedule.total_steps, timing.steps) if is_set else schedule.total_steps
+
+
+def _idle_keys(draft: Draft, timing: Timing, length: int) -> idle.Idle:
+    """Here `scheduler.total_steps` also says how far to draw."""
+    scheduler = _presets.choice_in(draft.config["scheduler"])
+    drawn = replace(timing, steps=max(length, timing.steps))
+    found = idle.keys_in_schedule(scheduler, optimizer_of(draft.config), drawn)
+    return {key: text for key, text in found.items() if key != "scheduler.total_steps"}
 
 
 def _demonstration(steps: Sequence[int], maximize: bool) -> dict[int, float]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from optrun._config import idle
 from optrun._config.request import Request
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import with_values
@@ -64,7 +65,10 @@ class Comparison(Study):
             lengths = [replace(best, phase="final")]
             if any(each["is_baseline"] for each in planned):
                 spec = maker.make(best.config)
-                lengths += [shortening.shortened(best, spec, divisor) for divisor in shortening.DIVISORS]
+                for divisor in shortening.DIVISORS:
+                    short = shortening.shortened(best, spec, divisor)
+                    idle_keys = idle.keys_in_trial(maker.make(short.config))
+                    lengths.append(idle.without(short, idle_keys, short.overrides))
             seeds = [(best.seed + offset) % _SEEDS for offset in range(1, plan.comparison["seeds"] + 1)]
             trials += [with_values(trial, {"seed": seed}) for trial in lengths for seed in seeds]
         return trials

@@ -1,5 +1,6 @@
 """A single run, or a sweep. Only a Bayesian search has more than one round."""
 
+from optrun._config import idle
 from optrun._config.request import Request
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
@@ -18,6 +19,7 @@ class Sweep(Study):
         request.refuse_idle_search()
         drafts = request.drafts(points := request.points())
         trials, specs = zip(*(make_trial(draft, maker) for draft in drafts), strict=True)
+        idle.refuse(request, drafts, map(idle.keys_in_trial, specs))
         first = FirstRound(
             "sweep" if request.is_sweep else "run", [*trials], [*specs], request.out(drafts[0])
         )

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from optrun import _presets
+from optrun._config import idle
 from optrun._config.crossing import Point, ranges_in
 from optrun._config.draft import Draft, compose_draft
 from optrun._config.overrides import parse
@@ -140,6 +141,7 @@ def tuning_round(request: Request, maker: SpecMaker) -> FirstRound:
         ranges = {key: vars(each) for key, each in ranges_in(point).items()}
         planned.append({"keys": name, "ranges": ranges, "is_baseline": index in baselines})
 
+    idle.refuse(request, all_drafts, map(idle.keys_in_trial, first.specs))
     for members in candidates.grouped(names, workload_keys):
         _add_scoring([planned[index] for index in members], [examples[index] for index in members], maker)
     for group in groups:
