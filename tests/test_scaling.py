@@ -79,11 +79,10 @@ def test_in_a_file_brackets_need_quotes(refused):
     assert drafts("experiment=quoted")[0].config["optimizer"]["lr"] == 0.2
 
 
-def test_a_resolver_of_the_users_keeps_its_name():
-    drafts("optimizer.lr='${eval:1/2}'")
+def test_eval_is_arithmetic_whatever_resolver_the_program_has():
     OmegaConf.register_new_resolver("eval", len)
     try:
-        assert drafts("optimizer.lr='${eval:abc}'")[0].config["optimizer"]["lr"] == 3
+        assert drafts("optimizer.lr='${eval:1/4}'")[0].config["optimizer"]["lr"] == 0.25
     finally:
         OmegaConf.clear_resolver("eval")
 

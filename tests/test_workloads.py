@@ -32,7 +32,7 @@ rank_by: val_loss
     "experiments/targets.yaml": (
         "model: {_target_: torch.nn.Linear}\noptimizer: {_target_: torch.optim.SGD}\n"
     ),
-    "conf/mine.yaml": "defaults: [config, workload: small, _self_]\ntrain: {steps: 30}\n",
+    "conf/mine.yaml": "defaults: [config, _self_, override workload: small]\ntrain: {steps: 30}\n",
 }
 
 
@@ -95,14 +95,19 @@ def test_shared_options_hold_for_any_optimizer_and_others_where_they_exist():
     assert config_of("workload=small", "experiment=targets")["optimizer"]["clip_norm"] == 0.5
 
 
-def test_files_may_choose_a_workload_in_any_of_hydras_ways():
+def test_a_file_chooses_a_workload_by_overriding_it(refused):
     expected = config_of("workload=small", "train.steps=30")
-    assert config_of("experiment=overriding") == expected
-    assert config_of("experiment=including") == expected
-    assert config_of(config_name="mine") == expected
-    for experiment in ("experiment=overriding", "experiment=including"):
-        assert config_of(experiment, "workload=curled") == config_of("workload=curled", "train.steps=30")
-        assert config_of(experiment, "workload=null") == config_of("train.steps=30")
+    assert config_of("experiment=overriding") == config_of(config_name="mine") == expected
+    chosen = "experiment=overriding"
+    assert config_of(chosen, "workload=curled") == config_of("workload=curled", "train.steps=30")
+    assert config_of(chosen, "workload=null") == config_of("train.steps=30")
+    assert "`override /workload: NAME`" in refused("experiment=including")
+    assert "the name of one workload" in refused("workload=[small,curled]")
+
+
+@pytest.mark.parametrize("key", ["workload", "+workload"])
+def test_workloads_are_never_candidates(refused, key):
+    assert "Workloads are not candidates" in refused("compare", f"{key}=small,curled")
 
 
 def test_a_workloads_ranking_gives_way_where_it_is_not_measured(cli):

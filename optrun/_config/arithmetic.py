@@ -13,7 +13,7 @@ _PIECES = re.compile(r"(\\\$\{|\$\{eval:|\$\{|\})")  # an escaped opening, the t
 
 def with_arithmetic(text: str) -> str:
     """Rewrite a value so that OmegaConf can resolve it, whatever brackets and commas the arithmetic has."""
-    if EVAL not in text or OmegaConf.has_resolver("eval"):  # the user's own resolver keeps its meaning
+    if EVAL not in text:
         return text
     if not OmegaConf.has_resolver(_RESOLVER):
         OmegaConf.register_new_resolver(_RESOLVER, compute)

@@ -6,6 +6,7 @@ holds the result equal to `hydra.compose`.
 """
 
 import functools
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -171,24 +172,21 @@ class Composer:
             ) from None
         except (HydraException, ValueError) as error:
             refuse_replaced(str(error))
+            if re.match("workload appears more than once|Multiple values for workload", str(error)):
+                raise InputError(
+                    "A defaults list adds a second workload. Choose it with `override /workload: NAME`."
+                ) from None
             raise InputError(" ".join(str(error).split("\n\n")[0].split())) from None
 
     def _list(self, selections: Sequence[Selection]) -> DefaultsList:
-        def list_from(repository: Repository, texts: list[str]) -> DefaultsList:
+        def list_from(texts: list[str]) -> DefaultsList:
             overrides = OverridesParser.create().parse_overrides(texts)
-            return create_defaults_list(repository, self.config_name, overrides, False, False)
+            return create_defaults_list(self.repository, self.config_name, overrides, False, False)
 
         if self.config_name_is_given:
             # A main config of the user's may have no place for a group. An experiment comes last, to win.
             with suppress(HydraException):
-                placed = list_from(self.repository, []).overrides.known_choices
+                placed = list_from([]).overrides.known_choices
                 selections = [each if each.group in placed else each.appended() for each in selections]
                 selections = sorted(selections, key=lambda each: each.group == "experiment")
-        try:
-            return list_from(self.repository, [each.override for each in selections])
-        except HydraException:
-            # The user's files may give the workload a place of their own.
-            texts = [each.as_typed if each.group == "workload" else each.override for each in selections]
-            with suppress(HydraException):
-                return list_from(self.repository.without_workload(), texts)
-            raise
+        return list_from([each.override for each in selections])

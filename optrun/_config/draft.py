@@ -47,7 +47,7 @@ class Draft:
 def _selection(each: Assignment) -> Selection:
     group, name = each.key.partition("@")[0], each.values[0]
     is_ours = group in (*_presets.GROUPS, *_presets.BUNDLES, "cluster") and group == each.key
-    if not is_ours or (group == "workload" and isinstance(name, list)):
+    if not is_ours:
         return Selection(group, name if isinstance(name, str) else "", str(each), str(each))
     if group in _presets.BUNDLES and (name is None or each.prefix == "~"):
         return Selection(group, "", f"~{group}", f"~{group}")

@@ -1,9 +1,7 @@
 """Where YAML files are found: the user's folders first, then the shipped ones."""
 
-import copy
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -111,17 +109,3 @@ class Repository(ConfigRepository):
             _ImportPaths(Path()),
         ]
         self.load_config = functools.cache(self.load_config)  # type: ignore[method-assign]
-
-    def without_workload(self) -> "Repository":
-        """As if the shipped config.yaml kept no place for a workload."""
-
-        def load_config(config_path: str) -> ConfigResult | None:
-            loaded = self.load_config(config_path)
-            if not loaded or Path(loaded.path) != _presets.SHIPPED / "conf" / "config.yaml":
-                return loaded
-            kept = [each for each in loaded.defaults_list or () if getattr(each, "group", "") != "workload"]
-            return replace(loaded, defaults_list=kept)
-
-        other = copy.copy(self)
-        other.load_config = load_config  # type: ignore[method-assign]
-        return other

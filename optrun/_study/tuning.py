@@ -97,12 +97,6 @@ def _check_shorter_runs(first: FirstRound, maker: SpecMaker) -> list[str]:
     return list(dict.fromkeys(filter(None, caveats)))
 
 
-def _has_workloads(request: Request, keys: list[str]) -> bool:
-    """A lone +workload=A,B names candidates, as it did when that was only a group of the user's."""
-    is_appended = any(each.key == WORKLOAD and each.prefix for each in request.assignments)
-    return WORKLOAD in keys and not (is_appended and len(keys) == 1)
-
-
 def _baselines(request: Request, names: list[Name], groups: list[list[int]]) -> list[int]:
     """One of each group. null names a candidate only if it was typed, and one has that value."""
     given = request.settings.compare.baseline
@@ -119,7 +113,7 @@ def tuning_round(request: Request, maker: SpecMaker) -> FirstRound:
     names = [
         {each.key: each.values[0] for each in point if each.is_sweep and each.values} for point in points
     ]
-    workload_keys = [WORKLOAD] if _has_workloads(request, keys_in(names)) else []
+    workload_keys = [WORKLOAD] if WORKLOAD in keys_in(names) else []
     group_keys = workload_keys if by in (None, *workload_keys) else [*workload_keys, str(by)]
     lengths = 1 if request.settings.compare.baseline is None else 1 + len(shortening.DIVISORS)
     candidates.check(names, group_keys, request.settings.search.trials + seeds * lengths)
