@@ -96,6 +96,10 @@ def test_composition_equals_hydras(tmp_path, overrides):
         ("hydra/launcher=joblib", "cluster=dask"),
         ("-m hydra/sweeper=optuna", "interval(a,b)"),
         ("hydra.job.chdir=true", "hydra.job.chdir is not used"),
+        ("out=???", "out needs a value"),
+        ("-m optimizer.vary={beta1:0.5},{beta1:0.6} optimizer.vary={eps:1},{eps:2}", "is swept twice"),
+        ("-m optimizer.lr=0.1,0.2 optimizer={lr:0.3}", "optimizer.lr is swept, and optimizer sets it again"),
+        ("-m optimizer={lr:0.1},{lr:0.2} optimizer.lr=0.3", "optimizer.lr is swept"),
         ("plot.yscale=log", "no effect"),
         ("-m search.trials=4 seed=0,1", "no effect"),
         ("-m only.sdg.optimizer.lr=1 optimizer=sgd,adam", "Did you mean sgd?"),
@@ -258,6 +262,24 @@ def test_users_files_come_first_however_they_were_saved(cli):
 def test_bad_experiment(refused, text, expected):
     write("experiments/mine.yaml", text)
     assert expected in refused("experiment=mine")
+
+
+@pytest.mark.parametrize(
+    ("text", "typed"),
+    [
+        ("out: ???", "out=here"),
+        ("train:\n  steps: ???\nout: run_${train.steps}", "train.steps=3"),
+        ("optimizer:\n  lr: ???", "optimizer.lr=0.5"),
+        ("model:\n  hidden:\n  - ???", "model.hidden.0=4"),
+        ("model:\n  _target_: torch.nn.Linear\n  bias: ???", "model.bias=true"),
+        ("hydra:\n  sweep:\n    dir: ???", "hydra.sweep.dir=here"),
+        ("hydra:\n  sweeper:\n    params:\n      seed: ???", "seed=0,1"),
+    ],
+)
+def test_a_file_may_ask_for_a_value(refused, text, typed):
+    write("experiments/mine.yaml", text)
+    assert f"{typed.partition('=')[0]} needs a value" in refused("-m", "experiment=mine")
+    assert drafts("experiment=mine", typed)
 
 
 def test_hydra_mode_sweeper_params_and_folders(cli, no_figures):

@@ -11,6 +11,7 @@ from optrun._config.compose import Composer, Selection, leaf_keys, merge
 from optrun._config.declared import declared_by
 from optrun._config.foreign import divide_options
 from optrun._config.interpolation import resolve
+from optrun._config.missing import ask_for_missing, stand_in_for_missing
 from optrun._config.overrides import Assignment, spell
 from optrun._config.varying import VARY
 from optrun._data import TEXTS
@@ -81,6 +82,10 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
             assign(config, each)
             given.update(leaf_keys({each.key: each.values[0]}))
     _check_sections(config)
+    if check:
+        ask_for_missing(config)
+    else:
+        stand_in_for_missing(config)
     if "train.steps" in given and "train.epochs" in composed.from_workload - given:
         config["train"]["epochs"] = None  # which would replace the steps
     search_space = {

@@ -86,12 +86,12 @@ def _read_text_as_typed(
             resolved[name] = read(value, resolved[name])
 
 
-def _leaves(node: Any, key: _Key = ()) -> Iterator[tuple[_Key, Any]]:
+def leaves(node: Any, key: _Key = ()) -> Iterator[tuple[_Key, Any]]:
     if not isinstance(node, dict | list):
         yield key, node
         return
     for name, child in node.items() if isinstance(node, dict) else enumerate(node):
-        yield from _leaves(child, (*key, str(name)))
+        yield from leaves(child, (*key, str(name)))
 
 
 def _target(key: _Key, dots: str, path: str) -> _Key:
@@ -104,7 +104,7 @@ def _check_growth(config: dict[str, Any]) -> None:
     """A few lines that each repeat the one before can expand to billions of values."""
     references = {
         key: [_target(key, dots, path) for dots, path in found]
-        for key, value in _leaves(config)
+        for key, value in leaves(config)
         if isinstance(value, str) and (found := _REFERENCE.findall(value))
     }
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from optrun import _presets
 from optrun._config.arithmetic import EVAL
-from optrun._config.compose import Composer, refuse_replaced
+from optrun._config.compose import Composer, leaf_keys, refuse_replaced
 from optrun._config.crossing import Point, check_count, cross, ranges_in
 from optrun._config.draft import Draft, compose_draft
 from optrun._config.interval import sobol_points
@@ -113,6 +113,8 @@ class Request:
                 points += [[*kept, *extra] for extra in extras]
             made.add(identity)
             check_count(len(points))
+        for point in points:
+            _check_sweeps_hold(point)
         for each in special:
             if each.key not in used:
                 name = each.key.split(".")[1]
@@ -168,6 +170,24 @@ def _sweeper_params(config: dict[str, Any]) -> dict[str, Any]:
 def _slot(each: Assignment) -> object:
     """A later assignment to a key replaces an earlier one, but dictionaries merge."""
     return id(each) if each.values and isinstance(each.values[0], dict) else each.key
+
+
+def _keys_set_by(assignment: Assignment) -> set[str]:
+    return set(leaf_keys({assignment.key: assignment.values[0] if assignment.values else None}))
+
+
+def _check_sweeps_hold(point: Point) -> None:
+    """Trials are named by their swept values, so no other assignment may change or add to one of those."""
+    if not any(isinstance(value, dict) for each in point for value in each.values):
+        return  # only dicts merge
+    for index, swept in enumerate(point):
+        for later in point[index + 1 :] if swept.is_sweep else ():
+            if later.is_sweep and later.key == swept.key:
+                raise InputError(
+                    f"{swept.key} is swept twice. Sweep each of its keys, as in {swept.key}.KEY=A,B."
+                )
+            if both := sorted(_keys_set_by(later) & _keys_set_by(swept)):
+                raise InputError(f"{both[0]} is swept, and {later.key} sets it again. Give it only once.")
 
 
 def is_trial_key(key: str) -> bool:
