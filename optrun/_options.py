@@ -199,12 +199,53 @@ def defaults(options: Options) -> dict[str, Any]:
     return {name: None if option.default is REQUIRED else option.default for name, option in options.items()}
 
 
+# What torch and other libraries call an option, and the names that it may have here.
+_SYNONYMS = {
+    "alpha": ("rho",),
+    "base_lr": ("min_lr", "lr"),
+    "beta1": ("momentum",),
+    "betas": ("beta1",),
+    "epsilon": ("eps",),
+    "eta_min": ("min_lr",),
+    "initial_accumulator_value": ("initial_accumulator",),
+    "learning_rate": ("lr",),
+    "max_grad_norm": ("clip_norm",),
+    "max_lr": ("lr",),
+    "max_steps": ("steps",),
+    "momentum": ("beta1",),
+    "num_training_steps": ("total_steps",),
+    "num_warmup_steps": ("warmup_steps",),
+    "t_0": ("period",),
+    "t_max": ("total_steps",),
+    "t_mult": ("period_multiplier",),
+    "total_iters": ("total_steps",),
+    "warmup": ("warmup_steps",),
+    "warmup_epochs": ("warmup_steps",),
+    "warmup_iters": ("warmup_steps",),
+    "warmup_ratio": ("warmup_steps",),
+    "wd": ("weight_decay",),
+}
+
+
+def suggest_synonym(key: str, known: Iterable[str]) -> str | None:
+    """Return a hint if the last part of `key` is a synonym. A key of the same group is preferred."""
+    group, _, name = key.rpartition(".")
+    nearest_first = sorted(known, key=lambda candidate: candidate.rpartition(".")[0] != group)
+    for synonym in _SYNONYMS.get(name.lower(), ()):
+        for candidate in nearest_first:
+            if candidate.rpartition(".")[2] == synonym:
+                both = f" and {candidate.removesuffix('1')}2" if name == "betas" else ""
+                return f"Did you mean {candidate}{both}?"
+    return None
+
+
 def check_values(options: Options, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Every option's checked value, with defaults filled in. `prefix` precedes names in messages."""
     for name, value in values.items():
         if name not in options:
-            hint = suggest(f"{prefix}{name}", [prefix + each for each in options])
-            raise InputError(f"{prefix}{name}={shorten(value)}: there is no such option. {hint}")
+            key, known = f"{prefix}{name}", [prefix + each for each in options]
+            hint = suggest_synonym(key, known) or suggest(key, known)
+            raise InputError(f"{key}={shorten(value)}: there is no such option. {hint}")
     checked = {}
     for name, option in options.items():
         value = values.get(name, option.default)

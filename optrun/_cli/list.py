@@ -7,6 +7,7 @@ from typing import Any
 
 from optrun import _presets
 from optrun._cli.terminal import out, say, show_table
+from optrun._config import torch_names
 from optrun._config.catalogue import entry_of, summary_of
 from optrun._config.compose import Composer
 from optrun._config.overrides import spell
@@ -58,7 +59,8 @@ def _show_name(composer: Composer, name: str, names: dict[str, list[str]]) -> No
         groups = list(names)[:1]
     if not groups:
         known = ["runs", *_GROUPS, *SECTIONS, *(each for choices in names.values() for each in choices)]
-        raise InputError(f"{name}: there is no such group or name. {suggest(name, known)}")
+        hint = torch_names.hint_for("scheduler", name) or torch_names.hint_for("optimizer", name)
+        raise InputError(f"{name}: there is no such group or name. {hint or suggest(name, known)}")
     for group in groups:
         if group != groups[0]:
             say()

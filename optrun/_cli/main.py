@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -15,10 +16,26 @@ from optrun._errors import InputError, suggest
 from optrun._launch.process import head_start
 from optrun._streams import Outliving
 
+_TAKE_TEXT = ("out", "reuse", ".dir", ".path", "plot.metrics", "plot.title")  # in which a comma is no syntax
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See optrun --help.")
+
+
+def _with_lists_joined(argv: Sequence[str]) -> list[str]:
+    """Undo the shell's cut at a space beside a comma, as in `optimizer=adam, sgd`."""
+    joined: list[str] = []
+    for word in argv:
+        key, equals, _ = joined[-1].partition("=") if joined else ("", "", "")
+        is_value = "=" not in word and not re.match(r"~|-[-a-z]", word)
+        takes_list = equals and not key.endswith(_TAKE_TEXT)
+        if takes_list and is_value and (joined[-1].endswith(",") or word.startswith(",")):
+            joined[-1] += word
+        else:
+            joined.append(word)
+    return joined
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -33,12 +50,15 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--config-dir", "-cd", "--config-path", "-cp", action="append", default=[])
     parser.add_argument("--config-name", "-cn")
     parser.add_argument("--shell-completion", "-sc", action="store_true")
-    flags = parser.parse_intermixed_args(argv)
+    flags = parser.parse_intermixed_args(_with_lists_joined(argv))
     flags.command = "train"
     if flags.words and "=" not in flags.words[0] and not flags.words[0].startswith("~"):
         word = flags.words.pop(0)
         if word not in COMMANDS:
-            raise InputError(f"{word}: expected a command or KEY=VALUE. {suggest(word, COMMANDS)}")
+            from optrun._config.compose import Composer
+
+            hint = Composer(flags.config_dir).hint_for_names([word]) or suggest(word, COMMANDS)
+            raise InputError(f"{word}: expected a command or KEY=VALUE. {hint}")
         flags.command = word
     return flags
 

@@ -19,6 +19,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from optrun import _presets
+from optrun._config import torch_names
 from optrun._config.sources import Repository
 from optrun._config.workloads import WorkloadFiles
 from optrun._errors import InputError, suggest
@@ -136,6 +137,16 @@ class Composer:
     def choices(self, group: str) -> list[str]:
         return self.repository.get_group_options(group)
 
+    def hint_for_names(self, names: Sequence[str]) -> str | None:
+        """Return what to type, if these words are choices that lack their key."""
+        for group in (*_presets.GROUPS, *_presets.BUNDLES):
+            if hint := torch_names.hint_for(group, names[0]):
+                return hint
+            by_lowercase = {choice.lower(): choice for choice in self.choices(group)}
+            if all(name.lower() in by_lowercase for name in names):
+                return f"Did you mean {group}={','.join(by_lowercase[name.lower()] for name in names)}?"
+        return None
+
     def _compose(self, selections: tuple[Selection, ...]) -> Composed:
         listed = self._checked_list(selections)
         files = [self._read(each) for each in listed.defaults]
@@ -158,10 +169,11 @@ class Composer:
 
     def _checked_list(self, selections: Sequence[Selection]) -> DefaultsList:
         for group, name, _, _ in selections:
-            if name and not self.repository.config_exists(f"{group}/{name}"):
-                raise InputError(
-                    f"{group}={name}: there is no such {group}. {suggest(name, self.choices(group))}"
-                )
+            hint = torch_names.hint_for(group, name)
+            # Any import path counts as a preset, though torch's schedulers are no functions of the step.
+            if name and (not self.repository.config_exists(f"{group}/{name}") or (hint and "." in name)):
+                hint = hint or suggest(name, self.choices(group))
+                raise InputError(f"{group}={name}: there is no such {group}. {hint}")
         try:
             return self._list(selections)
         except InputError:

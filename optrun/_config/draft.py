@@ -17,7 +17,7 @@ from optrun._config.varying import VARY
 from optrun._data import TEXTS
 from optrun._errors import InputError, shorten, suggest
 from optrun._metrics import VAL_LOSS
-from optrun._options import check_values, defaults
+from optrun._options import check_values, defaults, suggest_synonym
 from optrun._settings import SECTIONS, TOP
 
 _HYDRA_KEYS = ("mode", "run.dir", "sweep.dir", "sweeper.params", "job.name")
@@ -171,6 +171,8 @@ def _unknown(config: dict[str, Any], each: Assignment) -> InputError:
         hint = "For a file of your own, add data=text, data=csv or data=npz."
     elif ends_alike := [key for key in keys if key.rpartition(".")[2] == each.key.rpartition(".")[2]]:
         hint = f"Did you mean {ends_alike[0]}?"
+    elif synonym := suggest_synonym(each.key, keys):
+        hint = synonym
     elif isinstance(config.get(group), dict) and name:
         hint = suggest(name, [key for key in config[group] if not key.startswith("_")])
         hint = hint.replace("Did you mean ", f"Did you mean {group}.")

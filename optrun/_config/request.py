@@ -14,7 +14,7 @@ from optrun._config.crossing import Point, check_count, cross, ranges_in
 from optrun._config.draft import Draft, compose_draft
 from optrun._config.interval import sobol_points
 from optrun._config.overrides import PATH_KEYS, Assignment, parse, spell
-from optrun._errors import InputError, suggest
+from optrun._errors import InputError, shorten, suggest
 from optrun._settings import Cluster, CommandSettings, Compare, Plot, Search
 
 _COMMAND_SECTIONS = ("search", "compare", "plot", "cluster")
@@ -235,11 +235,27 @@ def _layout(composer: Composer, typed: Sequence[Assignment]) -> _Layout:
     return _Layout(mode, params, zipped)
 
 
+def _refuse_bare_words(composer: Composer, words: Sequence[str]) -> None:
+    def is_bare(word: str) -> bool:
+        return "=" not in word and not word.startswith("~")
+
+    start = next((index for index, word in enumerate(words) if is_bare(word)), None)
+    if start is None:
+        return
+    bare = list(itertools.takewhile(is_bare, words[start:]))
+    hint = composer.hint_for_names(",".join(bare).split(","))
+    before = words[start - 1] if start else ""
+    if "=" in before and (not hint or f" {before.partition('=')[0]}=" in hint):
+        hint = f"Several values are joined by commas, as in {shorten(','.join([before, *bare]))}."
+    raise InputError(f"{shorten(bare[0])}: expected KEY=VALUE. {hint or ''}".strip())
+
+
 def read_request(arguments: Arguments) -> Request:
     _presets.search_for_modules(str(Path.cwd()))
     composer = Composer(arguments.config_dirs, arguments.config_name)
     for text in arguments.overrides:
         refuse_replaced(text.partition("=")[0])
+    _refuse_bare_words(composer, arguments.overrides)
     typed = [parse(text, composer.choices) for text in arguments.overrides]
     mode, params, zipped = _layout(composer, typed)
     is_sweep = arguments.multirun or mode == "MULTIRUN"
