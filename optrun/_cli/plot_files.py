@@ -1,6 +1,6 @@
 """The file that `optrun plot` writes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -9,18 +9,27 @@ from optrun._cli.terminal import say
 from optrun._errors import InputError
 from optrun._figures import style
 from optrun._files import replace_file
-from optrun._results.folder import holds_a_run
-from optrun._results.log import LOGS
+from optrun._results.overwriting import check_not_a_record, check_not_an_input
 
 _FILE_TYPES = (*style.FILE_TYPES, ".csv")
-_RECORDS = (*LOGS, "results.csv", "comparison.csv", "overall.csv")
 
 
-def check_out(out: Path) -> None:
+def check_out(out: Path, inputs: Iterable[Path] = ()) -> None:
     if out.suffix.lower() not in _FILE_TYPES or out.is_dir():
         raise InputError(f"out={out}: expected a file that ends in {', '.join(_FILE_TYPES)}.")
-    if out.name.lower() in _RECORDS and (holds_a_run(out.parent) or (out.parent / "summary.json").exists()):
-        raise InputError(f"out={out}: a run keeps its results under that name. Choose another.")
+    check_not_a_record(out)
+    check_not_an_input(out, inputs)
+    if out.suffix.lower() == ".csv" and out.is_file() and not _may_be_a_plots_table(out):
+        raise InputError(
+            f"out={out}: it holds a table that no plot wrote, which may be data. Choose another."
+        )
+
+
+def _may_be_a_plots_table(path: Path) -> bool:
+    """A table of schedules starts with the step, and one of results counts seeds or has a band."""
+    with path.open(encoding="utf-8", errors="replace") as file:
+        header = file.readline().rstrip().split(",")
+    return header == [""] or header[0] == "step" or any(name.endswith("_low") for name in header)
 
 
 def write_plot(

@@ -13,6 +13,7 @@ from optrun._plotting.results import Wish, chart_for
 from optrun._plotting.selection import Selection
 from optrun._results.damage import about_damaged_logs
 from optrun._results.keys import TENSOR
+from optrun._results.overwriting import inputs_of
 from optrun._settings import TOP
 
 
@@ -23,7 +24,7 @@ def main(flags: Namespace) -> int:
         )
     folders, values = folders_and_values("plot", flags.words)
     out = path_in(values.pop("out")) if "out" in values else folders[0].path / "plot.png"
-    check_out(out)
+    check_out(out, inputs_of(folders))
     typed = {key: values.pop(key) for key in list(values) if key.startswith("plot.")}
     if "plot.metrics" in typed:
         raise InputError("plot.metrics has no effect on results. To choose what is drawn, use plot.y.")

@@ -1,5 +1,6 @@
 """optrun report"""
 
+import glob
 import shlex
 from argparse import Namespace
 
@@ -8,6 +9,7 @@ from optrun._cli.terminal import counted, say
 from optrun._cli.words import folders_and_values, path_in, plot_settings
 from optrun._errors import InputError
 from optrun._results.folder import RunFolder
+from optrun._results.overwriting import check_not_an_input, inputs_of
 from optrun._settings import TOP
 from optrun._study import pooling
 from optrun._study.kinds import study_of
@@ -50,6 +52,8 @@ def main(flags: Namespace) -> int:
         if out.is_file():
             raise InputError(f"out={out}: expected an .html file or a folder.")
         out /= "report.html"
+    for path in (out, *out.parent.glob(f"{glob.escape(out.stem)}-*.pdf")):
+        check_not_an_input(path, inputs_of(folders))
     for folder in folders:
         say(folder.plan.title(), "bold")
         show_results(folder)

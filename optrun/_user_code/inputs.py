@@ -71,6 +71,12 @@ def needed_by(inputs: Inputs, import_paths: Iterable[str]) -> Inputs:
     return found
 
 
+def files_in(inputs: Inputs) -> list[str]:
+    """Return the paths of the files that were read."""
+    keys = (key for states in inputs.values() for key, state in states.items() if state != ABSENT)
+    return [name for kind, name in map(split_key, keys) if kind in (Kind.FILE, Kind.OPTION)]
+
+
 def unsteady_modules(inputs: Inputs) -> list[str]:
     keys = (key for states in inputs.values() for key, state in states.items() if state == UNSTEADY)
     return [name for kind, name in map(split_key, keys) if kind is Kind.MODULE]
