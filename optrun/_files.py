@@ -13,16 +13,32 @@ import platformdirs
 _PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)  # seconds
 
 
-def replace_file(path: Path, content: str | bytes) -> None:
-    """Write `path` so that a reader, or a crash, sees the old content or the new and nothing between."""
+def replace_file(path: Path, content: str | bytes, sync: bool = False) -> None:
+    """Write `path` so that a reader, or a crash, sees the old content or the new and nothing between.
+
+    With `sync` that holds for a power cut too, at the cost of waiting for the disk.
+    """
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        if sync:
+            _sync(partial, os.O_RDWR)
         _move(partial, path)
+        if sync:
+            with suppress(OSError):  # Windows and some network file systems cannot sync a folder
+                _sync(path.parent, os.O_RDONLY)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _move(source: Path, target: Path) -> None:

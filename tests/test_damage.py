@@ -1,6 +1,7 @@
 """`resume` verifies what it finds."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -160,3 +161,15 @@ def test_what_describes_a_trial_is_written_again_without_training(cli, file):
     Path("run", file).write_bytes(b"")
     assert file in cli("resume", "run").out
     assert (Path("run", file).read_bytes(), Path("run/model.pt").stat().st_mtime_ns) == (expected, trained)
+
+
+def test_the_plan_is_on_the_disk_before_it_replaces_the_last_one(cli, no_figures, monkeypatch):
+    plan, synced = Path("synced/.optrun/plan.json"), []
+
+    def record(descriptor):
+        file = os.fstat(descriptor)
+        synced.append((file.st_ino, plan.exists() and plan.stat().st_ino == file.st_ino))
+
+    monkeypatch.setattr(os, "fsync", record)
+    cli(*TINY, "out=synced")
+    assert synced[-2:] == [(plan.stat().st_ino, False), (plan.parent.stat().st_ino, False)]

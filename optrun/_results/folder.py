@@ -140,7 +140,8 @@ class RunFolder:
         replace_file(self._private / "start.json", json.dumps(start))
 
     def save_plan(self) -> None:
-        replace_file(self._private / "plan.json", self.plan.to_json())
+        # Resuming can repair any other file, but not this one.
+        replace_file(self._private / "plan.json", self.plan.to_json(), sync=True)
 
     @property
     def is_part_of_a_sweep(self) -> bool:
