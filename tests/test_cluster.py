@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,9 @@ from helpers import TINY, assert_same_results, column, launch, rows, wait_until
 from test_own_code import CODE
 from test_resume import logged_bytes, wait_for_logs
 
-from optrun._launch import cluster
+from optrun import _limits
+from optrun._launch import cluster, machine
+from optrun._launch.executors import InProcess
 
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
@@ -99,6 +102,45 @@ def test_a_local_cluster(cli):
     output = process.communicate()[0]
     assert process.returncode == 0 and "Traceback" not in output, output
     assert [row["status"] for row in rows("run/results.csv")] == ["completed"] * 8
+
+
+def test_a_local_cluster_keeps_to_the_memory_and_leaves_this_process_as_it_was(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(_limits, "installed_memory", lambda: 2**30)
+    monkeypatch.delenv("__DASK_PARENT_PID", raising=False)
+    environment, cores = dict(os.environ), machine.cores()
+    with closing(cluster.Dask(None, 1, Path(), [])) as executor:
+        assert machine.cores() == cores
+        [worker] = executor.client.scheduler_info()["workers"].values()
+        assert worker["memory_limit"] == 2**30
+        assert any(folder.stat().st_mode & 0o077 == 0 for folder in Path(worker["local_directory"]).parents)
+    os.environ.pop("__DASK_PARENT_PID", None)  # by which Dask's own children know their parent
+    assert dict(os.environ) == environment and not Path(worker["local_directory"]).exists()
+
+
+def test_a_local_cluster_has_only_the_workers_that_fit(cli, refused, no_figures, monkeypatch):
+    counts = []
+    monkeypatch.setattr(
+        cluster, "Dask", lambda address, workers, *more: counts.append(workers) or InProcess()
+    )
+    monkeypatch.setattr(machine, "cores", lambda: 64)
+    monkeypatch.setattr(_limits, "installed_memory", lambda: 2**30)
+    assert "holds only 2" in refused(*TINY, "cluster=dask", "cluster.workers=3")
+    cli(*TINY, "cluster=dask")
+    assert counts == [2]
+
+
+def test_a_worker_that_outlives_a_run_reads_a_changed_file_again(dask, cli, no_figures):
+    dask.add_worker()
+    rate = Path("rate").absolute()
+    Path("my_rate.py").write_text(f"RATE = float(open({str(rate)!r}).read())\ndef factor(step): return RATE")
+    task = (*TINY, "scheduler=my_rate.factor", f"cluster.address={dask.address}")
+    rate.write_text("0.5")
+    cli(*task, "out=old")
+    assert "Reused: 1 of 1" in cli(*task, "reuse=old").out
+    rate.write_text("0.25")
+    cli(*task, "reuse=old", "out=new")
+    assert set(column("new/metrics.csv", "lr")) == {0.01 * 0.25}
 
 
 def test_no_scheduler(refused, monkeypatch):

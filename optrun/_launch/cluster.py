@@ -2,18 +2,22 @@
 
 import logging
 import math
+import os
+import tempfile
 import threading
 import time
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import dask.config
 from distributed import Client, LocalCluster, get_worker
 
-from optrun import _version
+from optrun import _limits, _version
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Progress
 from optrun._errors import InputError
@@ -123,15 +127,31 @@ def _python_of(versions: dict[str, Any]) -> str:
     return ".".join(versions["packages"]["python"].split(".")[:2])
 
 
-def _local_cluster(workers: int) -> LocalCluster:
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        silence_logs=logging.CRITICAL + 1,
-    )
+@contextmanager
+def _local_cluster(workers: int) -> Iterator[LocalCluster]:
+    with ExitStack() as resources:
+        settings = {
+            # Dask's usual scratch folder is shared between users, and goes on the module path.
+            "temporary-directory": resources.enter_context(tempfile.TemporaryDirectory()),
+            "distributed.scheduler.http.routes": [],
+            "distributed.worker.http.routes": [],
+            # Dask would set these in this process, which would then count one core.
+            "distributed.nanny.pre-spawn-environ": {},
+        }
+        resources.enter_context(dask.config.set(settings))
+        if "PYTHONHASHSEED" not in os.environ:  # which it sets in any case
+            resources.callback(os.environ.pop, "PYTHONHASHSEED", None)
+        cluster = LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            memory_limit=_limits.installed_memory() // workers,
+            env=dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.CRITICAL + 1,
+        )
+        yield resources.enter_context(cluster)
 
 
 def _connect(address: Any) -> Client:

@@ -24,7 +24,7 @@ def executor_for(plan: Plan, cluster: Cluster, specs: Sequence[TrialSpec], datas
     if not cluster.is_local or paths:
         dismiss_early_worker()  # it was started before the user's modules were on the path
     if not cluster.is_local:
-        return _dask(plan, cluster)
+        return _dask(plan, cluster, _workers_that_fit(plan, specs, datasets))
     gpus = _gpus({spec.device for spec in specs})
     workers = min(_workers_wanted(plan, gpus), _workers_that_fit(plan, specs, datasets))
     # A build takes long and starts a compiler, so it belongs in a process that can be ended at once.
@@ -64,10 +64,15 @@ def _workers_that_fit(plan: Plan, specs: Sequence[TrialSpec], datasets: Datasets
     return max(1, processes - 1)  # this one holds the data and the checkpoints
 
 
-def _dask(plan: Plan, cluster: Cluster) -> Executor:
+def _dask(plan: Plan, cluster: Cluster, most_workers: int) -> Executor:
     if cluster.address and cluster.workers:
         raise InputError(
             "cluster.address joins a cluster and cluster.workers starts one: give only one of them."
+        )
+    if cluster.workers and cluster.workers > most_workers:
+        raise InputError(
+            f"cluster.workers={cluster.workers}: the memory of this machine, or of its container, "
+            f"holds only {most_workers} for these trials."
         )
     if not find_spec("distributed"):
         raise InputError(
@@ -75,5 +80,5 @@ def _dask(plan: Plan, cluster: Cluster) -> Executor:
         )
     from optrun._launch.cluster import Dask
 
-    workers = cluster.workers or machine.cores()
+    workers = cluster.workers or min(machine.cores(), most_workers)
     return Dask(cluster.address, workers, Path(plan.working_directory), plan.import_paths())

@@ -34,6 +34,10 @@ class Kind(StrEnum):
     UNSEEN = "unseen"  # its name says why the inputs are not all known
 
 
+# A worker inherits the variables that the user's code has set, and on a cluster has its modules elsewhere.
+_DIFFER_IN_WORKERS = (Kind.VARIABLE, Kind.PLACE)
+
+
 def key_of(kind: Kind, name: str) -> str:
     return f"{kind}:{name}"
 
@@ -50,8 +54,7 @@ def merge(into: Inputs, more: Inputs) -> bool:
         known = into.setdefault(owner, {})
         for key, state in states.items():
             before = known.get(key)
-            # A worker inherits what the user's code has set in its parent.
-            if before not in (state, UNSTEADY) and not (before and key.startswith(Kind.VARIABLE)):
+            if before not in (state, UNSTEADY) and not (before and key.startswith(_DIFFER_IN_WORKERS)):
                 known[key], has_changed = UNSTEADY if before is not None else state, True
     return has_changed
 
