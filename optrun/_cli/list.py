@@ -1,5 +1,6 @@
 """optrun list"""
 
+import re
 import textwrap
 from argparse import Namespace
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 from optrun import _presets
 from optrun._cli.terminal import out, say, show_table
 from optrun._config import torch_names
-from optrun._config.catalogue import entry_of, summary_of
+from optrun._config.catalogue import Entry, entry_of, meaning_of, own_names, summary_of
 from optrun._config.compose import Composer
 from optrun._config.overrides import spell
 from optrun._errors import InputError, suggest
@@ -17,6 +18,9 @@ from optrun._settings import SECTIONS
 
 _GROUPS = (*_presets.GROUPS, *_presets.BUNDLES)
 _PLURALS = {f"{group}s": group for group in _GROUPS} | {"schedule": "scheduler", "schedules": "scheduler"}
+_WIDTH_FOR_A_TABLE = 110  # in a narrower terminal, each meaning has a line of its own
+_NOUNS = {"optimizer": "optimizer", "scheduler": "schedule"}
+_BESIDE_THE_OWN = ("lr", "min_lr", "min_ratio")
 _NOTATION = {
     "optimizer": "w is the weight, g the gradient, t the step from 1, and λ weight_decay. Moments are "
     "m = beta1·m + (1 − beta1)·g and v = beta2·v + (1 − beta2)·g², with ci = 1 − betai^t.",
@@ -47,7 +51,8 @@ def main(flags: Namespace) -> int:
             [group, "description"], [[name, summary_of(composer, group, name)] for name in names[group]], 2
         )
     elif group in SECTIONS:
-        _show_options(group, SECTIONS[group], defaults(SECTIONS[group]))
+        values = defaults(options := SECTIONS[group])
+        _show_options([_row(group, name, options, values, meaning_of(group, "", name)) for name in options])
     else:
         _show_name(composer, words[-1], {group: names[group]} if group in _GROUPS else names)
     return 0
@@ -77,19 +82,44 @@ def _show_name(composer: Composer, name: str, names: dict[str, list[str]]) -> No
         say(f"{entry.summary}\n\n{textwrap.indent(entry.formula, '  ')}\n")
         if group in _NOTATION:
             say(textwrap.fill(_NOTATION[group], min(out.width, 110)) + "\n", "dim")
-        if entry.options:
-            _show_options(group, entry.options, entry.values)
+        _show_entry_options(group, entry)
         for key, text in entry.search_space.items():
             say(f"optrun compare searches {key} in {text}", "dim")
 
 
-def _show_options(group: str, options: Options, values: dict[str, Any]) -> None:
-    rows = [
-        [
-            f"{group}.{name}",
-            "required" if values[name] is None and option.default is REQUIRED else spell(values[name]),
-            option.kind.description,
-        ]
-        for name, option in options.items()
-    ]
-    show_table(["option", "default", "takes"], rows, 3)
+def _show_entry_options(group: str, entry: Entry) -> None:
+    """The choice's own options come first, with the rate, its floor, and whatever its preset changes."""
+    own, usual = own_names(group, entry.target), defaults(entry.options)
+    first, shared = [], []
+    for name in entry.options:
+        # The user's code may mean anything by a name.
+        is_users = name in own and _presets.is_import_path(entry.target)
+        meaning = "" if is_users else meaning_of(group, entry.target, name)
+        is_first = name in (*own, *_BESIDE_THE_OWN) or spell(entry.values[name]) != spell(usual[name])
+        (first if is_first else shared).append(_row(group, name, entry.options, entry.values, meaning))
+    if first:
+        _show_options(first)
+    if shared:
+        if first:
+            say()
+        say(f"Every {_NOUNS[group]} also takes:", "bold")
+        _show_options(shared)
+
+
+def _row(section: str, name: str, options: Options, values: dict[str, Any], meaning: str) -> list[str]:
+    option = options[name]
+    default = "required" if values[name] is None and option.default is REQUIRED else spell(values[name])
+    if not meaning:
+        meaning = option.kind.description
+    elif option.kind.annotation is not bool:
+        meaning += f" ({re.sub('^a number(,| from)? ', '', option.kind.description)})"
+    return [f"{section}.{name}", default, meaning]
+
+
+def _show_options(rows: list[list[str]]) -> None:
+    if out.width >= _WIDTH_FOR_A_TABLE or not out.is_terminal:
+        show_table(["option", "default", "meaning"], rows, 3)
+        return
+    for key, default, meaning in rows:
+        say(f"={default}", label=key)
+        say(textwrap.fill(meaning, out.width, initial_indent="    ", subsequent_indent="    "))

@@ -2,8 +2,11 @@
 
 import inspect
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from optrun import _presets
 from optrun._config.compose import Composer
@@ -11,10 +14,12 @@ from optrun._config.declared import declared_by
 from optrun._config.draft import compose_draft
 from optrun._config.overrides import Assignment
 from optrun._data import SOURCES
-from optrun._options import Options
+from optrun._options import Options, options_of
 from optrun._problems import MODELS
 from optrun._rules import find_rule
 from optrun.schedules._schedule import find_curve
+
+_TIMING = {"warmup_steps", "total_steps"}  # which a curve may name, and every schedule has
 
 
 @dataclass
@@ -39,6 +44,27 @@ def summary_of(composer: Composer, group: str, name: str) -> str:
     return next(
         (line.lstrip("# ") for line in lines[:3] if line.startswith("#") and "@package" not in line), ""
     )
+
+
+@cache
+def _meanings() -> dict[str, dict[str, str]]:
+    return yaml.safe_load(Path(__file__).with_name("meanings.yaml").read_bytes())
+
+
+def meaning_of(section: str, target: str, name: str) -> str:
+    """Return what an option of a built-in means, or nothing for an unknown name."""
+    meanings = _meanings()[section]
+    return meanings.get(f"{target}.{name}") or meanings.get(name, "")
+
+
+def own_names(group: str, target: str) -> list[str]:
+    """Return the options that a choice declares itself, without those that its whole group has."""
+    options = declared_by(group, target).options
+    if group == "optimizer":
+        return list(rule.own_options) if (rule := find_rule(target)) else []
+    if group == "scheduler":
+        return [name for name in options_of(find_curve(target).function) if name in options.keys() - _TIMING]
+    return list(options)
 
 
 def _function(group: str, target: str) -> Any:

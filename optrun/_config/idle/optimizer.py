@@ -119,8 +119,10 @@ def _of_own_options(training: _Training) -> Findings:
     rule_name = training.rule.update.__name__
     yield ("lazy",), "in a run, whose gradients are dense"
     if training.knows_tensors and not training.shapes:
-        own = training.rule.own_options.keys() - {"beta1", "beta2", *SHARED}
+        own = training.rule.own_options.keys() - {"beta1", "beta2", "d0", "share_estimate", *SHARED}
         yield tuple(own), "since optimizer.adamw_for takes every tensor"
+    if training.knows_tensors and not training.has_adamw_for:
+        yield ("share_estimate",), "without optimizer.adamw_for"
     for needed, names in _NEEDS.get(rule_name, {}).items():
         if not is_on(training.spec, needed):
             # The tensors that get AdamW use the betas in their own way.
