@@ -41,6 +41,7 @@ def show_results(folder: RunFolder) -> int:
         folder, [number for number, summary in enumerate(summaries) if summary["status"] == "failed"]
     )
     say(str(folder.path), label="Output: ")
+    _name_figures(folder)
     if conclusion.best:
         say(conclusion.best, label="Repeat the best: " if len(summaries) > 1 else "Repeat: ")
     if conclusion.sentences:
@@ -48,6 +49,12 @@ def show_results(folder: RunFolder) -> int:
     for sentence in conclusion.sentences:
         say(sentence, "bold")
     return int(counts["failed"] > 0 or counts["completed"] == 0)
+
+
+def _name_figures(folder: RunFolder) -> None:
+    figures = sorted(folder.path.glob("*.png"), key=lambda path: (path.name != "curves.png", path.name))
+    if figures:
+        say(", ".join(map(str, figures)), label="Figures: " if len(figures) > 1 else "Figure: ")
 
 
 def _why_diverged(folder: RunFolder, summaries: list[dict[str, Any]]) -> str:

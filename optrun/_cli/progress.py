@@ -16,12 +16,28 @@ from rich.progress import (
 from optrun._cli import terminal
 from optrun._cli.outcome import show_results
 from optrun._config.trials import data_source
+from optrun._errors import listed
 from optrun._launch.driver import Listener, Run
 from optrun._launch.executors import ClusterLost
 from optrun._results.folder import FINISHED, RunFolder
+from optrun.schedules._schedule import find_curve
 
 _PHASES = {None: "Training", "tune": "Tuning", "final": "Final seeds", "budget": "Shorter runs"}
 _MOST_DATA_LINES = 3
+_MOST_RATES = 8
+
+
+def _unswept_rates(run: Run) -> str:
+    """Return the rates that no table will show, such as `0.01`, or `0.01 for adam, 0.3 for sgd`."""
+    rates: dict[str, dict[str, None]] = {}
+    for trial, spec in zip(run.folder.plan.trials, run.specs, strict=True):
+        if "optimizer.lr" not in trial.swept:
+            holds_rates = not spec.scheduler.user_code and find_curve(spec.scheduler.target).absolute
+            peak = max(spec.scheduler.options["values"]) if holds_rates else spec.optimizer.lr
+            rates.setdefault(trial.names["optimizer"], {})[f"{peak:g}"] = None
+    if len({trial.names["optimizer"] for trial in run.folder.plan.trials}) == 1:
+        return listed((rate for own in rates.values() for rate in own), _MOST_RATES)
+    return listed((f"{rate} for {name}" for name, own in rates.items() for rate in own), _MOST_RATES)
 
 
 class Display(Listener):
@@ -53,6 +69,8 @@ class Display(Listener):
             stacks = terminal.counted(len(plan.stacks), "stack")
             title += f" ({'so far ' if plan.searches else ''}{len(plan.trials):,} trials in {stacks})"
         terminal.say(title, "bold")
+        if rates := _unswept_rates(run):
+            terminal.say(f"Peak learning rate: {rates}", "dim")
         described = {
             spec.data.fingerprint: f"{data_source(trial, spec)}: {spec.data.description}"
             for trial, spec in zip(plan.trials, run.specs, strict=True)
