@@ -90,7 +90,8 @@ def _show_name(composer: Composer, name: str, names: dict[str, list[str]]) -> No
 def _show_entry_options(group: str, entry: Entry) -> None:
     """The choice's own options come first, with the rate, its floor, and whatever its preset changes."""
     own, usual = own_names(group, entry.target), defaults(entry.options)
-    first, shared = [], []
+    first: list[list[str]] = []
+    shared: list[list[str]] = []
     for name in entry.options:
         # The user's code may mean anything by a name.
         is_users = name in own and _presets.is_import_path(entry.target)
