@@ -6,7 +6,7 @@ from importlib import import_module
 
 from optrun import _presets
 from optrun._rules.base import Rule
-from optrun._rules.fallback import FALLBACK
+from optrun._rules.fallback import FALLBACKS
 
 
 @cache
@@ -14,7 +14,7 @@ def built_in_rules() -> dict[str, Rule]:
     """Every rule in this package, by name: a new one needs no registration."""
     modules = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
     found = [value for module in modules for value in vars(module).values() if isinstance(value, Rule)]
-    return {each.update.__name__: each for each in found if each is not FALLBACK}
+    return {each.update.__name__: each for each in found if each not in FALLBACKS}
 
 
 def find_rule(target: str) -> Rule | None:

@@ -38,6 +38,7 @@ class Rule:
     places_decay: bool = False  # the rule itself applies p.weight_decay
     decays_last: bool = False  # decoupled decay follows the rule, at the p.lr that the rule leaves
     common_state: tuple[str, ...] = ()  # scalar states that are the same in all tensors, idle ones too
+    common_options: tuple[str, ...] = ()  # those that the common state is computed with
     layerwise: bool = False  # the rule reads p.adapt
     on_matrices: bool = False  # the rule sees each expert of a bank as a trial of its own
     lazy: bool = False
@@ -107,6 +108,10 @@ class Rule:
     def shared_values(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """The values for the stages around the rule. An option that the rule declares is its own alone."""
         return {**values, **self._switched_off} if self._switched_off else values
+
+    def shares_estimate(self, values: Mapping[str, Any]) -> bool:
+        """Whether the common state also serves other parameter groups, and the tensors that get AdamW."""
+        return bool(self.common_state and values.get("share_estimate"))
 
     def later_options(self, stored: Collection[str]) -> dict[str, Any]:
         """A value for each option that was added after the names in `stored` were saved."""

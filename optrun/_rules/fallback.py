@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from optrun._options import Fraction, defaults
+from optrun._options import Fraction, Positive, defaults
 from optrun._rules.adam import moments, normalized
 from optrun._rules.base import Rule
 from optrun._rules.numbers import debias
@@ -16,17 +16,23 @@ def adamw_direction(p: Param, beta1: Fraction = 0.9, beta2: Fraction = 0.999) ->
     return direction.mul_(p.shared["adamw_lr_ratio"])
 
 
-FALLBACK = Rule(adamw_direction, elementwise=True)
+def adamw_at_estimate(
+    p: Param, beta1: Fraction = 0.9, beta2: Fraction = 0.999, d0: Positive = 1e-6
+) -> Tensor:
+    """Prodigy's lr is only a factor on its estimate d, of which these tensors get a copy after each step."""
+    p.lr = p.lr * p.scalar_state("d", d0)
+    return adamw_direction(p, beta1, beta2)
 
 
-def fallback_options(rule: Rule, values: Mapping[str, Any]) -> dict[str, Any]:
-    """From the values of the rule that it stands in for. The betas and the decay may be that rule's own."""
-    taken = {
-        name: values[name] for name in ("beta1", "beta2", "weight_decay") if values.get(name) is not None
-    }
-    return {
-        **rule.shared_values(values),
-        **defaults(FALLBACK.own_options),
-        **taken,
-        "weight_decay_mode": "decoupled",
-    }
+_ADAMW = Rule(adamw_direction, elementwise=True)
+_ADAMW_AT_ESTIMATE = Rule(adamw_at_estimate, decays_last=True, common_state=("d",))
+FALLBACKS = (_ADAMW, _ADAMW_AT_ESTIMATE)
+
+
+def fallback_for(rule: Rule, values: Mapping[str, Any]) -> tuple[Rule, dict[str, Any]]:
+    """Return the AdamW that stands in for a rule, and its values. Betas and decay may be that rule's own."""
+    fallback = _ADAMW_AT_ESTIMATE if rule.shares_estimate(values) else _ADAMW
+    names = (*fallback.own_options, "weight_decay")
+    taken = {name: values[name] for name in names if values.get(name) is not None}
+    own = defaults(fallback.own_options) | taken
+    return fallback, {**rule.shared_values(values), **own, "weight_decay_mode": "decoupled"}

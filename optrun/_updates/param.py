@@ -11,7 +11,7 @@ from torch import Tensor
 
 from optrun._rules import numbers
 from optrun._rules.base import Rule
-from optrun._rules.fallback import FALLBACK, fallback_options
+from optrun._rules.fallback import FALLBACKS, fallback_for
 from optrun._rules.patterns import Treatment
 
 
@@ -55,8 +55,8 @@ class Param:
         lr: Any,
         t: Any,
     ) -> None:
-        if treatment.gets_adamw:
-            rule, options = FALLBACK, fallback_options(rule, options)
+        if treatment.gets_adamw and rule not in FALLBACKS:
+            rule, options = fallback_for(rule, options)
         self.rule, self.options, self.t = rule, options, t
         self.shared = rule.shared_values(options)
         self.weight, self.grad, self.buffers = weight, grad, buffers

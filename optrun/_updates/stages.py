@@ -133,6 +133,9 @@ def descend(*params: Param) -> None:
     """Run the rule and move the weights. A rule's sums are over the tensors that are given together."""
     if any(p.rule.sums_over_tensors for p in params):
         sums.run_together({p: _descent(p) for p in params})
+        for follower in (p for p in params if not p.rule.sums_over_tensors):
+            for name, value in sums.common_state_for(follower, params).items():
+                follower.buffers[name].copy_(value)
         return
     for p in params:
         next(_descent(p), None)  # it never pauses

@@ -56,9 +56,12 @@ def _sum_of(terms: Mapping[Param, Any]) -> Any:
     return sum(each.to(device) if isinstance(each, Tensor) else each for each in terms.values())
 
 
-def common_state_for(idle: Param, stepped: Iterable[Param]) -> dict[str, Tensor]:
-    """What a tensor without a gradient takes over from the others, so that it goes on in step with them."""
-    source = next((p for p in stepped if p.rule is idle.rule), None)
-    if source is None:
+def common_state_for(p: Param, others: Iterable[Param]) -> dict[str, Tensor]:
+    """Return what a tensor that had no part in the sums takes over, to stay in step with the rest."""
+    names = p.rule.common_state
+    sources = (
+        other for other in others if other.rule.sums_over_tensors and other.buffers.keys() >= set(names)
+    )
+    if not (source := next(sources, None)):
         return {}
-    return {name: idle.from_trials(source.buffers[name].clone()) for name in idle.rule.common_state}
+    return {name: p.from_trials(source.buffers[name].clone()) for name in names}

@@ -62,6 +62,17 @@ def checked_options(values: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
     return checked | {"lr": values["lr"]} if isinstance(values.get("lr"), Tensor) else checked
 
 
+def refuse_a_second_estimate(groups: list[dict[str, Any]], rule: Rule) -> None:
+    """Groups that share an estimate must compute it alike."""
+    sharing = [spread_tuples(group, rule) for group in groups if rule.shares_estimate(group)]
+    for name in rule.common_options:
+        if len({values[name] for values in sharing}) > 1:
+            raise InputError(
+                f"{name}={sharing[-1][name]}: the groups share one estimate, so they need the same {name}. "
+                "With share_estimate=False, each has its own."
+            )
+
+
 def _refuse_vary(values: Mapping[str, Any], rule: Rule) -> None:
     if isinstance(values.get("vary"), Mapping) and "vary" not in rule.options:
         raise InputError(

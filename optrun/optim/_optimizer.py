@@ -23,6 +23,7 @@ from optrun.optim._groups import (
     SEED_KEY,
     checked_group,
     checked_options,
+    refuse_a_second_estimate,
     spread_tuples,
 )
 from optrun.optim._patterns import refuse_idle_patterns
@@ -114,6 +115,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         group = checked_group(param_group, self.defaults, self._rule)
+        refuse_a_second_estimate([*self.param_groups, group], self._rule)
         params = param_group["params"]
         if not isinstance(params, set):  # which torch refuses, for its order
             # A tied weight is listed once for each use, and must be stepped once.
@@ -145,11 +147,18 @@ class Optimizer(torch.optim.Optimizer):
 
     @torch._disable_dynamo  # as torch's own methods are: a trace would be redone for every step and tensor
     def _step_groups(self) -> None:
-        first_index = 0
+        first_index, sharing = 0, []
         with torch.no_grad(), _without_autocast(self.param_groups):
             for group in self.param_groups:
-                self._stepper(group).step(first_index, self._fused)
+                stepper = self._stepper(group)
+                stepper.take_gradients(first_index)
                 first_index += len(group["params"])
+                if self._rule.shares_estimate(group):
+                    sharing.append(stepper)
+                else:
+                    stepper.update(self._fused)
+            if sharing:
+                sharing[0].update(self._fused, sharing[1:])
 
     def eval(self) -> None:
         """Put any averaged weights in the model: those of `average=` or of schedule-free."""

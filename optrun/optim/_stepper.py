@@ -1,6 +1,6 @@
 """One step of one parameter group: each tensor is shown to the rule as a stack of one trial."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -41,6 +41,9 @@ class GroupStepper:
             group["momentum"] = group["betas"][0]
         self.options = spread_tuples(group, rule)
         self.shared = rule.shared_values(self.options)
+        self.stepped: dict[Tensor, Param] = {}
+        self.idle: dict[Tensor, Param] = {}  # those without a gradient
+        self.lazy_rows: dict[Param, Tensor] = {}
 
     def views(self) -> Iterator[tuple[Tensor, Param]]:
         """Each tensor that has elements, as its last step left it."""
@@ -88,27 +91,34 @@ class GroupStepper:
             del self.state[tensor][TRAINING_WEIGHTS]
         self.group[EVALUATING_KEY] = False
 
-    def step(self, first_index: int, is_fused: bool) -> None:
-        """`first_index` is the number of the first tensor within the optimizer, which keys its noise."""
-        views, idle, lazy_rows = {}, {}, {}
+    def take_gradients(self, first_index: int) -> None:
+        """Begin a step. `first_index` numbers the first tensor within the optimizer, and keys its noise."""
         for index, (tensor, p) in enumerate(self.views(), first_index):
             if (grad := tensor.grad) is None:
                 self._stand_still(tensor, p)
-                idle[tensor] = p
+                self.idle[tensor] = p
                 continue
-            if grad.layout != torch.strided == tensor.layout and self.options.get("lazy"):
-                lazy_rows[p] = grad.to_sparse_coo().coalesce().indices()[0].unique()
+            is_only_grad_sparse = grad.layout != torch.strided and tensor.layout == torch.strided
+            if is_only_grad_sparse and self.options.get("lazy"):
+                self.lazy_rows[p] = grad.to_sparse_coo().coalesce().indices()[0].unique()
             self._take_gradient(p, tensor, grad)
             if self.rule.noisy:
                 p.noise = self._noise(p, index)
-            views[tensor] = p
-        if views and self.rule.sums_over_tensors:
-            self._update_together(list(views.values()), idle)
-        elif views:
-            fused = FusedStep(self.rule, self.options, self.scratch) if is_fused else None
-            self._update(list(views.values()), lazy_rows, fused)
-        for tensor, p in views.items():
-            self._store(tensor, p)
+            self.stepped[tensor] = p
+        if self.stepped:
+            stages.set_clip_factors(list(self.stepped.values()))
+
+    def update(self, is_fused: bool, sharing: Sequence["GroupStepper"] = ()) -> None:
+        """End the step, also that of the groups with which this one is `sharing` its rule's sums."""
+        groups = [self, *sharing]
+        params = [p for group in groups for p in group.stepped.values()]
+        if params and self.rule.sums_over_tensors:
+            self._update_together(params, {tensor: p for group in groups for tensor, p in group.idle.items()})
+        elif params:
+            self._update(params, FusedStep(self.rule, self.options, self.scratch) if is_fused else None)
+        for group in groups:
+            for tensor, p in group.stepped.items():
+                group._store(tensor, p)
 
     def _noise(self, p: Param, index: int) -> Tensor:
         if not isinstance(p, Shard):
@@ -149,16 +159,17 @@ class GroupStepper:
             p.options = self.options
 
     def _update_together(self, params: list[Param], idle: dict[Tensor, Param]) -> None:
-        stages.set_clip_factors(params)
         with self._gathered(params) as wholes, _stages_around(wholes):
+            for p in wholes:
+                if not p.buffers.keys() >= set(p.rule.common_state):  # it is new to the optimizer
+                    p.buffers.update(sums.common_state_for(p, [*wholes, *idle.values()]))
             stages.descend(*wholes)
         for tensor, p in idle.items():
             for name, buffer in sums.common_state_for(p, wholes).items():
                 self.state[tensor][name] = sharded_like(buffer[0], tensor)
 
-    def _update(self, params: list[Param], lazy_rows: dict[Param, Tensor], fused: FusedStep | None) -> None:
-        stages.set_clip_factors(params)
-        plain = [p for p in params if p not in lazy_rows and not isinstance(p, Shard)]
+    def _update(self, params: list[Param], fused: FusedStep | None) -> None:
+        plain = [p for p in params if p not in self.lazy_rows and not isinstance(p, Shard)]
         small = dict.fromkeys(filter(pieces.may_bundle, plain))
         for members in pieces.bundles(list(small)):
             with _stages_around(members):
@@ -169,7 +180,7 @@ class GroupStepper:
                     self._descend(wholes, None, fused)
             else:
                 with _stages_around([p]):
-                    self._descend([p], lazy_rows.get(p), fused)
+                    self._descend([p], self.lazy_rows.get(p), fused)
 
     @contextmanager
     def _gathered(self, params: list[Param]) -> Iterator[list[Param]]:
