@@ -159,6 +159,8 @@ OTHER_VALUES = {
     "beta2_decay": [-0.3],
     "d": [2],
     "growth_rate": [1.01],
+    "use_bias_correction": [True],
+    "safeguard_warmup": [True],
 }
 SETTINGS = [
     {},

@@ -83,3 +83,15 @@ def test_state_with_an_estimate_for_each_group_goes_on_that_way():
     resumed.load_state_dict(saved)
     torch.testing.assert_close(train(resumed, range(6, 12)), expected, rtol=0, atol=0)
     assert len(estimates(resumed)) == 2
+
+
+@pytest.mark.parametrize(
+    ("warmup", "given", "expected"),
+    [(0, {}, [None, None]), (2, {}, [True, True]), (2, {"safeguard_warmup": False}, [True, False])],
+)
+def test_a_scheduler_with_warmup_turns_on_the_safeguards_that_were_left_open(warmup, given, expected):
+    optimizer = optim.Prodigy(two_groups(), **given)
+    optim.LRScheduler(optimizer, "constant", warmup_steps=warmup)
+    optimizer.add_param_group({"params": [torch.ones(1)]})
+    for group in optimizer.param_groups:
+        assert [group["use_bias_correction"], group["safeguard_warmup"]] == expected

@@ -44,6 +44,7 @@ class Rule:
     lazy: bool = False
     noisy: bool = False
     falls_back: bool = False  # the rule gives some tensors to AdamW, whatever `adamw_for` says
+    on_with_warmup: tuple[str, ...] = ()  # switches that a warmup turns on, where they are null
     why_constant: Mapping[str, str] = field(default_factory=dict)  # of the numbers that cannot vary
     # Where a later option's default is not what the rule did before, the value that older state keeps.
     earlier: Mapping[str, Any] = field(default_factory=dict)
@@ -112,6 +113,10 @@ class Rule:
     def shares_estimate(self, values: Mapping[str, Any]) -> bool:
         """Whether the common state also serves other parameter groups, and the tensors that get AdamW."""
         return bool(self.common_state and values.get("share_estimate"))
+
+    def switched_on_by_warmup(self, values: Mapping[str, Any]) -> dict[str, bool]:
+        """Return the options that change if the schedule has a warmup."""
+        return {name: True for name in self.on_with_warmup if values[name] is None}
 
     def later_options(self, stored: Collection[str]) -> dict[str, Any]:
         """A value for each option that was added after the names in `stored` were saved."""

@@ -13,6 +13,7 @@ from optrun._rules.view import Param, Tensor
     common_state=("d", "d_max", "r", "steps"),
     common_options=("beta2", "beta3", "d0", "d_coef", "growth_rate"),
     why_constant={"d0": "it is only the first estimate"},
+    on_with_warmup=("use_bias_correction", "safeguard_warmup"),
     earlier={"share_estimate": False},
 )
 def prodigy(
@@ -24,8 +25,8 @@ def prodigy(
     d0: Positive = 1e-6,
     d_coef: Positive = 1.0,
     growth_rate: AtLeastOne | None = None,
-    use_bias_correction: bool = False,
-    safeguard_warmup: bool = False,
+    use_bias_correction: bool | None = None,
+    safeguard_warmup: bool | None = None,
     share_estimate: bool = True,
 ) -> Generator[Tensor, Tensor, Tensor]:
     """Moments of d·g;  a = lr·d;  r = beta3·r + a·(d/d0)·⟨g, w0 − w⟩;  s = beta3·s + a·(d/d0)·g;
@@ -34,6 +35,7 @@ def prodigy(
     r and ‖s‖₁ are taken over all tensors. d starts at d0, so lr can stay at 1, and decoupled decay is at
     the rate a. beta3 defaults to √beta2. `growth_rate` limits the factor by which d grows in a step,
     `use_bias_correction` multiplies a by √c2/c1, and with `safeguard_warmup` s takes d in place of a.
+    Left at null, those two are on if the schedule has a warmup.
     With `share_estimate`, all parameter groups have one d, and the AdamW of `adamw_for` steps at lr·d.
     """
     d, d_max = p.scalar_state("d", d0), p.scalar_state("d_max", d0)

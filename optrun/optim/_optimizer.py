@@ -132,6 +132,13 @@ class Optimizer(torch.optim.Optimizer):
             )
             self.param_groups.append(added)
 
+    def _follow_schedule(self, has_warmup: bool) -> None:
+        """An LRScheduler calls this when it is made."""
+        self._is_scheduled = True
+        if has_warmup:
+            for values in (self.defaults, *self.param_groups):
+                values.update(self._rule.switched_on_by_warmup(values))
+
     def _stepper(self, group: dict[str, Any]) -> GroupStepper:
         return GroupStepper(self._rule, group, self.state, self._scratch)
 

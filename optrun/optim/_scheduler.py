@@ -73,7 +73,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
         if self._schedules[0].plateau and type(self) is LRScheduler:
             self.__class__ = _PlateauScheduler
         if isinstance(optimizer, Optimizer):
-            optimizer._is_scheduled = True
+            optimizer._follow_schedule(has_warmup=self._schedules[0].warmup_steps > 0)
 
     def _create(self, peak: float) -> Schedule:
         return schedules.create(self._name, None if _holds_its_rates(self._name) else peak, **self._options)
