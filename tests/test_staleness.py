@@ -6,6 +6,7 @@ import importlib
 import json
 import os
 import py_compile
+import runpy
 import shutil
 import sys
 import warnings
@@ -329,6 +330,14 @@ def test_a_change_spares_the_trials_that_do_not_depend_on_it(cli):
     write("rate", "0.25")
     cli(*sweep, "reuse=old", "out=new")
     assert ["reused_from" in summary(f"new/{trial}") for trial in range(4)] == [True, True, False, False]
+
+
+def test_the_calling_program_is_no_input_though_a_library_looks_at_the_stack(runs):
+    write("my_rate.py", schedule(0.5, "import traceback; traceback.format_stack()"))
+    for program in ("runs()", "runs()  # edited"):
+        write("program.py", program)
+        runpy.run_path("program.py", {"runs": runs})
+    assert runs.was_reused
 
 
 def test_a_file_that_changes_during_the_run_and_then_back(runs):

@@ -22,6 +22,7 @@ OF_INTEREST = {"open", "os.listdir", "os.scandir", *UNSEEN}
 _OF_THE_SYSTEM = ("/proc/", "/sys/", "/dev/null", "/dev/urandom")
 _WRITES_ANEW = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 _IMPORT_MACHINERY = ("importlib._bootstrap", "_frozen_importlib", "importlib.metadata", "importlib_metadata")
+_QUOTE_SOURCES = ("inspect", "traceback", "warnings")  # of every caller, up to the main program
 
 
 class Callers(NamedTuple):
@@ -48,6 +49,8 @@ def callers_of(frame: FrameType | None, owners: Mapping[str, str]) -> Callers:
             packages.append(owners[file])
         elif not packages and module.startswith(_IMPORT_MACHINERY):
             is_importing = True
+        elif not packages and module in _QUOTE_SOURCES:
+            break
     return Callers(packages, is_importing)
 
 
