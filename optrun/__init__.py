@@ -23,7 +23,7 @@ def run(*overrides: str) -> list[dict[str, Any]]:
 
     What the terminal would warn of is issued as Python warnings.
     """
-    from optrun._study.lifecycle import run_quietly
+    from optrun._study.quiet import run_quietly
 
     rows, messages = run_quietly(overrides)
     for message in messages:

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from optrun._errors import InputError, suggest
+from optrun._errors import InputError, first_line, suggest
 from optrun._options import Kind, choice
 from optrun._user_code import watching
 from optrun._user_code.modules import NeedsRestart
@@ -95,7 +95,8 @@ def import_target(path: str) -> Any:
         raise
     except Exception as error:
         if watch and watch.modules.replaces_one(module_name):
-            error.add_note(f"{module_name} was imported before. Each run imports it again, as it is now.")
+            # It may register something that a process can have only once.
+            raise NeedsRestart(f"importing {module_name} again raised {first_line(error)}") from error
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
             raise InputError(f"{path}: no module {error.name} is installed or in this folder.") from None
         raise UserCodeError(f"importing {module_name} raised {type(error).__name__}: {error}") from error

@@ -1,6 +1,7 @@
 """`reuse` and `optrun.run` give the results of the code, the libraries and the files as they are now."""
 
 import base64
+import gc
 import hashlib
 import importlib
 import json
@@ -10,6 +11,7 @@ import runpy
 import shutil
 import sys
 import warnings
+import weakref
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
@@ -129,6 +131,29 @@ def test_a_module_that_the_notebook_imported_before_the_edit(runs):
     write("my_rate.py", schedule(0.25))
     assert runs() == 0.25
     assert sys.modules["my_rate"] is notebooks and notebooks.factor(0) == 0.5
+
+
+def test_a_module_that_a_process_can_import_only_once(runs, monkeypatch):
+    once = "import os\nassert not getattr(os, 'is_registered', False)\nos.is_registered = True"
+    monkeypatch.setattr(os, "is_registered", False, raising=False)
+    write("my_rate.py", schedule(0.5, once))
+    assert runs() == 0.5
+    write("my_rate.py", schedule(0.25, once))
+    assert runs() == 0.25
+    with pytest.raises(ValueError, match="there is no such key"):
+        runs("scheduler.nothing=1")
+    with pytest.raises(ValueError, match="Restart Python: importing my_rate again raised AssertionError"):
+        runs("train.loss=__main__.loss")
+
+
+def test_earlier_copies_of_a_module_are_freed(runs):
+    source = "import optrun\nclass Large: pass\n@optrun.rule\ndef rule(p): return p.grad"
+    write("my_rate.py", schedule(0.5, source))
+    runs("optimizer=my_rate.rule")
+    first = weakref.ref(sys.modules.pop("my_rate").Large)
+    runs("optimizer=my_rate.rule")
+    gc.collect()
+    assert first() is None
 
 
 def test_projects_with_a_module_of_one_name(runs, monkeypatch, tmp_path):
@@ -294,8 +319,7 @@ def test_another_torch(cli, site_packages):
     cli(*TINY, "out=old")
     install(site_packages, "torch", {"other_build.py": ""})
     sys.path.insert(0, str(site_packages))
-    with pytest.raises(ValueError, match="Restart Python: torch has changed"):
-        optrun.run(*TINY)
+    assert "Restart Python: torch has changed" in cli(*TINY, status=2).err
     modules._first_states.clear()  # as a restart does
     assert "the package torch has changed" in cli(*TINY, "reuse=old").out
 

@@ -25,6 +25,11 @@ _DEFAULT_ENVIRONMENT = _KEEP_FREED_MEMORY | _MERGE_FREED_MEMORY | _WAIT_ASLEEP
 _CAN_FORK = sys.platform == "linux"  # the system libraries of macOS do not survive it
 
 
+def environment_for_children() -> dict[str, str]:
+    """Return the environment in which a new Python finds the modules that this one does."""
+    return {**_DEFAULT_ENVIRONMENT, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+
+
 class WorkerLost(Exception):
     """The worker died. The job can run again."""
 
@@ -67,7 +72,6 @@ class Spawned(Worker):
     """A new Python. multiprocessing would run the user's main script again, or fork torch's threads."""
 
     def __init__(self) -> None:
-        module_path = os.pathsep.join(sys.path)
         self.orders, theirs = socket.socketpair()  # for forks
         inherited = [theirs.fileno()] if _CAN_FORK else []
         with theirs:
@@ -76,7 +80,7 @@ class Spawned(Worker):
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 pass_fds=inherited,
-                env={**_DEFAULT_ENVIRONMENT, **os.environ, "PYTHONPATH": module_path},
+                env=environment_for_children(),
                 # Ctrl-C is for the parent, and one signal ends a compiler too. The flag is Windows's way.
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),

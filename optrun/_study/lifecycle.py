@@ -1,11 +1,10 @@
 """From a command to a finished folder: the one loop that runs every study, and resumes it."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from optrun._config.request import Arguments, read_request
 from optrun._config.specs import SpecMaker
@@ -17,41 +16,14 @@ from optrun._launch.executors import Executor, InProcess
 from optrun._metrics import common_ranking
 from optrun._results.folder import FINISHED, RunFolder, Start, check_unused, locked, new_default_folder
 from optrun._results.plan import Plan
-from optrun._results.table import result_rows
 from optrun._settings import Cluster
 from optrun._study import flags, reopening, reuse
 from optrun._study.kinds import study_of
 from optrun._study.repair import repair
 from optrun._study.study import Study
-from optrun._study.sweep import Sweep
 from optrun._user_code import inputs, sources
 from optrun._user_code.modules import NeedsRestart
 from optrun._user_code.watching import Watch
-
-
-class _Collector(Listener):
-    def __init__(self) -> None:
-        self.notes: list[str] = []
-
-    def note(self, text: str) -> None:
-        self.notes.append(text)
-
-
-def run_quietly(overrides: Sequence[str]) -> tuple[list[dict[str, Any]], list[str]]:
-    """Return the rows of results.csv, and what the terminal would have warned of."""
-    for override in overrides:
-        if not isinstance(override, str):
-            raise TypeError(
-                f"optrun.run takes overrides as separate strings, such as 'seed=0,1', not {override!r}"
-            )
-    folder = start(Sweep, Arguments(overrides, multirun=True), listener := _Collector())
-    warnings = [
-        *listener.notes,
-        *study_of(folder).conclusion().warnings,
-        *folder.plan.warnings(),
-        *flags.about_failures(folder),
-    ]
-    return result_rows(folder), list(dict.fromkeys(warnings))
 
 
 @contextmanager
@@ -61,7 +33,7 @@ def _watching() -> Iterator[Watch]:
             watch.record_platform()
             yield watch
     except NeedsRestart as error:
-        raise InputError(f"Restart Python: {error}.") from None
+        raise InputError(f"Restart Python: {error}.") from error
 
 
 def start(study: type[Study], arguments: Arguments, listener: Listener) -> RunFolder:

@@ -18,7 +18,7 @@ _first_states: dict[str, str] = {}
 
 
 class NeedsRestart(Exception):
-    """Code has changed that this process has loaded, and cannot load again."""
+    """This process has loaded code that may be stale, and cannot load it again."""
 
 
 class PrivateModules:
