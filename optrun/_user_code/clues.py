@@ -8,7 +8,7 @@ from optrun._user_code.inputs import EVERY_VARIABLE, Kind
 
 # Calls of well-known libraries that open files in compiled code, and work that leaves the watched thread.
 _HIDE_THEIR_READS = (
-    *("jit.load", "jit import load", "from_file", "from_pretrained", "load_library", "cpp_extension"),
+    *("jit.load", "jit import load", "from_file(", "from_pretrained", "load_library", "cpp_extension"),
     *("PackageImporter", "read_parquet", "read_feather", "read_orc", "read_hdf", "mmread"),
     *("Thread(", "Thread)", "ThreadPool", "to_thread", "ProcessPool", "multiprocessing", "joblib"),
 )
