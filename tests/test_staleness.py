@@ -21,7 +21,7 @@ from helpers import TASK, TINY, column, summary
 import optrun
 from optrun._launch import where
 from optrun._launch.executors import Processes
-from optrun._user_code import modules, sources
+from optrun._user_code import inputs, modules, sources
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 SCHEDULED = (*TINY, "train.steps=4", "optimizer=sgd", "optimizer.lr=1", "scheduler=my_rate.factor")
@@ -248,6 +248,18 @@ def test_a_variable_of_the_environment(runs, monkeypatch, lookup):
     monkeypatch.setenv("MY_RATE", "0.50000")
     runs.assert_follow(lambda: monkeypatch.setenv("MY_RATE", "0.25"), reason="the environment")
     assert "0.50000" not in Path("runs/0/.optrun/plan.json").read_text()
+
+
+def test_a_path_from_the_environment_is_checked_but_not_stored(monkeypatch):
+    monkeypatch.setenv("MY_FOLDER", "private")
+    write("private/rate", "0.5")
+    known = {"my_rate": {"option:${oc.env:MY_FOLDER}": inputs.ABSENT}}
+    state = inputs.Present().state(inputs.Kind.FILE, "private/rate")
+    stored = inputs.concealed({"my_rate": {"file:private/rate": state}}, known)
+    [key] = stored["my_rate"]
+    assert "private" not in key and inputs.Present().state(*inputs.split_key(key)) == state
+    write("private/rate", "0.25")
+    assert inputs.Present().state(*inputs.split_key(key)) != state
 
 
 def test_a_copied_project_reads_its_own_files(runs, monkeypatch, tmp_path):

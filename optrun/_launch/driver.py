@@ -36,7 +36,9 @@ class Run:
     def store_inputs(self, more: inputs.Inputs | None = None) -> None:
         """Store what the user's code was seen to depend on. That must precede any result which does."""
         known = self.folder.plan.inputs
-        if any([inputs.merge(known, self.watch.take_inputs()), inputs.merge(known, more or {})]):
+        parts = (self.watch.take_inputs(), more or {})
+        changes = [inputs.merge(known, inputs.concealed(part, known)) for part in parts]
+        if any(changes):
             self.folder.save_plan()
 
 

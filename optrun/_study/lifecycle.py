@@ -69,7 +69,7 @@ def _start(study: type[Study], arguments: Arguments, listener: Listener, watch: 
     )
     plan.code_fingerprints = sources.fingerprints(plan.import_paths())
     reuse.record_files_in_options(first.trials, watch)
-    plan.inputs = watch.take_inputs()
+    plan.inputs = inputs.concealed(watch.take_inputs(), known={})
     with closing(where.executor_for(plan, cluster, first.specs, maker.datasets)) as executor:
         import_module("optrun._figures.training")  # now, while the workers are starting
         path = _new_folder(first.out)

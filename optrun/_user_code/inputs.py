@@ -3,6 +3,7 @@
 import hashlib
 import os
 import platform
+import re
 import stat
 from collections.abc import Iterable
 from enum import StrEnum
@@ -16,6 +17,9 @@ EVERY_TRIAL = ""  # in place of a package
 EVERY_VARIABLE = "*"
 ABSENT, UNSTEADY = "absent", "unsteady"  # the second has had two states in one run
 _OF_THE_SHELL = ("_", "OLDPWD")
+_INTERPOLATION = re.compile(r"\$\{oc\.env:([^}]+)\}")
+_SHORTEST_CONCEALED = 4  # a shorter value would be found in many a path
+_ROUNDS_FOR_A_SECRET = 100_000  # which make guessing it from its checksum slow
 
 
 class Kind(StrEnum):
@@ -36,6 +40,7 @@ class Kind(StrEnum):
 
 # A worker inherits the variables that the user's code has set, and on a cluster has its modules elsewhere.
 _DIFFER_IN_WORKERS = (Kind.VARIABLE, Kind.PLACE)
+_OF_PATHS = (Kind.FILE, Kind.WRITTEN, Kind.LISTING)
 
 
 def key_of(kind: Kind, name: str) -> str:
@@ -59,6 +64,27 @@ def merge(into: Inputs, more: Inputs) -> bool:
     return has_changed
 
 
+def concealed(found: Inputs, known: Inputs) -> Inputs:
+    """Where the stored options have `${oc.env:NAME}`, put that in place of its value in the paths too."""
+    if not found:
+        return found
+    keys = (key for states in (*found.values(), *known.values()) for key in states)
+    variables = {name for key in keys if key.startswith(Kind.OPTION) for name in _INTERPOLATION.findall(key)}
+
+    def conceal(key: str) -> str:
+        kind, name = split_key(key)
+        for variable in sorted(variables) if kind in (*_OF_PATHS, Kind.UNSEEN) else ():
+            if len(value := os.environ.get(variable, "")) >= _SHORTEST_CONCEALED:
+                name = name.replace(value, f"${{oc.env:{variable}}}")
+        return key_of(kind, name)
+
+    return {owner: {conceal(key): state for key, state in states.items()} for owner, states in found.items()}
+
+
+def _revealed(path: str) -> str:
+    return _INTERPOLATION.sub(lambda found: os.environ.get(found[1], found[0]), path)
+
+
 def needed_by(inputs: Inputs, import_paths: Iterable[str]) -> Inputs:
     """Return the part of a run's inputs on which a trial with these import paths depends."""
     found: Inputs = {}
@@ -77,7 +103,7 @@ def needed_by(inputs: Inputs, import_paths: Iterable[str]) -> Inputs:
 def files_in(inputs: Inputs) -> list[str]:
     """Return the paths of the files that were read."""
     keys = (key for states in inputs.values() for key, state in states.items() if state != ABSENT)
-    return [name for kind, name in map(split_key, keys) if kind in (Kind.FILE, Kind.OPTION)]
+    return [_revealed(name) for kind, name in map(split_key, keys) if kind in (Kind.FILE, Kind.OPTION)]
 
 
 def unsteady_modules(inputs: Inputs) -> list[str]:
@@ -102,7 +128,7 @@ class Present:
 
     def state(self, kind: Kind, name: str) -> str:
         try:
-            return self._state(kind, name)
+            return self._state(kind, _revealed(name))
         except (OSError, ValueError, RuntimeError):  # the last two are of text that can be no path
             return ABSENT
 
@@ -127,7 +153,11 @@ class Present:
                     sorted(pair for pair in self._environment.items() if pair[0] not in _OF_THE_SHELL)
                 )
             case Kind.VARIABLE:
-                return _checksum(self._environment.get(name))
+                if (value := self._environment.get(name)) is None:
+                    return ABSENT
+                return hashlib.pbkdf2_hmac(
+                    "sha256", os.fsencode(value), b"optrun", _ROUNDS_FOR_A_SECRET
+                ).hex()
             case Kind.PLATFORM | Kind.IMPORT | Kind.LIBRARY:
                 if (kind, name) not in self._installed:
                     self._installed[kind, name] = self._installation(kind, name)
