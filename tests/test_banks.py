@@ -95,3 +95,15 @@ def test_state_that_took_a_bank_for_a_kernel_goes_on_that_way(name, lacks_the_op
     second = optim.create(name, paused)
     second.load_state_dict(saved)
     torch.testing.assert_close(train(second, paused, range(5, 12)), expected, rtol=0, atol=0)
+
+
+def test_soap_leaves_an_expert_that_gets_no_token_where_it_is():
+    net = nn.ParameterDict({"up": torch.zeros(SHAPE, dtype=torch.float64)})
+    optimizer, path = optim.SOAP(net, lr=0.01, weight_decay=0), []
+    for step in range(14):
+        net["up"].grad = values(step)
+        net["up"].grad[0, 2:] = 0  # units that do not fire
+        net["up"].grad[0] *= 2 <= step < 6
+        optimizer.step()
+        path.append(net["up"][0].detach().clone())
+    assert path[5].any() and torch.equal(path[5], path[-1])

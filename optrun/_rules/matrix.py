@@ -157,4 +157,7 @@ def soap(
     for axis, covariance, _ in sides:
         g = _as_matrix(p.grad) if axis == 1 else _as_matrix(p.grad).mT
         covariance.lerp_(g @ g.mT, 1 - (beta2 if isinstance(beta2, float) else beta2.reshape(-1, 1, 1)))
+    if p.is_expert:
+        # One that got no token stands still. After a change of basis, m may lie where its v is still 0.
+        direction *= p.norm(p.grad) > 0
     return direction

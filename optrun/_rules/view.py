@@ -44,5 +44,6 @@ class Param(Protocol):
     decay: Any  # λ of this tensor
     weight_decay: Any  # λ if it is the rule's to apply, else 0
     adapt: bool  # whether the tensor gets a trust ratio
+    is_expert: bool  # whether it is one matrix of a bank
     noise: Tensor
     is_cautious: bool  # whether a stage reads the signs of the update

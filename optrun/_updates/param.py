@@ -41,6 +41,7 @@ class Param:
 
     where = staticmethod(numbers.where)
     noise: Tensor
+    is_expert = False
     idle_steps = 0  # without a gradient, where `t` does not count those. Averages count them
     logged: dict[str, Any] | None = None  # which a probed step sets
 
@@ -157,6 +158,8 @@ class Param:
 
 class _Experts(Param):
     """A bank [trials, experts, out, in] as [trials·experts, out, in], so that no expert reads another."""
+
+    is_expert = True
 
     def __init__(self, bank: Param) -> None:
         self.bank = bank
