@@ -50,6 +50,11 @@ def is_import_path(name: object) -> bool:
     return isinstance(name, str) and "." in name and all(part.isidentifier() for part in name.split("."))
 
 
+def names_an_optimizer(option: str, value: object) -> bool:
+    """Say whether an option stands for the class that a wrapper wraps, as SAM's `base_optimizer` does."""
+    return "optimizer" in option and is_import_path(value)
+
+
 def name_or_import_path(names: Collection[str], signature: str) -> Kind:
     """An option that takes a built-in function by its name, or the user's by its import path."""
     built_in = choice(*names)

@@ -27,9 +27,9 @@ def seed_all(seed: int, device: torch.device | None = None) -> None:
     random.seed(seed)
 
 
-def reseed(seed: int, occasion: Occasion, step: int, device: torch.device | None = None) -> None:
-    """What is drawn next depends on these three numbers alone, so it is the same after a resume."""
-    seed_all(int(np.random.SeedSequence([seed, occasion, step]).generate_state(1)[0]), device)
+def reseed(seed: int, occasion: Occasion, *counts: int, device: torch.device | None = None) -> None:
+    """What is drawn next depends on these numbers alone, so it is the same after a resume."""
+    seed_all(int(np.random.SeedSequence([seed, occasion, *counts]).generate_state(1)[0]), device)
 
 
 @contextmanager

@@ -59,6 +59,7 @@ class Train:
     precision: Literal["float32", "float64", "bfloat16", "float16"] = "float32"
     compile: Literal["auto", True, False] = "auto"
     recompute: bool = False
+    create_graph: bool = False
     log_norms: bool = False
     loss: Annotated[str, _LOSS] = "auto"
     probes: Annotated[Any, list_of(choice(*PROBES, RULES_LOG))] = ()

@@ -4,10 +4,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, column, data_of, first_spec_in, rows, stacks_in, summary, weights
+from helpers import TINY, column, data_of, first_spec_in, rows, specs_for, stacks_in, summary, weights
 from torch import nn
 from torch.nn import functional
 
+from optrun import _limits
+from optrun._problems import minibatches
 from optrun._problems.feeds import batch_rows
 
 CODE = """
@@ -28,6 +30,14 @@ def absolute(outputs, targets):
 def branching(outputs, targets):
     loss = functional.cross_entropy(outputs, targets)
     return loss if loss > 1.5 else 2 * loss
+
+
+def root(outputs, targets):
+    return (outputs - targets).pow(4).mean().sqrt()
+
+
+def weighted(outputs, targets):
+    return functional.cross_entropy(outputs, targets, weight=torch.tensor([20.0, 1, 1, 1, 1, 1]))
 
 
 def unreduced(outputs, targets):
@@ -84,6 +94,29 @@ def test_training_equals_a_torch_loop(cli, task, name, stacks):
     torch.testing.assert_close(weights("run/1"), dict(net.state_dict()))
     x, y = map(torch.from_numpy, data.test)
     assert summary("run/1")["test_loss"] == pytest.approx(loss_of(net(x), y).item(), rel=1e-4)
+
+
+@pytest.mark.parametrize(("task", "name"), [(REGRESSION, "my_loss.root"), (TINY, "my_loss.weighted")])
+def test_a_loss_that_is_no_mean_gets_the_whole_split_and_each_accumulated_batch(cli, monkeypatch, task, name):
+    monkeypatch.setattr(minibatches, "_LARGEST_CHUNK", 50)
+    words = (f"train.loss={name}", "optimizer=sgd", "optimizer.lr=0.01", "train.accumulate=2")
+    cli("-m", *task, *words, "seed=0,1", "out=run")
+    data, loss_of = data_of(first_spec_in("run")), as_a_function(name)
+    torch.manual_seed(1)
+    net = nn.Sequential(nn.Linear(6, 6), nn.ReLU(), nn.Linear(6, data.outputs))
+    x, y = map(torch.from_numpy, data.train)
+    first = sum(loss_of(net(x[batch]), y[batch]).item() for batch in batch_rows(len(y), 1, 32, 0, 2)) / 2
+    assert column("run/1/metrics.csv", "train_loss")[0] == pytest.approx(first, rel=1e-5)
+    net.load_state_dict(weights("run/1"))
+    x, y = map(torch.from_numpy, data.test)
+    assert summary("run/1")["test_loss"] == pytest.approx(loss_of(net(x), y).item(), rel=1e-5)
+
+
+def test_only_a_loss_that_is_no_mean_needs_memory_for_a_whole_split(refused, monkeypatch):
+    monkeypatch.setattr(_limits, "memory", lambda: 300_000)
+    assert specs_for(*TINY, "train.loss=my_loss.smoothed")
+    assert "lower train.eval_examples" in refused(*TINY, "train.loss=my_loss.weighted")
+    assert specs_for(*TINY, "train.loss=my_loss.weighted", "train.eval_examples=500")
 
 
 def test_a_loss_that_does_not_fit_is_named(cli, refused):

@@ -6,6 +6,8 @@ import pytest
 import torch
 from helpers import TASK, column, data_of, first_spec_in, specs_for, summary, weights
 
+from optrun._problems import minibatches
+
 MODULES = """
 import torch
 from torch import nn
@@ -38,6 +40,50 @@ class Growing(nn.Sequential):
         if not len(self):
             self.extend(sized(x.shape[1], 6))
         return super().forward(x)
+
+
+def complex_valued(in_features, out_features):
+    return nn.Linear(in_features, out_features, dtype=torch.cfloat)
+
+
+def frozen(in_features, out_features):
+    return nn.Linear(in_features, out_features).requires_grad_(False)
+
+
+class Thawing(nn.Linear):
+    calls = 0
+
+    def __init__(self, in_features, out_features):
+        super().__init__(in_features, out_features)
+        self.bias.requires_grad_(False)
+
+    def forward(self, x):
+        self.calls += self.training
+        self.bias.requires_grad_(self.calls > 10)
+        return super().forward(x)
+
+
+STEP = 0
+
+
+class CountingOutside(nn.Linear):
+    calls = 0
+
+    def __init__(self, in_features, out_features, uses=None):
+        super().__init__(in_features, out_features)
+        self.uses = uses
+
+    def forward(self, x):
+        global STEP
+        STEP += self.training
+        type(self).calls += self.training
+        count = {"STEP": STEP, "calls": self.calls}.get(self.uses, 0)
+        return super().forward(x) * (0.5 if count > 1000 else 1)
+
+
+class Centring(nn.Linear):
+    def forward(self, x):
+        return super().forward(x - x.mean(0))
 
 
 def fixed(in_features, width):
@@ -80,6 +126,26 @@ def test_outputs_must_fit_the_data(cli, refused):
     assert "5 outputs, and the data has 6 classes" in refused(*TASK, *model, "+model.width=5")
     assert "2 outputs, and the target has 1" in refused("data=regression", *model, "+model.width=2")
     cli(*TASK, *model, "+model.width=7")
+
+
+def test_weights_that_cannot_be_trained_are_named(cli, refused):
+    assert "weight is complex" in refused(*TASK, "model=my_modules.complex_valued")
+    assert "no parameters to train" in refused(*TASK, "model=my_modules.frozen")
+    assert "bias has a gradient, and it was frozen" in cli(*TASK, "model=my_modules.Thawing", status=1).err
+
+
+def test_a_counter_outside_the_instance_is_refused_if_it_changes_the_scores(refused):
+    task = (*TASK, "model=my_modules.CountingOutside")
+    assert "it changes my_modules.STEP" in refused(*task, "+model.uses=STEP")
+    assert "it changes CountingOutside.calls" in refused(*task, "+model.uses=calls")
+    assert specs_for(*task)
+
+
+def test_a_module_that_mixes_examples_scores_the_same_in_any_stack(cli, monkeypatch):
+    monkeypatch.setattr(minibatches, "_CHUNK_ACTIVATIONS", 3000)
+    cli(*TASK, "model=my_modules.Centring", "out=alone")
+    cli("-m", *TASK, "model=my_modules.Centring", "seed=range(8)", "out=sweep")
+    assert summary("sweep/0")["test_loss"] == pytest.approx(summary("alone")["test_loss"], rel=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from helpers import TASK, TINY, TINY_GPT, data_of, first_spec_in, probed, weight
 from plain_gpt import PlainGPT
 from torch import nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from optrun._engine.probes import noise, sharpness
 
@@ -22,8 +23,11 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 def normed(in_features, out_features):
-    layers = nn.Linear(in_features, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Dropout(), nn.Linear(4, out_features)
+    layers = nn.Linear(in_features, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Linear(4, out_features)
     return nn.Sequential(*layers)
+
+def squared(outputs, targets):
+    return nn.functional.cross_entropy(outputs, targets) ** 2
 
 class Partial(nn.Module):
     def __init__(self, in_features, out_features):
@@ -44,6 +48,23 @@ class Checkpointed(nn.Module):
 
 CHECKPOINTS = True
 
+class Doubling(nn.Sequential):
+    # Its loss in training is not that in evaluation, and a hook scales a gradient.
+    def __init__(self, in_features, out_features):
+        super().__init__(nn.Linear(in_features, 4), nn.Tanh(), nn.Linear(4, out_features))
+        self[0].weight.register_hook(lambda grad: 3 * grad)
+
+    def forward(self, x):
+        return super().forward(x) * (2 if self.training else 1)
+
+class Encoding(nn.Module):
+    def __init__(self, in_features, out_features):
+        super().__init__()
+        self.layer = nn.TransformerEncoderLayer(2, 2, 2, 0.0, batch_first=True, layer_norm_eps=1.0)
+
+    def forward(self, x):
+        return self.layer(x.view(-1, 3, 2)).flatten(1)
+
 class Recurrent(nn.Module):
     def __init__(self, in_features, out_features):
         super().__init__()
@@ -59,7 +80,7 @@ class Exact:
 
     def __init__(self, folder, module):
         data = data_of(spec := first_spec_in(Path(folder).parent))
-        self.module = module.double().eval()
+        self.module = module.double().train()
         self.module.load_state_dict(weights(folder))
         x, y = (torch.tensor(np.array(each)) for each in data.train)
         if context := spec.data.choice.options.get("context"):
@@ -76,7 +97,8 @@ class Exact:
         return functional.cross_entropy(outputs.flatten(0, -2), self.y[rows].flatten())
 
     def sharpness(self):
-        return torch.linalg.eigvalsh(torch.autograd.functional.hessian(self.loss, self.point))[-1].item()
+        with sdpa_kernel(SDPBackend.MATH):
+            return torch.linalg.eigvalsh(torch.autograd.functional.hessian(self.loss, self.point))[-1].item()
 
     def noise_scale(self):
         grads = torch.stack([self.gradient([row]) for row in range(EXAMPLES)])
@@ -114,7 +136,7 @@ MODELS = {
     "bfloat16": ((*TINY, "train.precision=bfloat16"), mlp),
     "torch optimizer": ((*TINY, "optimizer=torch.optim.Adam"), mlp),
     "gpt": ((*TINY_GPT, "model.width=4", "model.layers=1"), gpt),
-    **{name: own(name) for name in ("normed", "Partial", "Checkpointed", "Recurrent")},
+    **{name: own(name) for name in ("Partial", "Checkpointed", "Recurrent", "Doubling", "Encoding")},
 }
 
 
@@ -128,6 +150,30 @@ def test_each_trial_has_the_exact_values(cli, name):
         exact, found = Exact(trial, make()), probed(trial)
         assert found[19, "sharpness", ""] == pytest.approx(exact.sharpness(), rel=0.002)
         assert found[19, "noise_scale", ""] == pytest.approx(exact.noise_scale(), rel=0.002)
+
+
+@pytest.mark.parametrize("seeds", ["0", "0,1"])
+@pytest.mark.parametrize("cause", ["batch statistics", "a loss that is no mean"])
+def test_examples_that_have_a_loss_only_together_are_probed_in_batches(cli, cause, seeds):
+    Path("my_models.py").write_text(MY_MODELS)
+    has_norm = cause == "batch statistics"
+    task, make = own("normed") if has_norm else ((*TINY, "train.loss=my_models.squared"), mlp)
+    probes = ("train.probes=[sharpness,noise]", f"train.probe_examples={EXAMPLES}", "train.probe_every=20")
+    cli("-m", *task, *probes, "train.batch_size=30", f"seed={seeds}", "out=run")
+    exact, found = Exact("run/0", make()), probed("run/0")
+    batches, power = np.random.default_rng(0).permutation(EXAMPLES).reshape(-1, 30), 1 if has_norm else 2
+    for layer in exact.module.modules():
+        layer.track_running_stats = False
+
+    def losses(point):
+        return torch.stack([exact.loss(point, rows) ** power for rows in batches])
+
+    hessian = torch.autograd.functional.hessian(lambda point: losses(point).mean(), exact.point)
+    assert found[19, "sharpness", ""] == pytest.approx(torch.linalg.eigvalsh(hessian)[-1].item(), rel=0.002)
+    grads = torch.autograd.functional.jacobian(losses, exact.point)
+    trace = 30 * torch.cov(grads.T).trace().item()
+    signal = grads.mean(0).square().sum().item() - (1 / EXAMPLES - 1 / exact.population) * trace
+    assert found[19, "noise_scale", ""] == pytest.approx(trace / signal, rel=0.002)
 
 
 def test_examples_in_chunks_give_the_same(cli, monkeypatch):

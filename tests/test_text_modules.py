@@ -1,11 +1,22 @@
 """The user's own module on text."""
 
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT, SMALL_TEXT, TASK, assert_same_results, column, stacks_in, summary, weights
+from helpers import (
+    ROOT,
+    SMALL_TEXT,
+    TASK,
+    assert_same_results,
+    column,
+    specs_for,
+    stacks_in,
+    summary,
+    weights,
+)
 
 MODULES = """
 import torch
@@ -42,6 +53,28 @@ class Recurrent(nn.Module):
 
     def forward(self, tokens):
         return self.layer(self.table(tokens))[0]
+
+
+class Reading(nn.Embedding):
+    def __init__(self, vocabulary_size, reader, read, only_in=None):
+        super().__init__(vocabulary_size, vocabulary_size)
+        self.reader, self.read, self.only_in = reader, read, only_in
+
+    def forward(self, tokens):
+        if self.only_in in (None, "training" if self.training else "evaluation"):
+            tokens[:, self.reader] = tokens[:, self.read]
+        return super().forward(tokens)
+
+
+class Restless(nn.Module):
+    def __init__(self, vocabulary_size):
+        super().__init__()
+        self.table, self.calls = nn.Embedding(vocabulary_size, vocabulary_size), 0
+        self.layers = nn.Sequential(nn.Dropout(), nn.BatchNorm1d(vocabulary_size))
+
+    def forward(self, tokens):
+        self.calls += 1
+        return self.layers(self.table(tokens).mT).mT * self.calls
 
 
 class Giving(nn.Module):
@@ -93,17 +126,34 @@ def test_a_module_trains_as_the_built_in_model_does(cli):
 
 
 @pytest.mark.parametrize("zero", ["false", "true"])
-def test_a_module_that_sees_later_tokens_gets_a_warning_that_stays_with_its_results(cli, zero):
+def test_a_module_that_sees_later_tokens_is_refused(refused, zero):
     leaking = ("model=my_models.Encoder", "+model.causal=false", f"+model.zero={zero}")
-    assert "sees later tokens" in cli(*SMALL_TEXT, *leaking, "out=run").out.split("Training")[0]
-    assert "sees later tokens" in cli("report", "run").out
-    assert "sees later tokens" in Path("run/report.html").read_text(encoding="utf-8")
+    assert "sees later tokens" in refused(*SMALL_TEXT, *leaking)
 
 
-def test_a_module_that_runs_along_the_batch_gets_a_warning(cli):
+def test_a_leak_between_any_two_places_is_refused_and_none_other(refused):
+    for reader, read in product(range(6), repeat=2):
+        task = (*SMALL_TEXT, "model=my_models.Reading", f"+model.reader={reader}", f"+model.read={read}")
+        if read > reader:
+            assert "sees later tokens" in refused(*task)
+        else:
+            assert specs_for(*task)
+
+
+@pytest.mark.parametrize("mode", ["training", "evaluation"])
+def test_a_leak_in_one_mode_alone_is_refused(refused, mode):
+    task = (*SMALL_TEXT, "model=my_models.Reading", "+model.reader=0", "+model.read=1")
+    assert "sees later tokens" in refused(*task, f"+model.only_in={mode}")
+
+
+def test_dropout_batch_statistics_and_a_counter_are_no_leak():
+    assert specs_for(*SMALL_TEXT, "model=my_models.Restless")
+
+
+def test_a_module_that_runs_along_the_batch_is_refused(refused):
     task = (*SMALL_TEXT, "model=my_models.Recurrent")
-    assert "batch_first=True" in cli(*task, "+model.batch_first=false").out
-    assert "my_models.Recurrent mixes" not in cli(*task).out
+    assert "batch_first=True" in refused(*task, "+model.batch_first=false")
+    assert specs_for(*task)
 
 
 def test_changing_its_input_does_not_change_the_targets(cli):

@@ -10,7 +10,7 @@ import numpy as np
 from optrun._config.timing import Timing
 from optrun._config.varying import Variation
 from optrun._metrics import NORMS
-from optrun._presets import Choice
+from optrun._presets import Choice, names_an_optimizer
 from optrun._problems.base import Problem
 from optrun._results import log
 from optrun._rules import find_rule
@@ -30,6 +30,11 @@ class OptimizerSpec(Choice):
     @property
     def lr(self) -> float:
         return self.options["lr"]
+
+    @property
+    def user_code(self) -> tuple[str, ...]:
+        wrapped = [value for name, value in self.options.items() if names_an_optimizer(name, value)]
+        return (*super().user_code, *wrapped)
 
     @property
     def rule(self) -> Rule | None:
@@ -88,8 +93,7 @@ class TrialSpec:
     @property
     def notes(self) -> list[str]:
         notes = self.problem.notes(self.timing.steps, (self.timing.steps - 1) // self.timing.eval_every)
-        notes += self._about_probes()
-        return [*notes, self.problem.warning] if self.problem.warning else notes
+        return [*notes, *self._about_probes()]
 
     def _about_probes(self) -> list[str]:
         if "sharpness" not in self.train.probes:

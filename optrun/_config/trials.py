@@ -53,7 +53,6 @@ def make_trial(draft: Draft, maker: SpecMaker) -> tuple[Trial, TrialSpec]:
         names,
         spec.data.fingerprint,
         user_code=[*spec.user_code],
-        warning=spec.problem.warning,
         constant_scores=maker.constant_scores(spec),
     )
     return idle.without(trial, idle.keys_in_trial(spec), draft.written), spec
@@ -122,6 +121,8 @@ def _check_schedule(draft: Draft, spec: TrialSpec) -> None:
 
 def _check_optimizer(draft: Draft, spec: TrialSpec) -> None:
     rule, roles = spec.optimizer.rule, spec.problem.size.roles
+    if spec.train.create_graph and spec.train.recompute:
+        raise InputError("train.create_graph=true: layers that are recomputed have no second derivative.")
     if rule is None:
         return
     rule.check(spec.optimizer.options, "optimizer.")

@@ -68,7 +68,9 @@ class Eager(Runner):
         return self.stack.evaluated_weights(t)
 
     def state(self) -> State:
-        return {"weights": self.stack.weights, "buffers": self.stack.buffers}
+        stack = self.stack
+        state = {"weights": stack.weights, "buffers": stack.buffers, "idle_steps": dict(stack.idle_steps)}
+        return state | {"module": stack.objective.real.module} if stack.objective.real else state
 
 
 class _TapedGradients:

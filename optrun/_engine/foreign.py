@@ -1,16 +1,21 @@
-"""One trial of a torch optimizer that is not a rule."""
+"""One trial of a torch optimizer that is not a rule, stepped as a torch loop would step it."""
 
+import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from optrun import _presets, optim
+from optrun._engine.group_rates import GroupRates
 from optrun._engine.runner import Runner, Setup, State, Varied, Watched
 from optrun._engine.stack import copies_of, total_norm
+from optrun._models.as_module import as_module
+from optrun._models.own import instances
 from optrun._models.protocol import Weights
 from optrun._options import defaults
 from optrun._problems.base import Gradients
@@ -19,7 +24,10 @@ from optrun._rules.momentum import sgd
 from optrun._rules.patterns import Treatment
 from optrun._updates import stages
 from optrun._updates.param import Param
+from optrun._updates.torch_optimizer import make_optimizer, takes_rate
 from optrun.optim._optimizer import Optimizer
+
+_NO_GRAPH = "does not require grad and does not have a grad_fn"  # torch's words
 
 
 class Foreign(Runner):
@@ -27,34 +35,49 @@ class Foreign(Runner):
 
     def __init__(self, setup: Setup, state: State | None) -> None:
         self.setup = setup
+        self.own_rates: dict[int, float] = {}
         [self.spec] = setup.specs
         self.objective, self.device = setup.objective, setup.placement.device
-        self.tensors = {
-            name: torch.nn.Parameter(each[0].clone()) if name in self.objective.trainable else each[0]
-            for name, each in setup.initial_weights().items()
-        }
-        factory = _presets.import_target(self.spec.optimizer.target)
-        setup.reseed(Occasion.START, 0)
-        self.optimizer = factory(self._argument_for(factory), **self.spec.optimizer.options)
-        peak = self.spec.optimizer.lr
-        # Some optimizers make groups of their own, at other rates.
-        self.ratios = [group["lr"] / peak if peak else 1.0 for group in self.optimizer.param_groups]
+        if state and "module" in state:
+            self.module, self.optimizer = state["module"], state["optimizer"]
+            self.rates = GroupRates(**state["rates"])
+            if self.objective.real:
+                setup.weights_from(state)
+        else:
+            self._begin()
+            if state:
+                self._restore_without_module(state)
+        if isinstance(self.optimizer, Optimizer):
+            self.optimizer._add_later_options()
+        self.parameters = {name: self.module.get_parameter(name) for name in self.objective.trainable}
+        self.takes_closure = bool(inspect.signature(self.optimizer.step).parameters)
+
+    def _begin(self) -> None:
+        choice, real = self.spec.optimizer, self.objective.real
+        tensors = {name: stacked[0] for name, stacked in self.setup.weights_from(None).items()}
+        self.module = real.module if real else as_module(tensors, self.spec.problem.size.roles)
+        maker = _presets.import_target(choice.target)
+        self.setup.reseed(Occasion.START, 0)
+        self.optimizer = make_optimizer(choice, self.module, self._params_for(maker))
+        if not real and (instances.has_gradient_hooks(self.module) or instances.has_call_hooks(self.module)):
+            raise ValueError(f"{choice.target} puts hooks on the model, so it needs a module of your own.")
+        self.rates = GroupRates.of(self.optimizer, choice.lr if takes_rate(maker) else 1.0)
         self._switch("train")
-        if state:
-            self._restore(state)
 
-    def _parameters(self) -> dict[str, Tensor]:
-        return {name: self.tensors[name] for name in self.objective.trainable}
-
-    def _argument_for(self, factory: Any) -> list[Any]:
+    def _params_for(self, maker: Any) -> list[Any]:
         """optrun's own classes match patterns against names and roles. Another gets a plain list."""
-        named, roles = self._parameters(), self.spec.problem.size.roles
-        if getattr(factory, "__module__", "") != optim.__name__:
+        named = {name: self.module.get_parameter(name) for name in self.objective.trainable}
+        if getattr(maker, "__module__", "") != optim.__name__:
             return list(named.values())
-        return [{"params": list(named.items()), "param_roles": [roles[name] for name in named]}]
+        size = self.spec.problem.size
+        roles, banks = [size.roles[name] for name in named], [name in size.banks for name in named]
+        return [{"params": list(named.items()), "param_roles": roles, "param_banks": banks}]
 
-    def _copies(self) -> list[Tensor]:
-        return [each.detach().clone()[None] for each in self._parameters().values()]
+    def _restore_without_module(self, state: State) -> None:
+        """Up to optrun 0.2, a checkpoint had the optimizer's attributes and the tensors that they hold."""
+        instances.replace_tensors(self.module, state["tensors"])
+        self.optimizer.__dict__.update(state["optimizer"])
+        self.rates.scheduled = 0.0  # it is not known, so the groups keep the ratios that they began with
 
     def _switch(self, mode: str) -> None:
         """Optimizers that keep other weights for evaluation, optrun's too, have these two methods."""
@@ -63,46 +86,79 @@ class Foreign(Runner):
 
     def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray, varied: Varied) -> None:
         rows = torch.from_numpy(drawn).to(self.device)
-        for t, (row, lr) in enumerate(zip(rows, rates[:, 0].tolist(), strict=True), start + 1):
-            self.setup.reseed(Occasion.STEP, t)
-            self._measured += self._step(row, lr)
+        for step, (row, lr) in enumerate(zip(rows, rates[:, 0].tolist(), strict=True), start):
+            self.setup.reseed(Occasion.STEP, step + 1)
+            if (own_rate := self.rates.follow(self.optimizer, lr)) is not None:
+                self.own_rates[step] = own_rate
+            self._measured += self._step(row)
 
-    def _backward(self, drawn: Tensor) -> Gradients:
-        """Give each parameter its `grad`."""
-        found = self.objective.gradients(self.weights(), self.objective.constants, drawn)
-        grads = self._clipped(found.by_name) if self.spec.optimizer.clipping else found.by_name
-        for name, parameter in self._parameters().items():
-            # A dense copy, since autograd may give several tensors the same memory.
-            grad = grads.get(name)
-            parameter.grad = None if grad is None else grad[0].clone(memory_format=torch.contiguous_format)
-        return found
-
-    def _clipped(self, grads: Weights) -> Weights:
-        """The gradients that plain SGD would get, so that clipping is the same as for a rule."""
-        options = defaults(sgd.options) | dict(self.spec.optimizer.clipping)
-        params = {
-            name: Param(sgd, grad, grad, {}, options, Treatment(), lr=0.0, t=0)
-            for name, grad in grads.items()
-        }
-        stages.set_clip_factors(list(params.values()))
-        return {name: stages.prepared_gradient(p).to(p.grad.dtype) for name, p in params.items()}
-
-    def _step(self, drawn: Tensor, lr: float) -> list[Tensor]:
-        for group, ratio in zip(self.optimizer.param_groups, self.ratios, strict=True):
-            group["lr"] = lr * ratio
-        losses, grads, readings = self._backward(drawn)
+    def _step(self, drawn: Tensor) -> list[Tensor]:
+        self.optimizer.zero_grad()
+        found, before = self._gradients(drawn), self._copies()
+        grads = {name: grad.detach() for name, grad in found.by_name.items()}
         if self.watched:
             self.watched.grads = copies_of(grads)
-        before = self._copies() if self.spec.train.log_norms else []
-        # The closure's first call gets the loss that is already computed; only L-BFGS and its kin call again.
-        known = [losses[0]]
-        self.optimizer.step(lambda: known.pop() if known else self._backward(drawn).losses[0])
+        self._update(drawn, found, before)
         if not self.spec.train.log_norms:
-            return [losses, *readings]
+            return [found.losses.detach(), *found.readings]
         after = self._copies()
         moves = [new - old for new, old in zip(after, before, strict=True)]
-        norms = [total_norm(each) for each in (list(grads.values()), moves, after)]
-        return [losses, *norms, *readings]
+        norms = [total_norm(tensors) for tensors in (list(grads.values()), moves, after)]
+        return [found.losses.detach(), *norms, *found.readings]
+
+    def _update(self, drawn: Tensor, found: Gradients, before: list[Tensor]) -> None:
+        """Some optimizers call the closure first, some after a move, and some not at all. All are served."""
+        self._give(found)
+        unused = [found]
+
+        def closure() -> Tensor:
+            # Computing the same again would cost time, and count the batch twice in running statistics.
+            is_known = unused and all(map(torch.equal, before, self._views()))
+            current = found if is_known else self._gradients(drawn)
+            unused.clear()
+            self._give(current)
+            return current.losses[0]
+
+        try:
+            self.optimizer.step(*([closure] if self.takes_closure else []))
+        except RuntimeError as error:
+            if _NO_GRAPH in str(error) and not self.spec.train.create_graph:
+                raise RuntimeError("It differentiates the gradients. Add train.create_graph=true.") from error
+            raise
+
+    @torch.enable_grad()
+    def _gradients(self, drawn: Tensor) -> Gradients:
+        keeps_graph = self.spec.train.create_graph
+        weights = {name: x[None] if keeps_graph else x.detach()[None] for name, x in self.parameters.items()}
+        with sdpa_kernel(SDPBackend.MATH) if keeps_graph else nullcontext():  # fused has no second derivative
+            return self.objective.gradients(weights, self.objective.constants, drawn)
+
+    def _give(self, found: Gradients) -> None:
+        """Each parameter gets a dense copy as its `grad`, which the optimizer is free to change."""
+        with torch.enable_grad():
+            copies = {
+                name: x[0].clone(memory_format=torch.contiguous_format) for name, x in found.by_name.items()
+            }
+        if self.spec.optimizer.clipping:
+            self._clip(copies)
+        for name, parameter in self.parameters.items():
+            parameter.grad = copies.get(name)
+
+    @torch.no_grad()
+    def _clip(self, grads: Weights) -> None:
+        """Make them the gradients that plain SGD would get, so that clipping is the same as for a rule."""
+        options = defaults(sgd.options) | dict(self.spec.optimizer.clipping)
+        stacked = [grad[None] for grad in grads.values()]
+        params = [Param(sgd, grad, grad, {}, options, Treatment(), lr=0.0, t=0) for grad in stacked]
+        stages.set_clip_factors(params)
+        for p in params:
+            p.grad.copy_(stages.prepared_gradient(p))
+
+    def _views(self) -> list[Tensor]:
+        return [parameter.detach()[None] for parameter in self.parameters.values()]
+
+    def _copies(self) -> list[Tensor]:
+        return [view.clone() for view in self._views()]
 
     @contextmanager
     def watching(self) -> Iterator[Watched]:
@@ -111,23 +167,19 @@ class Foreign(Runner):
         self.watched = None
 
     def weights(self) -> Weights:
-        return {name: each.detach()[None] for name, each in self.tensors.items()}
+        if self.objective.real:
+            return self.objective.real.current_weights()
+        return dict(zip(self.parameters, self._views(), strict=True))
 
     def evaluated_weights(self, t: int) -> Weights:
         self._switch("eval")
-        weights = copies_of(self.weights())
+        averaged = dict(zip(self.parameters, self._copies(), strict=True))
         self._switch("train")
-        is_averaged = not all(
-            torch.equal(weights[name][0], each) for name, each in self._parameters().items()
-        )
-        return self.objective.refit_statistics(weights) if is_averaged else weights
+        if all(map(torch.equal, averaged.values(), self._views())):
+            return dict(self.weights())
+        return self.objective.refit_statistics(self.weights() | averaged)
 
     def state(self) -> State:
         # Many optimizers keep more than `state_dict()` gives. One pickle also keeps shared tensors shared.
-        return {"tensors": self.tensors, "optimizer": vars(self.optimizer)}
-
-    def _restore(self, state: State) -> None:
-        self.tensors = state["tensors"]
-        vars(self.optimizer).update(state["optimizer"])
-        if isinstance(self.optimizer, Optimizer):
-            self.optimizer._add_later_options()
+        whole = {"module": self.module, "optimizer": self.optimizer, "rates": vars(self.rates)}
+        return {"weights": self.weights(), **whole}

@@ -70,10 +70,8 @@ def _train_until(trainer: Trainer, deadline: float) -> None:
             try:
                 progress.checkpoint = trainer.snapshot().save()
                 return
-            except (pickle.PicklingError, TypeError, AttributeError) as error:
-                progress.notes.add(
-                    f"The optimizer cannot be pickled, so its trials have no checkpoints: {error}"
-                )
+            except pickle.PicklingError as error:
+                progress.notes.add(f"Some trials cannot be pickled, so they have no checkpoints: {error}")
                 deadline, every = float("inf"), None
 
 

@@ -5,7 +5,7 @@ The segment keeps its ends and its steps their arithmetic, so probing never chan
 
 import math
 import time
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from itertools import pairwise
 
@@ -20,6 +20,7 @@ from optrun._errors import first_line
 from optrun._metrics import PROBES
 from optrun._models.protocol import Weights
 from optrun._problems.base import Placement
+from optrun._problems.sample import Sample
 from optrun._randomness import Occasion
 from optrun._results.table import to_csv
 from optrun._updates.param import working_dtype
@@ -68,8 +69,8 @@ class Prober:
             grads=_working_copies(watched.grads),
             trainable=runner.setup.objective.trainable,
             activations=self.spec.problem.size.activations,
-            sample=self.sample,
-            reseed=lambda: runner.setup.reseed(Occasion.PROBE, count),
+            sample=cache(lambda: self._sample_for(runner)),
+            reseed=partial(runner.setup.reseed, Occasion.PROBE, count),
         )
         readings: Readings = {}
         for name in self.probes:
@@ -82,6 +83,10 @@ class Prober:
         readings |= self._logged(watched, len(runner.setup.specs))
         self.found[count] = {key: values.tolist() for key, values in readings.items()}
         self.seconds += time.perf_counter() - began
+
+    def _sample_for(self, runner: Runner) -> Sample:
+        self.sample().follow(runner.setup.objective)
+        return self.sample()
 
     def _logged(self, watched: Watched, trials: int) -> Readings:
         logged, misshapen = logged_in(watched, trials)

@@ -43,11 +43,18 @@ class Setup:
     def varied_keys(self) -> list[str]:
         return list(dict.fromkeys(each.key for spec in self.specs for each in spec.optimizer.variations))
 
-    def reseed(self, occasion: Occasion, step: int) -> None:
+    def reseed(self, occasion: Occasion, *counts: int) -> None:
         """Only the user's code draws from the global generators, and code that does has a stack to itself."""
         spec = self.specs[0]
         if spec.optimizer.user_code or spec.problem.user_code:
-            reseed(spec.seed, occasion, step, self.placement.device)
+            reseed(spec.seed, occasion, *counts, device=self.placement.device)
+
+    def weights_from(self, state: State | None) -> Weights:
+        """Return the tensors to train: those of a checkpoint, or the first ones."""
+        saved = state or {}
+        if real := self.objective.real:
+            return real.start(self.specs[0].seed, saved.get("module"), saved.get("weights"))
+        return saved.get("weights") or self.initial_weights()
 
     def initial_weights(self) -> Weights:
         seeds = [spec.seed for spec in self.specs]
@@ -74,6 +81,7 @@ class Runner(ABC):
     setup: Setup
     is_compiled = False
     note: str | None = None  # for the user
+    own_rates: dict[int, float] | None = None  # by step, where the optimizer has departed from the schedule
 
     def prepare(self, step: int, may_build: bool) -> bool:
         """Get ready to go on from `step`. False if that needs a build, to tell the user of first."""

@@ -1,15 +1,17 @@
 """What a checkpoint holds of a stack, and its bytes."""
 
 import io
+import pickle
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
-from optrun._engine import pickles
 from optrun._engine.runner import State
 from optrun._engine.stack import state_of_trials
+from optrun._errors import first_line
+from optrun._models.own import pickling
 
 
 def to_bytes(value: Any) -> bytes:
@@ -30,13 +32,20 @@ class Snapshot:
 
     @staticmethod
     def load(content: bytes, device: torch.device, is_pickle: bool) -> "Snapshot":
-        """Only the state of a torch optimizer is more than tensors and numbers."""
+        """Only a torch optimizer or a real module makes it more than tensors and numbers."""
         if is_pickle:
-            return Snapshot(**torch.load(io.BytesIO(content), device, pickles, weights_only=False))
+            return Snapshot(**pickling.loads(content, device))
         return Snapshot(**torch.load(io.BytesIO(content), device, weights_only=True))
 
     def save(self) -> bytes:
-        return to_bytes(vars(self))
+        if "module" not in (self.stack or {}):
+            return to_bytes(vars(self))
+        try:
+            content = pickling.dumps(vars(self))
+            pickling.loads(content)  # some objects are written, and cannot be read
+        except Exception as error:
+            raise pickle.PicklingError(first_line(error)) from error
+        return content
 
     def keep(self, trials: Collection[int]) -> "Snapshot":
         positions = [position for position, trial in enumerate(self.live) if trial in trials]

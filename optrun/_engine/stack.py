@@ -1,5 +1,6 @@
 """The tensors of a stack, and one training step over them."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -47,7 +48,7 @@ def state_of_trials(state: State, positions: Sequence[int]) -> State:
         return {name: each[list(positions)] for name, each in tensors.items()}
 
     buffers = {name: select(each) for name, each in state["buffers"].items()}
-    return {"weights": select(state["weights"]), "buffers": buffers}
+    return state | {"weights": select(state["weights"]), "buffers": buffers}
 
 
 class Stack:
@@ -65,12 +66,16 @@ class Stack:
         self.seeds, self.varied_keys = [spec.seed for spec in setup.specs], setup.varied_keys
         names = self.objective.trainable
         self.stepped = list(names)  # the tensors that had a gradient in the last step
-        self.weights: Weights = state["weights"] if state else setup.initial_weights()
+        self.weights: Weights = setup.weights_from(state)
         self.buffers: Buffers = state["buffers"] if state else {name: {} for name in names}
+        # As in torch, a tensor's own count of steps leaves out those in which it had no gradient.
+        self.idle_steps = Counter[str](state.get("idle_steps") if state else None)
         values = [rule.split(spec.optimizer.options) for spec in setup.specs]
         self.switches = values[0].switches
-        roles, shared = setup.specs[0].problem.size.roles, rule.shared_values(self.switches)
-        self.treatments = {name: treatment(name, roles.get(name), shared) for name in names}
+        size, shared = setup.specs[0].problem.size, rule.shared_values(self.switches)
+        self.treatments = {
+            name: treatment(name, size.roles.get(name), shared, name in size.banks) for name in names
+        }
         # The rate comes from the schedule, so `lr` is not among the numbers.
         self.numbers = {
             name: [each.numbers[name] for each in values] for name in values[0].numbers if name != "lr"
@@ -113,6 +118,7 @@ class Stack:
         weights, buffers, constants, noise = operands
         losses, grads, readings = self.gradients(weights, constants, drawn)
         self.stepped = [name for name in self.objective.trainable if name in grads and weights[name].numel()]
+        self.idle_steps.update(name for name in self.objective.trainable if name not in grads)
         if self.watched:
             self.watched.grads = copies_of(grads)
         rates = {count: _along_trials(lr, count) for count in options}
@@ -123,6 +129,7 @@ class Stack:
             p = self.param(
                 self.rule, w, grad, state, options[w.ndim], self.treatments[name], rates[w.ndim], t
             )
+            self._count_own_steps(p, name)
             self._listen_to(p, name)
             if noise:
                 p.noise = noise[index]
@@ -138,13 +145,19 @@ class Stack:
         update_norm = total_norm([p.w - old for p, old in zip(params, before, strict=True)])
         return [losses, grad_norm, update_norm, total_norm([p.w for p in params]), *readings]
 
+    def _count_own_steps(self, p: Param, name: str) -> None:
+        if idle_steps := self.idle_steps[name]:
+            p.t, p.idle_steps = p.t - idle_steps, idle_steps
+
     def _listen_to(self, p: Param, name: str) -> None:
         if self.watched:
             p.logged = self.watched.logged.setdefault(name, {})
 
     def _view(self, name: str, options: OptionsByAxes, lr: Any, t: int) -> Param:
         w, rate = self.weights[name], _along_trials(lr, self.weights[name].ndim)
-        return Param(self.rule, w, w, self.buffers[name], options[w.ndim], self.treatments[name], rate, t)
+        p = Param(self.rule, w, w, self.buffers[name], options[w.ndim], self.treatments[name], rate, t)
+        self._count_own_steps(p, name)
+        return p
 
     def after_step(self, options: OptionsByAxes, lr: Any, t: int) -> None:
         if self.rule.after_step:

@@ -53,7 +53,8 @@ class Trainer:
         products = _SEGMENT_PRODUCTS if device.type == "cpu" else _GPU_SEGMENT_PRODUCTS
         self.segment = min(longest_segment(size), max(1, products // step_products))
         if job.checkpoint:
-            saved = Snapshot.load(job.checkpoint, device, is_pickle=not spec.optimizer.rule)
+            is_pickle = not spec.optimizer.rule or self.objective.real is not None
+            saved = Snapshot.load(job.checkpoint, device, is_pickle)
             self._go_on_from(saved.keep(job.stack.trials))  # it may be that of a stack which was divided
         else:
             self._go_on_from(Snapshot(live=job.stack.trials))
@@ -71,6 +72,8 @@ class Trainer:
         self.runner = make_runner(self.plan, setup, saved.stack, may_compile=saved.compile != "no")
 
     def snapshot(self) -> Snapshot:
+        if self.objective.real:
+            self.objective.real.check_copyable()
         return Snapshot(
             live=self.live,
             step=self.step,
@@ -101,6 +104,8 @@ class Trainer:
             began += self.prober.seconds  # a trial's time is that of its training
         else:
             measures = self.runner.train(*segment)
+        if own_rates := self.runner.own_rates:
+            rates = [[own_rates.pop(step, lr) for step, lr in enumerate(rates[0], start)]]
         has_survivors = np.isfinite(measures[:, 0]).all(0).any()
         splits = self.timing.splits_evaluated_after(stop) if has_survivors else ()
         self.runner.setup.reseed(Occasion.EVALUATION, stop)

@@ -17,6 +17,7 @@ class Size:
     products: int  # multiply-adds for one example
     recomputed: int = 0  # of the activations, how many fewer are held at a time
     predictions: int = 1  # for one example: on text, one for each token
+    banks: tuple[str, ...] = ()  # tensors that hold one matrix for each expert
     batch: int = 1  # examples in one update
     at_once: int = 1  # of those, the most in one forward and backward pass
 

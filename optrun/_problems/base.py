@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
+    from optrun._models.own.real import RealModule
     from optrun._models.protocol import Weights
 
 
@@ -33,10 +34,11 @@ class Gradients(NamedTuple):
 
 
 class Objective(ABC):
-    """A problem on a device. It holds no weights, and works on all the trials of a stack at once."""
+    """A problem on a device. It works on all the trials of a stack at once."""
 
     trainable: list[str]
     constants: Sequence["Tensor"] = ()  # what `gradients` reads beside the weights, such as the examples
+    real: "RealModule | None" = None  # the user's module, where a lone trial trains an instance of it
 
     @abstractmethod
     def initial_weights(self, seed: int) -> "Weights":
@@ -48,7 +50,10 @@ class Objective(ABC):
 
     @abstractmethod
     def gradients(self, weights: "Weights", constants: Sequence["Tensor"], drawn: "Tensor") -> Gradients:
-        """`drawn` is [trials or 1, numbers]. It may be traced, so it reads no tensor but its arguments."""
+        """`drawn` is [trials or 1, numbers]. It may be traced, so it reads no tensor but its arguments.
+
+        If the weights require gradients, the results keep their graph.
+        """
 
     @abstractmethod
     def evaluate(self, weights: "Weights", splits: Sequence[str]) -> dict[str, list[float]]:
@@ -111,10 +116,9 @@ class Problem(ABC):
         """What a comparison scores, when it has chosen its settings by `ranking`."""
         return RANKINGS[ranking]
 
-    @property
-    def warning(self) -> str | None:
-        """Why its results may mislead. It is stored, and shown with them."""
-        return None
+    def for_rehearsal(self) -> "Problem":
+        """Return the same problem, with an evaluation that takes little time."""
+        return self
 
     @property
     def follows_seed(self) -> bool:

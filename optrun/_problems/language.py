@@ -7,6 +7,7 @@ from optrun._data.corpus import Corpus
 from optrun._data.dataset import Dataset
 from optrun._errors import InputError
 from optrun._metrics import Metric
+from optrun._models.own.traits import Traits
 from optrun._models.size import Size
 from optrun._models.transformer import Transformer, gpt
 from optrun._presets import Choice
@@ -15,8 +16,8 @@ from optrun._problems.supervised import Supervised
 from optrun._settings import Train
 
 if TYPE_CHECKING:
+    from optrun._models.own.factory import TextFactory
     from optrun._models.protocol import Model
-    from optrun._models.text_module import TextModule
     from optrun._problems.feeds import Feed
 
 _FORWARD_PASSES_IN_A_STEP = 3  # the backward pass costs two
@@ -45,10 +46,10 @@ class Language(Supervised):
         return GPT(layout, self.recompute)
 
     @staticmethod
-    def _user_module(model: Choice, data: Dataset, batch_size: int) -> "TextModule":
-        from optrun._models.text_module import TextModule
+    def _factory(model: Choice, data: Dataset, batch_size: int, traits: Traits) -> "TextFactory":
+        from optrun._models.own.factory import TextFactory
 
-        return TextModule(model, data, batch_size)
+        return TextFactory(model, data, batch_size, traits)
 
     def _feed(self, data: Dataset, placement: Placement) -> "Feed":
         from optrun._problems.feeds import Windows

@@ -3,6 +3,7 @@
 Each gives every trial's mean, from outputs [trials, outputs, batch] and targets [trials or 1, batch, ...].
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -10,6 +11,7 @@ from optrun import _presets
 from optrun._rules.view import Tensor
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+_MOST_CLASSES = 300  # that are each given a made-up example
 
 
 def why_outputs_misfit(given: int, needed: int, classifies: bool) -> str | None:
@@ -23,6 +25,33 @@ def find_loss(name: str) -> Loss:
     if _presets.is_import_path(name):
         return partial(_of_the_user, name, _presets.import_target(name))
     return {"cross_entropy": cross_entropy, "mse": mse}[name]
+
+
+def is_mean(name: str, outputs: int, classes: int | None, precision: str) -> bool:
+    """Say whether a batch's loss is the mean of its parts' losses. A root is not, nor are class weights."""
+    if not _presets.is_import_path(name):
+        return True
+    import torch
+
+    from optrun._randomness import fixed_generators
+
+    dtype = torch.float64 if precision == "float64" else torch.float32
+    with fixed_generators():
+        # The parts differ in size, in scale and in their classes.
+        sizes = [7, 18, max(39, min(classes or 0, _MOST_CLASSES))]
+        scales = torch.tensor([0.1, 3, 1], dtype=dtype).repeat_interleave(torch.tensor(sizes))
+        scores = torch.randn(1, outputs, sum(sizes), dtype=dtype) * scales
+        if classes:
+            y = (torch.arange(sum(sizes)) * classes // sum(sizes))[None]
+        else:
+            y = torch.randn(1, sum(sizes), outputs, dtype=dtype) * scales[:, None]
+        try:
+            loss = find_loss(name)
+            parts = zip(scores.split(sizes, 2), y.split(sizes, 1), sizes, strict=True)
+            mean_of_parts = sum(loss(some, targets) * size for some, targets, size in parts) / sum(sizes)
+            return math.isclose(loss(scores, y), mean_of_parts, rel_tol=1e-5)
+        except (Exception, SystemExit):
+            return False
 
 
 def cross_entropy(outputs: Tensor, y: Tensor) -> Tensor:
@@ -44,7 +73,7 @@ def _of_the_user(name: str, function: Loss, outputs: Tensor, y: Tensor) -> Tenso
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
             found = f"the shape {list(loss.shape)}" if isinstance(loss, torch.Tensor) else type(loss).__name__
             raise ValueError(
-                f"train.loss={name} must give the batch's mean as one tensor, and gives {found}."
+                f"train.loss={name} must give the batch's loss as one tensor, and gives {found}."
             )
         return loss.reshape(()).to(outputs.dtype)
 

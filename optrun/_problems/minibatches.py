@@ -1,19 +1,22 @@
 """The objective of supervised learning: a model's loss on the batches of a feed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from optrun._data.dataset import Dataset
-from optrun._models.protocol import Model, Result, Weights
-from optrun._models.size import Size
+from optrun._models.own.real import RealModule
+from optrun._models.protocol import Model, Weights
 from optrun._problems.base import Gradients, Objective
 from optrun._problems.feeds import Feed
-from optrun._problems.losses import Loss, why_outputs_misfit
+from optrun._problems.losses import find_loss, why_outputs_misfit
 from optrun._problems.sample import Sample
 from optrun._updates.param import working_dtype
+
+if TYPE_CHECKING:
+    from optrun._problems.supervised import Supervised
 
 # Evaluation goes in chunks, to keep its activations in cache.
 _CHUNK_ACTIVATIONS = 2**20
@@ -22,13 +25,16 @@ _STATISTICS_BATCHES = 50  # more than the average that training keeps is made of
 
 
 class Minibatches(Objective):
-    def __init__(self, model: Model, loss: Loss, feed: Feed, data: Dataset, size: Size, trials: int) -> None:
-        self.model, self.trainable, self.loss = model, model.trainable, loss
+    def __init__(self, problem: "Supervised", model: Model, feed: Feed, trials: int) -> None:
+        self.problem, self.size, self.loss = problem, problem.size, find_loss(problem.loss)
+        self.model, self.trainable = model, model.trainable
+        self.real = model if isinstance(model, RealModule) else None
         self.feed, self.constants = feed, feed.constants
-        self.size, self.outputs = size, data.outputs
-        self.splits = list(data.splits)
-        fitting = _CHUNK_ACTIVATIONS // max(1, size.activations * trials)
-        self.chunk = min(_LARGEST_CHUNK, max(size.at_once, fitting))
+        if problem.traits.mixes_examples:  # its scores must not depend on the width of the stack
+            self.chunk = problem.batch_size
+        else:
+            fitting = _CHUNK_ACTIVATIONS // max(1, self.size.activations * trials)
+            self.chunk = min(_LARGEST_CHUNK, max(self.size.at_once, fitting))
 
     def initial_weights(self, seed: int) -> Weights:
         return self.model.initial_weights(seed)
@@ -59,23 +65,33 @@ class Minibatches(Objective):
         return self.model.gradients(weights, x, lambda outputs: self.loss_of(outputs, y))
 
     def loss_of(self, outputs: Tensor, y: Tensor) -> Tensor:
-        # Checked before training too, but only in evaluation mode, and not by the first release.
-        if misfit := why_outputs_misfit(outputs.shape[1], self.outputs, classifies=not y.is_floating_point()):
+        # It is checked before training too, but only in evaluation mode.
+        if misfit := why_outputs_misfit(outputs.shape[1], self.problem.outputs, self.problem.classifies):
             raise ValueError(f"The model does not fit the data: {misfit}.")
         return self.loss(outputs.to(working_dtype(outputs.dtype)), y)
 
     def evaluate(self, weights: Weights, splits: Sequence[str]) -> dict[str, list[float]]:
         scores: dict[str, list[float]] = {}
-        for split in splits:
-            if split in self.splits:
-                scores |= self._scores_in(split, weights)
+        if present := [split for split in splits if split in self.problem.splits]:
+            with self.model.evaluating(weights):
+                for split in present:
+                    scores |= self._scores_in(split, weights)
         return scores
+
+    def _predictions(self, split: str, weights: Weights) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield outputs with their targets, in parts over which the loss may be averaged."""
+        chunks = self.feed.evaluated(split, self.chunk)
+        parts = ((self.model.predict(weights, x), y) for x, y in chunks)
+        if self.problem.loss_is_mean:
+            yield from parts
+        else:
+            outputs, targets = zip(*parts, strict=True)
+            yield torch.cat(outputs, 2), torch.cat(targets, 1)
 
     @torch.no_grad()
     def _scores_in(self, split: str, weights: Weights) -> dict[str, list[float]]:
         losses, hits, counts = [], [], []
-        for x, y in self.feed.evaluated(split, self.chunk):
-            outputs = self.model.predict(weights, x)
+        for outputs, y in self._predictions(split, weights):
             losses.append(self.loss_of(outputs, y))
             counts.append(y.shape[1])
             if split != "train" and not y.is_floating_point():
@@ -96,17 +112,24 @@ class Minibatches(Objective):
 
 
 class SpacedExamples(Sample):
-    """A user's module is in evaluation mode, where an example's loss is its own and does not vary."""
-
     def __init__(self, objective: Minibatches, examples: int) -> None:
         self.objective, self.population = objective, objective.feed.population
-        self.drawn = objective.feed.spaced(examples)
+        self.is_stackable = objective.real is None
+        problem = objective.problem
+        if problem.traits.mixes_examples or not problem.loss_is_mean:
+            self.together = min(problem.batch_size, self.population)
+        self.drawn = objective.feed.spaced(max(examples, self.together))
+        if self.together > 1:  # whole batches, shuffled as training's are
+            order = np.random.default_rng(0).permutation(len(self.drawn))
+            self.drawn = self.drawn[order[: len(order) // self.together * self.together]]
         self.count = len(self.drawn)
 
-    def losses(self, weights: Weights, places: Tensor) -> Tensor:
+    def losses(self, weights: Weights, places: Tensor) -> tuple[Tensor, list[Tensor]]:
         objective = self.objective
         x, y = objective.feed.batch(objective.constants, self.drawn[places])
-        return objective.loss_of(objective.model.predict(weights, x), y)
+        outputs, leaves = objective.model.differentiable(weights, x)
+        return objective.loss_of(outputs, y), leaves
 
-    def holding(self, weights: Weights, work: Callable[[], Result]) -> Result:
-        return self.objective.model.holding(weights, work)
+    def follow(self, trained: Objective) -> None:
+        if self.objective.real and trained.real:
+            self.objective.real.copy_for_probes(trained.real)

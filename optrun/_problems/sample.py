@@ -1,13 +1,13 @@
-"""The loss on some fixed examples, for probes to differentiate."""
+"""The training loss on some fixed examples, for probes to differentiate."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from optrun._models.protocol import Result, Weights
+    from optrun._models.protocol import Weights
+    from optrun._problems.base import Objective
 
 
 class Sample(ABC):
@@ -15,12 +15,13 @@ class Sample(ABC):
 
     count = 1  # of examples
     population = 1  # from which those were taken
+    together = 1  # examples that have a loss only as a batch, as under batch normalisation
+    is_stackable = True  # whether `losses` takes any number of trials
     added_variance = 0.0  # of noise that training adds to a gradient, summed over its elements
 
     @abstractmethod
-    def losses(self, weights: "Weights", places: "Tensor") -> "Tensor":
-        """Each trial's mean over the examples at `places` [trials or 1, examples]."""
+    def losses(self, weights: "Weights", places: "Tensor") -> tuple["Tensor", list["Tensor"]]:
+        """Return each trial's loss on the examples at `places` [trials or 1, examples], and its leaves."""
 
-    def holding(self, weights: "Weights", work: "Callable[[], Result]") -> "Result":
-        """Do `work`, which differentiates `losses` at these weights."""
-        return work()
+    def follow(self, trained: "Objective") -> None:  # noqa: B027
+        """Catch up with anything beside the weights that training has changed."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from optrun import _limits, _presets
 from optrun._data.corpus import Corpus
@@ -11,29 +11,24 @@ from optrun._data.dataset import Dataset
 from optrun._errors import InputError, Misfit
 from optrun._metrics import TEST_ACCURACY, VAL_ACCURACY, Metric
 from optrun._models import architecture
+from optrun._models.own.traits import Inspection, Traits
 from optrun._models.size import FLOAT_BYTES, Shape, Size
 from optrun._presets import Choice
 from optrun._problems.base import Placement, Problem
 from optrun._problems.constant import constant_score
-from optrun._problems.losses import find_loss, why_outputs_misfit
+from optrun._problems.losses import is_mean, why_outputs_misfit
 from optrun._problems.sample import Sample
 from optrun._settings import Train
 
 if TYPE_CHECKING:
-    from optrun._models.module import UserModule
+    from optrun._models.own.factory import Factory
     from optrun._models.protocol import Model
     from optrun._problems.feeds import Feed
     from optrun._problems.minibatches import Minibatches
 
 _DRAWN_BYTES = 24  # of the number of an example or a token, which is held a few times
+_COPIES_OF_OUTPUTS = 4  # that joining them and computing a loss hold at once
 _UNKNOWN_SIZE = Size({}, {}, activations=0, products=0)
-
-
-class _Measured(NamedTuple):
-    size: Size
-    given_outputs: int | None
-    warning: str | None = None
-    misfit: str | None = None
 
 
 @dataclass(frozen=True)
@@ -52,17 +47,24 @@ class Supervised(Problem):
     recompute: bool
     size: Size
     given_outputs: int | None  # by the model; None if the user's code fails
-    model_warning: str | None
-    misfit: str | None  # which `check` refuses. A stored trial that has one just fails
+    traits: Traits  # of the user's module
+    loss_is_mean: bool  # over examples, so that a split can be evaluated in chunks
+    refusal: str | None  # why `check` refuses the model. A stored trial is not checked again
 
     @classmethod
     def describe(cls, model: Choice, data: Dataset, train: Train) -> Self:
         cls._check_fit(model, data, train)
         usual_loss = "cross_entropy" if data.classes else "mse"
-        size, given_outputs, warning, misfit = cls._measure(model, data, train)
+        loss = usual_loss if train.loss == "auto" else train.loss
+        size, traits, given_outputs, refusal = cls._inspect(model, data, train)
+        loss_is_mean = is_mean(
+            loss, given_outputs or data.outputs, data.outputs if data.classes else None, train.precision
+        )
+        # Accumulated batches stay apart where that matters, as it may to batch normalisation.
+        may_join = loss_is_mean and not model.user_code
         return cls(
             model=model,
-            loss=usual_loss if train.loss == "auto" else train.loss,
+            loss=loss,
             example_shape=data.shape,
             outputs=data.outputs,
             classifies=bool(data.classes),
@@ -71,11 +73,11 @@ class Supervised(Problem):
             accumulate=train.accumulate,
             eval_examples=train.eval_examples,
             recompute=train.recompute,
-            # A module gets accumulated batches one by one, as batch normalisation expects.
-            size=size.with_batches(train.batch_size, train.accumulate, may_join=not model.user_code),
+            size=size.with_batches(train.batch_size, train.accumulate, may_join),
             given_outputs=given_outputs,
-            model_warning=warning,
-            misfit=misfit,
+            traits=traits,
+            loss_is_mean=loss_is_mean,
+            refusal=refusal,
         )
 
     @staticmethod
@@ -92,18 +94,21 @@ class Supervised(Problem):
             )
 
     @classmethod
-    def _measure(cls, model: Choice, data: Dataset, train: Train) -> _Measured:
+    def _inspect(cls, model: Choice, data: Dataset, train: Train) -> Inspection:
         if not model.user_code:
-            return _Measured(cls._size_of(cls._layout(model, data), train.recompute), data.outputs)
+            return Inspection(
+                cls._size_of(cls._layout(model, data), train.recompute), given_outputs=data.outputs
+            )
+        from optrun._models.own.inspection import inspect
+
         try:
-            module = cls._user_module(model, data, train.batch_size)
+            return inspect(cls._factory(model, data, train.batch_size, Traits()))
         except Misfit as error:
-            return _Measured(_UNKNOWN_SIZE, given_outputs=None, misfit=str(error))
+            return Inspection(_UNKNOWN_SIZE, refusal=str(error))
         except InputError:
             raise
         except Exception:  # its trials then fail, with the traceback
-            return _Measured(_UNKNOWN_SIZE, given_outputs=None)
-        return _Measured(module.size(), module.given_outputs, module.warning())
+            return Inspection(_UNKNOWN_SIZE)
 
     @classmethod
     def _layout(cls, model: Choice, data: Dataset) -> Any:
@@ -120,10 +125,20 @@ class Supervised(Problem):
         return Sequential(layout, self.recompute)
 
     @staticmethod
-    def _user_module(model: Choice, data: Dataset, batch_size: int) -> "UserModule":
-        from optrun._models.module import UserModule
+    def _factory(model: Choice, data: Dataset, batch_size: int, traits: Traits) -> "Factory":
+        from optrun._models.own.factory import Factory
 
-        return UserModule(model, data, batch_size)
+        return Factory(model, data, batch_size, traits)
+
+    def _model(self, data: Dataset, placement: Placement) -> "Model":
+        if not self.model.user_code:
+            return self._built_in(self._layout(self.model, data))
+        from optrun._models.own.real import RealModule
+        from optrun._models.own.stacked import StackedModule
+
+        factory = self._factory(self.model, data, self.batch_size, self.traits)
+        kind = RealModule if placement.trials == 1 else StackedModule
+        return kind(factory, list(self.size.tensors), placement.device, placement.dtype)
 
     def _feed(self, data: Dataset, placement: Placement) -> "Feed":
         from optrun._problems.feeds import Rows
@@ -131,8 +146,8 @@ class Supervised(Problem):
         return Rows(data, self.batch_size, self.accumulate, self.eval_examples, placement)
 
     def check(self, train: Train) -> None:
-        if self.misfit:
-            raise InputError(self.misfit)
+        if self.refusal:
+            raise InputError(self.refusal)
         if self.loss == "cross_entropy" and not self.classifies:
             raise InputError("train.loss=cross_entropy: it needs classes, and this is regression. Use mse.")
         if self.recompute and self.model.user_code:
@@ -142,6 +157,8 @@ class Supervised(Problem):
             )
         if _presets.is_import_path(self.loss):
             self._check_own_loss(train)
+        if not self.loss_is_mean:
+            self._check_whole_split_fits()
         if self.given_outputs and (
             misfit := why_outputs_misfit(self.given_outputs, self.outputs, self.classifies)
         ):
@@ -152,6 +169,14 @@ class Supervised(Problem):
         what = f"A model of {size.parameters:,} parameters with {size.batch:,} examples in each update"
         advice = "Try a smaller model, or a lower train.batch_size with train.accumulate."
         _limits.check_memory(what, needed * (2 if train.precision == "float64" else 1), advice)
+
+    def _check_whole_split_fits(self) -> None:
+        predictions = max(self.splits.values())
+        if self.eval_examples:
+            predictions = min(predictions, self.eval_examples * self.size.predictions)
+        needed = _COPIES_OF_OUTPUTS * predictions * self.outputs * FLOAT_BYTES
+        what = f"train.loss={self.loss} is no mean over examples, so it gets a whole split's outputs. That"
+        _limits.check_memory(what, needed, "Try a lower train.eval_examples.")
 
     def _check_own_loss(self, train: Train) -> None:
         import torch
@@ -169,13 +194,7 @@ class Supervised(Problem):
     def objective(self, data: Dataset, placement: Placement) -> "Minibatches":
         from optrun._problems.minibatches import Minibatches
 
-        model: Model
-        if self.model.user_code:
-            model = self._user_module(self.model, data, self.batch_size)
-        else:
-            model = self._built_in(self._layout(self.model, data))
-        feed = self._feed(data, placement)
-        return Minibatches(model, find_loss(self.loss), feed, data, self.size, placement.trials)
+        return Minibatches(self, self._model(data, placement), self._feed(data, placement), placement.trials)
 
     def sample(self, data: Dataset, placement: Placement, examples: int) -> Sample:
         from optrun._problems.minibatches import SpacedExamples
@@ -191,9 +210,8 @@ class Supervised(Problem):
     def user_code(self) -> tuple[str, ...]:
         return tuple(filter(_presets.is_import_path, (self.model.target, self.loss)))
 
-    @property
-    def warning(self) -> str | None:
-        return self.model_warning
+    def for_rehearsal(self) -> Self:
+        return replace(self, eval_examples=self.batch_size)
 
     def why_unmeasured(self, metric: Metric) -> str | None:
         if metric.split == "val" and "val" not in self.splits:

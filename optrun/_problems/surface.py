@@ -171,15 +171,19 @@ class _Descent(Objective):
     def gradients(self, weights: dict[str, Tensor], constants: Sequence[Tensor], drawn: Tensor) -> Gradients:
         import torch
 
-        points = _in_full_precision(weights[_POINT]).requires_grad_()
+        keeps_graph, points = weights[_POINT].requires_grad, _in_full_precision(weights[_POINT])
         with torch.enable_grad():
-            values = self.surface.values(points)
-            is_flat = not values.requires_grad
-            grad = torch.zeros_like(points) if is_flat else torch.autograd.grad(values.sum(), points)[0]
+            values = self.surface.values(points.requires_grad_())
+            if values.requires_grad:
+                [grad] = torch.autograd.grad(values.sum(), points, create_graph=keeps_graph)
+            else:  # it is flat here
+                grad = torch.zeros_like(points)
         if self.surface.noise:
             grad = grad + self.surface.noise * drawn.to(grad.dtype)
         by_name = {_POINT: grad.to(weights[_POINT].dtype)}
-        return Gradients(values.detach(), by_name, readings=points.detach().unbind(1))
+        return Gradients(
+            values if keeps_graph else values.detach(), by_name, readings=points.detach().unbind(1)
+        )
 
     def evaluate(self, weights: dict[str, Tensor], splits: Sequence[str]) -> dict[str, list[float]]:
         if TRAIN_LOSS.split not in splits:
@@ -191,8 +195,9 @@ class _Function(Sample):
     def __init__(self, surface: Surface) -> None:
         self.surface, self.added_variance = surface, surface.size.parameters * surface.noise**2
 
-    def losses(self, weights: dict[str, Tensor], places: Tensor) -> Tensor:
-        return self.surface.values(weights[_POINT])
+    def losses(self, weights: dict[str, Tensor], places: Tensor) -> tuple[Tensor, list[Tensor]]:
+        points = weights[_POINT].detach().requires_grad_()
+        return self.surface.values(points), [points]
 
 
 def _in_full_precision(points: Tensor) -> Tensor:

@@ -14,6 +14,8 @@ def idle_options(spec: TrialSpec) -> Findings:
         yield ("steps",), "with train.epochs, which replaces it. Add train.epochs=null"
     if isinstance(spec.problem, Surface):
         yield ("batch_size", "accumulate"), "on a surface, which has no examples"
+    if spec.optimizer.rule:
+        yield ("create_graph",), "for a rule. It is for a torch optimizer that differentiates the gradients"
     if not spec.is_probed:
         yield ("probe_every",), "without train.probes"
     if _PROBES_OF_EXAMPLES.isdisjoint(train.probes):

@@ -24,33 +24,32 @@ class Moment:
     trainable: list[str]
     activations: int  # values that one trial computes for one example
     sample: Callable[[], Sample]  # made when it is first needed
-    reseed: Callable[[], None]
+    reseed: Callable[[int], None]  # for the examples from this place on
 
     @cached_property
     def point(self) -> Tensor:
         """The trained weights as [trials, parameters]."""
         return torch.cat([as_rows(self.weights[name]) for name in self.trainable], 1)
 
-    def gradient(self, point: Tensor, places: Tensor, is_differentiable: bool = False) -> Tensor:
-        """Of the sample's loss. `point` may hold each trial several times in a row."""
-        repeats = len(point) // len(self.point)
-        fixed = {name: each for name, each in self.weights.items() if name not in self.trainable}
-        weights = {name: each.repeat_interleave(repeats, 0) for name, each in fixed.items()}
-        shapes = [self.weights[name].shape[1:] for name in self.trainable]
-        parts = point.split_with_sizes([shape.numel() for shape in shapes], 1)
-        for name, part, shape in zip(self.trainable, parts, shapes, strict=True):
-            weights[name] = part.reshape(len(point), *shape)
-        self.reseed()  # so that code which draws numbers is the same function at each call
-        return derivative(self.sample().losses(weights, places).sum(), point, is_differentiable)
+    def gradient(
+        self, places: Tensor, repeats: int = 1, keeps_graph: bool = False
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Return the sample's gradient, with each trial `repeats` times in a row, and the graph's leaves."""
+        weights = {name: tensor.repeat_interleave(repeats, 0) for name, tensor in self.weights.items()}
+        self.reseed(int(places[0, 0]))  # so that code which draws numbers is the same function at each call
+        losses, leaves = self.sample().losses(weights, places)
+        return derivative(losses, leaves, keeps_graph), leaves
 
 
-def derivative(total: Tensor, point: Tensor, is_differentiable: bool = False) -> Tensor:
-    """Trials share no weights, so that of a sum over trials holds each one's own. The graph is kept."""
-    if not total.requires_grad:
-        return torch.zeros_like(point)
-    return torch.autograd.grad(
-        total, point, retain_graph=True, create_graph=is_differentiable, materialize_grads=True
-    )[0]
+def derivative(values: Tensor, leaves: list[Tensor], keeps_graph: bool = False) -> Tensor:
+    """Return [trials, parameters]. Trials share no weights, so that of their sum holds each one's own."""
+    if values.requires_grad:
+        parts = torch.autograd.grad(
+            values.sum(), leaves, retain_graph=True, create_graph=keeps_graph, materialize_grads=True
+        )
+    else:
+        parts = tuple(map(torch.zeros_like, leaves))
+    return torch.cat([part.reshape(len(values), part.numel() // len(values)) for part in parts], 1)
 
 
 def as_rows(tensor: Tensor) -> Tensor:

@@ -19,24 +19,26 @@ _CHUNK_ACTIVATIONS = 2**21  # examples go in chunks, since a second derivative h
 
 
 def measure(moment: Moment) -> Readings:
-    sample, point = moment.sample(), moment.point.clone().requires_grad_()
-    at_once = max(1, _CHUNK_ACTIVATIONS // max(1, moment.activations * len(point)))
+    sample, point = moment.sample(), moment.point
+    fitting = max(1, _CHUNK_ACTIVATIONS // max(1, moment.activations * len(point)))
+    at_once = sample.together if sample.together > 1 else fitting
     chunks = torch.arange(sample.count, device=point.device)[None].split(at_once, 1)
 
-    def gradient_in(places: Tensor) -> Tensor:
-        return moment.gradient(point, places, is_differentiable=True) * (places.numel() / sample.count)
+    def gradient_in(places: Tensor) -> tuple[Tensor, list[Tensor]]:
+        return moment.gradient(places, keeps_graph=True)
 
-    gradient = cache(gradient_in) if len(chunks) == 1 else gradient_in
+    gradient = cache(gradient_in) if sample.count <= fitting else gradient_in
 
     def hessian_times(vector: Tensor) -> Tensor:
         product = torch.zeros_like(vector)
         for places in chunks:
-            product += derivative((gradient(places) * vector).sum(), point)
+            rows, leaves = gradient(places)
+            product += derivative((rows * vector).sum(1), leaves) * (places.numel() / sample.count)
         return product
 
     # The fused kernels for attention and recurrent layers have no second derivative.
     with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False), torch.enable_grad():
-        largest = sample.holding(moment.weights, lambda: largest_eigenvalues(hessian_times, moment.point))
+        largest = largest_eigenvalues(hessian_times, point)
     return {("sharpness", WHOLE_MODEL): largest}
 
 

@@ -1,10 +1,9 @@
-"""Tries the user's code before training, to find out which ways of running it give its own results.
+"""Decides how the user's rule may run: in a stack, on joined tensors, and with tensors for numbers.
 
-A rule is rehearsed on made-up gradients, so that the result is the same whatever the model does.
+It is rehearsed on made-up gradients, so that the result is the same whatever the model does.
 """
 
 import math
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,7 +13,6 @@ import torch
 from torch import Tensor
 
 from optrun._config.spec import TrialSpec
-from optrun._data.dataset import Dataset
 from optrun._engine.eager import Eager
 from optrun._engine.flat import Flat
 from optrun._engine.probes.logged import logged_in
@@ -37,52 +35,15 @@ _ROUNDING = 1e-13
 _ALONE = "so its trials train one at a time"
 
 
-def rehearse(specs: Sequence[TrialSpec], data: Dataset, would_stack: bool, would_flatten: bool) -> Findings:
-    """`specs` differ only in numbers, schedule and seed, and their optimizer is a rule."""
-    findings = Findings()
-    with warnings.catch_warnings(action="ignore"):
-        if specs[0].optimizer.user_code:
-            findings = _rehearse_rule(specs, would_stack, would_flatten)
-        if specs[0].problem.user_code and would_stack and findings.is_stackable:
-            findings = _rehearse_problem(specs[0], data)
-    return findings
-
-
-def _rehearse_problem(spec: TrialSpec, data: Dataset) -> Findings:
-    """A problem's code is stacked by `vmap`, which either keeps the trials apart or raises."""
-    names = " with ".join(spec.problem.user_code)
-
-    def take_a_step(trials: int) -> None:
-        placement = Placement(_CPU, getattr(torch, spec.train.precision), trials)
-        objective = spec.problem.objective(data, placement)
-        weights = Setup([spec] * trials, objective, placement).initial_weights()
-        objective.gradients(weights, objective.constants, torch.from_numpy(objective.draw(0, 0, 1)))
-        objective.evaluate(weights, spec.timing.splits_evaluated_after(spec.timing.steps)[:1])
-
-    with borrowed_generators() as were_used:
-        try:
-            take_a_step(trials=1)
-        except (Exception, SystemExit):  # training will show it, with the traceback
-            return Findings(is_stackable=False)
-        if were_used():
-            return Findings(False, f"{names} draws random numbers, {_ALONE}.", draws=True)
-        try:
-            take_a_step(trials=2)
-        except Exception as error:
-            return Findings(
-                False, f"{names} cannot be stacked by torch.func.vmap, {_ALONE}. {first_line(error)}"
-            )
-    return Findings()
-
-
-def _rehearse_rule(specs: Sequence[TrialSpec], would_stack: bool, would_flatten: bool) -> Findings:
+def rehearse_rule(specs: Sequence[TrialSpec], would_stack: bool, would_flatten: bool) -> Findings:
     """At several settings, since an option of 0 may switch off the very part that is unsafe."""
-    specs, sees_shapes = [each for spec in specs for each in _moments(spec)], False
+    specs = [each for spec in specs for each in _moments(spec)]
+    sees_shapes = False
     for own in _extremes(specs):
         found = _rehearse_setting(own, _differing(own, specs), would_stack, would_flatten)
+        sees_shapes |= found.sees_shapes
         if not found.is_stackable:
             return found
-        sees_shapes |= found.sees_shapes
     return Findings(sees_shapes=sees_shapes)
 
 
@@ -121,6 +82,12 @@ def _rehearse_setting(own: TrialSpec, other: TrialSpec, would_stack: bool, would
         note = _why_not_stackable(own, other, alone) if would_stack else None
         sees_shapes = bool(note) or not (would_flatten and _can_flatten(own, alone))
     return Findings(note is None, note, sees_shapes=sees_shapes)
+
+
+def _steps_to_try(spec: TrialSpec) -> list[int]:
+    rule, last = spec.optimizer.rule, spec.timing.steps
+    period = spec.optimizer.options[rule.period] if rule and rule.period else None
+    return sorted({step for step in (*_STEPS, period or last, last) if 0 < step <= last})
 
 
 def _why_not_stackable(own: TrialSpec, other: TrialSpec, alone: Weights) -> str | None:
@@ -172,9 +139,8 @@ def _movement(specs: Sequence[TrialSpec], kind: type[Eager] = Eager, nudge: floa
     runner, last = kind(setup, None), specs[0].timing.steps
     rates = [(spec.optimizer.lr or 1.0) / (1 + spec.seed) for spec in specs]
     lr = rates[0] if len(specs) == 1 else runner.stack.tensor(rates)
-    period = specs[0].optimizer.options[runner.stack.rule.period] if runner.stack.rule.period else None
     with runner.watching() as watched:
-        for t in sorted({each for each in (*_STEPS, period or last, last) if 0 < each <= last}):
+        for t in _steps_to_try(specs[0]):
             drawn = torch.from_numpy(np.concatenate([objective.draw(spec.seed, t - 1, t) for spec in specs]))
             runner.stack.step(runner.stack.operands(t), drawn, runner.options, lr, t)
             runner.stack.after_step(runner.options, lr, t)

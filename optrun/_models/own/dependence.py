@@ -1,0 +1,72 @@
+"""Finds out which inputs a module's outputs depend on, by changing inputs and watching the outputs."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from optrun._models.own import instances
+from optrun._models.own.factory import call
+from optrun._randomness import fixed_generators
+
+_ROUNDING = 1e-5  # of the largest score
+_SHAKE = 0.05  # about the size of trained weights
+# Multiply-adds to spend on cutting windows. A model that needs more is cut at fewer places, but at this many.
+_MOST_PRODUCTS = 2**36
+_FEWEST_CUTS = 32
+
+
+@torch.no_grad()
+def shake(module: nn.Module) -> None:
+    """A layer that starts at zero would hide what it lets through once it has learnt."""
+    with fixed_generators():
+        for tensor in module.parameters():
+            if tensor.is_floating_point():
+                tensor.add_(torch.randn_like(tensor), alpha=_SHAKE)
+
+
+@torch.no_grad()
+def scores(module: nn.Module, batch: Tensor) -> Tensor:
+    """Every call has the same dropout, and finds the module as the first did."""
+    with fixed_generators(), instances.undoing_changes(module):
+        return call(module, batch)
+
+
+def has_moved(before: Tensor, after: Tensor) -> Tensor:
+    # Scores of -inf, for tokens that are ruled out, do not set the scale.
+    return (before - after).abs() > _ROUNDING * before.nan_to_num(0, 0, 0).abs().max()
+
+
+def is_repeatable(module: nn.Module, batch: Tensor) -> bool:
+    return not has_moved(scores(module, batch), scores(module, batch)).any()
+
+
+def mixes_examples(module: nn.Module, batch: Tensor) -> bool:
+    """Say whether either half of a batch changes the other's scores."""
+    before, half = scores(module, batch), len(batch) // 2
+    first, second = slice(half), slice(half, None)
+    for kept, replaced in ((first, second), (second, first)) if half else ():
+        changed = batch.clone()
+        changed[replaced] = batch[kept][0]
+        if has_moved(before, scores(module, changed))[kept].any():
+            return True
+    return False
+
+
+def sees_later_tokens(module: nn.Module, batch: Tensor, vocabulary: int, products: int) -> bool:
+    """Change each window from some cut onwards, and see whether a score before that cut follows.
+
+    Each cut is tried, since a module may leak only within blocks. `products` is the cost of one window.
+    """
+    windows, context = batch.shape
+    affordable = max(_FEWEST_CUTS, _MOST_PRODUCTS // max(1, products))
+    cuts = torch.from_numpy(np.random.default_rng(0).permutation(np.arange(1, context))[:affordable])
+    before = scores(module, batch)
+    # Windows that are kept apart can each try a cut of their own.
+    for some_cuts in cuts.split(1 if mixes_examples(module, batch) else windows):
+        count = len(some_cuts)
+        is_later = torch.arange(context) >= some_cuts[:, None]
+        changed = batch.clone()
+        changed[:count] = (batch[:count] + is_later) % vocabulary
+        if has_moved(before, scores(module, changed))[:count][~is_later].any():
+            return True
+    return False

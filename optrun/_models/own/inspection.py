@@ -1,0 +1,114 @@
+"""Tries the user's module before training, on instances that are then thrown away."""
+
+import gc
+import math
+import weakref
+from contextlib import suppress
+from dataclasses import replace
+
+import torch
+from torch import nn
+from torch.nn.parameter import is_lazy
+
+from optrun._models.own import dependence, instances
+from optrun._models.own.factory import Factory, TextFactory, call
+from optrun._models.own.outside import counter_outside
+from optrun._models.own.traits import Inspection, Traits
+from optrun._models.roles import banks_of, roles_of
+from optrun._models.size import Size
+from optrun._randomness import borrowed_generators
+
+
+def inspect(factory: Factory) -> Inspection:
+    """The factory gains each trait as it is found, since the next instance depends on it."""
+    with borrowed_generators():
+        factory.traits = _sharing_traits(factory)
+        module, roles, given_outputs = _first_call(factory)
+        size, refusal = _size_of(module, roles, factory), _why_untrainable(module)
+        if given_outputs and not refusal:
+            with suppress(Exception):  # its trials then fail, with the traceback
+                refusal = _try_inputs(factory, size)
+    refusal = refusal and f"model={factory.choice.target}: {refusal}"
+    return Inspection(size, factory.traits, given_outputs, refusal)
+
+
+def _sharing_traits(factory: Factory) -> Traits:
+    """Find out whether a new instance is ours alone."""
+    tensors = [weakref.ref(tensor) for tensor in instances.tensors_of(factory.build(0)).values()]
+    if any(reference() is not None for reference in tensors):
+        gc.collect()  # a cycle within the instance is no reference from outside
+    survivors = {id(tensor): tensor for reference in tensors if (tensor := reference()) is not None}
+    if not survivors:
+        return Traits()
+    is_cached = any(id(tensor) in survivors for tensor in instances.tensors_of(factory.build(0)).values())
+    return Traits(is_cached=is_cached, is_held_outside=not is_cached)
+
+
+def _first_call(factory: Factory) -> tuple[nn.Module, dict[str, str], int | None]:
+    """Return the instance that was called, its roles, and how many outputs it gave."""
+    module, given = factory.build(0), []
+    made_before = _tensors_made(module)
+    module.eval()
+    try:
+        with torch.no_grad():
+            roles = roles_of(module, lambda: given.append(call(module, factory.batch_for(module))))
+    except Exception as error:
+        factory.refuse_failure(error)
+        roles = roles_of(module)
+    has_grown = _tensors_made(module) != made_before or any(map(is_lazy, module.parameters()))
+    factory.traits = replace(factory.traits, is_lazy=has_grown)
+    module.train()
+    return module, roles, factory.count_outputs(given[0]) if given else None
+
+
+def _tensors_made(module: nn.Module) -> list[str]:
+    return [name for name, tensor in instances.tensors_of(module).items() if not is_lazy(tensor)]
+
+
+def _size_of(module: nn.Module, roles: dict[str, str], factory: Factory) -> Size:
+    """An estimate, as if each tensor were a linear layer."""
+    shapes = {name: tuple(x.shape) for name, x in module.named_parameters() if x.requires_grad}
+    predictions = factory.shape[0] if isinstance(factory, TextFactory) else 1
+    return Size(
+        tensors=shapes,
+        roles={name: roles.get(name, "hidden") for name in shapes},
+        activations=predictions * sum(shape[0] for shape in shapes.values() if shape),
+        products=predictions * sum(map(math.prod, shapes.values())),
+        predictions=predictions,
+        banks=tuple(sorted(banks_of(module))),
+    )
+
+
+def _why_untrainable(module: nn.Module) -> str | None:
+    trained = {name: tensor for name, tensor in module.named_parameters() if tensor.requires_grad}
+    for name, tensor in trained.items():
+        if tensor.is_complex():
+            return f"{name} is complex. Keep its two parts in a last axis, and use torch.view_as_complex."
+    return None if trained else "it has no parameters to train."
+
+
+def _try_inputs(factory: Factory, size: Size) -> str | None:
+    """Note whether it mixes examples, and return why its losses would mean nothing."""
+    module = factory.build(0)
+    dependence.shake(module)
+    batch = factory.batch_for(module)
+    if counter := counter_outside(module, batch):
+        return f"it changes {counter}, which all trials would share. Make that an attribute of self."
+    factory.traits = replace(factory.traits, mixes_examples=dependence.mixes_examples(module, batch))
+    if not isinstance(factory, TextFactory):
+        return None
+
+    def sees_later_tokens() -> bool:
+        is_repeatable = dependence.is_repeatable(module, batch)
+        return is_repeatable and dependence.sees_later_tokens(module, batch, factory.outputs, size.products)
+
+    # Batch statistics hold a trace of every token. Evaluation does not use them, so its scores are sound.
+    for norm in instances.running_norms(module):
+        norm.eval()
+    leaks_in_training = sees_later_tokens()
+    module.eval()
+    if leaks_in_training or sees_later_tokens():
+        return "it sees later tokens, which are the answers. Give it a causal mask."
+    if dependence.is_repeatable(module, batch) and dependence.mixes_examples(module, batch):
+        return "it mixes the windows of a batch. Do its layers need batch_first=True?"
+    return None

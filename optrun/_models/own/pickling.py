@@ -1,0 +1,76 @@
+"""Pickles a module or an optimizer whole, with what torch's own pickles drop.
+
+torch.save and torch.load take this file as their `pickle_module`. Checkpoints name its functions.
+"""
+
+import copyreg
+import io
+import pickle
+import sys
+from typing import Any, TypeVar
+
+import cloudpickle
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+Value = TypeVar("Value")
+TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+_MOVED = {"optrun.optim._pieces": "optrun._updates.pieces"}  # since a release wrote its checkpoints
+
+
+class Pickler(cloudpickle.Pickler):
+    """cloudpickle adds lambdas, closures and classes that were made in a function."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return _reduce_tensor(value)
+        # An optimizer's own pickle has only its groups and state, and a parametrized layer has none.
+        is_parametrized = isinstance(value, nn.Module) and parametrize.is_parametrized(value)
+        if is_parametrized or isinstance(value, torch.optim.Optimizer):
+            return copyreg._reconstructor, (type(value), object, None), vars(value), None, None, set_vars  # type: ignore[attr-defined]
+        return super().reducer_override(value)
+
+
+class Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(_MOVED.get(module, module), name)
+
+
+def _reduce_tensor(tensor: Tensor) -> Any:
+    if tensor.grad_fn and isinstance(tensor._base, nn.Parameter):  # a view, through which gradients flow
+        return torch.as_strided, (tensor._base, tensor.shape, tensor.stride(), tensor.storage_offset())
+    hooks = {name: getattr(tensor, name) for name in TENSOR_HOOKS if getattr(tensor, name)}
+    if not (hooks and isinstance(tensor, nn.Parameter)):
+        return NotImplemented
+    return *tensor.__reduce_ex__(pickle.DEFAULT_PROTOCOL), hooks, None, None, set_hooks
+
+
+def set_hooks(tensor: Tensor, hooks: dict[str, Any]) -> None:
+    for name, by_handle in hooks.items():
+        setattr(tensor, name, by_handle)
+
+
+def set_vars(value: Any, attributes: dict[str, Any]) -> None:
+    vars(value).update(attributes)
+    if "_zero_grad_profile_name" in attributes:  # torch wraps an optimizer's `step` once in each process
+        value._patch_step_function()
+
+
+def dumps(value: Any) -> bytes:
+    torch.save(value, content := io.BytesIO(), pickle_module=_this_module())
+    return content.getvalue()
+
+
+def loads(content: bytes, device: torch.device | None = None) -> Any:
+    with torch.enable_grad():  # for views of parameters
+        return torch.load(io.BytesIO(content), device, _this_module(), weights_only=False)
+
+
+def copy_of(value: Value) -> Value:
+    """Unlike `copy.deepcopy`, this keeps hooks on tensors, and points closures at the copy."""
+    return loads(dumps(value))
+
+
+def _this_module() -> Any:
+    return sys.modules[__name__]

@@ -1,0 +1,43 @@
+"""Makes the user's torch optimizer, from its class or from a function."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from optrun import _presets
+from optrun._presets import Choice
+from optrun._randomness import fixed_generators
+
+
+def make_optimizer(choice: Choice, module: nn.Module, params: list[Any]) -> Any:
+    """A maker that names `model` gets the module. `params` is its first argument, unless `model` is."""
+    maker = _presets.import_target(choice.target)
+    parameters = inspect.signature(maker).parameters
+    arguments = {name: _value_of(name, value) for name, value in choice.options.items()}
+    if not takes_rate(maker):
+        arguments.pop("lr", None)
+    if "model" in parameters:
+        arguments["model"] = module
+    if next(iter(parameters), None) != "model":
+        return maker(params, **arguments)
+    return maker(params=params, **arguments) if "params" in parameters else maker(**arguments)
+
+
+def takes_rate(maker: Any) -> bool:
+    parameters = inspect.signature(maker).parameters
+    return "lr" in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+
+def _value_of(name: str, value: Any) -> Any:
+    return _presets.import_target(value) if _presets.names_an_optimizer(name, value) else value
+
+
+def rate_of_a_new(target: str, options: Mapping[str, Any]) -> Any:
+    """Return the rate that the optimizer takes when it is given none, by making one for a small model."""
+    with fixed_generators():
+        module = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+        return make_optimizer(Choice(target, options), module, list(module.parameters())).param_groups[0][
+            "lr"
+        ]
