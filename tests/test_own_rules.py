@@ -8,6 +8,7 @@ from helpers import TINY, run_trace, stacks_in, weights
 
 import optrun
 from optrun import optim
+from optrun._launch.cost import Cost
 from optrun._updates import kernels
 
 RULES = """
@@ -26,6 +27,21 @@ def decaying(p, weight_decay=0.1):
 @optrun.rule
 def taking_lr(p, lr=0.1):
     p.w.sub_(lr * p.grad)
+
+
+@optrun.rule
+def with_alpha(p, beta=0.9):
+    return p.state("m").mul_(beta).add_(p.grad, alpha=1 - beta)
+
+
+@optrun.rule
+def with_math(p, beta=0.9):
+    return p.grad * math.sqrt(beta)
+
+
+@optrun.rule
+def by_table(p):
+    return p.grad * [1, 0.5][p.t % 2]
 
 
 @optrun.rule
@@ -231,3 +247,15 @@ def test_a_sweep_that_starts_with_the_unsafe_part_off_equals_its_trials_alone(cl
     cli("-m", *task, "optimizer.share=0,0.5", "out=sweep")
     cli(*task, "optimizer.share=0.5", "out=alone")
     torch.testing.assert_close(weights("sweep/1"), weights("alone"))
+
+
+@pytest.mark.parametrize(
+    ("name", "seeds"), [("with_alpha", "0"), ("with_alpha", "0,1"), ("with_math", "0,1"), ("by_table", "0")]
+)
+def test_a_rule_that_needs_floats_gets_them_however_long_it_trains(cli, monkeypatch, name, seeds):
+    task = ("-m", *TINY, f"optimizer=my_rules.{name}", f"seed={seeds}")
+    cli(*task, "out=short")
+    monkeypatch.setattr(Cost, "repays_a_build", lambda *arguments: True)
+    assert "stopped" not in cli(*task, "out=long").out
+    assert {(stack.runner, stack.cuda_runner) for stack in stacks_in("long")} == {("eager", "eager")}
+    torch.testing.assert_close(weights("long/0"), weights("short/0"), rtol=0, atol=0)

@@ -16,6 +16,7 @@ class Findings:
     note: str | None = None  # why it is not
     draws: bool = False  # random numbers, which only an eager step can seed
     sees_shapes: bool = False  # the rule gives another result when tensors are joined
+    needs_floats: bool = False  # the rule fails when its numbers are tensors
 
 
 @dataclass

@@ -38,6 +38,8 @@ class Running:
         """Why the step cannot be recorded once and then repeated."""
         if self.rule is None or self.spec.problem.user_code:
             return "only rules, on built-in models and losses, compile"
+        if self.findings.needs_floats:
+            return f"{self.spec.optimizer.target} needs its numbers as floats"
         return f"{self.spec.optimizer.target} draws random numbers" if self.findings.draws else None
 
     def _why_not_compiled(self) -> str | None:

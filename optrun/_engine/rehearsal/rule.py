@@ -18,6 +18,7 @@ from optrun._engine.flat import Flat
 from optrun._engine.probes.logged import logged_in
 from optrun._engine.protocol import Findings
 from optrun._engine.runner import Setup
+from optrun._engine.stack import Stack
 from optrun._errors import first_line
 from optrun._models.protocol import Weights
 from optrun._models.size import Shape
@@ -38,13 +39,14 @@ _ALONE = "so its trials train one at a time"
 def rehearse_rule(specs: Sequence[TrialSpec], would_stack: bool, would_flatten: bool) -> Findings:
     """At several settings, since an option of 0 may switch off the very part that is unsafe."""
     specs = [each for spec in specs for each in _moments(spec)]
-    sees_shapes = False
+    sees_shapes = needs_floats = False
     for own in _extremes(specs):
         found = _rehearse_setting(own, _differing(own, specs), would_stack, would_flatten)
         sees_shapes |= found.sees_shapes
+        needs_floats |= found.needs_floats
         if not found.is_stackable:
-            return found
-    return Findings(sees_shapes=sees_shapes)
+            return replace(found, needs_floats=needs_floats)
+    return Findings(sees_shapes=sees_shapes, needs_floats=needs_floats)
 
 
 def _moments(spec: TrialSpec) -> list[TrialSpec]:
@@ -81,7 +83,25 @@ def _rehearse_setting(own: TrialSpec, other: TrialSpec, would_stack: bool, would
             return Findings(False, f"{name} draws random numbers, {_ALONE}.", draws=True, sees_shapes=True)
         note = _why_not_stackable(own, other, alone) if would_stack else None
         sees_shapes = bool(note) or not (would_flatten and _can_flatten(own, alone))
-    return Findings(note is None, note, sees_shapes=sees_shapes)
+        needs_floats = not _takes_tensors(own, trials=2 if would_stack and not note else 1)
+    return Findings(note is None, note, sees_shapes=sees_shapes, needs_floats=needs_floats)
+
+
+def _takes_tensors(spec: TrialSpec, trials: int) -> bool:
+    """A compiled step or a CUDA graph makes tensors of `p.t` and of every number, even of shared ones."""
+    objective = _MadeUp(spec.problem.size.tensors, nudge=0.0)
+    stack = Stack(Setup([spec] * trials, objective, Placement(_CPU, torch.float64, trials)), None)
+    options = stack.options({name: stack.tensor(values) for name, values in stack.numbers.items()})
+    lr = stack.tensor([spec.optimizer.lr] * trials)
+    try:
+        for t in _steps_to_try(spec):
+            drawn = torch.from_numpy(objective.draw(0, t - 1, t)).expand(trials, -1)
+            is_eager = t == 1 or stack.rule.is_due(t, stack.switches)
+            stack.step(stack.operands(t), drawn, options, lr, t if is_eager else stack.tensor(t))
+            stack.after_step(options, lr, t)
+    except Exception:
+        return False
+    return True
 
 
 def _steps_to_try(spec: TrialSpec) -> list[int]:
