@@ -149,10 +149,6 @@ class Forwarding(torch.optim.SGD):
 
 def named(params, lr, clip_norm):
     return torch.optim.SGD(params, lr * clip_norm)
-
-
-def unnamed(params, lr, **options):
-    return torch.optim.SGD(params, lr * options["clip_norm"])
 """
 
 
@@ -173,15 +169,13 @@ def test_a_workload_clips_for_a_torch_optimizer_as_for_a_rule(cli, target):
     assert_same_results("class", "again")
 
 
-def test_typed_clipping_is_optruns_unless_the_class_may_want_it(cli):
+def test_typed_clipping_is_optruns_unless_the_class_names_it(cli):
     typed = ("optimizer.lr=0.3", "+optimizer.clip_norm=0.25")
     clipped = losses_of(cli, "optimizer=sgd", *typed, out="rule")
-    assert losses_of(cli, "optimizer=torch.optim.SGD", *typed, out="class") == pytest.approx(
-        clipped, rel=1e-5
-    )
+    for name in ("torch.optim.SGD", "my_opt.Forwarding"):
+        assert losses_of(cli, f"optimizer={name}", *typed, out=name) == pytest.approx(clipped, rel=1e-5)
     slower = losses_of(cli, "optimizer=sgd", "optimizer.lr=0.075", out="slower")
-    for name in ("named", "unnamed"):
-        assert losses_of(cli, f"optimizer=my_opt.{name}", *typed, out=name) == pytest.approx(slower, rel=1e-5)
+    assert losses_of(cli, "optimizer=my_opt.named", *typed, out="named") == pytest.approx(slower, rel=1e-5)
 
 
 def test_what_a_torch_optimizer_cannot_follow_is_refused(cli, refused):

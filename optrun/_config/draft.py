@@ -9,7 +9,7 @@ from typing import Any
 from optrun import _presets
 from optrun._config.compose import Composer, Selection, leaf_keys, merge
 from optrun._config.declared import declared_by
-from optrun._config.foreign import divide_options
+from optrun._config.foreign import divide_options, own_rate
 from optrun._config.interpolation import resolve
 from optrun._config.missing import ask_for_missing, stand_in_for_missing
 from optrun._config.overrides import Assignment, spell
@@ -96,8 +96,10 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
     }
     checked = resolved_and_checked(config, composed.choices, check)
     if check and declared_by("optimizer", checked["optimizer"]["_target_"]).is_open:
-        stored = config["optimizer"].get(_presets.APPLIED_BY_OPTRUN)
-        checked["optimizer"] = divide_options(checked["optimizer"], composed.from_workload, stored)
+        if "lr" not in composed.config.get("optimizer", {}) and "optimizer.lr" not in given:
+            config["optimizer"]["lr"] = own_rate(divide_options(checked["optimizer"], composed.from_workload))
+            checked = resolved_and_checked(config, composed.choices)  # other keys may be built from it
+        checked["optimizer"] = divide_options(checked["optimizer"], composed.from_workload)
     return Draft(checked, config, composed.choices, given, composed.from_workload, assignments, search_space)
 
 

@@ -1,34 +1,65 @@
-"""Divides the options of a user's torch optimizer between its class and optrun, which clips for it."""
+"""The options of a user's torch optimizer: its own default rate, and those that optrun applies for it."""
 
+import inspect
 from collections.abc import Collection
+from numbers import Real
 from typing import Any
 
+from optrun import _presets
 from optrun._config.declared import signature_of
 from optrun._config.varying import VARY
-from optrun._errors import InputError
+from optrun._errors import InputError, first_line
 from optrun._presets import APPLIED_BY_OPTRUN
-from optrun._rules.shared import CLIPPING, SHARED
+from optrun._rules.shared import CLIPPING, RATE, SHARED
 
 
-def divide_options(node: dict[str, Any], from_workload: Collection[str], stored: Any) -> dict[str, Any]:
-    """`stored` is the division that a run's own config.yaml records."""
+def own_rate(node: dict[str, Any]) -> float:
+    """Return `optimizer.lr` for a user who gave none."""
+    target, signature = node["_target_"], signature_of(node["_target_"])
+    try:
+        maker = _presets.import_target(target)
+    except _presets.UserCodeError:  # its trials will show what is wrong
+        return RATE["lr"].default
+    if not signature.takes("lr"):
+        return 1.0  # a factor on the rates that it chooses
+    if "lr" in signature.names:
+        rate = inspect.signature(maker).parameters["lr"].default
+    else:
+        rate = _rate_behind_kwargs(node)
+    if rate is inspect.Parameter.empty:
+        return RATE["lr"].default
+    if not isinstance(rate, Real):
+        raise InputError(f"optimizer={target}: its default rate is {rate}, not a number. Give optimizer.lr.")
+    return float(rate)
+
+
+def _rate_behind_kwargs(node: dict[str, Any]) -> Any:
+    from optrun._updates.torch_optimizer import rate_of_a_new
+
+    ours = ("lr", *node.get(APPLIED_BY_OPTRUN, ()))
+    options = {name: value for name, value in _presets.option_values(node).items() if name not in ours}
+    try:
+        return rate_of_a_new(node["_target_"], options)
+    except Exception as error:
+        raise InputError(
+            f"optimizer={node['_target_']}: making it, to find its default rate, raised {first_line(error)}"
+        ) from None
+
+
+def divide_options(node: dict[str, Any], from_workload: Collection[str]) -> dict[str, Any]:
+    """optrun clips, unless the class names those options itself. Other shared ones go to the class."""
     target, signature = node["_target_"], signature_of(node["_target_"])
     if VARY in node and VARY not in signature.names:
         raise InputError(f"optimizer.vary: only a rule's options can vary, and {target} is not a rule.")
-    set_by_workload = [name for name in SHARED if name in node and f"optimizer.{name}" in from_workload]
-    for name in set_by_workload:
-        if name not in CLIPPING and not signature.takes(name):
+    for name in SHARED:
+        if name not in node or name in CLIPPING or signature.takes(name):
+            continue
+        if f"optimizer.{name}" in from_workload:
             raise InputError(
                 f"The workload sets optimizer.{name}, which {target} does not take. "
                 f"To go without it, add '~optimizer.{name}'."
             )
-    for name in SHARED:
-        if name in node and name not in CLIPPING and not signature.takes(name):
-            raise InputError(f"optimizer.{name}: it is an option of rules, and {target} does not take it.")
-    # A class with **kwargs may want what the user adds, but it cannot know of a workload.
-    is_ours = stored or not signature.takes_any or any(name in CLIPPING for name in set_by_workload)
+        raise InputError(f"optimizer.{name}: it is an option of rules, and {target} does not take it.")
     names = [name for name in CLIPPING if name in node and name not in signature.names]
-    if not (is_ours and names):
-        return node
     checked = {name: CLIPPING[name].check(f"optimizer.{name}", node[name]) for name in names}
-    return node | checked | {APPLIED_BY_OPTRUN: names}
+    return node | checked | {APPLIED_BY_OPTRUN: names} if names else node

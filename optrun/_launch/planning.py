@@ -40,6 +40,10 @@ def plan_stacks(
         alike.setdefault(_stack_key(specs[number]), []).append(number)
     # Trials of one seed stand together, so that they can share their batches.
     groups = [sorted(members, key=lambda number: specs[number].seed) for members in alike.values()]
+    if foreign := [specs[number] for number in numbers if specs[number].optimizer.rule is None]:
+        from optrun._engine.rehearsal.optimizer import refuse_dropped_options
+
+        refuse_dropped_options(foreign, datasets)
     ways = [Running([specs[number] for number in members], datasets, is_local) for members in groups]
     seconds = [way.cost.seconds(way.count, "eager") for way in ways]
     total = sum(seconds)

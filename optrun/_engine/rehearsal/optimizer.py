@@ -1,0 +1,77 @@
+"""Refuses an option that a torch optimizer takes among its **kwargs, and then drops."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from optrun._config.declared import signature_of
+from optrun._config.spec import TrialSpec
+from optrun._data import Datasets
+from optrun._data.dataset import Dataset
+from optrun._engine.foreign import Foreign
+from optrun._engine.rehearsal.problem import setup_on_cpu
+from optrun._errors import InputError
+from optrun._models.protocol import Weights
+from optrun._randomness import borrowed_generators
+from optrun._rules.shared import SHARED
+
+_STEPS = 12
+# These are raised, not left out. A usual weight decay may move a weight by less than its rounding.
+_NUDGES = {"lr": 0.01, "weight_decay": 0.5}
+
+
+def refuse_dropped_options(specs: Sequence[TrialSpec], datasets: Datasets) -> None:
+    """For each class and option, the trials with its lowest and its highest rate stand for all."""
+    in_doubt: dict[tuple[str, str], list[TrialSpec]] = {}
+    for spec in sorted(specs, key=lambda spec: spec.optimizer.lr):
+        for name in _unnamed_options(spec):
+            in_doubt.setdefault((spec.optimizer.target, name), []).append(spec)
+    for (target, name), trials in in_doubt.items():
+        extremes = {spec.optimizer.lr: spec for spec in (trials[0], trials[-1])}
+        if any(_is_dropped(name, spec, datasets.get(spec.data.choice)) for spec in extremes.values()):
+            raise InputError(
+                f"optimizer.{name}: {target} takes it only among its **kwargs, and it changes nothing in "
+                f"{_STEPS} steps. If it does act, name it in the signature."
+            )
+
+
+def _unnamed_options(spec: TrialSpec) -> list[str]:
+    """Return the rate and the shared options that are set, if they reach the class among its **kwargs."""
+    options, signature = spec.optimizer.options, signature_of(spec.optimizer.target)
+    if not (signature.takes_any and spec.optimizer.lr):  # at a rate of 0, nothing acts
+        return []
+    shared = [name for name in SHARED if name in options and options[name] not in (SHARED[name].default, [])]
+    return [name for name in ("lr", *shared) if name not in signature.names]
+
+
+def _is_dropped(name: str, spec: TrialSpec, data: Dataset) -> bool:
+    """An option acts if a few steps end elsewhere without it."""
+    options = dict(spec.optimizer.options)
+    other = {key: value for key, value in options.items() if key != name}
+    if name in _NUDGES:
+        other[name] = options[name] + _NUDGES[name]
+    try:
+        with borrowed_generators(), warnings.catch_warnings(action="ignore"):
+            runner = _runner_with(options, spec, data)
+            if name == "lr" and runner.rates.first_ratio == 1:  # it has that rate, in whatever way
+                return False
+            first = _weights_after_steps(runner)
+            second = _weights_after_steps(_runner_with(other, spec, data))
+    except (Exception, SystemExit):  # training will show it, with the traceback
+        return False
+    return all(torch.equal(first[tensor], second[tensor]) for tensor in first)
+
+
+def _runner_with(options: dict[str, Any], spec: TrialSpec, data: Dataset) -> Foreign:
+    spec = replace(spec, optimizer=replace(spec.optimizer, options=options))
+    return Foreign(setup_on_cpu(spec, data, [spec.seed]), None)
+
+
+def _weights_after_steps(runner: Foreign) -> Weights:
+    drawn = runner.objective.draw(runner.spec.seed, 0, _STEPS)[:, None]
+    runner.train(0, drawn, np.full((_STEPS, 1), runner.spec.optimizer.lr), {})
+    return runner.evaluated_weights(_STEPS)
