@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import TINY
+from helpers import TINY, summary
+from scipy import stats
 
 
 def test_a_run_prints_its_rate_and_names_its_figure(cli):
@@ -24,3 +25,11 @@ def test_a_run_prints_its_rate_and_names_its_figure(cli):
 )
 def test_a_sweep_prints_the_rates_that_its_table_lacks(cli, no_figures, arguments, expected):
     assert re.findall("Peak learning rate: (.*)", cli("-m", *TINY, *arguments.split()).out) == expected
+
+
+def test_plus_minus_is_a_95_percent_interval_in_a_sweep_as_in_a_comparison(cli, no_figures):
+    printed = cli("-m", *TINY, "seed=0,1,2", "out=run").out
+    losses = [summary(f"run/{trial}")["train_loss"] for trial in range(3)]
+    low, high = stats.ttest_1samp(losses, 0).confidence_interval(0.95)
+    assert re.search(r"± +([\d.]+)", printed)[1] == f"{(high - low) / 2:.2g}"
+    assert "± is a 95% interval" in printed

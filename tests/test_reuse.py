@@ -148,7 +148,7 @@ def test_bad_reuse_is_refused(refused):
 
 def pooled_rows(output):
     lines = output.partition("Pooled")[2].splitlines()
-    return [line.split() for line in lines if "±" in line and "standard" not in line]
+    return [line.split() for line in lines if "±" in line and "interval" not in line]
 
 
 def test_a_report_pools_seeds_and_counts_a_copy_once(cli):

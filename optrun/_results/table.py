@@ -16,6 +16,8 @@ from optrun._results.folder import RunFolder
 from optrun._results.grid import Grid
 from optrun._results.plan import Plan, Trial
 
+PLUS_MINUS = "± is a 95% interval for the mean over seeds."
+
 
 def show(value: Any) -> str:
     """A swept value as text."""
@@ -111,8 +113,13 @@ class Setting:
     def mean(self, metric: Metric) -> float | None:
         return statistics.fmean(values) if (values := self.values(metric)) else None
 
-    def spread(self, metric: Metric) -> float | None:
-        return statistics.stdev(values) if len(values := self.values(metric)) > 1 else None
+    def margin(self, metric: Metric) -> float | None:
+        """Return half the width of Student's 95% interval for the mean, as a comparison's ± is."""
+        if (seeds := len(values := self.values(metric))) < 2:
+            return None
+        from scipy.special import stdtrit  # slow to load
+
+        return float(stdtrit(seeds - 1, 0.975)) * statistics.stdev(values) / seeds**0.5
 
 
 def settings_of(folder: RunFolder, numbers: Iterable[int] | None = None) -> list[Setting]:
@@ -159,7 +166,7 @@ def ranking_grid(settings: Sequence[Setting]) -> Grid:
         [
             f"{setting.trials[0]}…" if len(setting.trials) > 1 else str(setting.trials[0]),
             *(show(setting.swept.get(key, "")) for key in keys),
-            *(metric.format(setting.mean(metric), setting.spread(metric)) for metric in metrics),
+            *(metric.format(setting.mean(metric), setting.margin(metric)) for metric in metrics),
         ]
         for setting in settings
     ]

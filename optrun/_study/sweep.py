@@ -5,7 +5,7 @@ from optrun._config.request import Request
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
 from optrun._results.plan import Trial
-from optrun._results.table import ranked, ranking_grid, settings_of
+from optrun._results.table import PLUS_MINUS, ranked, ranking_grid, settings_of
 from optrun._study import bayes, flags
 from optrun._study.study import Conclusion, FirstRound, Study
 
@@ -37,7 +37,7 @@ class Sweep(Study):
         order = ranked(settings_of(self.folder), metric)
         sentences = [f"Ranked by {metric.name}."]
         if any(len(each.trials) > 1 for each in order):
-            sentences.append("± is the standard deviation over seeds.")
+            sentences.append(PLUS_MINUS)
         if repeats := len(self.plan.trials) - sum(len(each.trials) for each in order):
             sentences.append(f"Trials that repeat another are left out: {repeats:,}.")
         if len(order) > _MOST_ROWS:
