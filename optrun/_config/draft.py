@@ -9,6 +9,7 @@ from typing import Any
 from optrun import _presets
 from optrun._config.compose import Composer, Selection, leaf_keys, merge
 from optrun._config.declared import declared_by
+from optrun._config.environment import restore_interpolations
 from optrun._config.foreign import divide_options, own_rate
 from optrun._config.interpolation import resolve
 from optrun._config.missing import ask_for_missing, stand_in_for_missing
@@ -71,6 +72,7 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
     config |= {name: defaults(options) for name, options in SECTIONS.items()} | defaults(TOP) | {"hydra": {}}
     merge(config, copy.deepcopy(composed.config))
     _check_sections(config)
+    restore_interpolations(config)
     for group in _presets.GROUPS:
         target = config[group].get("_target_")
         config[group] = {"_target_": target, **defaults(declared_by(group, target).options), **config[group]}

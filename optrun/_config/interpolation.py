@@ -1,14 +1,14 @@
 """Resolves ${...} in a configuration."""
 
 import re
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from optrun import _limits, _presets
@@ -17,7 +17,7 @@ from optrun._config.compose import merge
 from optrun._config.declared import declared_by
 from optrun._config.overrides import as_if_typed
 from optrun._errors import InputError
-from optrun._options import TEXT, Options
+from optrun._options import TEXT, Option, Options
 from optrun._settings import SECTIONS, TOP
 
 _REFERENCE = re.compile(r"\$\{\s*(\.*)([\w.\[\]-]+)\s*\}")
@@ -25,18 +25,8 @@ _Key = tuple[str, ...]
 
 
 def resolve(config: dict[str, Any], choices: dict[str, Any]) -> dict[str, Any]:
-    if not OmegaConf.has_resolver("now"):
-        OmegaConf.register_new_resolver(
-            "now", lambda pattern: datetime.now().strftime(pattern), use_cache=True
-        )
-    full = _for_omegaconf(config)
-    name = full["hydra"].get("job", {}).get("name", "optrun")
-    merge(full["hydra"], {"runtime": {"cwd": str(Path.cwd()), "choices": choices}, "job": {"name": name}})
-    _check_growth(full)
-    try:
-        resolved: Any = OmegaConf.to_container(OmegaConf.create(full), resolve=True)
-    except (OmegaConfBaseException, RecursionError) as error:
-        raise InputError(f"{getattr(error, 'full_key', 'A value')}: {_explain(error)}") from None
+    with _explained():
+        resolved: Any = OmegaConf.to_container(_with_context(config, choices), resolve=True)
     del resolved["hydra"]["runtime"]
     _read_text_as_typed(config, resolved, TOP, skip=[key for key in config if key not in TOP])
     for section, options in SECTIONS.items():
@@ -45,6 +35,41 @@ def resolve(config: dict[str, Any], choices: dict[str, Any]) -> dict[str, Any]:
         options = declared_by(group, resolved[group]["_target_"]).options
         _read_text_as_typed(config[group], resolved[group], options, skip=["_target_"])
     return resolved
+
+
+def lookup_in(config: dict[str, Any], choices: dict[str, Any]) -> Callable[[str, str], Any]:
+    """Return a function that resolves one option of a group, and only what that refers to."""
+    root = _with_context(config, choices)
+
+    def look_up(group: str, name: str) -> Any:
+        with _explained():
+            value = root[group][name]
+            if OmegaConf.is_config(value):
+                value = OmegaConf.to_container(value, resolve=True)
+            option = declared_by(group, root[group]["_target_"]).options.get(name)
+        return as_declared(config[group][name], value, option)
+
+    return look_up
+
+
+def _with_context(config: dict[str, Any], choices: dict[str, Any]) -> DictConfig:
+    if not OmegaConf.has_resolver("now"):
+        OmegaConf.register_new_resolver(
+            "now", lambda pattern: datetime.now().strftime(pattern), use_cache=True
+        )
+    full: dict[str, Any] = _for_omegaconf(config)
+    name = full["hydra"].get("job", {}).get("name", "optrun")
+    merge(full["hydra"], {"runtime": {"cwd": str(Path.cwd()), "choices": choices}, "job": {"name": name}})
+    _check_growth(full)
+    return OmegaConf.create(full)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (OmegaConfBaseException, RecursionError) as error:
+        raise InputError(f"{getattr(error, 'full_key', 'A value')}: {_explain(error)}") from None
 
 
 def _for_omegaconf(node: Any) -> Any:
@@ -71,19 +96,23 @@ def _explain(error: Exception) -> str:
 def _read_text_as_typed(
     written: dict[str, Any], resolved: dict[str, Any], options: Options, skip: Collection[str] = ()
 ) -> None:
-    """An environment variable is always text, whichever type it stands for."""
+    for name, value in written.items():
+        if name not in skip:
+            resolved[name] = as_declared(value, resolved[name], options.get(name))
+
+
+def as_declared(written: Any, resolved: Any, option: Option | None) -> Any:
+    """Read interpolated text as if typed: an environment variable is text, whichever type it stands for."""
 
     def read(before: Any, after: Any) -> Any:
         is_interpolated = isinstance(before, str) and "${" in before and isinstance(after, str)
         return as_if_typed(after) if is_interpolated else after
 
-    for name, value in written.items():
-        if name in skip or (name in options and options[name].kind is TEXT):
-            continue
-        if isinstance(value, list) and name not in options:  # a declared list reads its own items
-            resolved[name] = list(map(read, value, resolved[name]))
-        else:
-            resolved[name] = read(value, resolved[name])
+    if option and option.kind is TEXT:
+        return resolved
+    if isinstance(written, list) and not option:  # a declared list reads its own items
+        return list(map(read, written, resolved))
+    return read(written, resolved)
 
 
 def leaves(node: Any, key: _Key = ()) -> Iterator[tuple[_Key, Any]]:

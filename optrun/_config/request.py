@@ -1,6 +1,7 @@
 """What a command line asks for: its assignments, and the drafts that they expand to."""
 
 import itertools
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,6 +19,7 @@ from optrun._errors import InputError, shorten, suggest
 from optrun._settings import Cluster, CommandSettings, Compare, Plot, Search
 
 _COMMAND_SECTIONS = ("search", "compare", "plot", "cluster")
+_NUMBERS_SWEPT = re.compile(r"(?=.*[,(])([-+\d\s.,()\[\]e%]|true|false|null|range|interval|tag|log|int)*")
 
 
 @dataclass
@@ -207,6 +209,30 @@ class _Layout(NamedTuple):
     zipped: list[str]
 
 
+def _sweeper_param(composer: Composer, draft: Draft, key: str) -> Assignment:
+    value, written = _sweeper_params(draft.config)[key], _sweeper_params(draft.written).get(key)
+
+    def parsed(value: Any) -> Assignment:
+        text = value if isinstance(value, str) else spell(value)
+        if key in PATH_KEYS and "," in text and not text.startswith(("'", '"')):
+            _check_varies(key)  # here a comma is far more likely a sweep than part of a path
+        return parse(f"{key}={text}", composer.choices)
+
+    if EVAL in repr(written):
+        return parsed(written)  # each trial computes it from its own keys
+    if "${" in repr(written) and _may_be_the_users(key, draft) and not _NUMBERS_SWEPT.fullmatch(str(value)):
+        return parsed(written)  # or a secret would be stored among the trial's overrides
+    return parsed(value)
+
+
+def _may_be_the_users(key: str, draft: Draft) -> bool:
+    """Return whether `key` may be an argument of the user's code. Which code that is may still be swept."""
+    if not (found := re.search(r"\b(model|optimizer|scheduler)\.(\w+)", key)):
+        return False
+    group, name = found.groups()
+    return name not in draft.config[group] or _presets.is_import_path(draft.config[group]["_target_"])
+
+
 def _layout(composer: Composer, typed: Sequence[Assignment]) -> _Layout:
     single = [each for each in typed if not each.is_sweep and not each.key.startswith("only.")]
     early = [
@@ -219,14 +245,7 @@ def _layout(composer: Composer, typed: Sequence[Assignment]) -> _Layout:
     mode = str(config["hydra"].get("mode") or "").upper()
     if mode not in ("", "RUN", "MULTIRUN"):
         raise InputError(f"hydra.mode={config['hydra']['mode']}: expected RUN or MULTIRUN.")
-    params = []
-    for key, value in _sweeper_params(config).items():
-        if EVAL in repr(written := _sweeper_params(draft.written).get(key)):
-            value = written  # each trial computes it from its own keys
-        text = value if isinstance(value, str) else spell(value)
-        if key in PATH_KEYS and "," in text and not text.startswith(("'", '"')):
-            _check_varies(key)  # here a comma is far more likely a sweep than part of a path
-        params.append(parse(f"{key}={text}", composer.choices))
+    params = [_sweeper_param(composer, draft, key) for key in _sweeper_params(config)]
     zipped, fixed = config["search"]["zip"] or [], {each.key for each in single}
     if "search.zip" not in fixed and fixed.intersection(zipped):
         # A value that is typed wins over a file's list, as always, and leaves the file's zip.

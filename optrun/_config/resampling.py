@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from optrun import _presets
-from optrun._config import idle
+from optrun._config import environment, idle
 from optrun._config.draft import Draft, assign, resolved_and_checked
 from optrun._config.overrides import Assignment
 from optrun._config.specs import SpecMaker
@@ -31,14 +31,16 @@ def resampled(trial: Trial, recipe: Mapping[str, Any], values: Mapping[str, Any]
         f"{section}.{name}": value
         for section in (*_presets.GROUPS, "train")
         for name, value in after[section].items()
-        if value != before[section][name]
+        if value != before[section][name] and not environment.is_placeholder(trial.config[section].get(name))
     }
     # A key that was idle in the stored trial may act in this one.
     trial = replace(trial, overrides=recipe.get("overrides", trial.overrides))
     new = with_values(trial, {**values, **changed})
-    checked, spec = make_trial(Draft(new.config, written, choices, set(), frozenset(), [], {}), maker)
+    draft = Draft(environment.revealed(new.config), written, choices, set(), frozenset(), [], {})
+    checked, spec = make_trial(draft, maker)
     return replace(
         idle.without(new, idle.keys_in_trial(spec), written),
+        config=checked.config,
         swept={**trial.swept, **values},
         data_fingerprint=checked.data_fingerprint,
         constant_scores=checked.constant_scores,

@@ -5,6 +5,7 @@ from typing import Any
 
 from optrun import _problems
 from optrun._config.declared import declared_by
+from optrun._config.environment import revealed
 from optrun._config.spec import DataSpec, OptimizerSpec, TrialSpec
 from optrun._config.timing import timing_of
 from optrun._config.varying import VARY, Variation
@@ -29,7 +30,7 @@ class SpecMaker:
 
     def make(self, config: dict[str, Any]) -> TrialSpec:
         """An option that was added after `config` was stored gets the value that keeps its meaning."""
-        train = Train(**config["train"])
+        config, train = revealed(config), Train(**config["train"])
         key = json.dumps([config["model"], config["data"], config["train"]], sort_keys=True)
         if key not in self._described:
             self._described[key] = self._describe(_choice(config, "model"), _choice(config, "data"), train)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from optrun import _presets
-from optrun._config import idle
+from optrun._config import environment, idle
 from optrun._config.declared import declared_by
 from optrun._config.draft import TRIAL_KEYS, Draft, assign
 from optrun._config.overrides import Assignment
@@ -31,7 +31,7 @@ _LISTED_TENSORS = 12
 
 def make_trial(draft: Draft, maker: SpecMaker) -> tuple[Trial, TrialSpec]:
     """What the plan stores of a trial, and its spec."""
-    config = {key: draft.config[key] for key in TRIAL_KEYS}
+    config = environment.hidden({key: draft.config[key] for key in TRIAL_KEYS}, draft.written, draft.choices)
     spec = maker.make(config)
     if spec.device == "mps" and spec.train.precision == "float64":
         raise InputError("train.precision=float64: device=mps has no float64. Use device=cpu.")

@@ -8,6 +8,7 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
+from optrun._config.environment import redacted
 from optrun._config.spec import TrialSpec
 from optrun._data import Datasets
 from optrun._data.dataset import Dataset
@@ -173,7 +174,12 @@ class Driver:
             summary = dict(outcome.summary)
             if size := stack.log_sizes[trial].get(PROBES_LOG):
                 summary[PROBE_BYTES] = size
-            self.folder.finish_trial(trial, summary, outcome.weights, outcome.traceback)
+            config = self.folder.plan.trials[trial].config
+            if error := summary.get("error"):
+                summary["error"] = redacted(error, config)
+            self.folder.finish_trial(
+                trial, summary, outcome.weights, redacted(outcome.traceback or "", config)
+            )
             stack.unfinished.remove(trial)
 
     def _save(self, stack: _Active) -> None:
