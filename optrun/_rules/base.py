@@ -139,22 +139,6 @@ class Rule:
             raise InputError(f"{prefix}cautious_decay=true: it acts only on decoupled decay. {remedy}")
         return checked
 
-    def why_idle(self, name: str, values: Mapping[str, Any], prefix: str = "") -> str | None:
-        """Of a shared number that acts only along with another option."""
-        shared = self.shared_values(values)
-        has_adamw = self.falls_back or shared["adamw_for"]
-        needs = {
-            "adamw_lr_ratio": ("adamw_for", has_adamw),
-            "adamw_eps": ("adamw_for", has_adamw),
-            "lookahead_alpha": ("lookahead_steps", shared["lookahead_steps"]),
-            "average_decay": ("average=ema", shared["average"] == "ema"),
-            "clip_norm_eps": ("clip_norm", shared["clip_norm"] or shared["clip_norm_per_tensor"]),
-        }
-        if name not in needs or name in self.own_options:
-            return None
-        other, is_on = needs[name]
-        return None if is_on else f"it has no effect without {prefix}{other}"
-
     def split(self, values: Mapping[str, Any]) -> Values:
         is_number = {
             name: self.options[name].kind.is_number and values[name] is not None for name in self.options
