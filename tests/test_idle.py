@@ -124,7 +124,7 @@ DEPEND_ON_VALUES = {"zero_norm_fallback"}
 @pytest.mark.parametrize("name", CORE)
 @pytest.mark.parametrize("are_companions_on", [False, True])
 def test_an_optimizers_own_option_changes_the_weights_or_is_idle(name, are_companions_on):
-    [spec] = specs_for(*TASK, f"optimizer={name}", "optimizer.lr_multipliers={bias:0.5}")
+    [spec] = specs_for(*TASK, f"optimizer={name}")
     own = spec.optimizer.rule.own_options.keys() - DEPEND_ON_VALUES
     companions = {"momentum": 0.5, "dampening": 0.2, "l2": 0.5, "min_size": 0, "weight_decay": 0.2}
     companions |= {"exclude_from_weight_decay": ["bias"], "centered": True}

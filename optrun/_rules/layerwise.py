@@ -25,7 +25,7 @@ def _lamb_trust(
         weight_norm = weight_norm.clamp(max=upper_bound)
     ratio = (weight_norm / update_norm).where(weight_norm.minimum(update_norm) != 0, 1)
     adapted = p.adapt and (always_adapt or p.decay > 0)
-    return where(adapted, ratio, 1.0) / (1 + lr_decay * (p.t - 1))
+    return where(adapted, ratio, ratio.new_ones(ratio.shape)) / (1 + lr_decay * (p.t - 1))
 
 
 @rule(elementwise=True, trust=_lamb_trust, places_decay=True, layerwise=True)
