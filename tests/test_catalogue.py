@@ -317,7 +317,7 @@ def test_state_stays_on_the_weights_device(name):
 
 
 def test_every_preset_runs(cli):
-    cli("-m", "optimizer=glob(*)", "train.steps=20", "out=all")
+    cli("-m", "optimizer=glob(*)", "data.examples=5000", "train.steps=20", "out=all")
     assert {row["optimizer"]: row["status"] for row in rows("all/results.csv")} == dict.fromkeys(
         OPTIMIZERS, "completed"
     )

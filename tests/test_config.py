@@ -86,7 +86,7 @@ def test_composition_equals_hydras(tmp_path, overrides):
         ("scheduler=exponential scheduler.gamma=2", "rate at step 1999 is inf"),
         ("scheduler=plateau data.val_fraction=0", "no validation split"),
         ("data=regression rank_by=val_accuracy", "regression has no accuracy"),
-        ("train.batch_size=3601", "only 3,600 examples"),
+        ("train.batch_size=14401", "only 14,400 examples"),
         ("optimizer.exclude_from_weight_decay=[bais]", "bais matches none of 0.weight"),
         ("data=csv", "data.path is required"),
         ("data=csv data.path=none.csv", "none.csv: there is no such file"),

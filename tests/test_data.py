@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY
+from helpers import TINY, data_of, specs_for
 
 from optrun import _data, _progress
 from optrun._data import idx
@@ -120,6 +120,13 @@ def test_mnist1d_is_what_its_package_makes_and_is_generated_once(monkeypatch, tm
         assert load("mnist1d", examples=200, val_fraction=0).fingerprint == data.fingerprint
     assert np.random.rand() == np.random.RandomState(1).rand()
     assert [len(split.y) for split in load("mnist1d", examples=123).splits.values()] == [89, 10, 24]
+
+
+def test_mnist1d_has_20000_examples_unless_the_published_set_is_asked_for(refused):
+    [default], published = specs_for(), specs_for("experiment=published_mnist1d")
+    assert [len(split.y) for split in data_of(default).splits.values()] == [14_400, 1600, 4000]
+    assert [len(split.y) for split in data_of(published[0]).splits.values()] == [4000, 1000]
+    assert "from 100 to 1,000,000" in refused("data.examples=1000001")
 
 
 def test_a_command_reads_each_data_set_once(cli, no_figures, monkeypatch):

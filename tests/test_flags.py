@@ -51,8 +51,8 @@ def test_a_sweep_marks_its_collapsed_settings_also_in_the_report(cli):
 
 
 def test_a_final_loss_far_above_its_best_is_flagged(cli):
-    assert "far above its best" in cli("train.steps=1500").out
-    assert "far above" not in cli("train.steps=100").out
+    assert "far above its best" in cli("data.examples=5000", "train.steps=1500").out
+    assert "far above" not in cli("data.examples=5000", "train.steps=100").out
 
 
 def test_unequal_examples_in_equal_epochs_are_pointed_out(cli):

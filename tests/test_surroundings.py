@@ -50,7 +50,7 @@ def test_a_closed_terminal_or_pipe_does_not_stop_a_run(make_ends):
 def test_a_cache_that_cannot_be_written_stops_nothing(cli, no_figures, in_process, monkeypatch):
     Path("file").touch()  # nothing can be made below a file, even by root
     monkeypatch.setenv("OPTRUN_CACHE", "file/cache")
-    cli("model=linear", "train.steps=3", "train.compile=true", "out=run")
+    cli("model=linear", "data.examples=200", "train.steps=3", "train.compile=true", "out=run")
     assert summary("run")["compiled"]
 
 

@@ -34,7 +34,7 @@ def test_the_main_command():
     output = process.communicate()[0]
     [folder] = Path("outputs").iterdir()
     assert process.returncode == 0 and str(folder) in output and "\x1b" not in output
-    assert summary(folder)["test_accuracy"] >= 0.6
+    assert summary(folder)["test_accuracy"] >= 0.75 and "far above" not in output
     layers = (nn.Linear(40, 100), nn.ReLU(), nn.Linear(100, 100), nn.ReLU(), nn.Linear(100, 10))
     assert_reported_scores(nn.Sequential(*layers), folder)
     log = rows(folder / "metrics.csv")
@@ -59,7 +59,7 @@ def test_published_fashion_mnist_result(no_figures):
 
 
 def test_each_trial_of_a_mixed_sweep_equals_its_run_alone(cli, no_figures):
-    task = ("train.steps=50", "train.eval_every=2")
+    task = ("data.examples=5000", "train.steps=50", "train.eval_every=2")
     sweep = (
         "optimizer=sgd,adam,adamw,lamb",
         "model.hidden=[100,100],[16]",

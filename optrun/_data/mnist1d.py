@@ -13,7 +13,7 @@ from optrun._files import cache_folder, replace_file, writable_cache
 from optrun._options import integer
 
 _CLASSES = 10
-# A stored plan or config.yaml that names no number was trained on these.
+# The preset asks for more. A stored plan or config.yaml that names no number was trained on these.
 _PUBLISHED_EXAMPLES = 5000
 
 
