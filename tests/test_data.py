@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from helpers import TINY, data_of, specs_for
 
+import optrun
 from optrun import _data, _progress
 from optrun._data import idx
 from optrun._errors import InputError
@@ -127,6 +128,15 @@ def test_mnist1d_has_20000_examples_unless_the_published_set_is_asked_for(refuse
     assert [len(split.y) for split in data_of(default).splits.values()] == [14_400, 1600, 4000]
     assert [len(split.y) for split in data_of(published[0]).splits.values()] == [4000, 1000]
     assert "from 100 to 1,000,000" in refused("data.examples=1000001")
+
+
+def test_only_the_command_line_says_that_it_generates(cli, no_figures, capsys, monkeypatch, tmp_path):
+    monkeypatch.setenv("OPTRUN_CACHE", str(tmp_path / "cache"))
+    task = ("model=linear", "train.steps=1")
+    assert "Generating 200 examples" in cli(*task, "data.examples=200").out
+    assert "Generating" not in cli(*task, "data.examples=200").out
+    optrun.run(*task, "data.examples=210")
+    assert tuple(capsys.readouterr()) == ("", "")
 
 
 def test_a_command_reads_each_data_set_once(cli, no_figures, monkeypatch):

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 from rich.progress import (
     BarColumn,
@@ -11,8 +11,10 @@ from rich.progress import (
     TextColumn,
     TimeElapsedColumn,
     TimeRemainingColumn,
+    track,
 )
 
+from optrun import _progress
 from optrun._cli import terminal
 from optrun._cli.outcome import show_results
 from optrun._config.trials import data_source
@@ -115,12 +117,20 @@ class Display(Listener):
             terminal.say(f"{self.phase}: {done * 100 // total}%, {count}")
 
 
+def _tracked(items: Sequence[_progress.Item], description: str) -> Iterable[_progress.Item]:
+    if terminal.out.is_terminal:
+        return track(items, description, console=terminal.out, transient=True)
+    terminal.say(f"{description}.")
+    return items
+
+
 def watch(work: Callable[[Listener], RunFolder]) -> int:
     """Do `work` under a progress display, print its results, and return the exit status."""
     display = Display()
     try:
         try:
-            folder = work(display)
+            with _progress.shown_by(_tracked):
+                folder = work(display)
         finally:
             if terminal.out.is_terminal:
                 display.bar.stop()
