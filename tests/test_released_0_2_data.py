@@ -1,5 +1,6 @@
 """A folder of release 0.2.0 reads its data as it did then. fixtures/make_own_data_0_2.py describes each."""
 
+import shlex
 import shutil
 import zipfile
 from pathlib import Path
@@ -41,4 +42,10 @@ def test_its_config_repeats_a_doubtful_file_only_if_told_to(cli, refused, no_fig
 
 def test_its_config_repeats_a_run_on_the_published_mnist1d(cli, no_figures):
     cli("--config-dir", "finished/mnist1d/.hydra", "--config-name", "config", "out=again")
+    assert_same_run("again", "finished/mnist1d")
+
+
+def test_its_reported_command_repeats_a_run_on_the_published_mnist1d(cli, no_figures):
+    command = cli("report", "finished/mnist1d").out.partition("Repeat: optrun ")[2].splitlines()[0]
+    cli(*shlex.split(command), "out=again")
     assert_same_run("again", "finished/mnist1d")

@@ -14,11 +14,11 @@ from optrun._options import integer
 
 _CLASSES = 10
 # The preset asks for more. A stored plan or config.yaml that names no number was trained on these.
-_PUBLISHED_EXAMPLES = 5000
+PUBLISHED_EXAMPLES = 5000
 
 
 def mnist1d(
-    examples: Annotated[int, integer(100, _limits.MNIST1D_EXAMPLES)] = _PUBLISHED_EXAMPLES,
+    examples: Annotated[int, integer(100, _limits.MNIST1D_EXAMPLES)] = PUBLISHED_EXAMPLES,
 ) -> Examples:
     """A fifth of the `examples` are for testing. 5000 is the published set. `seed` changes only the split."""
     x, y = _cached(examples)

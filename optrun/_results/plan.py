@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from optrun._data import TEXTS
+from optrun._data.mnist1d import PUBLISHED_EXAMPLES
 from optrun._metrics import METRICS, Metric
 from optrun._options import check_values
 from optrun._presets import GROUPS, is_import_path
@@ -91,6 +92,16 @@ class StackPlan:
         return f"{self.trials[0]}-{len(self.trials)}"
 
 
+def _stored_trial(fields: dict[str, Any]) -> Trial:
+    trial = Trial(**fields)
+    data = trial.config["data"]
+    # Without this, the command that repeats it would train on today's default.
+    if data["_target_"] == "mnist1d" and "examples" not in data:
+        data["examples"] = PUBLISHED_EXAMPLES
+        trial.overrides.append(f"data.examples={PUBLISHED_EXAMPLES}")
+    return trial
+
+
 def _stored_stack(fields: dict[str, Any]) -> StackPlan:
     # The first release recorded only whether a stack compiles.
     if fields.pop("compile", "no") != "no":
@@ -162,7 +173,7 @@ class Plan:
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Plan":
         parts: dict[str, Any] = {
-            "trials": [Trial(**each) for each in fields["trials"]],
+            "trials": [_stored_trial(trial) for trial in fields["trials"]],
             "stacks": [_stored_stack(each) for each in fields["stacks"]],
             "cluster": Cluster(**fields["cluster"]),
         }
