@@ -21,6 +21,13 @@ def test_identical_candidates_are_inconclusive_and_a_crippled_one_is_worse(cli, 
     assert verdicts("run") == [("adamw", "inconclusive"), ("adamw", "inconclusive"), ("sgd", "worse")]
 
 
+@pytest.mark.parametrize(("decays", "is_flagged"), [("1e-6,1e-5", False), ("10,20", True)])
+def test_a_decay_too_slight_to_matter_is_not_at_an_edge(decays, is_flagged, cli, no_figures):
+    task = ("optimizer=adamw", "optimizer.lr=0.01", "optimizer.beta1=0.8,0.9", "search.trials=1")
+    output = cli(*SMALL, *task, f"optimizer.weight_decay=interval({decays})", "out=run").out
+    assert ("at the edge" in output) == is_flagged
+
+
 def test_protocol_and_files(cli, all_workers):
     output = cli(
         *SMALL, "optimizer=sgd,adamw", "only.sgd.optimizer.lr=tag(log,interval(1e-5,1e-3))", "out=run"

@@ -18,6 +18,7 @@ from optrun._study.speedup import Budgets, Speedup, speedup_of, without_progress
 from optrun._study.statistics import Estimate, Judgement, against, judge, rank
 
 _EDGE = 0.05  # the share of a range, at each end, that counts as its edge
+_SLIGHT_SHRINKING = 0.05  # of the weights, by weight decay over a whole run
 
 
 @dataclass(eq=False)
@@ -75,6 +76,8 @@ class Candidate:
             found.append(f"{describe(self.keys)}: {count} completed but collapsed: {flags.COLLAPSED}.")
         for key, value in self.settings.items():
             interval, tried = self.ranges[key], [each.swept[key] for each in self.tuning]
+            if key == "optimizer.weight_decay" and interval.share_of(value) < 0.5 and self._hardly_decays():
+                continue  # a lower one would train alike
             best = f"{describe(self.keys)}: the best {key}, {value:g},"
             if not _EDGE <= interval.share_of(value) <= 1 - _EDGE:
                 found.append(
@@ -85,6 +88,13 @@ class Candidate:
                     f"{best} is at the edge of the values tried. Widen its range, or raise search.trials."
                 )
         return found
+
+    def _hardly_decays(self) -> bool:
+        assert self.final
+        options = self.final.first.config["optimizer"]
+        steps = max(summary["steps"] or 0 for summary in self.final.summaries)
+        is_decoupled = options.get("weight_decay_mode") == "decoupled"
+        return is_decoupled and options["lr"] * options["weight_decay"] * steps < _SLIGHT_SHRINKING
 
 
 @dataclass
