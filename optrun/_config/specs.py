@@ -17,7 +17,10 @@ from optrun._rules import find_rule
 from optrun._settings import Train
 
 # Options whose default reads data otherwise than before they existed. A stored plan that lacks one gets this.
-_BEFORE_THEY_EXISTED = {"data": {"strict": False}}
+_BEFORE_THEY_EXISTED: dict[str, dict[str, Any]] = {
+    "data": {"strict": False},
+    "model": {"layout": "channels_first"},
+}
 
 
 class SpecMaker:

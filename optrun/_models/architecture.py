@@ -14,11 +14,12 @@ from optrun._roles import layer_role
 
 Activation = Literal["relu", "tanh", "gelu", "silu", "sigmoid", "elu", "leaky_relu"]
 Widths = Annotated[Any, list_of(integer(1), range(_limits.LAYERS))]
+_MOST_COLOURS = 4  # as in RGBA
 
 
 @dataclass(frozen=True)
 class Layer:
-    kind: str  # linear, conv, flatten, unflatten, or the name of an activation
+    kind: str  # linear, conv, flatten, unflatten, unflatten_channels_last, or the name of an activation
     output: Shape  # of one example
     weight: Shape = ()
     stride: int = 1
@@ -47,20 +48,37 @@ def cnn(
     kernel_size: Annotated[int, integer(1, 99)] = 3,
     stride: Annotated[int, integer(1, 99)] = 2,
     activation: Activation = "relu",
+    layout: Literal["auto", "channels_first", "channels_last"] = "auto",
 ) -> list[Layer]:
     """Convolutions padded by kernel_size // 2, each followed by the activation, then a linear layer.
 
-    An example of one or two axes has one channel; one of three is (channels, height, width).
+    An example of one or two axes has one channel; one of three has them where `layout` says.
     """
     if len(shape) > 3:
         raise InputError(f"model=cnn: it takes examples of up to 3 axes, and these have the shape {shape}.")
     current = shape if len(shape) == 3 else (1, *shape)
     layers = [Layer("unflatten", current)]
+    if len(shape) == 3 and (_layout_of(shape) if layout == "auto" else layout) == "channels_last":
+        current = (shape[2], shape[0], shape[1])
+        layers = [Layer("unflatten_channels_last", current)]
     for width in channels:
         sizes = [(size + kernel_size // 2 * 2 - kernel_size) // stride + 1 for size in current[1:]]
         weight, current = (width, current[0], *[kernel_size] * len(sizes)), (width, *sizes)
         layers += [Layer("conv", current, weight, stride), Layer(activation, current)]
     return [*layers, Layer("flatten", (math.prod(current),)), *linear(current, outputs)]
+
+
+def _layout_of(shape: Shape) -> str:
+    """An end of the shape is the channels if it is short, or if the other two axes make a square."""
+    first, middle, last = shape
+    for_first = (first <= _MOST_COLOURS) + (middle == last)
+    for_last = (last <= _MOST_COLOURS) + (middle == first)
+    if for_first == for_last:
+        raise InputError(
+            f"model=cnn: examples of the shape {shape} may have their channels first or last. "
+            "Set model.layout=channels_first or model.layout=channels_last."
+        )
+    return "channels_first" if for_first > for_last else "channels_last"
 
 
 MODELS: dict[str, Callable[..., list[Layer]]] = {model.__name__: model for model in (mlp, linear, cnn)}

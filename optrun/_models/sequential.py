@@ -57,6 +57,8 @@ class Sequential(Model):
                 h = h.view(-1, *layer.output, batch)
             elif layer.kind in ("flatten", "unflatten"):
                 h = h.reshape(-1, *layer.output, batch)
+            elif layer.kind == "unflatten_channels_last":
+                h = h.reshape(-1, *layer.output[1:], layer.output[0], batch).movedim(3, 1).contiguous()
             else:
                 h = getattr(functional, layer.kind)(h)
         return h
