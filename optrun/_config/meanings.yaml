@@ -215,7 +215,6 @@ train:
   precision: The floats of weights and activations
   compile: Compile the training step. auto does where that saves time
   create_graph: Gradients keep their graph, for a torch optimizer that differentiates them again
-  create_graph: Give a torch optimizer gradients that it can differentiate again
   recompute: Save memory by computing activations again in the backward pass
   log_norms: Log the norms of the gradient, the update and the weights
   loss: The loss that is trained, logged and ranked
