@@ -22,6 +22,12 @@ def net(in_features, out_features, token, expected={SECRET!r}):
     return nn.Linear(in_features, out_features)
 
 
+class Keeping(nn.Linear):
+    def __init__(self, in_features, out_features, token):
+        super().__init__(in_features, out_features)
+        self.header = "Bearer " + token
+
+
 @optrun.rule
 def rule(p, token="", scale=1.0):
     return p.grad * (scale * len(token))
@@ -41,6 +47,15 @@ def secret(empty_folder, monkeypatch):
 
 def files_with(text, folder):
     return [path for path in Path(folder).rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
+
+
+def test_a_module_that_keeps_it_is_not_saved_and_still_resumes(cli, interrupted):
+    task = (*MODEL, "model=my_code.Keeping", "train.checkpoint_every=5")
+    assert interrupted(*task, "out=resumed", jobs=4).out.count("no checkpoint is written") == 1
+    assert not files_with(SECRET, "resumed")
+    cli("resume", "resumed")
+    cli(*task, "out=straight")
+    assert_same_results("straight", "resumed")
 
 
 def test_it_is_in_no_file_of_a_comparison_its_report_or_its_export(cli):

@@ -87,12 +87,17 @@ def restore_interpolations(config: dict[str, Any]) -> None:
         config[group][name] = _with_texts(template, lambda text: text.replace("\\${oc.env:", "${oc.env:"))
 
 
+def secrets_of(stored: dict[str, Any]) -> dict[str, str]:
+    """Return the values that `stored` hides, by their variables."""
+    templates = [placeholder[_TEMPLATE] for _, _, placeholder in _placeholders_in(stored)]
+    values = {variable: os.environ.get(variable, "") for variable in _variables_in(templates)}
+    return {variable: value for variable, value in values.items() if len(value) >= _SHORTEST_REDACTED}
+
+
 def redacted(text: str, stored: dict[str, Any]) -> str:
     """Return an error's text without the values that `stored` hides."""
-    for _, _, placeholder in _placeholders_in(stored):
-        for variable in _variables_in(placeholder[_TEMPLATE]):
-            if len(value := os.environ.get(variable, "")) >= _SHORTEST_REDACTED:
-                text = text.replace(value, f"${{oc.env:{variable}}}")
+    for variable, value in secrets_of(stored).items():
+        text = text.replace(value, f"${{oc.env:{variable}}}")
     return text
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
-from optrun._config.environment import redacted
+from optrun._config.environment import redacted, secrets_of
 from optrun._config.spec import TrialSpec
 from optrun._data import Datasets
 from optrun._data.dataset import Dataset
@@ -183,9 +183,17 @@ class Driver:
             stack.unfinished.remove(trial)
 
     def _save(self, stack: _Active) -> None:
-        if stack.latest:
+        if stack.latest and not self._holds_a_secret(stack.plan, stack.latest):
             self.folder.save_checkpoint(stack.plan, stack.latest)
         stack.saved_at = time.monotonic()
+
+    def _holds_a_secret(self, plan: StackPlan, checkpoint: Checkpoint) -> bool:
+        """A module or an optimizer is pickled whole, with any token that it keeps."""
+        for variable, value in secrets_of(self.folder.plan.trials[plan.trials[0]].config).items():
+            if value.encode() in checkpoint.state:
+                self.listener.note(f"Your code keeps the value of {variable}, so no checkpoint is written.")
+                return True
+        return False
 
     def _fail(self, stack: _Active, failure: Outcome, step: int) -> None:
         self._save(stack)
