@@ -57,3 +57,12 @@ def test_a_plot_replaces_only_a_plots_table_and_none_of_a_runs_files(cli, refuse
         cli("plot", *words, "out=drawn.csv")
         assert "may be data" in refused("plot", *words, "out=other.csv")
         assert "keeps its results" in refused("plot", *words, "out=run/curves.png")
+
+
+@pytest.mark.parametrize(
+    "words", [("scheduler=plateau", "plot.metrics=log.csv"), ("scheduler=my_rate.factor",)]
+)
+def test_a_plot_of_schedules_spares_what_it_reads(refused, words):
+    Path("log.csv").write_text("step,val_loss\n99,1.0\n")
+    Path("my_rate.py").write_text("def factor(step): return float(open('log.csv').read()[-4:])")
+    assert "log.csv is an input" in refused("plot", *words, "out=log.csv")

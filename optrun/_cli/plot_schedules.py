@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from functools import partial
 from itertools import zip_longest
+from pathlib import Path
 
 from rich.text import Text
 
@@ -14,14 +15,23 @@ from optrun._config.request import Arguments, read_request
 from optrun._errors import InputError
 from optrun._figures.schedules import Drawn, schedule_figure
 from optrun._plotting.schedule_curves import drafts_to_plot, schedule_curves
+from optrun._results import runs
 from optrun._results.folder import new_default_folder
+from optrun._results.overwriting import check_not_an_input
 from optrun._results.table import to_csv
+from optrun._user_code.inputs import files_in
+from optrun._user_code.watching import Watch
 
 _FOR_RESULTS = ("plot.x", "plot.y", "plot.color", "plot.style", "plot.facet", "plot.xscale")
 _BARS = "▁▂▃▄▅▆▇█"
 
 
 def main(flags: Namespace) -> int:
+    with Watch().active() as watch:
+        return _plot(flags, watch)
+
+
+def _plot(flags: Namespace, watch: Watch) -> int:
     request = read_request(Arguments(flags.words, True, flags.config_dir, flags.config_name))
     drafts = drafts_to_plot(request)
     request.refuse(("compare", "cluster", "reuse", "search.method"), "a plot")
@@ -29,12 +39,13 @@ def main(flags: Namespace) -> int:
     request.refuse_idle_search()
     out, settings = request.out(drafts[0]), request.settings.plot
     if out:
-        check_out(out)
+        check_out(out, [runs.named(settings.metrics)] if settings.metrics else [])
     try:
         curves = schedule_curves(request, drafts)
     except _presets.UserCodeError as error:
         raise InputError(str(error)) from error
     out = out or new_default_folder() / "schedules.png"
+    check_not_an_input(out, map(Path, files_in(watch.take_inputs())))
     figure = partial(schedule_figure, curves, settings.yscale or "linear", settings.title or "")
     write_plot(out, settings.size, figure, table=partial(_as_csv, curves))
     _preview(curves)
