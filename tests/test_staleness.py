@@ -422,5 +422,7 @@ def test_run_warns_of_what_the_terminal_would(cli, capsys):
     assert "collapsed" in messages and "Trial 1 failed: IndexError" in messages
     assert {warning.filename for warning in caught} == {__file__}
     assert capsys.readouterr() == ("", "")
+    with pytest.warns(UserWarning, match="float16 overflows"):
+        optrun.run(*TINY, "optimizer=sgd", "optimizer.lr=1e9", "train.precision=float16")
     with warnings.catch_warnings(action="error"):
         optrun.run(*TINY)

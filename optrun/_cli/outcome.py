@@ -1,13 +1,11 @@
 """Prints a folder's results."""
 
 from collections import Counter
-from typing import Any
 
 from optrun._cli.terminal import out, say, say_error, show_table
-from optrun._metrics import TRAIN_LOSS
 from optrun._results.folder import FINISHED, RunFolder
 from optrun._results.table import describe
-from optrun._study import reuse
+from optrun._study import flags, reuse
 from optrun._study.kinds import study_of
 from optrun._study.study import Conclusion
 
@@ -30,7 +28,7 @@ def show_results(folder: RunFolder) -> int:
         say(", ".join(f"{count:,} {status}" for status, count in counts.items()), label="Trials: ")
     if reused := reuse.account(folder):
         say(reused, label="Reused: ")
-    if cause := _why_diverged(folder, summaries):
+    if cause := flags.about_divergence(folder):
         say(cause, "yellow")
     if folder.is_done and not set(counts) <= set(FINISHED):
         say(
@@ -55,26 +53,6 @@ def _name_figures(folder: RunFolder) -> None:
     figures = sorted(folder.path.glob("*.png"), key=lambda path: (path.name != "curves.png", path.name))
     if figures:
         say(", ".join(map(str, figures)), label="Figures: " if len(figures) > 1 else "Figure: ")
-
-
-def _why_diverged(folder: RunFolder, summaries: list[dict[str, Any]]) -> str:
-    from optrun._results.reading import read_curves
-
-    trials = zip(folder.plan.trials, summaries, strict=True)
-    diverged = [trial for trial, summary in trials if summary["status"] == "diverged"]
-    sentences = []
-    if diverged and folder.plan.kind == "run":
-        step = summaries[0]["steps"] - 1
-        if step or (TRAIN_LOSS.name, "") in read_curves(folder.log_path(0), points=1):
-            sentences.append(f"The loss stopped being finite at step {step}. Try a lower optimizer.lr.")
-        else:
-            sentences.append("The loss is not finite from the start. Check the data, the model and the loss.")
-    if any(trial.precision == "float16" for trial in diverged):
-        sentences.append(
-            "train.precision=float16 overflows above 65,504, which may be the cause. Try bfloat16, or for a "
-            "large target, data.standardize_target=true."
-        )
-    return " ".join(sentences)
 
 
 def show_conclusion(conclusion: Conclusion) -> None:

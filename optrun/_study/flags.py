@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from optrun._config.spec import TrialSpec
-from optrun._metrics import VAL_LOSS, Metric
+from optrun._metrics import TRAIN_LOSS, VAL_LOSS, Metric
 from optrun._results.folder import RunFolder
 from optrun._results.table import Setting
 
@@ -24,6 +24,28 @@ def about_collapse(settings: Sequence[Setting]) -> list[str]:
         return []
     which = "This run" if total == 1 else f"{count:,} of {total:,} trials"
     return [f"{which} completed but collapsed: {COLLAPSED}."]
+
+
+def about_divergence(folder: RunFolder) -> str:
+    """Return the likely cause, where there is one to name."""
+    from optrun._results.reading import read_curves
+
+    summaries = [folder.summary(number) for number in range(len(folder.plan.trials))]
+    trials = zip(folder.plan.trials, summaries, strict=True)
+    diverged = [trial for trial, summary in trials if summary["status"] == "diverged"]
+    sentences = []
+    if diverged and folder.plan.kind == "run":
+        step = summaries[0]["steps"] - 1
+        if step or (TRAIN_LOSS.name, "") in read_curves(folder.log_path(0), points=1):
+            sentences.append(f"The loss stopped being finite at step {step}. Try a lower optimizer.lr.")
+        else:
+            sentences.append("The loss is not finite from the start. Check the data, the model and the loss.")
+    if any(trial.precision == "float16" for trial in diverged):
+        sentences.append(
+            "train.precision=float16 overflows above 65,504, which may be the cause. Try bfloat16, or for a "
+            "large target, data.standardize_target=true."
+        )
+    return " ".join(sentences)
 
 
 def about_failures(folder: RunFolder) -> list[str]:

@@ -64,9 +64,10 @@ def _run_here(overrides: Sequence[str], listener: _Collector) -> Outcome:
         *listener.notes,
         *Sweep(folder).conclusion().warnings,
         *folder.plan.warnings(),
+        flags.about_divergence(folder),
         *flags.about_failures(folder),
     ]
-    return Outcome(result_rows(folder), list(dict.fromkeys(warnings)))
+    return Outcome(result_rows(folder), list(dict.fromkeys(filter(None, warnings))))
 
 
 def _run_in_a_new_process(overrides: Sequence[str]) -> Outcome:
