@@ -1,15 +1,18 @@
 """A real Dask scheduler and workers on loopback, each in a folder of its own."""
 
+import asyncio
 import json
 import os
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from distributed import comm
 from helpers import TINY, assert_same_results, column, launch, rows, wait_until
 from test_own_code import CODE
 from test_resume import logged_bytes, wait_for_logs
@@ -116,6 +119,23 @@ def test_a_local_cluster_keeps_to_the_memory_and_leaves_this_process_as_it_was(m
         assert any(folder.stat().st_mode & 0o077 == 0 for folder in Path(worker["local_directory"]).parents)
     os.environ.pop("__DASK_PARENT_PID", None)  # by which Dask's own children know their parent
     assert dict(os.environ) == environment and not Path(worker["local_directory"]).exists()
+
+
+def test_a_local_cluster_takes_no_connection_without_its_key():
+    async def connect_to(address, **arguments):
+        connection = await comm.connect(address, timeout=1, **arguments)
+        await connection.close()
+
+    without_a_key = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    without_a_key.check_hostname, without_a_key.verify_mode = False, ssl.CERT_NONE
+    with closing(cluster.Dask(None, 1, Path(), [])) as executor:
+        client = executor.client
+        [(worker, about)] = client.scheduler_info()["workers"].items()
+        for address in (client.scheduler.address, worker, about["nanny"]):
+            assert address.startswith("tls://127.0.0.1:")
+            asyncio.run(connect_to(address, **client.security.get_connection_args("client")))
+            with pytest.raises(OSError):
+                asyncio.run(connect_to(address, ssl_context=without_a_key))
 
 
 def test_a_local_cluster_has_only_the_workers_that_fit(cli, refused, no_figures, monkeypatch):

@@ -147,6 +147,8 @@ def _local_cluster(workers: int) -> Iterator[LocalCluster]:
             memory_limit=_limits.installed_memory() // workers,
             env=dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
             host="127.0.0.1",
+            # Other users can reach loopback too. This requires TLS, with a key that only this run has.
+            security=True,
             dashboard_address=None,
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             silence_logs=logging.CRITICAL + 1,

@@ -74,9 +74,10 @@ def _dask(plan: Plan, cluster: Cluster, most_workers: int) -> Executor:
             f"cluster.workers={cluster.workers}: the memory of this machine, or of its container, "
             f"holds only {most_workers} for these trials."
         )
-    if not find_spec("distributed"):
+    if not find_spec("distributed") or not (cluster.address or find_spec("cryptography")):
         raise InputError(
-            "cluster=dask needs Dask: install optrun's extra `dask`, or pip install 'dask[distributed]'."
+            "cluster=dask needs Dask and cryptography: install optrun's extra `dask`, "
+            "or pip install 'dask[distributed]' cryptography."
         )
     from optrun._launch.cluster import Dask
 
