@@ -99,6 +99,23 @@ def test_a_rate_that_is_set_along_with_its_peak_counts_once():
     assert rates_of(optimizer, scheduler, 2) == [0.5, 0.5]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("pause", [0, 2])
+@pytest.mark.parametrize("keeps_all_keys", [True, False])
+def test_a_rate_from_outside_outlasts_a_resume(keeps_all_keys, pause, order):
+    first, second = ((optimizer, our_cosine(optimizer)) for optimizer in (sgd(0.1), sgd(0.1)))
+    rates_of(*first, 2)
+    first[0].param_groups[0]["lr"] /= 7
+    rates_of(*first, pause)
+    for source, target in list(zip(first, second, strict=True))[::order]:
+        saved = copy.deepcopy(source.state_dict())
+        # torch.distributed.checkpoint fills in the keys of the new object's state.
+        target.load_state_dict(saved if keeps_all_keys else {key: saved[key] for key in target.state_dict()})
+    assert rates_of(*second, 5) == pytest.approx(
+        rates_of(*first, 5), rel=0 if keeps_all_keys else 1e-12, abs=0
+    )
+
+
 def test_a_loaded_rate_is_not_one_from_outside():
     first, second = sgd(0.1), sgd(0.1)
     rates_of(first, our_cosine(first), 5)

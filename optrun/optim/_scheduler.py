@@ -14,8 +14,7 @@ from optrun.optim._optimizer import Optimizer
 from optrun.schedules._schedule import Schedule, find_curve
 
 _STATE_FORMAT = 1
-# The rate that a scheduler last gave a group. It is saved with the group, so a loaded rate is no change.
-_GIVEN_KEY = "optrun_scheduled_lr"
+_GIVEN = "_optrun_scheduled_rates"  # on the optimizer: the rates that any of our schedulers gave it last
 
 
 @cache
@@ -28,10 +27,6 @@ def _is_start_of_a_chain(optimizer: torch.optim.Optimizer) -> bool:
     return hasattr(optimizer.step, "_wrapped_by_lr_sched") and not hasattr(optimizer, "_opt_called")
 
 
-def _is_close(rate: Any, other: Any) -> bool:
-    return math.isclose(rate, other, rel_tol=1e-6, abs_tol=1e-37)  # a rate may be a float32 tensor
-
-
 class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
     """Sets each group's rate, with the group's `lr` as its peak. Call `step` once for each update."""
 
@@ -40,6 +35,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
     _has_observed = False
     _has_warned = False
     _was_overruled = False  # whether the last step found another scheduler's rates
+    _first_group: dict[str, Any] | None = None  # until the first step or load. Loading replaces a group
     _factors: Mapping[int, float] = {}  # on the rates of the groups that other code has changed
 
     def __init__(
@@ -70,6 +66,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
             groups = enumerate(zip(optimizer.param_groups, peaks, strict=True))
             self._factors = {index: float(group["lr"] / peak) for index, (group, peak) in groups if peak}
         self._apply()
+        self._first_group = optimizer.param_groups[0]
         if self._schedules[0].plateau and type(self) is LRScheduler:
             self.__class__ = _PlateauScheduler
         if isinstance(optimizer, Optimizer):
@@ -101,20 +98,22 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
                     new.plateau.restore(old.plateau.state() | {"rates": rates})
 
     def _apply(self) -> None:
-        self._last_lr = self.get_lr()
-        for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=False):
+        for group, rate in zip(self.optimizer.param_groups, self.get_lr(), strict=False):
             if isinstance(group["lr"], torch.Tensor):
                 group["lr"].fill_(rate)
             else:
                 group["lr"] = rate
-            group[_GIVEN_KEY] = float(group["lr"])
+        self._last_lr = [float(group["lr"]) for group in self.optimizer.param_groups]
+        setattr(self.optimizer, _GIVEN, self._last_lr)
 
     def _follow_rates(self) -> None:
         """Where other code has set a group's rate, the rest of its schedule changes by the same factor."""
-        for index, (group, last) in enumerate(zip(self.optimizer.param_groups, self._last_lr, strict=False)):
-            rate = float(group["lr"])
-            # Stored groups may lack the key. Before the first step, they have then just been loaded.
-            if rate == group.get(_GIVEN_KEY, last if self.last_epoch else rate):
+        groups, first_group, self._first_group = self.optimizer.param_groups, self._first_group, None
+        if first_group is not None and first_group is not groups[0]:
+            return  # only the optimizer's state was loaded, and the schedule starts from its beginning
+        given = getattr(self.optimizer, _GIVEN, self._last_lr)
+        for index, (group, *known) in enumerate(zip(groups, given, self._last_lr, strict=False)):
+            if (rate := float(group["lr"])) in known:
                 continue
             self.base_lrs[index] = self.base_lrs[index] or rate  # a frozen group thaws
             self._follow_peaks()
@@ -127,9 +126,8 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
                 )
 
     def _refuse_a_rival(self) -> None:
-        """Rates that another scheduler gave may be found once, after the optimizer's state was loaded."""
-        pairs = zip(self.optimizer.param_groups, self._last_lr, strict=False)
-        is_overruled = not all(_is_close(group.get(_GIVEN_KEY, last), last) for group, last in pairs)
+        """Other rates than its own may be found once, after a load or when its turn begins."""
+        is_overruled = getattr(self.optimizer, _GIVEN, self._last_lr) != self._last_lr
         if is_overruled and self._was_overruled:
             raise RuntimeError(
                 f"{self._name} and another optrun LRScheduler replace each other's rates. Keep one, which "
@@ -140,7 +138,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
     def _is_in_charge(self) -> bool:
         """Whether the groups have the rates that this scheduler gave them last."""
         pairs = zip(self.optimizer.param_groups, self._last_lr, strict=False)
-        return all(_is_close(group["lr"], rate) for group, rate in pairs)
+        return all(math.isclose(group["lr"], rate, rel_tol=1e-6, abs_tol=1e-37) for group, rate in pairs)
 
     def observe(self, metric: Any) -> None:
         """Report a metric to a plateau schedule, without advancing. A cut applies from the next update."""
@@ -164,7 +162,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
         if epoch is not None and (epoch < 0 or epoch != int(epoch)):
             raise InputError(f"epoch={epoch}: a schedule counts updates, so expected a whole number from 0.")
         if self.last_epoch < 0:  # its turn in SequentialLR begins
-            self._factors = {}
+            self._factors, self._first_group = {}, None
         else:
             self._refuse_a_rival()
             self._follow_rates()
@@ -194,15 +192,20 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
             )
 
     def state_dict(self) -> dict[str, Any]:
-        return {
+        state = {
             "format": _STATE_FORMAT,
             "name": self._name,
             "step": self.last_epoch,
             "peaks": [float(peak) for peak in self.base_lrs],
             "plateaus": [schedule.plateau and schedule.plateau.state() for schedule in self._schedules],
-            "factors": [self._factors.get(index, 1.0) for index in range(len(self.base_lrs))],
             "is_in_charge": self._is_in_charge(),
         }
+        if self._factors and state["is_in_charge"]:
+            # torch.distributed.checkpoint loads only the keys that a new scheduler has. Without this one,
+            # the optimizer's own rates stand, and the next step follows them.
+            factors = [self._factors.get(index, 1.0) for index in range(len(self.base_lrs))]
+            state |= {"factors": factors, "is_in_charge": False}
+        return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if state_dict.get("format", 0) > _STATE_FORMAT:
@@ -212,14 +215,15 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
                 f"This state dict is from {state_dict.get('name', 'another library')}, not from {self._name}."
             )
         self.last_epoch, self.base_lrs = state_dict["step"], list(state_dict["peaks"])
-        self._factors, self._was_overruled = dict(enumerate(state_dict.get("factors", ()))), False
+        self._factors = dict(enumerate(state_dict.get("factors", ())))
+        self._was_overruled, self._first_group = False, None
         self._schedules = [self._create(peak) for peak in self.base_lrs]
         for schedule, plateau in zip(self._schedules, state_dict["plateaus"], strict=True):
             if schedule.plateau:
                 schedule.plateau.restore(plateau)
         self._last_lr = self.get_lr()
         # Within SequentialLR it may be another scheduler's turn.
-        if self.last_epoch >= 0 and state_dict.get("is_in_charge", True):
+        if self.last_epoch >= 0 and (self._factors or state_dict.get("is_in_charge", True)):
             self._apply()
 
 
