@@ -208,6 +208,26 @@ def test_a_file_that_only_a_worker_reads(cli, monkeypatch):
     assert column("new/metrics.csv", "lr")[2] == 0.25
 
 
+def test_a_file_that_a_module_reads_in_a_worker_that_only_unpickled_it(cli, interrupted, monkeypatch):
+    write(
+        "my_net.py",
+        "from torch import nn\n"
+        "class Net(nn.Linear):\n"
+        "    calls = 0\n"
+        "    def forward(self, x):\n"
+        "        self.calls += self.training\n"
+        "        return super().forward(x) * (float(open('scale').read()) if self.calls > 18 else 1)\n",
+    )
+    write("scale", "2")
+    task = (*TASK, "model=my_net.Net", "train.checkpoint_every=5")
+    interrupted(*task, "out=old")
+    with monkeypatch.context() as patch:
+        patch.setattr(where, "executor_for", lambda *arguments: Processes(1))
+        cli("resume", "old")
+    write("scale", "3")
+    assert "scale, which your code reads" in cli(*task, "reuse=old").out
+
+
 def test_a_file_that_a_model_reads_as_it_is_made(cli):
     write(
         "my_net.py",

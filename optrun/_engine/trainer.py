@@ -21,6 +21,7 @@ from optrun._engine.runners import make_runner
 from optrun._engine.snapshot import Snapshot, to_bytes
 from optrun._metrics import TRAIN_LOSS
 from optrun._models.protocol import Weights
+from optrun._presets import import_target
 from optrun._problems.base import Placement
 from optrun._randomness import Occasion, borrowed_generators, reseed
 from optrun._results.log import format_rows
@@ -53,6 +54,8 @@ class Trainer:
         products = _SEGMENT_PRODUCTS if device.type == "cpu" else _GPU_SEGMENT_PRODUCTS
         self.segment = min(longest_segment(size), max(1, products // step_products))
         if job.checkpoint:
+            for path in spec.user_code:  # or unpickling would import it, where nothing records what it reads
+                import_target(path)
             is_pickle = not spec.optimizer.rule or self.objective.real is not None
             saved = Snapshot.load(job.checkpoint, device, is_pickle)
             self._go_on_from(saved.keep(job.stack.trials))  # it may be that of a stack which was divided
