@@ -72,6 +72,19 @@ class Biased(nn.Module):
         return self.head(self.block(self.up(x[..., None]), -0.3 * (places[:, None] - places).abs())[:, 0])
 
 
+class Experts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.bank = nn.Parameter(torch.randn(3, 8, 8) / 3)
+
+    def forward(self, x):
+        return (x @ self.bank.mT).tanh().mean(0)
+
+
+def with_experts():
+    return around(Experts())
+
+
 _MADE_ONCE = []
 
 

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT, SMALL_TEXT, TASK, assert_same_results, first_spec_in, stacks_in
+from helpers import ROOT, SMALL_TEXT, TASK, assert_same_results, first_spec_in, stacks_in, trainer_for
 from plain_loop import PlainLoop
 
 from optrun import optim
+from optrun._engine.snapshot import Snapshot
 from optrun._launch.executors import InProcess
 
 STACKED = [
@@ -121,6 +122,26 @@ def test_an_average_is_that_of_the_library(cli, name):
     loop = PlainLoop(first_spec_in("run"), model).train(optimizer)
     optimizer.eval()
     loop.assert_equals("run")
+
+
+@pytest.mark.parametrize(("optimizer", "seeds"), [("muon", "0"), ("muon", "0,1"), ("optrun.optim.Muon", "0")])
+def test_muon_takes_a_bank_of_experts_as_the_library_does(cli, optimizer, seeds):
+    settings = (f"optimizer={optimizer}", "optimizer.lr=0.02", "train.precision=float64", f"seed={seeds}")
+    cli("-m", *TASK, "model=my_zoo.with_experts", *settings, "out=run")
+    torch.manual_seed(0)
+    model = import_module("my_zoo").with_experts().double()
+    PlainLoop(first_spec_in("run"), model).train(optim.Muon(model, lr=0.02)).assert_equals("run/0", 1e-6)
+
+
+def test_a_tensor_that_muon_began_with_stays_with_it_when_its_role_is_seen_otherwise():
+    task = (*TASK, "model=my_zoo.with_experts", "optimizer=muon")
+    straight = trainer_for(*task, "optimizer.adamw_for=['role:bias']")
+    straight.run_segment()
+    resumed = trainer_for(*task, "optimizer.adamw_for=['role:bias','role:output']")
+    resumed._go_on_from(Snapshot.load(straight.snapshot().save(), torch.device("cpu"), is_pickle=True))
+    for trainer in (straight, resumed):
+        trainer.run_segment()
+    torch.testing.assert_close(resumed.runner.weights(), straight.runner.weights(), rtol=0, atol=0)
 
 
 def test_a_function_that_gives_the_same_module_again_trains_copies(cli):

@@ -76,6 +76,10 @@ class Stack:
         self.treatments = {
             name: treatment(name, size.roles.get(name), shared, name in size.banks) for name in names
         }
+        for name, kept in self.buffers.items():
+            # Muon began with it, where optrun 0.2 saw another role. AdamW cannot take over midway.
+            if "m" in kept and "v" not in kept:
+                self.treatments[name] = self.treatments[name]._replace(gets_adamw=False)
         # The rate comes from the schedule, so `lr` is not among the numbers.
         self.numbers = {
             name: [each.numbers[name] for each in values] for name in values[0].numbers if name != "lr"

@@ -23,8 +23,7 @@ def inspect(factory: Factory) -> Inspection:
     """The factory gains each trait as it is found, since the next instance depends on it."""
     with borrowed_generators():
         factory.traits = _sharing_traits(factory)
-        module, roles, given_outputs = _first_call(factory)
-        size, refusal = _size_of(module, roles, factory), _why_untrainable(module)
+        size, given_outputs, refusal = _first_call(factory)
         if given_outputs and not refusal:
             with suppress(Exception):  # its trials then fail, with the traceback
                 refusal = _try_inputs(factory, size)
@@ -44,28 +43,33 @@ def _sharing_traits(factory: Factory) -> Traits:
     return Traits(is_cached=is_cached, is_held_outside=not is_cached)
 
 
-def _first_call(factory: Factory) -> tuple[nn.Module, dict[str, str], int | None]:
-    """Return the instance that was called, its roles, and how many outputs it gave."""
+def _first_call(factory: Factory) -> tuple[Size, int | None, str | None]:
+    """Return the module's size, how many outputs it gives, and why it cannot be trained."""
     module, given = factory.build(0), []
     made_before = _tensors_made(module)
+
+    @torch.no_grad()
+    def forward() -> None:
+        given.append(call(module, factory.batch_for(module)))
+
     module.eval()
     try:
-        with torch.no_grad():
-            roles = roles_of(module, lambda: given.append(call(module, factory.batch_for(module))))
+        roles, banks = roles_of(module, forward), banks_of(module, forward)
     except Exception as error:
         factory.refuse_failure(error)
-        roles = roles_of(module)
+        roles, banks = roles_of(module), banks_of(module)
     has_grown = _tensors_made(module) != made_before or any(map(is_lazy, module.parameters()))
     factory.traits = replace(factory.traits, is_lazy=has_grown)
     module.train()
-    return module, roles, factory.count_outputs(given[0]) if given else None
+    given_outputs = factory.count_outputs(given[0]) if given else None
+    return _size_of(module, roles, banks, factory), given_outputs, _why_untrainable(module)
 
 
 def _tensors_made(module: nn.Module) -> list[str]:
     return [name for name, tensor in instances.tensors_of(module).items() if not is_lazy(tensor)]
 
 
-def _size_of(module: nn.Module, roles: dict[str, str], factory: Factory) -> Size:
+def _size_of(module: nn.Module, roles: dict[str, str], banks: set[str], factory: Factory) -> Size:
     """An estimate, as if each tensor were a linear layer."""
     shapes = {name: tuple(x.shape) for name, x in module.named_parameters() if x.requires_grad}
     predictions = factory.shape[0] if isinstance(factory, TextFactory) else 1
@@ -75,7 +79,7 @@ def _size_of(module: nn.Module, roles: dict[str, str], factory: Factory) -> Size
         activations=predictions * sum(shape[0] for shape in shapes.values() if shape),
         products=predictions * sum(map(math.prod, shapes.values())),
         predictions=predictions,
-        banks=tuple(sorted(banks_of(module))),
+        banks=tuple(sorted(banks)),
     )
 
 
