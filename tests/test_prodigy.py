@@ -3,6 +3,7 @@
 import prodigyopt
 import pytest
 import torch
+from helpers import TINY, weights
 
 from optrun import optim
 
@@ -95,3 +96,16 @@ def test_a_scheduler_with_warmup_turns_on_the_safeguards_that_were_left_open(war
     optimizer.add_param_group({"params": [torch.ones(1)]})
     for group in optimizer.param_groups:
         assert [group["use_bias_correction"], group["safeguard_warmup"]] == expected
+
+
+def test_each_trial_of_a_sweep_has_the_safeguards_if_it_has_a_warmup(cli, no_figures):
+    task = (*TINY, "optimizer=prodigy", "scheduler=cosine", "train.precision=float64")
+    cli("-m", *task, "scheduler.warmup_steps=0%,20%", "out=left")
+    for is_on in ("false", "true"):
+        safeguards = (f"optimizer.safeguard_warmup={is_on}", f"optimizer.use_bias_correction={is_on}")
+        cli("-m", *task, "scheduler.warmup_steps=0%,20%", *safeguards, f"out={is_on}")
+    torch.testing.assert_close(
+        [weights("left/0"), weights("left/1")], [weights("false/0"), weights("true/1")]
+    )
+    with pytest.raises(AssertionError):
+        torch.testing.assert_close(weights("left/1"), weights("false/1"))

@@ -1,6 +1,7 @@
 """Turns configurations into specs, whether they were just typed or stored by any release."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from optrun import _problems
@@ -10,6 +11,7 @@ from optrun._config.spec import DataSpec, OptimizerSpec, TrialSpec
 from optrun._config.timing import timing_of
 from optrun._config.varying import VARY, Variation
 from optrun._data import Datasets
+from optrun._durations import parse, to_steps
 from optrun._options import defaults
 from optrun._presets import APPLIED_BY_OPTRUN, Choice, choice_in
 from optrun._problems.base import Problem
@@ -38,7 +40,7 @@ class SpecMaker:
         if key not in self._described:
             self._described[key] = self._describe(_choice(config, "model"), _choice(config, "data"), train)
         problem, data = self._described[key]
-        return TrialSpec(
+        spec = TrialSpec(
             problem=problem,
             data=data,
             optimizer=optimizer_of(config),
@@ -48,6 +50,7 @@ class SpecMaker:
             seed=config["seed"],
             device=config["device"],
         )
+        return replace(spec, optimizer=_following_the_warmup(spec))
 
     def constant_scores(self, spec: TrialSpec) -> dict[str, float]:
         if (key := (spec.data.fingerprint, spec.train.loss)) not in self._constant_scores:
@@ -65,6 +68,16 @@ def _choice(config: dict[str, Any], group: str) -> Choice:
     options = defaults(declared_by(group, stored.target).options)
     options |= {name: value for name, value in _BEFORE_THEY_EXISTED.get(group, {}).items() if name in options}
     return Choice(stored.target, options | dict(stored.options))
+
+
+def _following_the_warmup(spec: TrialSpec) -> OptimizerSpec:
+    """Some switches, such as Prodigy's safeguards, are by default on exactly if the schedule has a warmup."""
+    optimizer, timing = spec.optimizer, spec.timing
+    switches = rule.switched_on_by_warmup(optimizer.options) if (rule := optimizer.rule) else {}
+    warmup = spec.scheduler.options.get("warmup_steps", 0)
+    if switches and to_steps("scheduler.warmup_steps", parse(warmup), timing.steps, timing.steps_per_epoch):
+        return replace(optimizer, options={**optimizer.options, **switches})
+    return optimizer
 
 
 def optimizer_of(config: dict[str, Any]) -> OptimizerSpec:
