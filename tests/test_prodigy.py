@@ -107,5 +107,7 @@ def test_each_trial_of_a_sweep_has_the_safeguards_if_it_has_a_warmup(cli, no_fig
     torch.testing.assert_close(
         [weights("left/0"), weights("left/1")], [weights("false/0"), weights("true/1")]
     )
+    cli(*task, "optimizer=optrun.optim.Prodigy", "scheduler.warmup_steps=20%", "out=class")
+    torch.testing.assert_close(weights("class"), weights("true/1"))
     with pytest.raises(AssertionError):
         torch.testing.assert_close(weights("left/1"), weights("false/1"))

@@ -61,6 +61,8 @@ class Foreign(Runner):
         self.optimizer = make_optimizer(choice, self.module, self._params_for(maker))
         if not real and (instances.has_gradient_hooks(self.module) or instances.has_call_hooks(self.module)):
             raise ValueError(f"{choice.target} puts hooks on the model, so it needs a module of your own.")
+        if isinstance(self.optimizer, Optimizer):
+            self.optimizer._follow_schedule(has_warmup=self.spec.schedule().warmup_steps > 0)
         self.rates = GroupRates.of(self.optimizer, choice.lr if takes_rate(maker) else 1.0)
         self._switch("train")
 
