@@ -15,6 +15,7 @@ from optrun._config.spec import TrialSpec
 from optrun._data.dataset import Dataset
 from optrun._engine.probes.logged import logged_in
 from optrun._engine.probes.moment import Moment, Readings
+from optrun._engine.rehearsal.problem import rehearse_problem
 from optrun._engine.runner import Runner, Varied, Watched
 from optrun._errors import first_line
 from optrun._metrics import PROBES
@@ -25,12 +26,13 @@ from optrun._randomness import Occasion
 from optrun._results.table import to_csv
 from optrun._updates.param import working_dtype
 
+_MOST_STACKED_PARAMETERS = 2**19  # beyond this, one example's gradient is mostly arithmetic
+
 
 class Prober:
     def __init__(self, spec: TrialSpec, data: Dataset, placement: Placement, notes: set[str]) -> None:
         self.spec, self.notes = spec, notes
-        precise = placement._replace(dtype=working_dtype(placement.dtype))
-        self.sample = cache(lambda: spec.problem.sample(data, precise, spec.train.probe_examples))
+        self.sample = cache(lambda: _sample_of(spec, data, placement))
         self.probes = [name for name in PROBES if name in spec.train.probes]
         # Of the last segment: each trial's values after each probed step, and the time that they took.
         self.found: dict[int, dict[tuple[str, str], list[float]]] = {}
@@ -109,6 +111,16 @@ class Prober:
                 for (name, tensor), values in readings.items()
             ]
         )
+
+
+def _sample_of(spec: TrialSpec, data: Dataset, placement: Placement) -> Sample:
+    """The noise probe is many times quicker on a stack of examples, so it gets one where that is safe."""
+    precise = placement._replace(dtype=working_dtype(placement.dtype))
+    sample = spec.problem.sample(data, precise, spec.train.probe_examples)
+    would_gain = "noise" in spec.train.probes and spec.problem.size.parameters <= _MOST_STACKED_PARAMETERS
+    if would_gain and not sample.is_stackable and rehearse_problem([spec], data).is_stackable:
+        return spec.problem.sample(data, precise._replace(trials=2), spec.train.probe_examples)
+    return sample
 
 
 def _working_copies(tensors: Weights) -> Weights:

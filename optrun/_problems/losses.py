@@ -36,7 +36,7 @@ def is_mean(name: str, outputs: int, classes: int | None, precision: str) -> boo
     from optrun._randomness import fixed_generators
 
     dtype = torch.float64 if precision == "float64" else torch.float32
-    with fixed_generators():
+    with fixed_generators(), torch.no_grad():
         # The parts differ in size, in scale and in their classes.
         sizes = [7, 18, max(39, min(classes or 0, _MOST_CLASSES))]
         scales = torch.tensor([0.1, 3, 1], dtype=dtype).repeat_interleave(torch.tensor(sizes))

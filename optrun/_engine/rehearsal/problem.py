@@ -1,5 +1,6 @@
 """Lets the user's module, loss or surface be stacked only if that gives a lone trial's numbers."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -36,14 +37,17 @@ class _Doubt(Exception):
 
 def rehearse_problem(specs: Sequence[TrialSpec], data: Dataset) -> Findings:
     spec = replace(specs[0], problem=specs[0].problem.for_rehearsal())
-    with borrowed_generators() as were_used:
+    with borrowed_generators() as were_used, warnings.catch_warnings(action="ignore"):
         try:
+            real = setup_on_cpu(spec, data, _SEEDS[:1]).objective.real
+            if real and real.factory.traits.is_held_outside:  # which another instance would disturb
+                raise _Doubt("is also held by your own code")
             alone = [_LoneTrial(spec, data, seed) for seed in _SEEDS]
             if were_used():
                 raise _Doubt("draws random numbers")
             _compare_with_a_stack(spec, data, alone)
-            if real := alone[0].setup.objective.real:
-                _check_plain_state(real, alone, {each.seed for each in specs})
+            if real:
+                _check_plain_state(real, alone, {trial.seed for trial in specs})
         except _Doubt as doubt:
             note = f"{' with '.join(spec.problem.user_code)} {doubt}, so its trials train one at a time."
             return Findings(False, f"{note} {first_line(doubt.__cause__)}" if doubt.__cause__ else note)
@@ -111,8 +115,6 @@ def _plain_state_of(module: torch.nn.Module) -> bytes:
 
 def _check_plain_state(real: RealModule, alone: Sequence[_LoneTrial], seeds: set[int]) -> None:
     """A stack has one template for all its trials, and makes it again for each job."""
-    if real.factory.traits.is_held_outside:
-        raise _Doubt("is also held by your own code")
     # The first step may fill a cache, as of a mask.
     if any(len(set(trial.plain_states)) > 1 for trial in alone):
         raise _Doubt("changes a plain attribute as it trains")
