@@ -88,8 +88,9 @@ def test_traced_fused_kernel_equals_eager(monkeypatch, name):
     monkeypatch.setattr(fused, "_TRACED_LENGTH", 13)
     monkeypatch.setattr(pieces, "SMALL", 0)
     shapes = {"fc.weight": (5, 5), "second.weight": (5, 5)}
+    options = WRAPPED | {"lr_multipliers": [["second", 0.5]]}
     results = [
-        take_steps(create(name, make_params(shapes=shapes), fused=is_fused, **WRAPPED), range(6))
+        take_steps(create(name, make_params(shapes=shapes), fused=is_fused, **options), range(6))
         for is_fused in (True, False)
     ]
     torch.testing.assert_close(*results)
