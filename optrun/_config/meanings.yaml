@@ -161,6 +161,7 @@ model:
   init_std: The standard deviation of the first weights
   kernel_size: The side of each kernel
   layers: Transformer blocks
+  layout: Where an image has its channels. auto tells from the shape
   noise: The standard deviation of noise on the gradient
   qk_norm: Normalise queries and keys
   start: The first point. null is the function's own
