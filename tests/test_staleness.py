@@ -270,6 +270,27 @@ def test_a_variable_of_the_environment(runs, monkeypatch, lookup):
     assert "0.50000" not in Path("runs/0/.optrun/plan.json").read_text()
 
 
+@pytest.mark.parametrize(
+    ("lookup", "imports"),
+    [
+        ("expandvars('$MY_RATE')", "from os.path import expandvars"),
+        ("OmegaConf.create({'a': '${oc.env:MY_RATE}'}).a", "from omegaconf import OmegaConf"),
+    ],
+)
+def test_a_variable_that_a_library_expands(runs, monkeypatch, lookup, imports):
+    write("my_rate.py", schedule(f"float({lookup})", imports))
+    monkeypatch.setenv("MY_RATE", "0.5")
+    runs.assert_follow(lambda: monkeypatch.setenv("MY_RATE", "0.25"), reason="the environment")
+
+
+def test_a_module_that_the_code_only_looks_for(runs):
+    write(
+        "my_rate.py",
+        schedule("0.25 if find_spec('my_extra') else 0.5", "from importlib.util import find_spec"),
+    )
+    runs.assert_follow(lambda: write("my_extra.py", ""), reason="my_extra")
+
+
 def test_a_path_from_the_environment_is_checked_but_not_stored(monkeypatch):
     monkeypatch.setenv("MY_FOLDER", "private")
     write("private/rate", "0.5")
@@ -300,6 +321,8 @@ def test_a_copied_project_reads_its_own_files(runs, monkeypatch, tmp_path):
         ("import torch\ndef unused(): return torch.jit.load('net.pt')", "uses jit.load"),
         ("import my_wrapper", "my-reader has compiled code"),
         ("import __main__", "the main program"),
+        ("import linecache", "uses linecache"),
+        ("from importlib.util import find_spec; find_spec('my' + str(2))", "by a computed name"),
     ],
 )
 def test_code_whose_reads_cannot_be_seen_is_trained_again(runs, site_packages, imports, reason):
