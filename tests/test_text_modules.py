@@ -77,6 +77,18 @@ class Restless(nn.Module):
         return self.layers(self.table(tokens).mT).mT * self.calls
 
 
+class Routed(nn.Module):
+    def __init__(self, vocabulary_size):
+        super().__init__()
+        self.table, self.dropout = nn.Embedding(vocabulary_size, vocabulary_size), nn.Dropout()
+
+    def forward(self, tokens):
+        scores = self.table(tokens)
+        for expert in range(2):
+            scores[tokens % 2 == expert] = self.dropout(scores[tokens % 2 == expert])
+        return scores
+
+
 class Giving(nn.Module):
     def __init__(self, vocabulary_size, form):
         super().__init__()
@@ -147,7 +159,7 @@ def test_a_leak_in_one_mode_alone_is_refused(refused, mode):
 
 
 def test_dropout_batch_statistics_and_a_counter_are_no_leak():
-    assert specs_for(*SMALL_TEXT, "model=my_models.Restless")
+    assert specs_for(*SMALL_TEXT, "model=my_models.Restless,my_models.Routed")
 
 
 def test_a_module_that_runs_along_the_batch_is_refused(refused):

@@ -1,8 +1,12 @@
 """Finds out which inputs a module's outputs depend on, by changing inputs and watching the outputs."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from optrun._models.own import instances
 from optrun._models.own.factory import call
@@ -26,9 +30,16 @@ def shake(module: nn.Module) -> None:
 
 @torch.no_grad()
 def scores(module: nn.Module, batch: Tensor) -> Tensor:
-    """Every call has the same dropout, and finds the module as the first did."""
-    with fixed_generators(), instances.undoing_changes(module):
+    """Every call draws the same numbers, and finds the module as the first did."""
+    with fixed_generators(), _WithoutDropout(), instances.undoing_changes(module):
         return call(module, batch)
+
+
+class _WithoutDropout(TorchFunctionMode):
+    """In a mixture of experts, the route of one token shifts the masks that other tokens get."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0] if func is functional.dropout else func(*args, **kwargs or {})
 
 
 def has_moved(before: Tensor, after: Tensor) -> Tensor:
