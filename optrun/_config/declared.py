@@ -52,6 +52,7 @@ def declared_by(group: str, target: Any) -> Declared:
 class Signature:
     names: frozenset[str]
     takes_any: bool  # it has **kwargs
+    first: str | None = None
 
     def takes(self, name: str) -> bool:
         return self.takes_any or name in self.names
@@ -64,4 +65,4 @@ def signature_of(target: str) -> Signature:
     except (_presets.UserCodeError, ValueError):  # its trials will show what is wrong
         return Signature(frozenset(), takes_any=True)
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    return Signature(frozenset(parameters), takes_any)
+    return Signature(frozenset(parameters), takes_any, next(iter(parameters), None))

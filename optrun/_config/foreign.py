@@ -49,6 +49,11 @@ def _rate_behind_kwargs(node: dict[str, Any]) -> Any:
 def divide_options(node: dict[str, Any], from_workload: Collection[str]) -> dict[str, Any]:
     """optrun clips, unless the class names those options itself. Other shared ones go to the class."""
     target, signature = node["_target_"], signature_of(node["_target_"])
+    if signature.first == "optimizer":
+        raise InputError(
+            f"optimizer={target}: it wraps an optimizer that is made already. Name a function of "
+            "yours, f(params, lr), that makes both."
+        )
     if VARY in node and VARY not in signature.names:
         raise InputError(f"optimizer.vary: only a rule's options can vary, and {target} is not a rule.")
     for name in SHARED:

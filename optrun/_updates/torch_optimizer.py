@@ -38,6 +38,5 @@ def rate_of_a_new(target: str, options: Mapping[str, Any]) -> Any:
     """Return the rate that the optimizer takes when it is given none, by making one for a small model."""
     with fixed_generators():
         module = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
-        return make_optimizer(Choice(target, options), module, list(module.parameters())).param_groups[0][
-            "lr"
-        ]
+        optimizer = make_optimizer(Choice(target, options), module, list(module.parameters()))
+    return optimizer.param_groups[0].get("lr", 1.0)
