@@ -130,6 +130,18 @@ def hooked_inside():
     return around(ClampsItsGradient())
 
 
+class HooksItsNode(nn.Linear):
+    def forward(self, x):
+        x = super().forward(x)
+        if x.grad_fn:
+            x.grad_fn.register_prehook(lambda grads: (grads[0].clamp(-0.01, 0.01),))
+        return x
+
+
+def hooked_on_a_node():
+    return around(HooksItsNode(8, 8))
+
+
 def sharing_storage():
     first, second = nn.Linear(8, 8), nn.Linear(8, 8)
     second.weight.data = first.weight.data.T
@@ -201,6 +213,28 @@ class Locked(Fading):
 
 def unpicklable():
     return around(Locked())
+
+
+class Forgetful(Fading):
+    def __getstate__(self):
+        return vars(self) | {"calls": 0}
+
+
+def forgetful_when_pickled():
+    return around(Forgetful())
+
+
+class WithANumPyView(nn.Linear):
+    def __init__(self):
+        super().__init__(8, 8)
+        self.array = self.weight.detach().numpy()
+
+    def forward(self, x):
+        return super().forward(x) / float(abs(self.array).max())
+
+
+def with_a_numpy_view():
+    return around(WithANumPyView())
 
 
 class Adapted(nn.Linear):

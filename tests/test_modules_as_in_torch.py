@@ -35,6 +35,9 @@ ALONE = {
     "hooked_after_accumulating": "hooks on its gradients",
     "with_a_backward_hook": "hooks on its gradients",
     "hooked_inside": "hooks on its gradients",
+    "hooked_on_a_node": "hooks on its gradients",
+    "forgetful_when_pickled": "changes a plain attribute",
+    "with_a_numpy_view": "one at a time",
     "sharing_storage": "gives other",
     "weights_in_a_list": "in a stack",
     "view_of_a_weight": "in a stack",
@@ -53,6 +56,7 @@ ALONE = {
     "with_dropout": "draws random numbers",
     "gpt2": "draws random numbers",
 }
+WITHOUT_CHECKPOINTS = ("unpicklable", "with_a_numpy_view")
 ON_TEXT = ("padded", "scaled_by_frequency", "llama", "gemma", "gpt2", "mixtral")
 # With this eps, Adam does not blow up a gradient that is nothing but rounding.
 ADAM = {"lr": 0.02, "eps": 1e-3}
@@ -88,12 +92,12 @@ def test_each_trial_of_a_sweep_equals_a_plain_loop(cli, name):
     output = " ".join(cli("-m", *task_for(name), "seed=3,4", "out=run").out.split())
     assert len(stacks_in("run")) == (1 if name in STACKED else 2), output
     assert ALONE.get(name, "") in output and "stopped" not in output
-    assert ("no checkpoints" in output) == (name == "unpicklable"), output
+    assert ("no checkpoints" in output) == (name in WITHOUT_CHECKPOINTS), output
     for trial, seed in enumerate((3, 4)):
         plain_loop(name, "run", seed).assert_equals(f"run/{trial}")
 
 
-@pytest.mark.parametrize("name", [name for name in (*STACKED, *ALONE) if name != "unpicklable"])
+@pytest.mark.parametrize("name", [name for name in (*STACKED, *ALONE) if name not in WITHOUT_CHECKPOINTS])
 def test_a_torch_optimizer_equals_a_plain_loop_after_a_resume(cli, interrupted, name):
     interrupted(*task_for(name, "torch.optim.Adam"), "out=run")
     assert "start again" not in cli("resume", "run").out

@@ -65,6 +65,24 @@ class Clearing(torch.optim.SGD):
         super().step(closure)
 
 
+class Decaying(torch.optim.SGD):
+    def zero_grad(self):
+        for tensor in self.param_groups[0]["params"]:
+            if tensor.grad is not None:
+                tensor.grad *= 0.5
+
+
+class ByIdentity(torch.optim.SGD):
+    def __init__(self, params, lr=0.1):
+        super().__init__(params, lr)
+        self.spared = {id(tensor) for tensor in self.param_groups[0]["params"] if tensor.ndim == 1}
+
+    def step(self):
+        super().step()
+        for tensor in self.param_groups[0]["params"]:
+            tensor.data *= 1 if id(tensor) in self.spared else 0.9
+
+
 class Forwarding(pytorch_optimizer.Prodigy):
     def __init__(self, params, **options):
         super().__init__(params, **options)
@@ -157,6 +175,24 @@ def test_it_equals_a_plain_loop_after_a_resume(cli, interrupted, name, model):
     loop.assert_equals("run", tolerance=1e-6)
 
 
+def test_an_optimizers_own_zero_grad_acts(cli):
+    cli(*TINY, "optimizer=my_code.Decaying", "optimizer.lr=0.1", *PAUSED, "out=run")
+    torch.manual_seed(0)
+    net = mine("net")()
+    loop, optimizer = PlainLoop(first_spec_in("run"), net), mine("Decaying")(net.parameters(), lr=0.1)
+    net.zero_grad = optimizer.zero_grad
+    loop.train(optimizer).assert_equals("run")
+
+
+def test_an_optimizer_that_a_pickle_would_change_trains_without_checkpoints(cli):
+    assert "trains otherwise" in " ".join(
+        cli(*TINY, "optimizer=my_code.ByIdentity", *PAUSED, "out=run").out.split()
+    )
+    torch.manual_seed(0)
+    net = mine("net")()
+    PlainLoop(first_spec_in("run"), net).train(mine("ByIdentity")(net.parameters())).assert_equals("run")
+
+
 def test_an_optimizer_may_listen_to_a_module_of_the_users(cli):
     cli(*TASK, "model=my_code.net", "optimizer=my_code.Listening", *PAUSED, "out=run")
     torch.manual_seed(0)
@@ -235,7 +271,13 @@ def test_the_rate_of_a_function_without_one_is_a_factor(cli):
 
 
 @pytest.mark.parametrize(
-    "option", ["optimizer.lr=0.3", "+optimizer.weight_decay=0.1", "+optimizer.lr_multipliers=[[bias,2]]"]
+    "option",
+    [
+        "optimizer.lr=0.3",
+        "+optimizer.weight_decay=0.1",
+        "+optimizer.lr_multipliers=[[bias,2]]",
+        "+optimizer.beta1=0.5",
+    ],
 )
 def test_an_option_that_kwargs_swallow_is_refused(refused, option):
     key = option.lstrip("+").partition("=")[0]
@@ -245,6 +287,19 @@ def test_an_option_that_kwargs_swallow_is_refused(refused, option):
 def test_a_swallowed_rate_is_refused_in_a_sweep_that_ends_at_the_classes_own(cli, refused):
     cli(*TINY, "optimizer=my_code.Lenient")
     assert "optimizer.lr" in refused("-m", *TINY, "optimizer=my_code.Lenient", "optimizer.lr=0.01,0.1")
+
+
+def test_an_option_that_kwargs_pass_on_need_not_change_the_numbers(cli):
+    cli(*TINY, *SAM, "+optimizer.differentiable=false")
+
+
+def test_an_optimizer_without_a_rate_takes_none(cli, refused):
+    cli(*TINY, "optimizer=pytorch_optimizer.AliG")
+    assert "optimizer.lr" in refused(*TINY, "optimizer=pytorch_optimizer.AliG", "optimizer.lr=0.1")
+
+
+def test_a_wrapper_of_a_made_optimizer_needs_a_function(refused):
+    assert "f(params, lr)" in refused(*TINY, "optimizer=pytorch_optimizer.Lookahead")
 
 
 def test_the_class_that_a_wrapper_wraps_is_the_users_code(interrupted, refused):

@@ -95,7 +95,6 @@ class Foreign(Runner):
             self._measured += self._step(row)
 
     def _step(self, drawn: Tensor) -> list[Tensor]:
-        self.optimizer.zero_grad()
         found, before = self._gradients(drawn), self._copies()
         grads = {name: grad.detach() for name, grad in found.by_name.items()}
         if self.watched:
@@ -130,10 +129,19 @@ class Foreign(Runner):
 
     @torch.enable_grad()
     def _gradients(self, drawn: Tensor) -> Gradients:
-        keeps_graph = self.spec.train.create_graph
+        keeps_graph, left = self.spec.train.create_graph, self._zero_grad()
         weights = {name: x[None] if keeps_graph else x.detach()[None] for name, x in self.parameters.items()}
         with sdpa_kernel(SDPBackend.MATH) if keeps_graph else nullcontext():  # fused has no second derivative
-            return self.objective.gradients(weights, self.objective.constants, drawn)
+            found = self.objective.gradients(weights, self.objective.constants, drawn)
+        sums = {name: grad + found.by_name.get(name, 0) for name, grad in left.items()}
+        return found._replace(by_name=found.by_name | sums)
+
+    def _zero_grad(self) -> Weights:
+        """Return what the optimizer's own `zero_grad` leaves of its gradients. A backward pass adds to it."""
+        self.optimizer.zero_grad()
+        stepped = {id(tensor) for group in self.optimizer.param_groups for tensor in group["params"]}
+        own = {name: tensor.grad for name, tensor in self.parameters.items() if id(tensor) in stepped}
+        return {name: grad.detach()[None] for name, grad in own.items() if grad is not None}
 
     def _give(self, found: Gradients) -> None:
         """Each parameter gets a dense copy as its `grad`, which the optimizer is free to change."""

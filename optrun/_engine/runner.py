@@ -102,6 +102,12 @@ class Runner(ABC):
             return np.concatenate([taken, np.full((len(rates) - len(taken), *taken.shape[1:]), np.nan)])
         return self._measures()
 
+    def rehearse(self, start: int, stop: int) -> None:
+        """Take these steps of a lone trial at its peak rate."""
+        [spec] = self.setup.specs
+        drawn = self.setup.objective.draw(spec.seed, start, stop)[:, None]
+        self.train(start, drawn, np.full((stop - start, 1), spec.optimizer.lr), {})
+
     @abstractmethod
     def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray, varied: Varied) -> None: ...
 

@@ -5,18 +5,22 @@ a diverged trial, happens only there, so it does not matter where training is pa
 """
 
 import math
+import pickle
 import platform
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from optrun._config.spec import TrialSpec
 from optrun._data.dataset import Dataset
 from optrun._engine import devices
 from optrun._engine.probing import Prober
 from optrun._engine.protocol import Job, Outcome, Progress
-from optrun._engine.runner import Setup, longest_segment
+from optrun._engine.rehearsal.pausing import survives_a_pause
+from optrun._engine.runner import Runner, Setup, State, longest_segment
 from optrun._engine.runners import make_runner
 from optrun._engine.snapshot import Snapshot, to_bytes
 from optrun._metrics import TRAIN_LOSS
@@ -53,14 +57,21 @@ class Trainer:
         step_products = max(1, size.products * size.batch * len(self.specs))
         products = _SEGMENT_PRODUCTS if device.type == "cpu" else _GPU_SEGMENT_PRODUCTS
         self.segment = min(longest_segment(size), max(1, products // step_products))
+        is_pickled = not spec.optimizer.rule or self.objective.real is not None
+        self.survives_a_pause = True
         if job.checkpoint:
             for path in spec.user_code:  # or unpickling would import it, where nothing records what it reads
                 import_target(path)
-            is_pickle = not spec.optimizer.rule or self.objective.real is not None
-            saved = Snapshot.load(job.checkpoint, device, is_pickle)
+            saved = Snapshot.load(job.checkpoint, device, is_pickled)
             self._go_on_from(saved.keep(job.stack.trials))  # it may be that of a stack which was divided
         else:
+            if is_pickled:
+                self.survives_a_pause = survives_a_pause(partial(self._runner_to_rehearse, spec, data))
             self._go_on_from(Snapshot(live=job.stack.trials))
+
+    def _runner_to_rehearse(self, spec: TrialSpec, data: Dataset, state: State | None) -> Runner:
+        setup = Setup([spec], spec.problem.objective(data, self.placement), self.placement)
+        return make_runner(self.plan, setup, state, may_compile=False)
 
     def _go_on_from(self, saved: Snapshot) -> None:
         self.step, self.live = saved.step, saved.live
@@ -77,6 +88,10 @@ class Trainer:
     def snapshot(self) -> Snapshot:
         if self.objective.real:
             self.objective.real.check_copyable()
+        if not self.survives_a_pause:
+            raise pickle.PicklingError(
+                "a copy of your module or optimizer trains otherwise than the original"
+            )
         return Snapshot(
             live=self.live,
             step=self.step,

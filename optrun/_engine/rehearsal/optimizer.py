@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from optrun._config.declared import signature_of
@@ -40,12 +39,19 @@ def refuse_dropped_options(specs: Sequence[TrialSpec], datasets: Datasets) -> No
 
 
 def _unnamed_options(spec: TrialSpec) -> list[str]:
-    """Return the rate and the shared options that are set, if they reach the class among its **kwargs."""
+    """Return the options that reach the class among its **kwargs, but for shared ones that are off."""
     options, signature = spec.optimizer.options, signature_of(spec.optimizer.target)
     if not (signature.takes_any and spec.optimizer.lr):  # at a rate of 0, nothing acts
         return []
-    shared = [name for name in SHARED if name in options and options[name] not in (SHARED[name].default, [])]
-    return [name for name in ("lr", *shared) if name not in signature.names]
+    off = [name for name in SHARED if options.get(name) in (SHARED[name].default, [])]
+    return [name for name in options if name not in (*signature.names, *off)]
+
+
+def _has_taken(runner: Foreign, name: str) -> bool:
+    """Say whether the optimizer shows that it has the option. Some would act only after many steps."""
+    if name == "lr":  # which is 1 for an optimizer without a rate
+        return runner.rates.first_ratio == 1 if runner.rates.ratios else runner.spec.optimizer.lr == 1
+    return name not in SHARED and name in (*vars(runner.optimizer), *runner.optimizer.param_groups[0])
 
 
 def _is_dropped(name: str, spec: TrialSpec, data: Dataset) -> bool:
@@ -57,7 +63,7 @@ def _is_dropped(name: str, spec: TrialSpec, data: Dataset) -> bool:
     try:
         with borrowed_generators(), warnings.catch_warnings(action="ignore"):
             runner = _runner_with(options, spec, data)
-            if name == "lr" and runner.rates.first_ratio == 1:  # it has that rate, in whatever way
+            if _has_taken(runner, name):
                 return False
             first = _weights_after_steps(runner)
             second = _weights_after_steps(_runner_with(other, spec, data))
@@ -72,6 +78,5 @@ def _runner_with(options: dict[str, Any], spec: TrialSpec, data: Dataset) -> For
 
 
 def _weights_after_steps(runner: Foreign) -> Weights:
-    drawn = runner.objective.draw(runner.spec.seed, 0, _STEPS)[:, None]
-    runner.train(0, drawn, np.full((_STEPS, 1), runner.spec.optimizer.lr), {})
+    runner.rehearse(0, _STEPS)
     return runner.evaluated_weights(_STEPS)

@@ -24,6 +24,7 @@ from optrun._models.protocol import Weights
 from optrun._problems.base import Placement
 from optrun._randomness import borrowed_generators
 
+_WAYS_TO_HOOK = (Tensor.register_hook, vars(torch._C.TensorBase)["grad_fn"].__get__)
 _SEEDS = (0, 1, 2)  # one for each place in the stack
 _STEPS = 3
 _RATE = 0.03  # of sign descent, which soon opens any layer that starts at zero
@@ -102,7 +103,7 @@ class _HookWatcher(TorchFunctionMode):
     has_seen_one = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.has_seen_one |= func is Tensor.register_hook
+        self.has_seen_one |= func in _WAYS_TO_HOOK
         return func(*args, **kwargs or {})
 
 

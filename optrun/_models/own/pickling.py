@@ -25,9 +25,7 @@ class Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Tensor):
             return _reduce_tensor(value)
-        # An optimizer's own pickle has only its groups and state, and a parametrized layer has none.
-        is_parametrized = isinstance(value, nn.Module) and parametrize.is_parametrized(value)
-        if is_parametrized or isinstance(value, torch.optim.Optimizer):
+        if _own_pickle_leaves_things_out(value):
             return copyreg._reconstructor, (type(value), object, None), vars(value), None, None, set_vars  # type: ignore[attr-defined]
         return super().reducer_override(value)
 
@@ -35,6 +33,17 @@ class Pickler(cloudpickle.Pickler):
 class Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         return super().find_class(_MOVED.get(module, module), name)
+
+
+def _own_pickle_leaves_things_out(value: Any) -> bool:
+    """An optimizer's has only its groups and state. A layer's own `__getstate__` may drop anything."""
+    if not isinstance(value, nn.Module):
+        return isinstance(value, torch.optim.Optimizer)
+    if type(value).__reduce__ is not object.__reduce__:  # its class itself may be beyond pickling
+        return False
+    methods = (type(value).__getstate__, type(value).__setstate__)
+    is_torchs = all(getattr(method, "__module__", "").startswith("torch.") for method in methods)
+    return parametrize.is_parametrized(value) or not is_torchs
 
 
 def _reduce_tensor(tensor: Tensor) -> Any:
