@@ -283,6 +283,13 @@ def test_a_variable_that_a_library_expands(runs, monkeypatch, lookup, imports):
     runs.assert_follow(lambda: monkeypatch.setenv("MY_RATE", "0.25"), reason="the environment")
 
 
+def test_a_file_that_linecache_has_read_before(runs):
+    write("my_rate.py", schedule("float(linecache.getline('my_rate.txt', 1))", "import linecache"))
+    for rate in (0.5, 0.25):
+        write("my_rate.txt", str(rate))
+        assert runs() == rate
+
+
 def test_a_module_that_the_code_only_looks_for(runs):
     write(
         "my_rate.py",

@@ -1,5 +1,6 @@
 """`optrun.run`: a sweep that prints nothing. As a program, it runs one for a process that cannot."""
 
+import linecache
 import pickle
 import subprocess
 import sys
@@ -44,6 +45,7 @@ def run_quietly(overrides: Sequence[str]) -> Outcome:
             raise TypeError(
                 f"optrun.run takes overrides as separate strings, such as 'seed=0,1', not {override!r}"
             )
+    linecache.checkcache()  # or code that reads through it would get a file as it was
     listener = _Collector()
     try:
         return _run_here(overrides, listener)
