@@ -293,6 +293,10 @@ def test_an_option_that_kwargs_pass_on_need_not_change_the_numbers(cli):
     cli(*TINY, *SAM, "+optimizer.differentiable=false")
 
 
+def test_an_option_that_is_only_copied_into_the_groups_is_refused(refused):
+    assert "optimizer.beta1" in refused(*TINY, "optimizer=pytorch_optimizer.Lion", "+optimizer.beta1=0.1")
+
+
 def test_an_optimizer_without_a_rate_takes_none(cli, refused):
     cli(*TINY, "optimizer=pytorch_optimizer.AliG")
     assert "optimizer.lr" in refused(*TINY, "optimizer=pytorch_optimizer.AliG", "optimizer.lr=0.1")

@@ -1,5 +1,6 @@
 """Refuses an option that a torch optimizer takes among its **kwargs, and then drops."""
 
+import inspect
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -48,10 +49,13 @@ def _unnamed_options(spec: TrialSpec) -> list[str]:
 
 
 def _has_taken(runner: Foreign, name: str) -> bool:
-    """Say whether the optimizer shows that it has the option. Some would act only after many steps."""
+    """Say whether the option has reached a class that knows it. Some act only after many steps."""
     if name == "lr":  # which is 1 for an optimizer without a rate
         return runner.rates.first_ratio == 1 if runner.rates.ratios else runner.spec.optimizer.lr == 1
-    return name not in SHARED and name in (*vars(runner.optimizer), *runner.optimizer.param_groups[0])
+    # Being in the groups shows nothing, since many classes copy all their **kwargs there.
+    wrapped = [value for value in vars(runner.optimizer).values() if isinstance(value, torch.optim.Optimizer)]
+    classes = [kind for optimizer in (runner.optimizer, *wrapped) for kind in type(optimizer).__mro__]
+    return name not in SHARED and any(name in inspect.signature(kind.__init__).parameters for kind in classes)
 
 
 def _is_dropped(name: str, spec: TrialSpec, data: Dataset) -> bool:
