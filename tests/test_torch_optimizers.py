@@ -95,7 +95,11 @@ class Lenient(torch.optim.SGD):
 
 
 def undecided(params, lr=None):
-    return torch.optim.SGD(params, lr)
+    return torch.optim.Optimizer(params, {"lr": lr})
+
+
+def deciding(params, lr=None):
+    return torch.optim.SGD(params, lr or 0.3)
 
 
 def demanding(params, lr):
@@ -249,6 +253,7 @@ def test_a_schedule_scales_a_rate_that_the_optimizer_sets(cli):
         ([SAM[0], "+optimizer.base_optimizer=torch.optim.Adadelta"], 1),
         (["optimizer=my_code.only_tables"], 1),
         (["optimizer=my_code.demanding"], 0.001),
+        (["optimizer=my_code.deciding"], 0.3),
         (["optimizer=torch.optim.Adagrad", "optimizer.lr=0.5"], 0.5),
     ],
 )
@@ -302,8 +307,10 @@ def test_an_optimizer_without_a_rate_takes_none(cli, refused):
     assert "optimizer.lr" in refused(*TINY, "optimizer=pytorch_optimizer.AliG", "optimizer.lr=0.1")
 
 
-def test_a_wrapper_of_a_made_optimizer_needs_a_function(refused):
-    assert "f(params, lr)" in refused(*TINY, "optimizer=pytorch_optimizer.Lookahead")
+def test_a_class_that_needs_groups_or_a_made_optimizer_asks_for_a_function(cli, refused):
+    wrapper = ("optimizer=pytorch_optimizer.Lookahead", "+optimizer.optimizer=torch.optim.Adam")
+    assert "f(params, lr)" in refused(*TINY, *wrapper)
+    assert "needs parameter groups" in cli(*TINY, "optimizer=pytorch_optimizer.Muon", status=1).err
 
 
 def test_the_class_that_a_wrapper_wraps_is_the_users_code(interrupted, refused):

@@ -24,8 +24,10 @@ def own_rate(node: dict[str, Any]) -> float:
         return 1.0  # a factor on the rates that it chooses
     if "lr" in signature.names:
         rate = inspect.signature(maker).parameters["lr"].default
+        if rate is None:  # it may work one out
+            rate = _first_group(node).get("lr")
     else:
-        rate = _rate_behind_kwargs(node)
+        rate = _first_group(node).get("lr", 1.0)
     if rate is inspect.Parameter.empty:
         return RATE["lr"].default
     if not isinstance(rate, Real):
@@ -33,13 +35,13 @@ def own_rate(node: dict[str, Any]) -> float:
     return float(rate)
 
 
-def _rate_behind_kwargs(node: dict[str, Any]) -> Any:
-    from optrun._updates.torch_optimizer import rate_of_a_new
+def _first_group(node: dict[str, Any]) -> dict[str, Any]:
+    from optrun._updates.torch_optimizer import group_without_a_rate
 
     ours = ("lr", *node.get(APPLIED_BY_OPTRUN, ()))
     options = {name: value for name, value in _presets.option_values(node).items() if name not in ours}
     try:
-        return rate_of_a_new(node["_target_"], options)
+        return group_without_a_rate(node["_target_"], options)
     except Exception as error:
         raise InputError(
             f"optimizer={node['_target_']}: making it, to find its default rate, raised {first_line(error)}"
@@ -49,7 +51,7 @@ def _rate_behind_kwargs(node: dict[str, Any]) -> Any:
 def divide_options(node: dict[str, Any], from_workload: Collection[str]) -> dict[str, Any]:
     """optrun clips, unless the class names those options itself. Other shared ones go to the class."""
     target, signature = node["_target_"], signature_of(node["_target_"])
-    if signature.first == "optimizer":
+    if signature.first == "optimizer" and "optimizer" in node:
         raise InputError(
             f"optimizer={target}: it wraps an optimizer that is made already. Name a function of "
             "yours, f(params, lr), that makes both."

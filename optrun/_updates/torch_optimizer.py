@@ -10,6 +10,8 @@ from optrun import _presets
 from optrun._presets import Choice
 from optrun._randomness import fixed_generators
 
+_TAKEN_FOR_A_GROUP = "Tensor.__contains__ only supports"  # torch's words, for `"key" in tensor`
+
 
 def make_optimizer(choice: Choice, module: nn.Module, params: list[Any]) -> Any:
     """A maker that names `model` gets the module. `params` is its first argument, unless `model` is."""
@@ -20,9 +22,16 @@ def make_optimizer(choice: Choice, module: nn.Module, params: list[Any]) -> Any:
         arguments.pop("lr", None)
     if "model" in parameters:
         arguments["model"] = module
-    if next(iter(parameters), None) != "model":
+    if next(iter(parameters), None) == "model":
+        return maker(params=params, **arguments) if "params" in parameters else maker(**arguments)
+    try:
         return maker(params, **arguments)
-    return maker(params=params, **arguments) if "params" in parameters else maker(**arguments)
+    except RuntimeError as error:
+        if _TAKEN_FOR_A_GROUP in str(error):
+            raise TypeError(
+                "It needs parameter groups. Make them in a function that names `model`."
+            ) from error
+        raise
 
 
 def takes_rate(maker: Any) -> bool:
@@ -34,9 +43,9 @@ def _value_of(name: str, value: Any) -> Any:
     return _presets.import_target(value) if _presets.names_an_optimizer(name, value) else value
 
 
-def rate_of_a_new(target: str, options: Mapping[str, Any]) -> Any:
-    """Return the rate that the optimizer takes when it is given none, by making one for a small model."""
+def group_without_a_rate(target: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the first group of the optimizer, made for a small model and given no rate."""
     with fixed_generators():
         module = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
         optimizer = make_optimizer(Choice(target, options), module, list(module.parameters()))
-    return optimizer.param_groups[0].get("lr", 1.0)
+    return optimizer.param_groups[0]

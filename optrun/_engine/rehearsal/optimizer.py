@@ -55,7 +55,7 @@ def _has_taken(runner: Foreign, name: str) -> bool:
     # Being in the groups shows nothing, since many classes copy all their **kwargs there.
     wrapped = [value for value in vars(runner.optimizer).values() if isinstance(value, torch.optim.Optimizer)]
     classes = [kind for optimizer in (runner.optimizer, *wrapped) for kind in type(optimizer).__mro__]
-    return name not in SHARED and any(name in inspect.signature(kind.__init__).parameters for kind in classes)
+    return name not in SHARED and any(name in inspect.signature(kind).parameters for kind in classes)
 
 
 def _is_dropped(name: str, spec: TrialSpec, data: Dataset) -> bool:
