@@ -74,9 +74,10 @@ def _step(setup: Setup, weights: Weights, step: int, signs: Weights | None = Non
         weights[name].sub_(direction.sign(), alpha=_RATE)
     splits = [metric.split for metric in spec.problem.metrics][:1]
     scores = objective.evaluate(weights, splits)
+    # Rounding can flip a near tie, so accuracies are left out.
+    evaluated = {name: torch.tensor(values) for name, values in scores.items() if not METRICS[name].is_share}
     return {
-        "losses": {name: torch.tensor(x) for name, x in scores.items() if not METRICS[name].is_share}
-        | {"batch": losses},
+        "losses": {"batch": losses, **evaluated},
         "gradients": {name: grad.clone() for name, grad in grads.items()},
         "weights": {name: tensor.clone() for name, tensor in weights.items()},
     }

@@ -3,7 +3,6 @@
 torch.save and torch.load take this file as their `pickle_module`. Checkpoints name its functions.
 """
 
-import copyreg
 import io
 import pickle
 import sys
@@ -26,7 +25,8 @@ class Pickler(cloudpickle.Pickler):
         if isinstance(value, Tensor):
             return _reduce_tensor(value)
         if _own_pickle_leaves_things_out(value):
-            return copyreg._reconstructor, (type(value), object, None), vars(value), None, None, set_vars  # type: ignore[attr-defined]
+            # The call that makes it, its state, no items of a list or a dict, and what sets that state.
+            return object.__new__, (type(value),), vars(value), None, None, set_vars
         return super().reducer_override(value)
 
 
