@@ -19,6 +19,7 @@ from optrun._config.interpolation import as_declared, leaves, lookup_in
 from optrun._config.varying import VARY
 from optrun._errors import InputError
 from optrun._rules.shared import RATE, SHARED
+from optrun._user_code.variables import INTERPOLATION, conceal, reveal, secret_values
 
 _TEMPLATE, _DIGEST = "_from_environment_", "_digest_"
 _READ_BY_OPTRUN = {
@@ -27,10 +28,8 @@ _READ_BY_OPTRUN = {
 }
 _RESOLVER = "optrun_env"
 _OPENING = re.compile(r"(?<!\\)\$\{\s*oc\.env\s*:")
-_VARIABLE = re.compile(r"\$\{oc\.env:([^}]+)\}")
 _STAND_IN = re.compile(r"optrun_env_([0-9a-f]+)_")
 _DIGEST_ROUNDS = 200_000  # which makes guessing a password from its digest slow
-_SHORTEST_REDACTED = 4  # a shorter text would be found all over a traceback
 
 
 def is_placeholder(value: Any) -> bool:
@@ -73,7 +72,7 @@ def revealed(stored: dict[str, Any]) -> dict[str, Any]:
             raise InputError(
                 f"{source}, which has changed since this run started. Restore it, or start anew."
             )
-        text = _with_texts(template, lambda text: _VARIABLE.sub(lambda found: os.environ[found[1]], text))
+        text = _with_texts(template, reveal)
         option = declared_by(group, stored[group]["_target_"]).options.get(name)
         value = as_declared(template, text, option)
         config[group] = config[group] | {name: option.check(f"{group}.{name}", value) if option else value}
@@ -89,16 +88,16 @@ def restore_interpolations(config: dict[str, Any]) -> None:
 
 def secrets_of(stored: dict[str, Any]) -> dict[str, str]:
     """Return the values that `stored` hides, by their variables."""
-    templates = [placeholder[_TEMPLATE] for _, _, placeholder in _placeholders_in(stored)]
-    values = {variable: os.environ.get(variable, "") for variable in _variables_in(templates)}
-    return {variable: value for variable, value in values.items() if len(value) >= _SHORTEST_REDACTED}
+    return secret_values(_hidden_variables(stored))
 
 
 def redacted(text: str, stored: dict[str, Any]) -> str:
     """Return an error's text without the values that `stored` hides."""
-    for variable, value in secrets_of(stored).items():
-        text = text.replace(value, f"${{oc.env:{variable}}}")
-    return text
+    return conceal(text, _hidden_variables(stored))
+
+
+def _hidden_variables(stored: dict[str, Any]) -> list[str]:
+    return _variables_in([placeholder[_TEMPLATE] for _, _, placeholder in _placeholders_in(stored)])
 
 
 def _arguments_of_user_code(config: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -131,7 +130,9 @@ def _with_texts(node: Any, change: Callable[[str], str]) -> Any:
 
 
 def _variables_in(template: Any) -> list[str]:
-    return sorted({variable for _, value in leaves(template) for variable in _VARIABLE.findall(str(value))})
+    return sorted(
+        {variable for _, value in leaves(template) for variable in INTERPOLATION.findall(str(value))}
+    )
 
 
 def _digest_of(variables: list[str]) -> str:

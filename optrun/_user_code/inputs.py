@@ -3,13 +3,13 @@
 import hashlib
 import os
 import platform
-import re
 import stat
 from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 
 from optrun._user_code import libraries, sources
+from optrun._user_code.variables import INTERPOLATION, conceal, reveal
 
 # By the top-level package that depends on them, and then by "KIND:NAME": the state that they were found in.
 Inputs = dict[str, dict[str, str]]
@@ -17,8 +17,6 @@ EVERY_TRIAL = ""  # in place of a package
 EVERY_VARIABLE = "*"
 ABSENT, UNSTEADY = "absent", "unsteady"  # the second has had two states in one run
 _OF_THE_SHELL = ("_", "OLDPWD")
-_INTERPOLATION = re.compile(r"\$\{oc\.env:([^}]+)\}")
-_SHORTEST_CONCEALED = 4  # a shorter value would be found in many a path
 _ROUNDS_FOR_A_SECRET = 100_000  # which make guessing it from its checksum slow
 
 
@@ -69,20 +67,13 @@ def concealed(found: Inputs, known: Inputs) -> Inputs:
     if not found:
         return found
     keys = (key for states in (*found.values(), *known.values()) for key in states)
-    variables = {name for key in keys if key.startswith(Kind.OPTION) for name in _INTERPOLATION.findall(key)}
+    variables = {name for key in keys if key.startswith(Kind.OPTION) for name in INTERPOLATION.findall(key)}
 
-    def conceal(key: str) -> str:
+    def stored(key: str) -> str:
         kind, name = split_key(key)
-        for variable in sorted(variables) if kind in (*_OF_PATHS, Kind.UNSEEN) else ():
-            if len(value := os.environ.get(variable, "")) >= _SHORTEST_CONCEALED:
-                name = name.replace(value, f"${{oc.env:{variable}}}")
-        return key_of(kind, name)
+        return key_of(kind, conceal(name, variables)) if kind in (*_OF_PATHS, Kind.UNSEEN) else key
 
-    return {owner: {conceal(key): state for key, state in states.items()} for owner, states in found.items()}
-
-
-def _revealed(path: str) -> str:
-    return _INTERPOLATION.sub(lambda found: os.environ.get(found[1], found[0]), path)
+    return {owner: {stored(key): state for key, state in states.items()} for owner, states in found.items()}
 
 
 def needed_by(inputs: Inputs, import_paths: Iterable[str]) -> Inputs:
@@ -103,7 +94,7 @@ def needed_by(inputs: Inputs, import_paths: Iterable[str]) -> Inputs:
 def files_in(inputs: Inputs) -> list[str]:
     """Return the paths of the files that were read."""
     keys = (key for states in inputs.values() for key, state in states.items() if state != ABSENT)
-    return [_revealed(name) for kind, name in map(split_key, keys) if kind in (Kind.FILE, Kind.OPTION)]
+    return [reveal(name) for kind, name in map(split_key, keys) if kind in (Kind.FILE, Kind.OPTION)]
 
 
 def unsteady_modules(inputs: Inputs) -> list[str]:
@@ -128,7 +119,7 @@ class Present:
 
     def state(self, kind: Kind, name: str) -> str:
         try:
-            return self._state(kind, _revealed(name))
+            return self._state(kind, reveal(name))
         except (OSError, ValueError, RuntimeError):  # the last two are of text that can be no path
             return ABSENT
 
