@@ -69,8 +69,14 @@ class Eager(Runner):
 
     def state(self) -> State:
         stack = self.stack
-        state = {"weights": stack.weights, "buffers": stack.buffers, "idle_steps": dict(stack.idle_steps)}
-        return state | {"module": stack.objective.real.module} if stack.objective.real else state
+        state: State = {
+            "weights": stack.weights,
+            "buffers": stack.buffers,
+            "idle_steps": dict(stack.idle_steps),
+        }
+        if real := stack.objective.real:
+            state["module"] = real.module
+        return state
 
 
 class _TapedGradients:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from optrun import _presets, optim
+from optrun._config.declared import signature_of
 from optrun._engine.group_rates import GroupRates
 from optrun._engine.runner import Runner, Setup, State, Varied, Watched
 from optrun._engine.stack import copies_of, total_norm
@@ -18,13 +19,14 @@ from optrun._models.as_module import as_module
 from optrun._models.own import instances
 from optrun._models.protocol import Weights
 from optrun._options import defaults
+from optrun._presets import Choice
 from optrun._problems.base import Gradients
 from optrun._randomness import Occasion
 from optrun._rules.momentum import sgd
 from optrun._rules.patterns import Treatment
 from optrun._updates import stages
 from optrun._updates.param import Param
-from optrun._updates.torch_optimizer import make_optimizer, takes_rate
+from optrun._updates.torch_optimizer import make_optimizer
 from optrun.optim._optimizer import Optimizer
 
 _NO_GRAPH = "does not require grad and does not have a grad_fn"  # torch's words
@@ -57,13 +59,16 @@ class Foreign(Runner):
         tensors = {name: stacked[0] for name, stacked in self.setup.weights_from(None).items()}
         self.module = real.module if real else as_module(tensors, self.spec.problem.size.roles)
         maker = _presets.import_target(choice.target)
+        options = dict(choice.options)
+        if not signature_of(choice.target).takes("lr"):
+            del options["lr"]  # it is then a factor on the optimizer's own rates
         self.setup.reseed(Occasion.START, 0)
-        self.optimizer = make_optimizer(choice, self.module, self._params_for(maker))
+        self.optimizer = make_optimizer(Choice(choice.target, options), self.module, self._params_for(maker))
         if not real and (instances.has_gradient_hooks(self.module) or instances.has_call_hooks(self.module)):
             raise ValueError(f"{choice.target} puts hooks on the model, so it needs a module of your own.")
         if isinstance(self.optimizer, Optimizer):
             self.optimizer._follow_schedule(has_warmup=self.spec.schedule().warmup_steps > 0)
-        self.rates = GroupRates.of(self.optimizer, choice.lr if takes_rate(maker) else 1.0)
+        self.rates = GroupRates.of(self.optimizer, options.get("lr", 1.0))
         self._switch("train")
 
     def _params_for(self, maker: Any) -> list[Any]:

@@ -18,8 +18,6 @@ def make_optimizer(choice: Choice, module: nn.Module, params: list[Any]) -> Any:
     maker = _presets.import_target(choice.target)
     parameters = inspect.signature(maker).parameters
     arguments = {name: _value_of(name, value) for name, value in choice.options.items()}
-    if not takes_rate(maker):
-        arguments.pop("lr", None)
     if "model" in parameters:
         arguments["model"] = module
     if next(iter(parameters), None) == "model":
@@ -32,11 +30,6 @@ def make_optimizer(choice: Choice, module: nn.Module, params: list[Any]) -> Any:
                 "It needs parameter groups. Make them in a function that names `model`."
             ) from error
         raise
-
-
-def takes_rate(maker: Any) -> bool:
-    parameters = inspect.signature(maker).parameters
-    return "lr" in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
 
 def _value_of(name: str, value: Any) -> Any:
