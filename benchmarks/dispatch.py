@@ -14,7 +14,7 @@ from measure import MNIST1D, OPTRUN, in_turns, print_table, rates, run
 
 import optrun
 from optrun._launch.driver import Driver
-from optrun._results.folder import RunFolder
+from optrun._store.folder import RunFolder
 
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 SWEEP = (rates(256), *MNIST1D, "train.log_every=100", "train.steps=1000", "train.compile=false")

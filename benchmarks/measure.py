@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import psutil
 
-from optrun._files import cache_folder
+from optrun._base.files import cache_folder
 
 PEERS = Path(__file__).parent.absolute() / "peers"
 OPTRUN = (sys.executable, "-m", "optrun")

@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from optrun import _presets, schedules
+from optrun import schedules
 from optrun._config.catalogue import entry_of
 from optrun._config.compose import Composer
 from optrun._config.overrides import spell
 from optrun._figures import layout, style
-from optrun._options import options_of
 from optrun._rules.shared import SHARED
+from optrun._schema import presets
+from optrun._schema.options import options_of
 from optrun.schedules._schedule import _Floor, _Warmup
 
 DOCS = Path(__file__).parent
@@ -16,12 +17,12 @@ FRAMEWORKS = ("mxnet_", "keras_", "tf_", "oneflow_", "paddle_", "mindspore_")
 
 
 def names_of(group):
-    return sorted(_presets.preset_names(group), key=lambda name: (name.startswith(FRAMEWORKS), name))
+    return sorted(presets.preset_names(group), key=lambda name: (name.startswith(FRAMEWORKS), name))
 
 
 def settings(name, group, entry, shared):
     """A core preset's own options, and whatever any preset changes."""
-    preset = _presets.load_preset(group, name)
+    preset = presets.load_preset(group, name)
     keys = [
         key for key in entry.values if key in preset or not (name.startswith(FRAMEWORKS) or key in shared)
     ]
@@ -32,7 +33,7 @@ def optimizer_table():
     yield "| Name | Class | Is | Rule | lr | Options |\n|---|---|---|---|---|---|"
     for name in names_of("optimizer"):
         entry = entry_of(Composer(), "optimizer", name)
-        class_name = _presets.load_preset("optimizer", name).get("_class_", {}).get("name", "")
+        class_name = presets.load_preset("optimizer", name).get("_class_", {}).get("name", "")
         options = settings(name, "optimizer", entry, (*SHARED, "vary"))
         lr = entry.values["lr"]
         yield f"| `{name}` | {class_name} | {entry.summary} | {entry.target} | {lr:g} | {options} |"

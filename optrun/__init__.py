@@ -9,11 +9,11 @@ from importlib import import_module
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from optrun._base.version import VERSION as __version__
 from optrun._rules.base import rule
-from optrun._version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from optrun._results.frames import Results
+    from optrun._store.frames import Results
 
 __all__ = ["__version__", "load", "rule", "run"]
 
@@ -33,7 +33,7 @@ def run(*overrides: str) -> list[dict[str, Any]]:
 
 def load(folder: str | PathLike[str], *more: str | PathLike[str]) -> "Results":
     """Read run folders, finished or not, as the pandas frames `.trials`, `.metrics` and `.probes`."""
-    from optrun._results import damage, frames, runs
+    from optrun._store import damage, frames, runs
 
     folders = [runs.opened(each) for each in (folder, *more)]
     if warning := damage.about_damaged_logs(folders):

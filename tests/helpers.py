@@ -7,20 +7,21 @@ from pathlib import Path
 
 import torch
 
-from optrun import _data, _presets
+from optrun import _data
 from optrun._config.request import Arguments, read_request
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
 from optrun._engine.protocol import Job
 from optrun._engine.trainer import Trainer
 from optrun._launch.running import Running
-from optrun._results.folder import RunFolder
-from optrun._results.plan import StackPlan
+from optrun._schema import presets
+from optrun._store.folder import RunFolder
+from optrun._store.plan import StackPlan
 
 ROOT = Path(__file__).parents[1]
-OPTIMIZERS = _presets.preset_names("optimizer")
-SCHEDULES = _presets.preset_names("scheduler")
-CORE = [name for name in OPTIMIZERS if "_class_" in _presets.load_preset("optimizer", name)]
+OPTIMIZERS = presets.preset_names("optimizer")
+SCHEDULES = presets.preset_names("scheduler")
+CORE = [name for name in OPTIMIZERS if "_class_" in presets.load_preset("optimizer", name)]
 TINY = (
     "data=blobs",
     "data.features=6",

@@ -5,8 +5,8 @@ import torch
 from helpers import column, data_of, summary, weights
 from torch.nn import functional
 
+from optrun._base.randomness import Occasion, reseed
 from optrun._problems.base import Placement
-from optrun._randomness import Occasion, reseed
 
 
 class PlainLoop:

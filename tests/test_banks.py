@@ -7,9 +7,9 @@ from torch import nn
 
 from optrun import optim
 from optrun._models.roles import banks_of
-from optrun._options import defaults
 from optrun._rules import built_in_rules
 from optrun._rules.patterns import Treatment
+from optrun._schema.options import defaults
 from optrun._updates import kernels, pieces, stages
 from optrun._updates.param import Param
 

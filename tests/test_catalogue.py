@@ -10,9 +10,10 @@ import torch
 from helpers import CORE, OPTIMIZERS, TINY, data_of, rows, trainer_for, trainer_of
 
 import optrun
-from optrun import _presets, optim
+from optrun import optim
 from optrun._problems.feeds import batch_rows
 from optrun._rules import find_rule
+from optrun._schema import presets
 from optrun._updates import pieces
 
 SHAPES = {"fc.weight": (5, 5), "fc.bias": (5,), "norm.gamma": (5,), "conv.weight": (4, 2, 2), "zero": (3,)}
@@ -31,7 +32,7 @@ FACTORS = {"lr": 0.02, "beta2_decay": -1, "lr_power": -1, "d": 2, "growth_rate":
 
 
 def rule_of(name):
-    return find_rule(_presets.load_preset("optimizer", name)["_target_"])
+    return find_rule(presets.load_preset("optimizer", name)["_target_"])
 
 
 def make_params(dtype=torch.float64, shapes=SHAPES):

@@ -17,7 +17,7 @@ from helpers import TINY, assert_same_results, column, launch, rows, wait_until
 from test_own_code import CODE
 from test_resume import logged_bytes, wait_for_logs
 
-from optrun import _limits
+from optrun._base import limits
 from optrun._launch import cluster, machine
 from optrun._launch.executors import InProcess
 
@@ -109,7 +109,7 @@ def test_a_local_cluster(cli):
 
 def test_a_local_cluster_keeps_to_the_memory_and_leaves_this_process_as_it_was(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.setattr(_limits, "installed_memory", lambda: 2**30)
+    monkeypatch.setattr(limits, "installed_memory", lambda: 2**30)
     monkeypatch.delenv("__DASK_PARENT_PID", raising=False)
     environment, cores = dict(os.environ), machine.cores()
     with closing(cluster.Dask(None, 1, Path(), [])) as executor:
@@ -144,7 +144,7 @@ def test_a_local_cluster_has_only_the_workers_that_fit(cli, refused, no_figures,
         cluster, "Dask", lambda address, workers, *more: counts.append(workers) or InProcess()
     )
     monkeypatch.setattr(machine, "cores", lambda: 64)
-    monkeypatch.setattr(_limits, "installed_memory", lambda: 2**30)
+    monkeypatch.setattr(limits, "installed_memory", lambda: 2**30)
     assert "holds only 2" in refused(*TINY, "cluster=dask", "cluster.workers=3")
     cli(*TINY, "cluster=dask")
     assert counts == [2]

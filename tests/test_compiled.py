@@ -24,8 +24,8 @@ from helpers import (
 )
 from test_catalogue import WRAPPED, as_overrides, create, finish, make_params, rule_of, take_steps
 
+from optrun._base.files import cache_folder
 from optrun._data import Datasets
-from optrun._files import cache_folder
 from optrun._launch import machine
 from optrun._launch.planning import plan_stacks
 from optrun._updates import fused, kernels, pieces

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from optrun import _container, _limits
+from optrun._base import container, limits
 from optrun._launch import machine
 
 MIB = 2**20
@@ -34,8 +34,8 @@ SYSTEMS = {
 @pytest.fixture
 def contained(monkeypatch):
     def forget():
-        _container.cpu_quota.cache_clear()
-        _container.memory_limit.cache_clear()
+        container.cpu_quota.cache_clear()
+        container.memory_limit.cache_clear()
 
     def enter(memberships, files):
         for name, content in (files | {"memberships": memberships}).items():
@@ -43,8 +43,8 @@ def contained(monkeypatch):
             Path(name).write_text(f"{content}\n")
         forget()
 
-    monkeypatch.setattr(_container, "_GROUPS", Path.cwd())
-    monkeypatch.setattr(_container, "_MEMBERSHIPS", Path("memberships"))
+    monkeypatch.setattr(container, "_GROUPS", Path.cwd())
+    monkeypatch.setattr(container, "_MEMBERSHIPS", Path("memberships"))
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64), raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     forget()
@@ -55,18 +55,18 @@ def contained(monkeypatch):
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_cores_and_memory_are_the_containers(contained, system):
     contained(*SYSTEMS[system])
-    assert (machine.cores(), _limits.installed_memory()) == (3, 900 * MIB)
+    assert (machine.cores(), limits.installed_memory()) == (3, 900 * MIB)
 
 
 def test_without_limits_they_are_the_machines(contained):
-    whole = machine.cores(), _limits.installed_memory()
+    whole = machine.cores(), limits.installed_memory()
     unlimited = {
         "cpu/cpu.cfs_quota_us": -1,
         "cpu/cpu.cfs_period_us": 100000,
         "memory/memory.limit_in_bytes": 2**63,
     }
     contained("2:cpu:/\n1:memory:/", unlimited)
-    assert (machine.cores(), _limits.installed_memory()) == whole and whole[0] == 64
+    assert (machine.cores(), limits.installed_memory()) == whole and whole[0] == 64
 
 
 def test_workers_and_models_fit_the_memory(contained, workers_for, refused):

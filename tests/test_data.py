@@ -11,11 +11,12 @@ import pytest
 from helpers import TINY, data_of, specs_for
 
 import optrun
-from optrun import _data, _progress
+from optrun import _data
+from optrun._base import progress
+from optrun._base.errors import InputError
 from optrun._data import idx
-from optrun._errors import InputError
-from optrun._options import check_values
-from optrun._presets import Choice
+from optrun._schema.options import check_values
+from optrun._schema.presets import Choice
 
 
 def load(name, **options):
@@ -110,7 +111,7 @@ def test_mnist1d_is_what_its_package_makes_and_is_generated_once(monkeypatch, tm
     expected, tracked = make_dataset(recipe), []
     monkeypatch.setenv("OPTRUN_CACHE", str(tmp_path))
     np.random.seed(1)
-    with _progress.shown_by(lambda items, description: tracked.append(len(items)) or items):
+    with progress.shown_by(lambda items, description: tracked.append(len(items)) or items):
         for _ in range(2):
             data = load("mnist1d", examples=200, val_fraction=0)
             for split, ending in ((data.train, ""), (data.test, "_test")):

@@ -73,8 +73,8 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     zipfile.ZipFile(wheel).extractall("site")
     program = (
         f"import sys; sys.path.insert(0, {str(tmp_path / 'site')!r})\n"
-        "from optrun import _presets; from optrun._cli.main import main\n"
-        "assert _presets.SHIPPED.parent.name == 'site'\n"
+        "from optrun._schema import presets; from optrun._cli.main import main\n"
+        "assert presets.SHIPPED.parent.name == 'site'\n"
         "commands = 'experiment=warmup train.steps=5 out=a', 'plot', 'report a'\n"
         "commands += ('workload=language optimizer=muon train.steps=5',)\n"
         "sys.exit(sum(main(each.split()) for each in commands))"

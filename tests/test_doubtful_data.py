@@ -13,7 +13,7 @@ import pytest
 from test_data import load
 from test_tables import load_csv
 
-from optrun._errors import InputError
+from optrun._base.errors import InputError
 
 ROWS = 60
 RNG = np.random.default_rng(0)

@@ -7,9 +7,9 @@ import pytest
 from helpers import TINY, TINY_GPT, summary
 
 from optrun._figures.search import against_options
-from optrun._metrics import TEST_LOSS, VAL_LOSS
-from optrun._results.folder import RunFolder
-from optrun._results.table import settings_of
+from optrun._schema.metrics import TEST_LOSS, VAL_LOSS
+from optrun._store.folder import RunFolder
+from optrun._store.table import settings_of
 from optrun._study.flags import about_uneven_seeds
 
 LEARNS = (*TINY, "train.steps=100")

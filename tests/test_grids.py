@@ -7,8 +7,8 @@ from helpers import TINY, rows
 from rich.console import Console
 
 from optrun._cli import outcome, terminal
-from optrun._metrics import METRICS
-from optrun._results.grid import Grid
+from optrun._schema.metrics import METRICS
+from optrun._store.grid import Grid
 
 
 def on_a_terminal(monkeypatch, width):

@@ -8,11 +8,11 @@ import torch
 import yaml
 from helpers import CORE, SCHEDULES, TINY, assert_same_results, specs_for, trainer_of
 
+from optrun._base.errors import InputError
 from optrun._config import idle
 from optrun._config.declared import declared_by
-from optrun._errors import InputError
-from optrun._results.folder import RunFolder
 from optrun._rules.shared import SHARED
+from optrun._store.folder import RunFolder
 
 STEPS = 12
 pytestmark = pytest.mark.usefixtures("no_figures")

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from optrun import _presets
 from optrun._config.catalogue import entry_of, meaning_of
 from optrun._config.compose import Composer
-from optrun._settings import SECTIONS
+from optrun._schema import presets
+from optrun._schema.settings import SECTIONS
 
 
-@pytest.mark.parametrize("group", _presets.GROUPS)
+@pytest.mark.parametrize("group", presets.GROUPS)
 def test_every_option_of_every_choice_has_a_meaning(group):
     composer = Composer()
-    entries = [entry_of(composer, group, name) for name in _presets.preset_names(group)]
+    entries = [entry_of(composer, group, name) for name in presets.preset_names(group)]
     options = {(entry.target, name) for entry in entries for name in entry.options}
     assert {option for option in options if not meaning_of(group, *option)} == set()
 

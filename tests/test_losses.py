@@ -8,7 +8,7 @@ from helpers import TINY, column, data_of, first_spec_in, rows, specs_for, stack
 from torch import nn
 from torch.nn import functional
 
-from optrun import _limits
+from optrun._base import limits
 from optrun._problems import minibatches
 from optrun._problems.feeds import batch_rows
 
@@ -113,7 +113,7 @@ def test_a_loss_that_is_no_mean_gets_the_whole_split_and_each_accumulated_batch(
 
 
 def test_only_a_loss_that_is_no_mean_needs_memory_for_a_whole_split(refused, monkeypatch):
-    monkeypatch.setattr(_limits, "memory", lambda: 300_000)
+    monkeypatch.setattr(limits, "memory", lambda: 300_000)
     assert specs_for(*TINY, "train.loss=my_loss.smoothed")
     assert "lower train.eval_examples" in refused(*TINY, "train.loss=my_loss.weighted")
     assert specs_for(*TINY, "train.loss=my_loss.weighted", "train.eval_examples=500")

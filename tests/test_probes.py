@@ -18,7 +18,7 @@ from helpers import (
 )
 
 from optrun._engine.probes import norms
-from optrun._metrics import PROBES
+from optrun._schema.metrics import PROBES
 from optrun._updates import kernels
 
 pytestmark = pytest.mark.usefixtures("no_figures")

@@ -10,7 +10,7 @@ import torch
 from helpers import column, rows, run_trace, summary, weights
 
 from optrun import optim
-from optrun._results.folder import RunFolder
+from optrun._store.folder import RunFolder
 from optrun._updates import kernels
 
 FIXTURES = Path(__file__).parent / "fixtures"

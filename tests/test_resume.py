@@ -14,7 +14,7 @@ import psutil
 import pytest
 from helpers import TINY, assert_same_results, launch, rows, summary, wait_until
 
-from optrun._results.folder import RunFolder
+from optrun._store.folder import RunFolder
 
 # Noise, plateau state, averages, Lookahead, eigenbases, several seeds, and a trial that diverges.
 MIXED = (

@@ -9,7 +9,8 @@ from test_catalogue import WRAPPED, assert_stack_equals_library
 from test_compiled import assert_trace_equals_eager
 
 import optrun
-from optrun import _presets, optim
+from optrun import optim
+from optrun._schema import presets
 from optrun._updates import kernels, pieces
 
 RULES = """
@@ -61,7 +62,7 @@ NAMES = [f"my_rules.{name}" for name in ("by_role", "centered", "standardized", 
 @pytest.fixture(autouse=True)
 def my_rules(empty_folder, no_figures):
     Path("my_rules.py").write_text(RULES)
-    _presets.search_for_modules(str(Path.cwd()))
+    presets.search_for_modules(str(Path.cwd()))
 
 
 def stepped(rule, grads, steps=1, **options):

@@ -8,7 +8,7 @@ from helpers import ROOT, TINY, rows
 from rich.console import Console
 
 from optrun._cli import terminal
-from optrun._results.folder import locked
+from optrun._store.folder import locked
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 

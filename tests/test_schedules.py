@@ -5,8 +5,10 @@ from helpers import SCHEDULES, TINY, column, rows
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from optrun import _durations, _presets, schedules
-from optrun._errors import InputError
+from optrun import schedules
+from optrun._base import durations
+from optrun._base.errors import InputError
+from optrun._schema import presets
 from optrun.schedules._schedule import find_curve
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=300, database=None)
@@ -21,7 +23,7 @@ ANYTHING = st.one_of(
 
 
 def curve_of(name):
-    return find_curve(_presets.load_preset("scheduler", name)["_target_"])
+    return find_curve(presets.load_preset("scheduler", name)["_target_"])
 
 
 def create(name, **options):
@@ -43,7 +45,7 @@ def create(name, **options):
     ],
 )
 def test_duration(duration, steps):
-    assert _durations.to_steps("", _durations.parse(duration), 250, 36) == steps
+    assert durations.to_steps("", durations.parse(duration), 250, 36) == steps
 
 
 def test_fraction_suggests_a_share():

@@ -12,8 +12,8 @@ from scipy import stats
 from optrun._config.request import Arguments, read_request
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
-from optrun._metrics import TEST_LOSS, VAL_LOSS
-from optrun._results.table import Setting
+from optrun._schema.metrics import TEST_LOSS, VAL_LOSS
+from optrun._store.table import Setting
 from optrun._study import shortening
 from optrun._study.sentences import about_group
 from optrun._study.speedup import Budgets, Speedup, geometric_mean, speedup_of, without_progress

@@ -20,11 +20,11 @@ from helpers import (
 from scipy.optimize import rosen
 
 from optrun._figures import training
-from optrun._metrics import TRAIN_LOSS
 from optrun._problems.landscapes import LANDSCAPES
-from optrun._results.folder import RunFolder
-from optrun._results.reading import read_rows
-from optrun._results.table import settings_of
+from optrun._schema.metrics import TRAIN_LOSS
+from optrun._store.folder import RunFolder
+from optrun._store.reading import read_rows
+from optrun._store.table import settings_of
 from optrun._study import terrains
 from optrun._updates import kernels
 

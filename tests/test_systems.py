@@ -14,8 +14,8 @@ import torch
 from helpers import CORE, TINY, specs_for, trainer_for, trainer_of
 from test_catalogue import create, finish, make_params, take_steps
 
+from optrun._base.files import replace_file
 from optrun._engine import devices, fixed_step
-from optrun._files import replace_file
 from optrun._launch import machine, where
 from optrun._launch.executors import Processes
 from optrun._launch.process import Spawned

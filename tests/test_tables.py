@@ -11,7 +11,7 @@ import pytest
 from helpers import rows
 from test_data import load
 
-from optrun._errors import InputError
+from optrun._base.errors import InputError
 
 R = random.Random(0)
 LINES = [["größe", "count", "colour", "Kind"]] + [

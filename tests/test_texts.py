@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 from test_data import load
 
-from optrun import _limits
+from optrun._base import limits
+from optrun._base.errors import InputError
 from optrun._data import texts
-from optrun._errors import InputError
 
 TEXT = "Zoë said: “the café is closed”.\n\nWe went home, and made thé ourselves.\n" * 20
 
@@ -83,7 +83,7 @@ def test_an_unusable_file_is_refused(content, expected):
 
 
 def test_a_file_past_the_memory_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(_limits, "memory", lambda: 5000)
+    monkeypatch.setattr(limits, "memory", lambda: 5000)
     with pytest.raises(InputError, match="limit"):
         load_text(TEXT)
 

@@ -12,8 +12,8 @@ from torch import nn
 
 import optrun
 from optrun._problems.feeds import batch_rows
-from optrun._results.folder import new_default_folder
-from optrun._results.reading import read_curves
+from optrun._store.folder import new_default_folder
+from optrun._store.reading import read_curves
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 

@@ -13,7 +13,7 @@ from test_catalogue import FACTORS, finish, rule_of
 from test_compiled import assert_trace_equals_eager
 
 from optrun import optim
-from optrun._errors import InputError
+from optrun._base.errors import InputError
 from optrun._figures.schedules import Drawn, schedule_figure
 from optrun._problems.feeds import batch_rows
 from optrun.schedules._expression import OF_A_SCHEDULE, evaluate, parse

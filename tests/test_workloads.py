@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from helpers import TINY, assert_same_results, column, rows, summary
 
-from optrun import _presets
 from optrun._config.request import Arguments, read_request
+from optrun._schema import presets
 
 FILES = {
     "conf/workload/small.yaml": """
@@ -48,7 +48,7 @@ def config_of(*overrides, **flags):
     return request.drafts(request.points())[0].config
 
 
-@pytest.mark.parametrize("name", _presets.preset_names("workload"))
+@pytest.mark.parametrize("name", presets.preset_names("workload"))
 def test_each_shipped_workload_trains_and_is_listed(cli, name):
     Path("input.txt").write_text("to be or not " * 99)
     in_place_of_a_download = ["data.path=input.txt"] if name == "shakespeare" else []

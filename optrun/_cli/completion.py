@@ -4,12 +4,12 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from optrun import _presets
+from optrun._base.errors import InputError
 from optrun._cli.help import COMMANDS
 from optrun._config.compose import Composer, leaf_keys
 from optrun._config.draft import compose_draft
 from optrun._config.overrides import Assignment
-from optrun._errors import InputError
+from optrun._schema import presets
 
 _BASH = """\
 _optrun() {
@@ -25,7 +25,7 @@ _SCRIPTS = {
     "uninstall=zsh": "compdef -d optrun; unset -f _optrun",
     "uninstall=fish": "complete -c optrun -e",
 }
-_GROUPS = (*_presets.GROUPS, *_presets.BUNDLES, "cluster")
+_GROUPS = (*presets.GROUPS, *presets.BUNDLES, "cluster")
 
 
 def main(flags: Namespace) -> int:
@@ -54,7 +54,7 @@ def _candidates(earlier: list[str], typed: str) -> list[str]:
     if equals:
         listed = value[: value.rfind(",") + 1]
         return [f"{key}={listed}{name}" for name in composer.choices(key)] if key in _GROUPS else []
-    _presets.search_for_modules(str(Path.cwd()))
+    presets.search_for_modules(str(Path.cwd()))
     pairs = (word.partition("=") for word in earlier)
     chosen = [
         Assignment(group, [name.split(",")[0]]) for group, _, name in pairs if group in _GROUPS and name

@@ -4,10 +4,10 @@ import shlex
 from argparse import Namespace
 from importlib.util import find_spec
 
+from optrun._base.errors import InputError
 from optrun._cli.terminal import counted, say
 from optrun._cli.words import folders_and_values, path_in
-from optrun._errors import InputError
-from optrun._results.damage import about_damaged_logs
+from optrun._store.damage import about_damaged_logs
 
 
 def main(flags: Namespace) -> int:
@@ -21,7 +21,7 @@ def main(flags: Namespace) -> int:
         )
     if warning := about_damaged_logs(folders):
         say(warning, "yellow")
-    from optrun._results.events import export
+    from optrun._store.events import export
 
     say(f"{counted(export(folders, out), 'run')} in {out}", label="Exported: ")
     say(shlex.join(["tensorboard", "--logdir", str(out)]), label="To see them: ")

@@ -6,17 +6,17 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from optrun import _presets
+from optrun._base.errors import InputError, suggest
 from optrun._cli.terminal import out, say, show_table
 from optrun._config import torch_names
 from optrun._config.catalogue import Entry, entry_of, meaning_of, own_names, summary_of
 from optrun._config.compose import Composer
 from optrun._config.overrides import spell
-from optrun._errors import InputError, suggest
-from optrun._options import REQUIRED, Options, defaults
-from optrun._settings import SECTIONS
+from optrun._schema import presets
+from optrun._schema.options import REQUIRED, Options, defaults
+from optrun._schema.settings import SECTIONS
 
-_GROUPS = (*_presets.GROUPS, *_presets.BUNDLES)
+_GROUPS = (*presets.GROUPS, *presets.BUNDLES)
 _PLURALS = {f"{group}s": group for group in _GROUPS} | {"schedule": "scheduler", "schedules": "scheduler"}
 _WIDTH_FOR_A_TABLE = 110  # in a narrower terminal, each meaning has a line of its own
 _NOUNS = {"optimizer": "optimizer", "scheduler": "schedule"}
@@ -36,7 +36,7 @@ def main(flags: Namespace) -> int:
         show_runs(*flags.words[1:])
         return 0
     composer, words = Composer(flags.config_dir), [part for word in flags.words for part in word.split("=")]
-    _presets.search_for_modules(str(Path.cwd()))
+    presets.search_for_modules(str(Path.cwd()))
     names = {group: composer.choices(group) for group in _GROUPS}
     group = _PLURALS.get(words[0], words[0]) if words else None
     if len(words) > 2 or (len(words) == 2 and group not in _GROUPS):
@@ -60,7 +60,7 @@ def main(flags: Namespace) -> int:
 
 def _show_name(composer: Composer, name: str, names: dict[str, list[str]]) -> None:
     groups = [group for group, choices in names.items() if name in choices]
-    if not groups and _presets.is_import_path(name):
+    if not groups and presets.is_import_path(name):
         groups = list(names)[:1]
     if not groups:
         known = ["runs", *_GROUPS, *SECTIONS, *(each for choices in names.values() for each in choices)]
@@ -70,14 +70,14 @@ def _show_name(composer: Composer, name: str, names: dict[str, list[str]]) -> No
         if group != groups[0]:
             say()
         say(label=f"{group}={name}")
-        if group in _presets.BUNDLES:
+        if group in presets.BUNDLES:
             loaded = composer.repository.load_config(f"{group}/{name}")
             assert loaded
             say(Path(loaded.path).read_text(encoding="utf-8-sig").rstrip())
             continue
         try:
             entry = entry_of(composer, group, name)
-        except _presets.UserCodeError as error:
+        except presets.UserCodeError as error:
             raise InputError(str(error)) from error
         say(f"{entry.summary}\n\n{textwrap.indent(entry.formula, '  ')}\n")
         if group in _NOTATION:
@@ -94,7 +94,7 @@ def _show_entry_options(group: str, entry: Entry) -> None:
     shared: list[list[str]] = []
     for name in entry.options:
         # The user's code may mean anything by a name.
-        is_users = name in own and _presets.is_import_path(entry.target)
+        is_users = name in own and presets.is_import_path(entry.target)
         meaning = "" if is_users else meaning_of(group, entry.target, name)
         is_first = name in (*own, *_BESIDE_THE_OWN) or spell(entry.values[name]) != spell(usual[name])
         (first if is_first else shared).append(_row(group, name, entry.options, entry.values, meaning))

@@ -3,12 +3,12 @@
 from datetime import datetime
 from pathlib import Path
 
+from optrun._base.errors import InputError
 from optrun._cli.terminal import fits_unwrapped, say, show_table
-from optrun._errors import InputError
-from optrun._results import runs
-from optrun._results.folder import FINISHED, OUTPUTS, RunFolder, start_of
-from optrun._results.plan import Plan
-from optrun._results.table import command_of
+from optrun._store import runs
+from optrun._store.folder import FINISHED, OUTPUTS, RunFolder, start_of
+from optrun._store.plan import Plan
+from optrun._store.table import command_of
 from optrun._study.kinds import study_of
 
 _MOST_VALUES = 4

@@ -11,10 +11,10 @@ from importlib import import_module
 from typing import NoReturn
 
 import optrun
+from optrun._base.errors import InputError, suggest
+from optrun._base.streams import Outliving
 from optrun._cli.help import COMMANDS, help_text
-from optrun._errors import InputError, suggest
 from optrun._launch.process import head_start
-from optrun._streams import Outliving
 
 _TAKE_TEXT = ("out", "reuse", ".dir", ".path", "plot.metrics", "plot.title")  # in which a comma is no syntax
 

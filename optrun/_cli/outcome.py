@@ -3,8 +3,8 @@
 from collections import Counter
 
 from optrun._cli.terminal import out, say, say_error, show_table
-from optrun._results.folder import FINISHED, RunFolder
-from optrun._results.table import describe
+from optrun._store.folder import FINISHED, RunFolder
+from optrun._store.table import describe
 from optrun._study import flags, reuse
 from optrun._study.kinds import study_of
 from optrun._study.study import Conclusion

@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from optrun._cli.words import is_folder
-from optrun._results.runs import LATEST
+from optrun._store.runs import LATEST
 
 
 def main(flags: Namespace) -> int:

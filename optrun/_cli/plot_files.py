@@ -5,11 +5,11 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from optrun._base.errors import InputError
+from optrun._base.files import replace_file
 from optrun._cli.terminal import say
-from optrun._errors import InputError
 from optrun._figures import style
-from optrun._files import replace_file
-from optrun._results.overwriting import check_not_a_record, check_not_an_input
+from optrun._store.overwriting import check_not_a_record, check_not_an_input
 
 _FILE_TYPES = (*style.FILE_TYPES, ".csv")
 

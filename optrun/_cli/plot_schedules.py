@@ -8,17 +8,17 @@ from pathlib import Path
 
 from rich.text import Text
 
-from optrun import _presets
+from optrun._base.errors import InputError
 from optrun._cli import terminal
 from optrun._cli.plot_files import check_out, write_plot
 from optrun._config.request import Arguments, read_request
-from optrun._errors import InputError
 from optrun._figures.schedules import Drawn, schedule_figure
 from optrun._plotting.schedule_curves import drafts_to_plot, schedule_curves
-from optrun._results import runs
-from optrun._results.folder import new_default_folder
-from optrun._results.overwriting import check_not_an_input
-from optrun._results.table import to_csv
+from optrun._schema import presets
+from optrun._store import runs
+from optrun._store.folder import new_default_folder
+from optrun._store.overwriting import check_not_an_input
+from optrun._store.table import to_csv
 from optrun._user_code.inputs import files_in
 from optrun._user_code.watching import Watch
 
@@ -42,7 +42,7 @@ def _plot(flags: Namespace, watch: Watch) -> int:
         check_out(out, [runs.named(settings.metrics)] if settings.metrics else [])
     try:
         curves = schedule_curves(request, drafts)
-    except _presets.UserCodeError as error:
+    except presets.UserCodeError as error:
         raise InputError(str(error)) from error
     out = out or new_default_folder() / "schedules.png"
     check_not_an_input(out, map(Path, files_in(watch.take_inputs())))

@@ -14,14 +14,14 @@ from rich.progress import (
     track,
 )
 
-from optrun import _progress
+from optrun._base import progress
+from optrun._base.errors import listed
 from optrun._cli import terminal
 from optrun._cli.outcome import show_results
 from optrun._config.trials import data_source
-from optrun._errors import listed
 from optrun._launch.driver import Listener, Run
 from optrun._launch.executors import ClusterLost
-from optrun._results.folder import FINISHED, RunFolder
+from optrun._store.folder import FINISHED, RunFolder
 from optrun.schedules._schedule import find_curve
 
 _PHASES = {None: "Training", "tune": "Tuning", "final": "Final seeds", "budget": "Shorter runs"}
@@ -117,7 +117,7 @@ class Display(Listener):
             terminal.say(f"{self.phase}: {done * 100 // total}%, {count}")
 
 
-def _tracked(items: Sequence[_progress.Item], description: str) -> Iterable[_progress.Item]:
+def _tracked(items: Sequence[progress.Item], description: str) -> Iterable[progress.Item]:
     if terminal.out.is_terminal:
         return track(items, description, console=terminal.out, transient=True)
     terminal.say(f"{description}.")
@@ -129,7 +129,7 @@ def watch(work: Callable[[Listener], RunFolder]) -> int:
     display = Display()
     try:
         try:
-            with _progress.shown_by(_tracked):
+            with progress.shown_by(_tracked):
                 folder = work(display)
         finally:
             if terminal.out.is_terminal:

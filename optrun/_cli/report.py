@@ -4,13 +4,13 @@ import glob
 import shlex
 from argparse import Namespace
 
+from optrun._base.errors import InputError
 from optrun._cli.outcome import show_conclusion, show_results
 from optrun._cli.terminal import counted, say
 from optrun._cli.words import folders_and_values, path_in, plot_settings
-from optrun._errors import InputError
-from optrun._results.folder import RunFolder
-from optrun._results.overwriting import check_not_an_input, inputs_of
-from optrun._settings import TOP
+from optrun._schema.settings import TOP
+from optrun._store.folder import RunFolder
+from optrun._store.overwriting import check_not_an_input, inputs_of
 from optrun._study import pooling
 from optrun._study.kinds import study_of
 from optrun._study.study import Conclusion

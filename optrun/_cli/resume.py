@@ -3,12 +3,12 @@
 from argparse import Namespace
 from pathlib import Path
 
+from optrun._base.errors import InputError
 from optrun._cli.outcome import show_results
 from optrun._cli.progress import watch
 from optrun._cli.terminal import say
 from optrun._config.request import Arguments, read_request
-from optrun._errors import InputError
-from optrun._results import runs
+from optrun._store import runs
 from optrun._study import lifecycle
 from optrun._study.repair import is_finished
 

@@ -4,8 +4,8 @@ from argparse import Namespace
 
 import yaml
 
+from optrun._base.errors import InputError, suggest
 from optrun._config.request import Arguments, read_request
-from optrun._errors import InputError, suggest
 
 
 def main(flags: Namespace) -> int:

@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from optrun._errors import InputError, shorten
-from optrun._options import check_values
-from optrun._results import runs
-from optrun._results.folder import RunFolder
-from optrun._settings import SECTIONS, Plot
+from optrun._base.errors import InputError, shorten
+from optrun._schema.options import check_values
+from optrun._schema.settings import SECTIONS, Plot
+from optrun._store import runs
+from optrun._store.folder import RunFolder
 
 
 def is_folder(word: str) -> bool:

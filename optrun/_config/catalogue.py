@@ -8,15 +8,15 @@ from typing import Any
 
 import yaml
 
-from optrun import _presets
 from optrun._config.compose import Composer
 from optrun._config.declared import declared_by
 from optrun._config.draft import compose_draft
 from optrun._config.overrides import Assignment
 from optrun._data import SOURCES
-from optrun._options import Options, options_of
 from optrun._problems import MODELS
 from optrun._rules import find_rule
+from optrun._schema import presets
+from optrun._schema.options import Options, options_of
 from optrun.schedules._schedule import find_curve
 
 _TIMING = {"warmup_steps", "total_steps"}  # which a curve may name, and every schedule has
@@ -73,7 +73,7 @@ def _function(group: str, target: str) -> Any:
     if group == "optimizer" and (rule := find_rule(target)):
         return rule.update
     built_in: dict[str, Any] = {**SOURCES, **MODELS}
-    return _presets.find_target(group, target, built_in)
+    return presets.find_target(group, target, built_in)
 
 
 def entry_of(composer: Composer, group: str, name: str) -> Entry:
@@ -85,6 +85,6 @@ def entry_of(composer: Composer, group: str, name: str) -> Entry:
         summary_of(composer, group, name),
         inspect.getdoc(_function(group, target)) or "",
         declared_by(group, target).options,
-        _presets.option_values(node),
+        presets.option_values(node),
         {key: text for key, text in draft.search_space.items() if key.startswith(f"{group}.")},
     )

@@ -18,11 +18,11 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
-from optrun import _presets
+from optrun._base.errors import InputError, suggest
 from optrun._config import torch_names
 from optrun._config.sources import Repository
 from optrun._config.workloads import WorkloadFiles
-from optrun._errors import InputError, suggest
+from optrun._schema import presets
 
 _REPLACED = {
     "hydra/launcher": "optrun launches trials itself, on every core. For more machines, use cluster=dask.",
@@ -40,7 +40,7 @@ class Selection(NamedTuple):
 
     def appended(self) -> "Selection":
         """A preset is added only on request, since it would be merged with the keys that stand for it."""
-        is_added = self.name and self.group in (*_presets.BUNDLES, "cluster")
+        is_added = self.name and self.group in (*presets.BUNDLES, "cluster")
         return self._replace(override=f"+{self.override.lstrip('+')}" if is_added else self.as_typed)
 
 
@@ -69,7 +69,7 @@ def leaf_keys(node: dict[str, Any], prefix: str = "") -> Iterator[str]:
 
 def _stop_searching_what_is_set(config: dict[str, Any], node: dict[str, Any]) -> None:
     """A preset that sets an option means it, whatever range it inherits. But every preset has an `lr`."""
-    for group in _presets.GROUPS:
+    for group in presets.GROUPS:
         if isinstance(config.get(group), dict) and isinstance(node.get(group), dict):
             for key in node[group].keys() - {"lr"}:
                 (config[group].get("_search_") or {}).pop(key, None)
@@ -87,7 +87,7 @@ def _targets_in(files: Iterable[_File]) -> dict[str, Any]:
     return {
         group: file.node[group]["_target_"]
         for file in files
-        for group in _presets.GROUPS
+        for group in presets.GROUPS
         if isinstance(file.node.get(group), dict) and "_target_" in file.node[group]
     }
 
@@ -95,7 +95,7 @@ def _targets_in(files: Iterable[_File]) -> dict[str, Any]:
 def _code_named_in(files: Iterable[_File]) -> dict[str, str]:
     """An experiment or a workload may choose the user's code by setting a `_target_`."""
     targets = _targets_in(file for file in files if not file.is_preset)
-    return {group: target for group, target in targets.items() if _presets.is_import_path(target)}
+    return {group: target for group, target in targets.items() if presets.is_import_path(target)}
 
 
 def _merged(files: Sequence[_File], choices: dict[str, Any], picked: Collection[str]) -> Composed:
@@ -139,7 +139,7 @@ class Composer:
 
     def hint_for_names(self, names: Sequence[str]) -> str | None:
         """Return what to type, if these words are choices that lack their key."""
-        for group in (*_presets.GROUPS, *_presets.BUNDLES):
+        for group in (*presets.GROUPS, *presets.BUNDLES):
             if hint := torch_names.hint_for(group, names[0]):
                 return hint
             by_lowercase = {choice.lower(): choice for choice in self.choices(group)}
@@ -161,7 +161,7 @@ class Composer:
         folder = (default.config_path or "").partition("/")[0]
         choices = [each for each in loaded.defaults_list or () if isinstance(each, GroupDefault)]
         return _File(
-            is_preset=default.primary or folder in _presets.GROUPS,
+            is_preset=default.primary or folder in presets.GROUPS,
             is_workload=folder == "workload",
             node=node,
             overrides={str(each.group).lstrip("/"): each.value for each in choices if each.override},

@@ -4,10 +4,10 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from optrun import _limits
+from optrun._base import limits
+from optrun._base.errors import InputError, shorten, suggest
 from optrun._config.interval import Interval
 from optrun._config.overrides import Assignment, spell
-from optrun._errors import InputError, shorten, suggest
 
 Point = list[Assignment]  # one value for each key, or an interval still to be sampled
 
@@ -17,8 +17,8 @@ def ranges_in(point: Point) -> dict[str, Interval]:
 
 
 def check_count(count: int) -> None:
-    if count > _limits.TRIALS:
-        raise InputError(f"This sweep has at least {count:,} trials, and the limit is {_limits.TRIALS:,}.")
+    if count > limits.TRIALS:
+        raise InputError(f"This sweep has at least {count:,} trials, and the limit is {limits.TRIALS:,}.")
 
 
 def cross(assignments: Sequence[Assignment], zipped: Sequence[str] = ()) -> list[Point]:

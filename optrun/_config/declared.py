@@ -4,15 +4,15 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
-from optrun import _presets
+from optrun._base.errors import InputError
 from optrun._config.varying import VARY, VARY_OPTION
 from optrun._data import data_options
-from optrun._errors import InputError
-from optrun._options import Options
 from optrun._problems import model_options
 from optrun._rules import built_in_rules
 from optrun._rules.base import Rule
 from optrun._rules.shared import RATE
+from optrun._schema import presets
+from optrun._schema.options import Options
 from optrun.schedules._schedule import find_curve
 
 
@@ -33,10 +33,10 @@ def declared_by(group: str, target: Any) -> Declared:
             return Declared(data_options(target))
         if group == "scheduler":
             return Declared(find_curve(target).options)
-        if group == "model" and not _presets.is_import_path(target):
+        if group == "model" and not presets.is_import_path(target):
             return Declared(model_options(target))
-        found = _presets.find_target(group, target, built_in_rules())
-    except _presets.UserCodeError:
+        found = presets.find_target(group, target, built_in_rules())
+    except presets.UserCodeError:
         # Only the trials that use this code fail, with its traceback.
         return Declared(of_any_class, is_open=True)
     if isinstance(found, Rule) and group == "optimizer":
@@ -61,8 +61,8 @@ class Signature:
 def signature_of(target: str) -> Signature:
     """Of the user's class or function."""
     try:
-        parameters = inspect.signature(_presets.import_target(target)).parameters
-    except (_presets.UserCodeError, ValueError):  # its trials will show what is wrong
+        parameters = inspect.signature(presets.import_target(target)).parameters
+    except (presets.UserCodeError, ValueError):  # its trials will show what is wrong
         return Signature(frozenset(), takes_any=True)
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     return Signature(frozenset(parameters), takes_any, next(iter(parameters), None))

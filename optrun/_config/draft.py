@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from optrun import _presets
+from optrun._base.errors import InputError, shorten, suggest
 from optrun._config.compose import Composer, Selection, leaf_keys, merge
 from optrun._config.declared import declared_by
 from optrun._config.environment import restore_interpolations
@@ -16,14 +16,14 @@ from optrun._config.missing import ask_for_missing, stand_in_for_missing
 from optrun._config.overrides import Assignment, spell
 from optrun._config.varying import VARY
 from optrun._data import TEXTS
-from optrun._errors import InputError, shorten, suggest
-from optrun._metrics import VAL_LOSS
-from optrun._options import check_values, defaults, suggest_synonym
-from optrun._settings import SECTIONS, TOP
+from optrun._schema import presets
+from optrun._schema.metrics import VAL_LOSS
+from optrun._schema.options import check_values, defaults, suggest_synonym
+from optrun._schema.settings import SECTIONS, TOP
 
 _HYDRA_KEYS = ("mode", "run.dir", "sweep.dir", "sweeper.params", "job.name")
 _DEFAULT_RANGES = {"optimizer": {"lr": "tag(log, interval(1e-4, 1))"}}  # where a preset says nothing
-TRIAL_KEYS = (*_presets.GROUPS, "train", "seed", "device", "rank_by")
+TRIAL_KEYS = (*presets.GROUPS, "train", "seed", "device", "rank_by")
 
 
 @dataclass
@@ -48,10 +48,10 @@ class Draft:
 
 def _selection(each: Assignment) -> Selection:
     group, name = each.key.partition("@")[0], each.values[0]
-    is_ours = group in (*_presets.GROUPS, *_presets.BUNDLES, "cluster") and group == each.key
+    is_ours = group in (*presets.GROUPS, *presets.BUNDLES, "cluster") and group == each.key
     if not is_ours:
         return Selection(group, name if isinstance(name, str) else "", str(each), str(each))
-    if group in _presets.BUNDLES and (name is None or each.prefix == "~"):
+    if group in presets.BUNDLES and (name is None or each.prefix == "~"):
         return Selection(group, "", f"~{group}", f"~{group}")
     if each.prefix == "~" or not isinstance(name, str) or not name:
         raise InputError(f"{each}: expected the name of one {group}. See optrun list {group}.")
@@ -68,12 +68,12 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
     composed = composer.compose(
         tuple(_selection(each) for each, chosen in zip(assignments, is_choice, strict=True) if chosen)
     )
-    config: dict[str, Any] = {group: {} for group in _presets.GROUPS}
+    config: dict[str, Any] = {group: {} for group in presets.GROUPS}
     config |= {name: defaults(options) for name, options in SECTIONS.items()} | defaults(TOP) | {"hydra": {}}
     merge(config, copy.deepcopy(composed.config))
     _check_sections(config)
     restore_interpolations(config)
-    for group in _presets.GROUPS:
+    for group in presets.GROUPS:
         target = config[group].get("_target_")
         config[group] = {"_target_": target, **defaults(declared_by(group, target).options), **config[group]}
     if "rank_by" not in composed.config and config["data"]["_target_"] in TEXTS:
@@ -92,7 +92,7 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
         config["train"]["epochs"] = None  # which would replace the steps
     search_space = {
         f"{group}.{key}": text
-        for group in _presets.GROUPS
+        for group in presets.GROUPS
         for key, text in _ranges_in(composer, group, config[group], composed.choices.get(group)).items()
         if text is not None
     }
@@ -119,7 +119,7 @@ def _ranges_in(composer: Composer, group: str, node: dict[str, Any], choice: Any
     by_choice = ranges.pop("only")
     for name, own in by_choice.items():
         key = f"{group}._search_.only.{name}"
-        if not (_presets.is_import_path(name) or composer.repository.config_exists(f"{group}/{name}")):
+        if not (presets.is_import_path(name) or composer.repository.config_exists(f"{group}/{name}")):
             raise InputError(f"{key}: there is no such {group}. {suggest(name, composer.choices(group))}")
         if not isinstance(own, dict):
             raise InputError(f"{key}: expected `KEY: interval(a,b)` lines.")
@@ -127,10 +127,10 @@ def _ranges_in(composer: Composer, group: str, node: dict[str, Any], choice: Any
 
 
 def _check_sections(config: dict[str, Any]) -> None:
-    for name in (*_presets.GROUPS, *SECTIONS, "hydra"):
+    for name in (*presets.GROUPS, *SECTIONS, "hydra"):
         if not isinstance(config.get(name), dict):
             message = f"{name}={shorten(config.get(name))}: {name} holds keys, as in {name}.KEY=VALUE."
-            if name in _presets.GROUPS:
+            if name in presets.GROUPS:
                 message += f" In a file, choose one with `defaults: [override /{name}: NAME]`."
             raise InputError(message)
 
@@ -166,7 +166,7 @@ def _child(node: Any, part: str) -> Any:
 
 def _unknown(config: dict[str, Any], each: Assignment) -> InputError:
     group, _, name = each.key.partition(".")
-    if group in _presets.GROUPS and declared_by(group, config[group]["_target_"]).is_open:
+    if group in presets.GROUPS and declared_by(group, config[group]["_target_"]).is_open:
         return InputError(
             f"{each}: {config[group]['_target_']} is not optrun's, so add its arguments with +: +{each}"
         )
@@ -181,15 +181,15 @@ def _unknown(config: dict[str, Any], each: Assignment) -> InputError:
         hint = suggest(name, [key for key in config[group] if not key.startswith("_")])
         hint = hint.replace("Did you mean ", f"Did you mean {group}.")
     else:
-        hint = suggest(each.key, [*config, *_presets.BUNDLES, *keys])
-    owner = f" for {config[group]['_target_']}" if group in _presets.GROUPS else ""
+        hint = suggest(each.key, [*config, *presets.BUNDLES, *keys])
+    owner = f" for {config[group]['_target_']}" if group in presets.GROUPS else ""
     return InputError(f"{shorten(each)}: there is no such key{owner}. {hint}")
 
 
 def _check(config: dict[str, Any], with_presets: bool) -> dict[str, Any]:
-    checked = {group: config[group] for group in _presets.GROUPS}
-    for group in _presets.GROUPS if with_presets else ():
-        target, values = config[group].get("_target_"), _presets.option_values(config[group])
+    checked = {group: config[group] for group in presets.GROUPS}
+    for group in presets.GROUPS if with_presets else ():
+        target, values = config[group].get("_target_"), presets.option_values(config[group])
         declared = declared_by(group, target)
         ours = {
             name: each for name, each in values.items() if name in declared.options or not declared.is_open

@@ -13,12 +13,12 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from optrun import _presets
+from optrun._base.errors import InputError
 from optrun._config.declared import declared_by
 from optrun._config.interpolation import as_declared, leaves, lookup_in
 from optrun._config.varying import VARY
-from optrun._errors import InputError
 from optrun._rules.shared import RATE, SHARED
+from optrun._schema import presets
 from optrun._user_code.variables import INTERPOLATION, conceal, reveal, secret_values
 
 _TEMPLATE, _DIGEST = "_from_environment_", "_digest_"
@@ -43,7 +43,7 @@ def hidden(config: dict[str, Any], written: dict[str, Any], choices: dict[str, A
     # With stand-ins for the variables, resolving shows where they end up, through any other keys.
     OmegaConf.register_new_resolver(_RESOLVER, _stand_in_for, replace=True)
     look_up = lookup_in(_with_texts(written, lambda text: _OPENING.sub(f"${{{_RESOLVER}:", text)), choices)
-    stored = {**config, **{group: dict(config[group]) for group in _presets.GROUPS}}
+    stored = {**config, **{group: dict(config[group]) for group in presets.GROUPS}}
     for group, name in _arguments_of_user_code(config):
         try:
             traced = look_up(group, name)
@@ -101,14 +101,14 @@ def _hidden_variables(stored: dict[str, Any]) -> list[str]:
 
 
 def _arguments_of_user_code(config: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    for group in _presets.GROUPS:
-        if _presets.is_import_path(config[group]["_target_"]):
-            names = _presets.option_values(config[group])
+    for group in presets.GROUPS:
+        if presets.is_import_path(config[group]["_target_"]):
+            names = presets.option_values(config[group])
             yield from ((group, name) for name in names if name not in _READ_BY_OPTRUN.get(group, ()))
 
 
 def _placeholders_in(config: dict[str, Any]) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    for group in _presets.GROUPS:
+    for group in presets.GROUPS:
         yield from ((group, name, value) for name, value in config[group].items() if is_placeholder(value))
 
 

@@ -5,20 +5,20 @@ from collections.abc import Collection
 from numbers import Real
 from typing import Any
 
-from optrun import _presets
+from optrun._base.errors import InputError, first_line
 from optrun._config.declared import signature_of
 from optrun._config.varying import VARY
-from optrun._errors import InputError, first_line
-from optrun._presets import APPLIED_BY_OPTRUN
 from optrun._rules.shared import CLIPPING, RATE, SHARED
+from optrun._schema import presets
+from optrun._schema.presets import APPLIED_BY_OPTRUN
 
 
 def own_rate(node: dict[str, Any]) -> float:
     """Return `optimizer.lr` for a user who gave none."""
     target, signature = node["_target_"], signature_of(node["_target_"])
     try:
-        maker = _presets.import_target(target)
-    except _presets.UserCodeError:  # its trials will show what is wrong
+        maker = presets.import_target(target)
+    except presets.UserCodeError:  # its trials will show what is wrong
         return RATE["lr"].default
     if not signature.takes("lr"):
         return 1.0  # a factor on the rates that it chooses
@@ -39,7 +39,7 @@ def _first_group(node: dict[str, Any]) -> dict[str, Any]:
     from optrun._updates.torch_optimizer import group_without_a_rate
 
     ours = ("lr", *node.get(APPLIED_BY_OPTRUN, ()))
-    options = {name: value for name, value in _presets.option_values(node).items() if name not in ours}
+    options = {name: value for name, value in presets.option_values(node).items() if name not in ours}
     try:
         return group_without_a_rate(node["_target_"], options)
     except Exception as error:

@@ -11,14 +11,15 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from optrun import _limits, _presets
+from optrun._base import limits
+from optrun._base.errors import InputError
 from optrun._config.arithmetic import with_arithmetic
 from optrun._config.compose import merge
 from optrun._config.declared import declared_by
 from optrun._config.overrides import as_if_typed
-from optrun._errors import InputError
-from optrun._options import TEXT, Option, Options
-from optrun._settings import SECTIONS, TOP
+from optrun._schema import presets
+from optrun._schema.options import TEXT, Option, Options
+from optrun._schema.settings import SECTIONS, TOP
 
 _REFERENCE = re.compile(r"\$\{\s*(\.*)([\w.\[\]-]+)\s*\}")
 _Key = tuple[str, ...]
@@ -31,7 +32,7 @@ def resolve(config: dict[str, Any], choices: dict[str, Any]) -> dict[str, Any]:
     _read_text_as_typed(config, resolved, TOP, skip=[key for key in config if key not in TOP])
     for section, options in SECTIONS.items():
         _read_text_as_typed(config[section], resolved[section], options)
-    for group in _presets.GROUPS:
+    for group in presets.GROUPS:
         options = declared_by(group, resolved[group]["_target_"]).options
         _read_text_as_typed(config[group], resolved[group], options, skip=["_target_"])
     return resolved
@@ -143,7 +144,5 @@ def _check_growth(config: dict[str, Any]) -> None:
         return sum(1 + lookups(target) for targets in inside for target in targets)
 
     with suppress(RecursionError):  # a circle, which OmegaConf names
-        if lookups(()) > _limits.YAML_EXPANSION:
-            raise InputError(
-                f"The interpolations expand past the limit of {_limits.YAML_EXPANSION:,} values."
-            )
+        if lookups(()) > limits.YAML_EXPANSION:
+            raise InputError(f"The interpolations expand past the limit of {limits.YAML_EXPANSION:,} values.")

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from optrun import _presets
+from optrun._base.errors import InputError
 from optrun._config.declared import declared_by
 from optrun._config.interpolation import leaves
-from optrun._errors import InputError
-from optrun._options import defaults
-from optrun._settings import SECTIONS, TOP
+from optrun._schema import presets
+from optrun._schema.options import defaults
+from optrun._schema.settings import SECTIONS, TOP
 
 MISSING = "???"
 
@@ -23,7 +23,7 @@ def ask_for_missing(config: dict[str, Any]) -> None:
 def stand_in_for_missing(config: dict[str, Any]) -> None:
     """Put defaults in their place, for a draft that is read before all that was typed is applied."""
     sections = SECTIONS | {
-        group: declared_by(group, config[group]["_target_"]).options for group in _presets.GROUPS
+        group: declared_by(group, config[group]["_target_"]).options for group in presets.GROUPS
     }
     for node, options in ((config, TOP), *((config[name], each) for name, each in sections.items())):
         for name, default in defaults(options).items():

@@ -12,10 +12,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser, create_
 from hydra.core.override_parser.types import ChoiceSweep, Glob, IntervalSweep, Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from optrun import _limits
+from optrun._base import limits
+from optrun._base.errors import InputError, shorten
 from optrun._config.arithmetic import EVAL, quoting_hint
 from optrun._config.interval import Interval
-from optrun._errors import InputError, shorten
 
 # One path or text: its commas and spaces are not syntax.
 PATH_KEYS = ("out", "hydra.run.dir", "hydra.sweep.dir", "plot.metrics", "plot.title")
@@ -69,8 +69,8 @@ def _exact_range(start: int | float, stop: int | float | None = None, step: int 
         raise InputError("expected finite numbers, and a step that is not 0.")
     first, end, stride = (Fraction(str(each)) for each in bounds)
     count = math.ceil((end - first) / stride)
-    if count > _limits.TRIALS:
-        raise InputError(f"a sweep is limited to {_limits.TRIALS:,} trials.")
+    if count > limits.TRIALS:
+        raise InputError(f"a sweep is limited to {limits.TRIALS:,} trials.")
     kind = int if all(isinstance(each, int) for each in bounds) else float
     return ChoiceSweep(list=[kind(first + index * stride) for index in range(count)])
 

@@ -8,15 +8,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from optrun import _presets
+from optrun._base.errors import InputError, shorten, suggest
 from optrun._config.arithmetic import EVAL
 from optrun._config.compose import Composer, leaf_keys, refuse_replaced
 from optrun._config.crossing import Point, check_count, cross, ranges_in
 from optrun._config.draft import Draft, compose_draft
 from optrun._config.interval import sobol_points
 from optrun._config.overrides import PATH_KEYS, Assignment, parse, spell
-from optrun._errors import InputError, shorten, suggest
-from optrun._settings import Cluster, CommandSettings, Compare, Plot, Search
+from optrun._schema import presets
+from optrun._schema.settings import Cluster, CommandSettings, Compare, Plot, Search
 
 _COMMAND_SECTIONS = ("search", "compare", "plot", "cluster")
 _NUMBERS_SWEPT = re.compile(r"(?=.*[,(])([-+\d\s.,()\[\]e%]|true|false|null|range|interval|tag|log|int)*")
@@ -230,7 +230,7 @@ def _may_be_the_users(key: str, draft: Draft) -> bool:
     if not (found := re.search(r"\b(model|optimizer|scheduler)\.(\w+)", key)):
         return False
     group, name = found.groups()
-    return name not in draft.config[group] or _presets.is_import_path(draft.config[group]["_target_"])
+    return name not in draft.config[group] or presets.is_import_path(draft.config[group]["_target_"])
 
 
 def _layout(composer: Composer, typed: Sequence[Assignment]) -> _Layout:
@@ -270,7 +270,7 @@ def _refuse_bare_words(composer: Composer, words: Sequence[str]) -> None:
 
 
 def read_request(arguments: Arguments) -> Request:
-    _presets.search_for_modules(str(Path.cwd()))
+    presets.search_for_modules(str(Path.cwd()))
     composer = Composer(arguments.config_dirs, arguments.config_name)
     for text in arguments.overrides:
         refuse_replaced(text.partition("=")[0])

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from optrun import _presets
 from optrun._config import environment, idle
 from optrun._config.draft import Draft, assign, resolved_and_checked
 from optrun._config.overrides import Assignment
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial, overrides_of, with_values
-from optrun._results.plan import Trial
+from optrun._schema import presets
+from optrun._store.plan import Trial
 
 
 def recipe_of(draft: Draft) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def resampled(trial: Trial, recipe: Mapping[str, Any], values: Mapping[str, Any]
     # Only what the values change is taken, so the time of day or a moved file changes nothing.
     changed = {
         f"{section}.{name}": value
-        for section in (*_presets.GROUPS, "train")
+        for section in (*presets.GROUPS, "train")
         for name, value in after[section].items()
         if value != before[section][name] and not environment.is_placeholder(trial.config[section].get(name))
     }

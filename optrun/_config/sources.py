@@ -12,8 +12,9 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 
-from optrun import _limits, _presets
-from optrun._errors import InputError
+from optrun._base import limits
+from optrun._base.errors import InputError
+from optrun._schema import presets
 
 
 def _check_aliases(path: Path, text: str) -> None:
@@ -27,9 +28,9 @@ def _check_aliases(path: Path, text: str) -> None:
 
     if "*" in text and (root := yaml.compose(text, yaml.SafeLoader)):
         expanded, written = size(root), size.cache_info().currsize
-        if expanded - written > _limits.YAML_EXPANSION:
+        if expanded - written > limits.YAML_EXPANSION:
             raise InputError(
-                f"{path}: its aliases expand past the limit of {_limits.YAML_EXPANSION:,} values."
+                f"{path}: its aliases expand past the limit of {limits.YAML_EXPANSION:,} values."
             )
 
 
@@ -75,7 +76,7 @@ class _Folder(FileConfigSource):
         if not OmegaConf.is_dict(config):
             raise InputError(f"{path}: expected `key: value` lines, not a list.")
         header = self._get_header_dict(text)
-        if config_path.partition("/")[0] in _presets.BUNDLES:
+        if config_path.partition("/")[0] in presets.BUNDLES:
             header["package"] = header["package"] or "_global_"
         return ConfigResult(self.provider, str(path), config, header)
 
@@ -88,7 +89,7 @@ class _ImportPaths(_Folder):
 
     def is_config(self, config_path: str) -> bool:
         group, _, name = config_path.partition("/")
-        return group in ("optimizer", "scheduler", "model") and _presets.is_import_path(name)
+        return group in ("optimizer", "scheduler", "model") and presets.is_import_path(name)
 
     def load_config(self, config_path: str) -> ConfigResult:
         config = OmegaConf.create({"_target_": config_path.partition("/")[2]})
@@ -104,8 +105,8 @@ class Repository(ConfigRepository):
         hides = "" if config_name else "config"
         self.sources = [
             *(_Folder(Path(folder).resolve(), hides=hides) for folder in (*config_dirs, "conf")),
-            *(_Folder(root / "experiments", "experiment") for root in (Path.cwd(), _presets.SHIPPED)),
-            _Folder(_presets.SHIPPED / "conf"),
+            *(_Folder(root / "experiments", "experiment") for root in (Path.cwd(), presets.SHIPPED)),
+            _Folder(presets.SHIPPED / "conf"),
             _ImportPaths(Path()),
         ]
         self.load_config = functools.cache(self.load_config)  # type: ignore[method-assign]

@@ -9,13 +9,13 @@ import numpy as np
 
 from optrun._config.timing import Timing
 from optrun._config.varying import Variation
-from optrun._metrics import NORMS
-from optrun._presets import Choice, names_an_optimizer
 from optrun._problems.base import Problem
-from optrun._results import log
 from optrun._rules import find_rule
 from optrun._rules.base import Rule
-from optrun._settings import Train
+from optrun._schema.metrics import NORMS
+from optrun._schema.presets import Choice, names_an_optimizer
+from optrun._schema.settings import Train
+from optrun._store import log
 from optrun.schedules._schedule import Schedule, build, find_curve
 
 _GRADIENTS_IN_A_SHARPNESS = 25  # in time, as measured on the transformer

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from optrun import _limits
-from optrun._durations import to_steps
-from optrun._errors import InputError
-from optrun._settings import Train
+from optrun._base import limits
+from optrun._base.durations import to_steps
+from optrun._base.errors import InputError
+from optrun._schema.settings import Train
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ def timing_of(train: Train, steps_per_epoch: float | None) -> Timing:
     if train.epochs is not None:
         epochs = min(train.epochs, 1e30)  # any more would overflow before the limit is checked
         steps = to_steps("train.epochs", f"{epochs}ep", None, steps_per_epoch)
-        if steps > _limits.STEPS:
+        if steps > limits.STEPS:
             raise InputError(
-                f"train.epochs={train.epochs:g}: that is over the limit of {_limits.STEPS:,} steps."
+                f"train.epochs={train.epochs:g}: that is over the limit of {limits.STEPS:,} steps."
             )
 
     def count(name: str, duration: int | str) -> int:

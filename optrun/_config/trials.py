@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from optrun import _presets
+from optrun._base.errors import InputError, listed
 from optrun._config import environment, idle
 from optrun._config.declared import declared_by
 from optrun._config.draft import TRIAL_KEYS, Draft, assign
@@ -16,12 +16,12 @@ from optrun._config.request import is_trial_key
 from optrun._config.spec import OptimizerSpec, TrialSpec, schedule_of
 from optrun._config.specs import SpecMaker, optimizer_of
 from optrun._config.timing import Timing, timing_of
-from optrun._errors import InputError, listed
-from optrun._metrics import METRICS, RANKINGS, TRAIN_LOSS
-from optrun._results.plan import Trial
-from optrun._roles import matches, role_in
 from optrun._rules.patterns import PATTERN_OPTIONS, patterns_in
-from optrun._settings import Train
+from optrun._schema import presets
+from optrun._schema.metrics import METRICS, RANKINGS, TRAIN_LOSS
+from optrun._schema.roles import matches, role_in
+from optrun._schema.settings import Train
+from optrun._store.plan import Trial
 from optrun.schedules._curves import CURVES
 from optrun.schedules._schedule import Schedule, find_curve
 
@@ -44,7 +44,7 @@ def make_trial(draft: Draft, maker: SpecMaker) -> tuple[Trial, TrialSpec]:
             raise InputError(f"rank_by={config['rank_by']}: {reason}.")
         config["rank_by"] = next(each.name for each in RANKINGS if each in spec.problem.metrics)
     names: dict[str, Any] = {
-        group: draft.choices.get(group, config[group]["_target_"]) for group in _presets.GROUPS
+        group: draft.choices.get(group, config[group]["_target_"]) for group in presets.GROUPS
     }
     trial = Trial(
         config,
@@ -84,13 +84,13 @@ def schedule_to_plot(draft: Draft, maker: SpecMaker) -> tuple[Schedule, Timing]:
     train = Train(**draft.config["train"])
     counts_epochs = train.epochs or re.search(r"[\d.]ep'", repr([train, draft.config["scheduler"]]))
     timing = maker.make(draft.config).timing if counts_epochs else timing_of(train, None)
-    schedule, scheduler = _checked_schedule(draft, timing), _presets.choice_in(draft.config["scheduler"])
+    schedule, scheduler = _checked_schedule(draft, timing), presets.choice_in(draft.config["scheduler"])
     _check_variations(optimizer_of(draft.config), scheduler, timing, columns=())
     return schedule, timing
 
 
 def _checked_schedule(draft: Draft, timing: Timing) -> Schedule:
-    scheduler, lr = _presets.choice_in(draft.config["scheduler"]), draft.config["optimizer"]["lr"]
+    scheduler, lr = presets.choice_in(draft.config["scheduler"]), draft.config["optimizer"]["lr"]
     curve, name = find_curve(scheduler.target), draft.choices.get("scheduler", scheduler.target)
     if curve.absolute and "optimizer.lr" in draft.given:
         raise InputError(
@@ -145,7 +145,7 @@ def _check_optimizer(draft: Draft, spec: TrialSpec) -> None:
 
 
 def _check_variations(
-    optimizer: OptimizerSpec, scheduler: _presets.Choice, timing: Timing, columns: Sequence[str]
+    optimizer: OptimizerSpec, scheduler: presets.Choice, timing: Timing, columns: Sequence[str]
 ) -> None:
     for variation in optimizer.variations:
         assert optimizer.rule

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from optrun._errors import InputError, shorten, suggest
-from optrun._metrics import NORMS
-from optrun._options import TEXT, Kind, Option
-from optrun._results import log
+from optrun._base.errors import InputError, shorten, suggest
 from optrun._rules.base import Rule
+from optrun._schema.metrics import NORMS
+from optrun._schema.options import TEXT, Kind, Option
+from optrun._store import log
 from optrun.schedules._expression import OF_A_SCHEDULE, parse
 from optrun.schedules._over_arrays import evaluate_over
 from optrun.schedules._schedule import Schedule

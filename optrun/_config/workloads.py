@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from typing import Any
 
-from optrun import _presets
 from optrun._config.declared import declared_by, signature_of
 from optrun._config.varying import VARY
 from optrun._rules.shared import SHARED
+from optrun._schema import presets
 
 _FOR_ANY_OPTIMIZER = (*SHARED, VARY, "_search_")
 
@@ -22,7 +22,7 @@ class WorkloadFiles:
     def without_replaced(self, node: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
         self.own |= overrides
         kept = dict(node)
-        for group in _presets.GROUPS:
+        for group in presets.GROUPS:
             if isinstance(node.get(group), dict):
                 kept[group] = self._options_that_hold(group, node[group])
         return kept

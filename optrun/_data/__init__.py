@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from optrun._base.errors import InputError, suggest
 from optrun._data import arrays, generated, idx, mnist1d, tabular, texts
 from optrun._data.dataset import Dataset, Examples, Split, split
-from optrun._errors import InputError, suggest
-from optrun._options import Fraction, Options, Seed, options_of
-from optrun._presets import Choice
+from optrun._schema.options import Fraction, Options, Seed, options_of
+from optrun._schema.presets import Choice
 
 _HELD_BYTES = 2**30
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from optrun import _limits
+from optrun._base import limits
+from optrun._base.errors import InputError
 from optrun._data.dataset import Examples, OwnFile, Split, hold_out
 from optrun._data.identifiers import counting_columns
 from optrun._data.labels import doubtful_row
 from optrun._data.targets import Task, encode_target, finite
-from optrun._errors import InputError
-from optrun._options import OpenFraction, Seed, Texts
+from optrun._schema.options import OpenFraction, Seed, Texts
 
 
 def npz(
@@ -104,7 +104,7 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"data.path={path}: there is no such file.")
     try:
         with zipfile.ZipFile(path) as archive:
-            _limits.check_memory(
+            limits.check_memory(
                 f"data.path={path}", 16 * sum(member.file_size for member in archive.infolist())
             )
         with np.load(path, allow_pickle=False) as arrays:

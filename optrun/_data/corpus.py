@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from optrun import _limits
+from optrun._base import limits
+from optrun._base.errors import InputError
 from optrun._data.dataset import Dataset, Split
-from optrun._errors import InputError
 
 _PIECE = 2**20  # characters converted at a time, which keeps a large text at a few bytes for each
 
@@ -44,9 +44,9 @@ def _tokenize(source: str, text: str) -> tuple[np.ndarray, list[str]]:
     for _, points in _code_points(text):
         is_used[points] = True
     used = np.flatnonzero(is_used)
-    if not 2 <= len(used) <= _limits.VOCABULARY:
+    if not 2 <= len(used) <= limits.VOCABULARY:
         raise InputError(
-            f"{source}: a text needs from 2 to {_limits.VOCABULARY:,} different characters, and this one has "
+            f"{source}: a text needs from 2 to {limits.VOCABULARY:,} different characters, and this one has "
             f"{len(used):,}."
         )
     token_of = np.zeros(len(is_used), np.min_scalar_type(len(used) - 1))

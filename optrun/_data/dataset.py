@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optrun._errors import InputError
+from optrun._base.errors import InputError
 
 _ROUNDING_STEPS = 4  # between neighbouring floats: what a little arithmetic leaves
 

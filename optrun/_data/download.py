@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from optrun._errors import InputError
-from optrun._files import cache_folder, writable_cache
+from optrun._base.errors import InputError
+from optrun._base.files import cache_folder, writable_cache
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 
 from optrun._data.dataset import Examples, Split
-from optrun._options import NonNegative, Positive, Seed, integer
+from optrun._schema.options import NonNegative, Positive, Seed, integer
 
 _TRAIN, _TOTAL = 4000, 5000
 _TEACHER_TRAIN, _TEACHER_TOTAL = 100_000, 110_000

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from optrun._tables import cells
+from optrun._data.tables import cells
 
 FEWEST_ROWS = 8  # in fewer, any column may rise or differ throughout by chance
 _IDENTIFIER_WORDS = {"id", "uuid", "guid", "rowid"}

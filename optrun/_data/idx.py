@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from optrun import _limits
+from optrun._base import limits
+from optrun._base.errors import InputError
 from optrun._data.dataset import Examples, Split
 from optrun._data.download import downloaded
-from optrun._errors import InputError
 
 FILES = (
     "train-images-idx3-ubyte",
@@ -93,7 +93,7 @@ def _read_file(folder: Path, name: str) -> np.ndarray:
             # Deflate shrinks data at most 1032 times.
             could_fit = size <= path.stat().st_size * (1032 if path.suffix == ".gz" else 1)
             if could_fit:
-                _limits.check_memory(str(path), size * 8)
+                limits.check_memory(str(path), size * 8)
             content = file.read(size) if could_fit else b""
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: it cannot be read. {error}") from None

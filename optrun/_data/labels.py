@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from optrun._tables import cells
+from optrun._data.tables import cells
 
 # These often stand for a missing label, but may as well be a class. So no row is dropped for them unasked.
 _DOUBTFUL_TEXTS = {"None", "NaT", "n.a.", "N.A.", "\\N", "-", "--", ".", "#VALUE!", "#DIV/0!", "#REF!"}

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import numpy as np
 
-from optrun import _limits, _progress
+from optrun._base import limits, progress
+from optrun._base.files import cache_folder, replace_file, writable_cache
 from optrun._data.dataset import Examples, Split
-from optrun._files import cache_folder, replace_file, writable_cache
-from optrun._options import integer
+from optrun._schema.options import integer
 
 _CLASSES = 10
 # The preset asks for more. A stored plan or config.yaml that names no number was trained on these.
@@ -18,7 +18,7 @@ PUBLISHED_EXAMPLES = 5000
 
 
 def mnist1d(
-    examples: Annotated[int, integer(100, _limits.MNIST1D_EXAMPLES)] = PUBLISHED_EXAMPLES,
+    examples: Annotated[int, integer(100, limits.MNIST1D_EXAMPLES)] = PUBLISHED_EXAMPLES,
 ) -> Examples:
     """A fifth of the `examples` are for testing. 5000 is the published set. `seed` changes only the split."""
     x, y = _cached(examples)
@@ -51,7 +51,7 @@ def _generated(examples: int) -> Split:
     users_state = np.random.get_state()  # `transform` draws from NumPy's global generator
     try:
         np.random.seed(recipe.seed)
-        for row in _progress.track(range(examples), f"Generating {examples:,} examples of MNIST-1D, once"):
+        for row in progress.track(range(examples), f"Generating {examples:,} examples of MNIST-1D, once"):
             signals[row], _ = transform(templates["x"][labels[row]], templates["t"], recipe)
         x, y = Split(signals, labels).take(np.random.permutation(examples))
     finally:

@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from optrun._base.errors import InputError, listed
 from optrun._data import identifiers
 from optrun._data.labels import doubtful_row
-from optrun._errors import InputError, listed
-from optrun._tables import cells
-from optrun._tables.table import Table
+from optrun._data.tables import cells
+from optrun._data.tables.table import Table
 
 _NAMED_COLUMNS = 5
 _HYDRAS_WORDS = ("null", "nan", "inf", "true", "false")

@@ -7,14 +7,14 @@ from unicodedata import normalize
 
 import numpy as np
 
-from optrun import _limits
+from optrun._base import limits
+from optrun._base.errors import InputError, listed
 from optrun._data import identifiers, table_checks
 from optrun._data.dataset import Examples, OwnFile, Split, hold_out
+from optrun._data.tables import cells, read_table
+from optrun._data.tables.table import DROP_HINT, Table
 from optrun._data.targets import Task, encode_target, finite, sorted_texts
-from optrun._errors import InputError, listed
-from optrun._options import OpenFraction, Seed, Texts
-from optrun._tables import cells, read_table
-from optrun._tables.table import DROP_HINT, Table
+from optrun._schema.options import OpenFraction, Seed, Texts
 
 _DECIMAL_MARKS = {"point": ".", "comma": ",", None: None}
 _NAMED_COLUMNS = 5
@@ -138,13 +138,13 @@ def _drop_missing(table: Table, lacking: Mapping[int, set[int]]) -> tuple[Table,
 def _encode_features(table: Table, features: dict[int, np.ndarray]) -> tuple[np.ndarray, list[str]]:
     levels = {column: sorted_texts(values) for column, values in features.items() if values.dtype == object}
     for column, (found, _) in levels.items():
-        if len(found) > _limits.CATEGORIES:
+        if len(found) > limits.CATEGORIES:
             raise InputError(
                 f"{table.path}, column {table.names[column]}: it holds {len(found):,} different texts, and "
-                f"the limit is {_limits.CATEGORIES:,}. If it names the rows, leave it out with data.drop."
+                f"the limit is {limits.CATEGORIES:,}. If it names the rows, leave it out with data.drop."
             )
     width = len(features) + sum(len(found) for found, _ in levels.values())
-    _limits.check_memory(str(table.path), len(table.rows) * width * _BYTES_WHILE_LOADING)
+    limits.check_memory(str(table.path), len(table.rows) * width * _BYTES_WHILE_LOADING)
     blocks, names = [], []
     for column, values in features.items():
         if column in levels:

@@ -6,8 +6,8 @@ from unicodedata import normalize
 
 import numpy as np
 
-from optrun import _limits
-from optrun._errors import InputError
+from optrun._base import limits
+from optrun._base.errors import InputError
 
 Task = Literal["auto", "classification", "regression"]
 
@@ -43,10 +43,10 @@ def encode_target(target: np.ndarray, task: str, standardize: bool) -> tuple[np.
         if is_text:
             raise InputError(f"data.task=regression: the target holds text, such as {labels[0]!r}.")
         return target.astype(float).reshape(len(target), -1), None
-    if target.ndim == 2 or not 2 <= len(labels) <= _limits.CATEGORIES:
+    if target.ndim == 2 or not 2 <= len(labels) <= limits.CATEGORIES:
         found = f"{target.shape[1]} columns" if target.ndim == 2 else f"{len(labels):,}"
         raise InputError(
-            f"The target must be one column of 2 to {_limits.CATEGORIES:,} classes, and has {found}. "
+            f"The target must be one column of 2 to {limits.CATEGORIES:,} classes, and has {found}. "
             "Check data.target and data.task."
         )
     if standardize:

@@ -6,14 +6,14 @@ from typing import Annotated
 
 import numpy as np
 
-from optrun import _limits
+from optrun._base import limits
+from optrun._base.errors import InputError
 from optrun._data.corpus import Corpus, corpus_of
+from optrun._data.decoding import read_text
 from optrun._data.download import downloaded
-from optrun._errors import InputError
-from optrun._options import Fraction, Seed, integer
-from optrun._text import read_text
+from optrun._schema.options import Fraction, Seed, integer
 
-Context = Annotated[int, integer(1, _limits.CONTEXT)]
+Context = Annotated[int, integer(1, limits.CONTEXT)]
 _BYTES_IN_MEMORY = 9  # for each byte of a file, at most: one emoji makes Python take four for every character
 SHAKESPEARE = (
     "https://raw.githubusercontent.com/karpathy/char-rnn/370cbcd448eb7daf32f21a6be560b70e0b33c4e3/data/"

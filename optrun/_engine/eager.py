@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from optrun._base.randomness import Occasion
 from optrun._engine.runner import Runner, Setup, State, Varied, Watched
 from optrun._engine.stack import Stack, set_number
 from optrun._engine.tape import Tape
 from optrun._models.protocol import Weights
 from optrun._problems.base import Gradients, Objective
-from optrun._randomness import Occasion
 
 # Beyond this, a step is nearly all arithmetic, and taping it would hold all its temporaries at once.
 _MOST_TAPED_BYTES = 16 * 2**20

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from optrun._base.errors import first_line
 from optrun._engine.eager import Eager
 from optrun._engine.runner import Setup, State, Varied, longest_segment
 from optrun._engine.stack import Operands
-from optrun._errors import first_line
 from optrun._updates import kernels
 
 # A size that no model has, so that the tracer takes no other axis for the trials'.

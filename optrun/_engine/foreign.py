@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from optrun import _presets, optim
+from optrun import optim
+from optrun._base.randomness import Occasion
 from optrun._config.declared import signature_of
 from optrun._engine.group_rates import GroupRates
 from optrun._engine.runner import Runner, Setup, State, Varied, Watched
@@ -18,12 +19,12 @@ from optrun._engine.stack import copies_of, total_norm
 from optrun._models.as_module import as_module
 from optrun._models.own import instances
 from optrun._models.protocol import Weights
-from optrun._options import defaults
-from optrun._presets import Choice
 from optrun._problems.base import Gradients
-from optrun._randomness import Occasion
 from optrun._rules.momentum import sgd
 from optrun._rules.patterns import Treatment
+from optrun._schema import presets
+from optrun._schema.options import defaults
+from optrun._schema.presets import Choice
 from optrun._updates import stages
 from optrun._updates.param import Param
 from optrun._updates.torch_optimizer import make_optimizer
@@ -58,7 +59,7 @@ class Foreign(Runner):
         choice, real = self.spec.optimizer, self.objective.real
         tensors = {name: stacked[0] for name, stacked in self.setup.weights_from(None).items()}
         self.module = real.module if real else as_module(tensors, self.spec.problem.size.roles)
-        maker = _presets.import_target(choice.target)
+        maker = presets.import_target(choice.target)
         options = dict(choice.options)
         if not signature_of(choice.target).takes("lr"):
             del options["lr"]  # it is then a factor on the optimizer's own rates

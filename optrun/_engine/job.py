@@ -7,13 +7,13 @@ from pathlib import Path
 
 import torch
 
-from optrun import _presets
+from optrun._base.errors import first_line
+from optrun._base.randomness import borrowed_generators
 from optrun._data.dataset import Dataset
 from optrun._engine import devices
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._engine.trainer import Trainer
-from optrun._errors import first_line
-from optrun._randomness import borrowed_generators
+from optrun._schema import presets
 
 # A large model takes long to load and to save, so it trains for this many times as long between the two.
 _TRAINING_PER_LOADING = 20
@@ -89,7 +89,7 @@ def _train_again(job: Job, data: Dataset, stop: int) -> Progress:
 
 
 def _failure(error: BaseException) -> Outcome:
-    error = error.__cause__ if isinstance(error, _presets.UserCodeError) and error.__cause__ else error
+    error = error.__cause__ if isinstance(error, presets.UserCodeError) and error.__cause__ else error
     report = traceback.TracebackException.from_exception(error)
     # Start at the user's own code, if the error came through it.
     ours = (

@@ -11,19 +11,19 @@ from itertools import pairwise
 
 import numpy as np
 
+from optrun._base.errors import first_line
+from optrun._base.randomness import Occasion
 from optrun._config.spec import TrialSpec
 from optrun._data.dataset import Dataset
 from optrun._engine.probes.logged import logged_in
 from optrun._engine.probes.moment import Moment, Readings
 from optrun._engine.rehearsal.problem import rehearse_problem
 from optrun._engine.runner import Runner, Varied, Watched
-from optrun._errors import first_line
-from optrun._metrics import PROBES
 from optrun._models.protocol import Weights
 from optrun._problems.base import Placement
 from optrun._problems.sample import Sample
-from optrun._randomness import Occasion
-from optrun._results.table import to_csv
+from optrun._schema.metrics import PROBES
+from optrun._store.table import to_csv
 from optrun._updates.param import working_dtype
 
 _MOST_STACKED_PARAMETERS = 2**19  # beyond this, one example's gradient is mostly arithmetic

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from optrun._config.spec import TrialSpec
-from optrun._results.plan import StackPlan
+from optrun._store.plan import StackPlan
 from optrun._user_code.inputs import Inputs
 
 

@@ -6,7 +6,7 @@ from optrun._engine.eager import Eager
 from optrun._engine.fixed_step import Compiled, Graphed
 from optrun._engine.flat import FLAT, Flat
 from optrun._engine.runner import Runner, Setup, State
-from optrun._results.plan import StackPlan
+from optrun._store.plan import StackPlan
 
 
 def _foreign(setup: Setup, state: State | None) -> Runner:

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from optrun._base.errors import first_line
 from optrun._engine.runner import State
 from optrun._engine.stack import state_of_trials
-from optrun._errors import first_line
 from optrun._models.own import pickling
 
 

@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from optrun._base.randomness import Occasion, borrowed_generators, reseed
+from optrun._base.version import VERSION
 from optrun._config.spec import TrialSpec
 from optrun._data.dataset import Dataset
 from optrun._engine import devices
@@ -23,13 +25,11 @@ from optrun._engine.rehearsal.pausing import survives_a_pause
 from optrun._engine.runner import Runner, Setup, State, longest_segment
 from optrun._engine.runners import make_runner
 from optrun._engine.snapshot import Snapshot, to_bytes
-from optrun._metrics import TRAIN_LOSS
 from optrun._models.protocol import Weights
-from optrun._presets import import_target
 from optrun._problems.base import Placement
-from optrun._randomness import Occasion, borrowed_generators, reseed
-from optrun._results.log import format_rows
-from optrun._version import VERSION
+from optrun._schema.metrics import TRAIN_LOSS
+from optrun._schema.presets import import_target
+from optrun._store.log import format_rows
 
 # Multiply-adds of forward passes, so that a segment takes under a second.
 _SEGMENT_PRODUCTS = 2**32

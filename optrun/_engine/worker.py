@@ -14,7 +14,7 @@ import threading
 import warnings
 from typing import Any, BinaryIO
 
-from optrun._streams import Outliving
+from optrun._base.streams import Outliving
 
 
 def _read_jobs(source: BinaryIO, jobs: queue.SimpleQueue[Any]) -> None:

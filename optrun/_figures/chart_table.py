@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from optrun._figures.chart import Chart
-from optrun._results.points import OVER_TRAINING
-from optrun._results.table import keys_in, show, to_csv
+from optrun._store.points import OVER_TRAINING
+from optrun._store.table import keys_in, show, to_csv
 
 
 def to_csv_text(chart: Chart) -> str:

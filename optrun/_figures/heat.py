@@ -12,9 +12,9 @@ from optrun._figures import layout, style, ticks
 from optrun._figures.labels import axis_label, keys_label, value_label
 from optrun._figures.marks import DIVERGED
 from optrun._figures.search import Searches
-from optrun._metrics import Metric
-from optrun._results.keys import is_decided_by, is_number, only, varying
-from optrun._results.table import Setting, grouped_by, ranked, show
+from optrun._schema.metrics import Metric
+from optrun._store.keys import is_decided_by, is_number, only, varying
+from optrun._store.table import Setting, grouped_by, ranked, show
 
 _MOST_MAPS = 12
 _FONTS_IN_A_CELL = 4  # what its number needs, side by side

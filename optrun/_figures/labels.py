@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from optrun._metrics import METRICS
-from optrun._results.keys import TENSOR
-from optrun._results.members import FOLDER
-from optrun._results.table import describe
+from optrun._schema.metrics import METRICS
+from optrun._store.keys import TENSOR
+from optrun._store.members import FOLDER
+from optrun._store.table import describe
 
 _LABELS = {
     "step": "Step",

@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from optrun._figures import style
 from optrun._figures.coding import Coding
 from optrun._figures.labels import keys_label
-from optrun._metrics import METRICS
-from optrun._results.keys import Keys, is_number
-from optrun._results.points import Panel
-from optrun._results.table import show
+from optrun._schema.metrics import METRICS
+from optrun._store.keys import Keys, is_number
+from optrun._store.points import Panel
+from optrun._store.table import show
 
 Entries = dict[str, dict[str, Any]]
 DIVERGED: dict[str, Any] = {"marker": "x", "linestyle": "none", "color": "#B00020"}

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import jinja2
 from matplotlib.figure import Figure
 
+from optrun._base.files import replace_file
 from optrun._figures import style
-from optrun._files import replace_file
-from optrun._results.grid import Grid
+from optrun._store.grid import Grid
 
 _CAPTIONS = {
     "overall": "All workloads",

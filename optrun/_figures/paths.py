@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from optrun._figures import layout, style
 from optrun._figures.coding import Coding
 from optrun._problems.landscapes import Point
-from optrun._results.table import Setting
+from optrun._store.table import Setting
 
 _LEVELS = 16
 _GROUND = LinearSegmentedColormap.from_list("ground", ["#FFFFFF", "#AEB9C4"])  # pale, so that paths stand out

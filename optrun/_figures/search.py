@@ -9,10 +9,10 @@ from optrun._figures import layout, style, ticks
 from optrun._figures.chart import Chart, draw
 from optrun._figures.coding import Coding
 from optrun._figures.labels import value_label
-from optrun._metrics import Metric
-from optrun._results.keys import varying
-from optrun._results.points import Logs, Panel, against_key
-from optrun._results.table import Setting, keys_in
+from optrun._schema.metrics import Metric
+from optrun._store.keys import varying
+from optrun._store.points import Logs, Panel, against_key
+from optrun._store.table import Setting, keys_in
 
 Searches = Mapping[str, Sequence[Setting]]  # the settings tried for each candidate
 _MOST_KEYS = 12

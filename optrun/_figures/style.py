@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from optrun._files import replace_file
+from optrun._base.files import replace_file
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
 COLORS = (

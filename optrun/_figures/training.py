@@ -8,12 +8,12 @@ from optrun._figures import marks, search, style
 from optrun._figures.chart import Chart, draw
 from optrun._figures.coding import Coding
 from optrun._figures.labels import keys_label
-from optrun._metrics import METRICS, NORMS, PROBES, TRAIN_LOSS, Metric
 from optrun._problems.surface import Surface
-from optrun._results.keys import TENSOR, is_number, varying
-from optrun._results.log import PROBES_LOG
-from optrun._results.points import UPDATE_RATIO, Logs, Panel, over_training
-from optrun._results.table import Setting, grouped_by, ranked
+from optrun._schema.metrics import METRICS, NORMS, PROBES, TRAIN_LOSS, Metric
+from optrun._store.keys import TENSOR, is_number, varying
+from optrun._store.log import PROBES_LOG
+from optrun._store.points import UPDATE_RATIO, Logs, Panel, over_training
+from optrun._store.table import Setting, grouped_by, ranked
 
 _MOST_SETTINGS, _MOST_SEEDS, _MOST_KEYS = 64, 16, 3
 _MOST_BY_TENSOR = 4  # settings, each in a column

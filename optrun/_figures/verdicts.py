@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from optrun._figures import layout, style, ticks
 from optrun._figures.labels import value_label
-from optrun._metrics import Metric
+from optrun._schema.metrics import Metric
 
 _GREY = "#999999"
 _SPEEDUP_TICKS = (0.25, 0.5, 1, 2, 4)

@@ -17,10 +17,10 @@ from typing import Any
 import dask.config
 from distributed import Client, LocalCluster, get_worker
 
-from optrun import _limits, _version
+from optrun._base import limits, version
+from optrun._base.errors import InputError
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Progress
-from optrun._errors import InputError
 from optrun._launch.executors import ClusterLost
 from optrun._launch.process import WorkerLost
 from optrun._launch.shipping import ShippedModules
@@ -33,8 +33,8 @@ _one_job = threading.Lock()
 def _advance(job: Job, data: Dataset, modules: ShippedModules, client_version: str) -> Progress:
     from optrun._engine.job import advance
 
-    if client_version != _version.VERSION:  # a worker that joined after the start
-        raise ClusterLost(f"a worker has optrun {_version.VERSION}, and this client has {client_version}")
+    if client_version != version.VERSION:  # a worker that joined after the start
+        raise ClusterLost(f"a worker has optrun {version.VERSION}, and this client has {client_version}")
     with _one_job, modules.importable(Path(get_worker().local_directory)) as watch:
         progress = advance(job, data, is_worker=True)
         progress.inputs = watch.take_inputs()
@@ -69,10 +69,10 @@ class Dask:
         # A lambda travels by value, so this also runs on a worker without optrun.
         versions = self.client.run(lambda: __import__("optrun").__version__, on_error="return")
         for worker, found in versions.items():
-            if found != _version.VERSION:
+            if found != version.VERSION:
                 has = f"optrun {found}" if isinstance(found, str) else "no optrun"
                 raise InputError(
-                    f"The worker at {worker} has {has}, and this client has optrun {_version.VERSION}."
+                    f"The worker at {worker} has {has}, and this client has optrun {version.VERSION}."
                 )
 
     def _check_python(self) -> None:
@@ -104,7 +104,7 @@ class Dask:
 
     def submit(self, job: Job, data: Dataset) -> Future[Progress]:
         sent = self._on_workers(data.fingerprint, data), self._on_workers(self.modules.command, self.modules)
-        remote = self.client.submit(partial(_advance, job), *sent, _version.VERSION, pure=False)
+        remote = self.client.submit(partial(_advance, job), *sent, version.VERSION, pure=False)
         self.remote.add(remote)
         local = Future[Progress]()
         remote.add_done_callback(partial(self._deliver, local))
@@ -144,7 +144,7 @@ def _local_cluster(workers: int) -> Iterator[LocalCluster]:
         cluster = LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
-            memory_limit=_limits.installed_memory() // workers,
+            memory_limit=limits.installed_memory() // workers,
             env=dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
             host="127.0.0.1",
             # Other users can reach loopback too. This requires TLS, with a key that only this run has.

@@ -15,9 +15,9 @@ from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._launch.executors import Executor
 from optrun._launch.process import WorkerLost
-from optrun._results.folder import FINISHED, Checkpoint, DamagedCheckpoint, LogSizes, RunFolder
-from optrun._results.log import METRICS_LOG, PROBE_BYTES, PROBES_LOG
-from optrun._results.plan import StackPlan
+from optrun._store.folder import FINISHED, Checkpoint, DamagedCheckpoint, LogSizes, RunFolder
+from optrun._store.log import METRICS_LOG, PROBE_BYTES, PROBES_LOG
+from optrun._store.plan import StackPlan
 from optrun._user_code import inputs
 from optrun._user_code.watching import Watch
 

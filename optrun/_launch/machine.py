@@ -7,13 +7,13 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from optrun import _container
-from optrun._errors import InputError
+from optrun._base import container
+from optrun._base.errors import InputError
 
 
 def cores() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if (quota := _container.cpu_quota()) < count:
+    if (quota := container.cpu_quota()) < count:
         count = math.ceil(quota)
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return min(count, int(limit)) if limit.isdecimal() and int(limit) else count

@@ -10,7 +10,7 @@ from optrun._config.spec import TrialSpec
 from optrun._data import Datasets
 from optrun._launch import machine
 from optrun._launch.running import Running
-from optrun._results.plan import StackPlan
+from optrun._store.plan import StackPlan
 
 # Below this much work, starting worker processes costs more than it saves.
 PARALLEL_SECONDS = 2.0

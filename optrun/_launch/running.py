@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from optrun._base.errors import InputError
 from optrun._config.spec import TrialSpec
 from optrun._data import Datasets
 from optrun._engine.protocol import Findings
-from optrun._errors import InputError
 from optrun._launch import machine
 from optrun._launch.cost import Cost
 from optrun._rules.patterns import PATTERN_OPTIONS

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from optrun import _presets
+from optrun._schema import presets
 from optrun._user_code.watching import Watch
 
 
@@ -38,7 +38,7 @@ class ShippedModules:
         if self.command not in _unpacked:
             _unpacked[self.command] = _Unpacked(self._write(scratch), Watch())
         folder, watch = _unpacked[self.command]
-        _presets.search_for_modules(folder)
+        presets.search_for_modules(folder)
         try:
             with watch.active(modules_may_stay=False):
                 yield watch

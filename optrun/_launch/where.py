@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from optrun import _limits
+from optrun._base import limits
+from optrun._base.errors import InputError
 from optrun._config.spec import TrialSpec
 from optrun._data import Datasets
-from optrun._errors import InputError
 from optrun._launch import machine, planning
 from optrun._launch.executors import Executor, InProcess, Processes
 from optrun._launch.process import dismiss_early_worker
-from optrun._results.plan import Plan
-from optrun._settings import Cluster
+from optrun._schema.settings import Cluster
+from optrun._store.plan import Plan
 
 _WORKERS_FOR_LATER_ROUNDS = 8
 _IDLE_WORKER_BYTES = 300 * 2**20  # Python and torch
@@ -60,7 +60,7 @@ def _workers_that_fit(plan: Plan, specs: Sequence[TrialSpec], datasets: Datasets
         spec = specs[stack.trials[0]]
         training = len(stack.trials) * spec.problem.size.bytes_in_training
         largest = max(largest, training + datasets.get(spec.data.choice).bytes)
-    processes = _limits.installed_memory() // (_IDLE_WORKER_BYTES + largest)
+    processes = limits.installed_memory() // (_IDLE_WORKER_BYTES + largest)
     return max(1, processes - 1)  # this one holds the data and the checkpoints
 
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
-from optrun import _limits
-from optrun._errors import InputError
+from optrun._base import limits
+from optrun._base.errors import InputError
 from optrun._models.size import Shape, Size
-from optrun._options import integer, list_of
-from optrun._roles import layer_role
+from optrun._schema.options import integer, list_of
+from optrun._schema.roles import layer_role
 
 Activation = Literal["relu", "tanh", "gelu", "silu", "sigmoid", "elu", "leaky_relu"]
-Widths = Annotated[Any, list_of(integer(1), range(_limits.LAYERS))]
+Widths = Annotated[Any, list_of(integer(1), range(limits.LAYERS))]
 _MOST_COLOURS = 4  # as in RGBA
 
 

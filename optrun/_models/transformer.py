@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Annotated
 
-from optrun import _limits
-from optrun._errors import InputError
+from optrun._base import limits
+from optrun._base.errors import InputError
 from optrun._models.size import Shape, Size
-from optrun._options import Positive, PositiveCount, integer
+from optrun._schema.options import Positive, PositiveCount, integer
 
 # The tensors have nanoGPT's names.
 TOKENS = "transformer.wte.weight"
@@ -79,7 +79,7 @@ class Transformer:
 def gpt(
     shape: Shape,
     outputs: int,
-    layers: Annotated[int, integer(1, _limits.LAYERS)] = 2,
+    layers: Annotated[int, integer(1, limits.LAYERS)] = 2,
     width: PositiveCount = 32,
     heads: PositiveCount = 2,
     tie_embeddings: bool = True,

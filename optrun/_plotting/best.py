@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from optrun._figures.labels import keys_label
-from optrun._metrics import Metric
 from optrun._plotting.roles import MOST_ZIPPED, Roles
-from optrun._results.keys import is_decided_by, only, text_of, varying
-from optrun._results.points import OVER_TRAINING
-from optrun._results.table import Setting, grouped_by, keys_in, ranked, short_key
+from optrun._schema.metrics import Metric
+from optrun._store.keys import is_decided_by, only, text_of, varying
+from optrun._store.points import OVER_TRAINING
+from optrun._store.table import Setting, grouped_by, keys_in, ranked, short_key
 
 _MOST_NAMED = 4  # best values that a note spells out
 _MOSTLY = 0.8  # rounding makes some sampled values equal

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from optrun._errors import InputError, shorten
-from optrun._metrics import NORMS, PROBES, TRAIN_LOSS, VAL_LOSS, Metric
+from optrun._base.errors import InputError, shorten
 from optrun._plotting.names import choices
-from optrun._results.points import FINALS, UPDATE_RATIO, Logs
-from optrun._results.table import Setting, ranked
+from optrun._schema.metrics import NORMS, PROBES, TRAIN_LOSS, VAL_LOSS, Metric
+from optrun._store.points import FINALS, UPDATE_RATIO, Logs
+from optrun._store.table import Setting, ranked
 
 
 class Drawable:

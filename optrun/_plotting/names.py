@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from optrun._errors import InputError, listed, shorten, suggest
-from optrun._results.table import short_key
+from optrun._base.errors import InputError, listed, shorten, suggest
+from optrun._store.table import short_key
 
 
 def choices(word: str, names: Sequence[str]) -> str:

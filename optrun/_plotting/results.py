@@ -6,24 +6,24 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from optrun import _limits
-from optrun._errors import InputError, listed, shorten
+from optrun._base import limits
+from optrun._base.errors import InputError, listed, shorten
 from optrun._figures import style
 from optrun._figures.chart import Chart
 from optrun._figures.coding import MOST_STYLES, Coding
 from optrun._figures.labels import keys_label
 from optrun._figures.training import about_seeds
-from optrun._metrics import METRICS, TRAIN_LOSS, VALIDATION, Metric, common_ranking
 from optrun._plotting.best import best_of, sampled_keys
 from optrun._plotting.drawable import Drawable
 from optrun._plotting.names import key_named
 from optrun._plotting.roles import PROBLEM_KEYS, Roles, completed, key_for_an_axis
 from optrun._plotting.selection import Selection
-from optrun._results.folder import UNFINISHED
-from optrun._results.keys import TENSOR, Keys, is_number, only
-from optrun._results.points import OVER_TRAINING, Logs, Panel, against_key, over_training
-from optrun._results.table import Setting
-from optrun._settings import Plot
+from optrun._schema.metrics import METRICS, TRAIN_LOSS, VALIDATION, Metric, common_ranking
+from optrun._schema.settings import Plot
+from optrun._store.folder import UNFINISHED
+from optrun._store.keys import TENSOR, Keys, is_number, only
+from optrun._store.points import OVER_TRAINING, Logs, Panel, against_key, over_training
+from optrun._store.table import Setting
 
 _POINTS = 200  # a curve has from this many to twice as many
 _CODINGS = ("color", "style", "facet")
@@ -52,13 +52,13 @@ def chart_for(selection: Selection, wish: Wish) -> Chart:
     roles, names, by_tensor, ranking = _choose(wish, named, settings, Drawable(settings, logs))
     shown, notes = best_of(settings, roles, ranking)
     are_curves = roles.x in OVER_TRAINING
-    if are_curves and len(shown) > _limits.PLOT_CURVES:
-        notes.append(f"These are {_limits.PLOT_CURVES} of {len(shown):,} settings.")
-        shown = [shown[index] for index in style.evenly_spaced(len(shown), _limits.PLOT_CURVES)]
+    if are_curves and len(shown) > limits.PLOT_CURVES:
+        notes.append(f"These are {limits.PLOT_CURVES} of {len(shown):,} settings.")
+        shown = [shown[index] for index in style.evenly_spaced(len(shown), limits.PLOT_CURVES)]
     frames = {name: _points(shown, name, roles, logs, name in by_tensor, wish.tensors) for name in names}
     rows = [_facets(name, frame, roles) for name, frame in frames.items()]
-    if (count := sum(map(len, rows))) > _limits.PLOT_PANELS:
-        raise InputError(f"This plot has {count:,} panels, and the limit is {_limits.PLOT_PANELS}.")
+    if (count := sum(map(len, rows))) > limits.PLOT_PANELS:
+        raise InputError(f"This plot has {count:,} panels, and the limit is {limits.PLOT_PANELS}.")
     lines = max(panel.points["line"].nunique() for row in rows for panel in row)
     return Chart(
         rows if roles.facet else [[panel for [panel] in rows]],

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from optrun._results.keys import RATE, TENSOR, Keys, is_decided_by, is_number, varying
-from optrun._results.points import OVER_TRAINING
+from optrun._store.keys import RATE, TENSOR, Keys, is_decided_by, is_number, varying
+from optrun._store.points import OVER_TRAINING
 
 # Their values make different problems, whose scores share no scale.
 PROBLEM_KEYS = ("workload", "data", "data.path", "model.function", "train.loss")

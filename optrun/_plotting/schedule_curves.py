@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from optrun import _limits, _presets
+from optrun._base import limits
+from optrun._base.errors import InputError
 from optrun._config import idle
 from optrun._config.draft import Draft
 from optrun._config.overrides import Assignment
@@ -13,25 +14,25 @@ from optrun._config.request import Request
 from optrun._config.specs import SpecMaker, optimizer_of
 from optrun._config.timing import Timing
 from optrun._config.trials import schedule_to_plot
-from optrun._errors import InputError
+from optrun._data.tables import read_table
 from optrun._figures.schedules import Drawn
-from optrun._results import runs
-from optrun._results.table import describe
-from optrun._tables import read_table
+from optrun._schema import presets
+from optrun._store import runs
+from optrun._store.table import describe
 from optrun.schedules._schedule import Schedule
 
 
 def drafts_to_plot(request: Request) -> list[Draft]:
     """One draft for each curve. Seeds would only repeat a curve."""
     if (
-        not any(each.key in ("scheduler", *_presets.BUNDLES) for each in request.assignments)
+        not any(each.key in ("scheduler", *presets.BUNDLES) for each in request.assignments)
         and request.composer.config_name == "config"
     ):
         request.assignments.insert(0, Assignment("scheduler", ["warmup", "cosine", "plateau"], is_sweep=True))
     request.assignments = [each for each in request.assignments if each.key != "seed"]
     points = request.points()
-    if len(points) > _limits.PLOT_CURVES or len(drafts := request.drafts(points)) > _limits.PLOT_CURVES:
-        raise InputError(f"This plot has more curves than the limit of {_limits.PLOT_CURVES}.")
+    if len(points) > limits.PLOT_CURVES or len(drafts := request.drafts(points)) > limits.PLOT_CURVES:
+        raise InputError(f"This plot has more curves than the limit of {limits.PLOT_CURVES}.")
     return drafts
 
 
@@ -46,9 +47,9 @@ def schedule_curves(request: Request, drafts: Sequence[Draft]) -> list[Drawn]:
     maker = SpecMaker()
     schedules, timings = zip(*(schedule_to_plot(draft, maker) for draft in drafts), strict=True)
     lengths = list(map(_length, drafts, timings, schedules))
-    if (points := sum(lengths)) > _limits.PLOT_POINTS:
+    if (points := sum(lengths)) > limits.PLOT_POINTS:
         raise InputError(
-            f"This plot has {points:,} points, and the limit is {_limits.PLOT_POINTS:,}. Lower train.steps."
+            f"This plot has {points:,} points, and the limit is {limits.PLOT_POINTS:,}. Lower train.steps."
         )
     idle.refuse(request, drafts, map(_idle_keys, drafts, timings, lengths))
     if metrics and not any(each.plateau for each in schedules):
@@ -86,7 +87,7 @@ def _length(draft: Draft, timing: Timing, schedule: Schedule) -> int:
 
 def _idle_keys(draft: Draft, timing: Timing, length: int) -> idle.Idle:
     """Here `scheduler.total_steps` also says how far to draw."""
-    scheduler = _presets.choice_in(draft.config["scheduler"])
+    scheduler = presets.choice_in(draft.config["scheduler"])
     drawn = replace(timing, steps=max(length, timing.steps))
     found = idle.keys_in_schedule(scheduler, optimizer_of(draft.config), drawn)
     return {key: text for key, text in found.items() if key != "scheduler.total_steps"}

@@ -5,12 +5,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from optrun._errors import InputError, listed, shorten
+from optrun._base.errors import InputError, listed, shorten
 from optrun._plotting.names import key_named
-from optrun._results.folder import RunFolder
-from optrun._results.keys import only
-from optrun._results.members import FOLDER, Member, members_of
-from optrun._results.table import Setting, keys_in, show
+from optrun._store.folder import RunFolder
+from optrun._store.keys import only
+from optrun._store.members import FOLDER, Member, members_of
+from optrun._store.table import Setting, keys_in, show
 from optrun._study.pooling import CHANGE_NO_SETTING
 from optrun._study.shortening import STEPS
 from optrun._study.verdict import planned_candidates

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from optrun import _presets
 from optrun._data.corpus import Corpus
 from optrun._data.dataset import Dataset
-from optrun._options import Options, options_of
 from optrun._problems.base import Problem
 from optrun._problems.language import Language
 from optrun._problems.supervised import Supervised
 from optrun._problems.surface import Surface
+from optrun._schema import presets
+from optrun._schema.options import Options, options_of
 
 PROBLEMS: tuple[type[Problem], ...] = (Supervised, Language, Surface)
 MODELS: dict[str, Callable[..., Any]] = {
@@ -20,7 +20,7 @@ _SUPPLIED = ("shape", "outputs")  # by the data
 
 
 def model_options(target: str) -> Options:
-    declared = options_of(_presets.find_target("model", target, MODELS))
+    declared = options_of(presets.find_target("model", target, MODELS))
     return {name: option for name, option in declared.items() if name not in _SUPPLIED}
 
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from optrun._data.dataset import Dataset
-from optrun._metrics import METRICS, RANKINGS, Metric
 from optrun._models.size import Size
-from optrun._presets import Choice
 from optrun._problems.sample import Sample
-from optrun._settings import Train
+from optrun._schema.metrics import METRICS, RANKINGS, Metric
+from optrun._schema.presets import Choice
+from optrun._schema.settings import Train
 
 if TYPE_CHECKING:
     import torch

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from optrun._data.dataset import Dataset
-from optrun._metrics import Metric
 from optrun._problems.losses import find_loss
+from optrun._schema.metrics import Metric
 
 _PIECE = 2**20  # labels counted at a time, since NumPy widens each to eight bytes
 _MOST_OUTPUTS = 2**24  # that a loss is given at once
@@ -39,7 +39,7 @@ def _counts(labels: np.ndarray, classes: int) -> np.ndarray:
 def _loss_of_constant(name: str, constant: np.ndarray, targets: np.ndarray) -> float:
     import torch
 
-    from optrun._randomness import fixed_generators
+    from optrun._base.randomness import fixed_generators
 
     stride = math.ceil(len(targets) * len(constant) / _MOST_OUTPUTS)
     y = torch.tensor(targets[::stride])

@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
+from optrun._base.errors import InputError
 from optrun._data.corpus import Corpus
 from optrun._data.dataset import Dataset
-from optrun._errors import InputError
-from optrun._metrics import Metric
 from optrun._models.own.traits import Traits
 from optrun._models.size import Size
 from optrun._models.transformer import Transformer, gpt
-from optrun._presets import Choice
 from optrun._problems.base import Placement
 from optrun._problems.supervised import Supervised
-from optrun._settings import Train
+from optrun._schema.metrics import Metric
+from optrun._schema.presets import Choice
+from optrun._schema.settings import Train
 
 if TYPE_CHECKING:
     from optrun._models.own.factory import TextFactory

@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from optrun import _presets
 from optrun._rules.view import Tensor
+from optrun._schema import presets
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 _MOST_CLASSES = 300  # that are each given a made-up example
@@ -22,18 +22,18 @@ def why_outputs_misfit(given: int, needed: int, classifies: bool) -> str | None:
 
 
 def find_loss(name: str) -> Loss:
-    if _presets.is_import_path(name):
-        return partial(_of_the_user, name, _presets.import_target(name))
+    if presets.is_import_path(name):
+        return partial(_of_the_user, name, presets.import_target(name))
     return {"cross_entropy": cross_entropy, "mse": mse}[name]
 
 
 def is_mean(name: str, outputs: int, classes: int | None, precision: str) -> bool:
     """Say whether a batch's loss is the mean of its parts' losses. A root is not, nor are class weights."""
-    if not _presets.is_import_path(name):
+    if not presets.is_import_path(name):
         return True
     import torch
 
-    from optrun._randomness import fixed_generators
+    from optrun._base.randomness import fixed_generators
 
     dtype = torch.float64 if precision == "float64" else torch.float32
     with fixed_generators(), torch.no_grad():

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from optrun import _presets
-from optrun._errors import InputError
-from optrun._randomness import fixed_generators
+from optrun._base.errors import InputError
+from optrun._base.randomness import fixed_generators
+from optrun._schema import presets
 
 _KEEP_TENSORS = "Compute with tensors throughout: torch.sin, not math.sin, and torch.stack, not torch.tensor"
 
@@ -20,8 +20,8 @@ _KEEP_TENSORS = "Compute with tensors throughout: torch.sin, not math.sin, and t
 def check_function(key: str, path: str, arguments: dict[str, Tensor], is_exact: bool = False) -> None:
     """With `is_exact`, no part of the value may bypass autograd. A loss may mean to do that."""
     try:
-        function = _presets.import_target(path)
-    except _presets.UserCodeError:
+        function = presets.import_target(path)
+    except presets.UserCodeError:
         return  # only the trials that use it fail, with its traceback
     if fault := _fault_in_form(function, arguments) or _fault_in_result(function, arguments, is_exact):
         raise InputError(f"{key}={path}: {fault}.")

@@ -5,20 +5,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from optrun import _limits, _presets
+from optrun._base import limits
+from optrun._base.errors import InputError, Misfit
 from optrun._data.corpus import Corpus
 from optrun._data.dataset import Dataset
-from optrun._errors import InputError, Misfit
-from optrun._metrics import TEST_ACCURACY, VAL_ACCURACY, Metric
 from optrun._models import architecture
 from optrun._models.own.traits import Inspection, Traits
 from optrun._models.size import FLOAT_BYTES, Shape, Size
-from optrun._presets import Choice
 from optrun._problems.base import Placement, Problem
 from optrun._problems.constant import constant_score
 from optrun._problems.losses import is_mean, why_outputs_misfit
 from optrun._problems.sample import Sample
-from optrun._settings import Train
+from optrun._schema import presets
+from optrun._schema.metrics import TEST_ACCURACY, VAL_ACCURACY, Metric
+from optrun._schema.presets import Choice
+from optrun._schema.settings import Train
 
 if TYPE_CHECKING:
     from optrun._models.own.factory import Factory
@@ -155,7 +156,7 @@ class Supervised(Problem):
                 f"train.recompute=true: it is for built-in models. In {self.model.target}, call "
                 "torch.utils.checkpoint with use_reentrant=False."
             )
-        if _presets.is_import_path(self.loss):
+        if presets.is_import_path(self.loss):
             self._check_own_loss(train)
         if not self.loss_is_mean:
             self._check_whole_split_fits()
@@ -168,7 +169,7 @@ class Supervised(Problem):
         needed = size.bytes_in_training + inputs + size.batch * size.predictions * _DRAWN_BYTES
         what = f"A model of {size.parameters:,} parameters with {size.batch:,} examples in each update"
         advice = "Try a smaller model, or a lower train.batch_size with train.accumulate."
-        _limits.check_memory(what, needed * (2 if train.precision == "float64" else 1), advice)
+        limits.check_memory(what, needed * (2 if train.precision == "float64" else 1), advice)
 
     def _check_whole_split_fits(self) -> None:
         predictions = max(self.splits.values())
@@ -176,7 +177,7 @@ class Supervised(Problem):
             predictions = min(predictions, self.eval_examples * self.size.predictions)
         needed = _COPIES_OF_OUTPUTS * predictions * self.outputs * FLOAT_BYTES
         what = f"train.loss={self.loss} is no mean over examples, so it gets a whole split's outputs. That"
-        _limits.check_memory(what, needed, "Try a lower train.eval_examples.")
+        limits.check_memory(what, needed, "Try a lower train.eval_examples.")
 
     def _check_own_loss(self, train: Train) -> None:
         import torch
@@ -208,7 +209,7 @@ class Supervised(Problem):
 
     @property
     def user_code(self) -> tuple[str, ...]:
-        return tuple(filter(_presets.is_import_path, (self.model.target, self.loss)))
+        return tuple(filter(presets.is_import_path, (self.model.target, self.loss)))
 
     def for_rehearsal(self) -> Self:
         return replace(self, eval_examples=self.batch_size)

@@ -8,25 +8,25 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from optrun import _presets
+from optrun._base.errors import InputError
 from optrun._data.dataset import Dataset
-from optrun._errors import InputError
-from optrun._metrics import TRAIN_LOSS, Metric
 from optrun._models.size import Size
-from optrun._options import FINITE, NonNegative, list_of
-from optrun._presets import Choice
 from optrun._problems.base import Gradients, Objective, Placement, Problem
 from optrun._problems.landscapes import LANDSCAPES, USUAL_START, Point
 from optrun._problems.sample import Sample
 from optrun._rules.view import Tensor
-from optrun._settings import Train
+from optrun._schema import presets
+from optrun._schema.metrics import TRAIN_LOSS, Metric
+from optrun._schema.options import FINITE, NonNegative, list_of
+from optrun._schema.presets import Choice
+from optrun._schema.settings import Train
 
 _POINT = "point"  # the name of the one tensor
 _NOISE_BLOCK = 1024  # steps that share a generator, so that training can go on from any step
 
 
 def surface(
-    function: Annotated[str, _presets.name_or_import_path(LANDSCAPES, "f(x, y)")] = "rosenbrock",
+    function: Annotated[str, presets.name_or_import_path(LANDSCAPES, "f(x, y)")] = "rosenbrock",
     start: Annotated[Any, list_of(FINITE, range(2, 3))] = None,
     noise: NonNegative = 0.0,
 ) -> "Surface":
@@ -105,7 +105,7 @@ class Surface(Problem):
 
         if not self.user_code:
             return LANDSCAPES[self.function].function(*points.unbind(1))
-        function = _presets.import_target(self.function)
+        function = presets.import_target(self.function)
 
         def value_at(point: Tensor) -> Tensor:
             value = function(*point.clone().unbind())
@@ -122,7 +122,7 @@ class Surface(Problem):
                 return LANDSCAPES[self.function].function(*points.T)
         import torch
 
-        from optrun._randomness import borrowed_generators
+        from optrun._base.randomness import borrowed_generators
 
         with borrowed_generators(), torch.no_grad():
             return self._own_heights(points)
@@ -130,7 +130,7 @@ class Surface(Problem):
     def _own_heights(self, points: np.ndarray) -> np.ndarray:
         import torch
 
-        from optrun._randomness import seed_all
+        from optrun._base.randomness import seed_all
 
         # The function may hold constants in either precision.
         for dtype in (torch.float64, torch.float32):
@@ -144,7 +144,7 @@ class Surface(Problem):
     def _draws_numbers(self) -> bool:
         import torch
 
-        from optrun._randomness import borrowed_generators
+        from optrun._base.randomness import borrowed_generators
 
         with borrowed_generators() as were_used, suppress(Exception):
             self.values(torch.tensor([self.start]))

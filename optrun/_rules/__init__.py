@@ -4,9 +4,9 @@ import pkgutil
 from functools import cache
 from importlib import import_module
 
-from optrun import _presets
 from optrun._rules.base import Rule
 from optrun._rules.fallback import FALLBACKS
+from optrun._schema import presets
 
 
 @cache
@@ -20,7 +20,7 @@ def built_in_rules() -> dict[str, Rule]:
 def find_rule(target: str) -> Rule | None:
     """The rule that a `_target_` names. None for a torch optimizer, and for code that fails to import."""
     try:
-        found = _presets.find_target("optimizer", target, built_in_rules())
-    except _presets.UserCodeError:
+        found = presets.find_target("optimizer", target, built_in_rules())
+    except presets.UserCodeError:
         return None
     return found if isinstance(found, Rule) else None

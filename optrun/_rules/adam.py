@@ -6,10 +6,10 @@
 import math
 from typing import Any
 
-from optrun._options import Fraction, NonNegative, OpenFraction, Positive, PositiveCount
 from optrun._rules.base import rule
 from optrun._rules.numbers import add_ratio, add_scaled, average_square, debias, log, where
 from optrun._rules.view import Param, Tensor
+from optrun._schema.options import Fraction, NonNegative, OpenFraction, Positive, PositiveCount
 
 
 def moments(p: Param, beta1: Any, beta2: Any) -> tuple[Tensor, Tensor]:

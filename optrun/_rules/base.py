@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple, overload
 
-from optrun._errors import InputError
-from optrun._options import (
+from optrun._base.errors import InputError
+from optrun._rules.shared import BANKS, LAYERWISE, LAZY, RATE, SHARED
+from optrun._schema.options import (
     REQUIRED,
     Option,
     Options,
@@ -15,7 +16,6 @@ from optrun._options import (
     defaults,
     options_of,
 )
-from optrun._rules.shared import BANKS, LAYERWISE, LAZY, RATE, SHARED
 
 
 class Values(NamedTuple):

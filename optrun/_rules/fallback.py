@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from optrun._options import Fraction, Positive, defaults
 from optrun._rules.adam import moments, normalized
 from optrun._rules.base import Rule
 from optrun._rules.numbers import debias
 from optrun._rules.view import Param, Tensor
+from optrun._schema.options import Fraction, Positive, defaults
 
 
 def adamw_direction(p: Param, beta1: Fraction = 0.9, beta2: Fraction = 0.999) -> Tensor:

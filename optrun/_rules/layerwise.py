@@ -1,10 +1,10 @@
 """Rules that scale each tensor's step by a trust ratio."""
 
-from optrun._options import Fraction, NonNegative, Positive
 from optrun._rules.adam import moments
 from optrun._rules.base import rule
 from optrun._rules.numbers import add_ratio, debias, where
 from optrun._rules.view import Param, Tensor
+from optrun._schema.options import Fraction, NonNegative, Positive
 
 
 def _lamb_trust(

@@ -3,12 +3,12 @@
 import math
 from typing import Annotated, Any, Literal
 
-from optrun._options import Fraction, Positive, PositiveCount, integer
 from optrun._rules.adam import normalized
 from optrun._rules.base import rule
 from optrun._rules.fallback import adamw_direction
 from optrun._rules.numbers import debias, off_mps, where
 from optrun._rules.view import Param, Tensor
+from optrun._schema.options import Fraction, Positive, PositiveCount, integer
 
 # Muon's authors chose a·x + b·x³ + c·x⁵ for the steepest slope at 0. It takes singular values near to 1,
 # not to 1 exactly, which did their training no harm.

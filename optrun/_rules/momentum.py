@@ -2,10 +2,18 @@
 
 from typing import Annotated, Any
 
-from optrun._options import FRACTION, Count, Fraction, NonNegative, PositiveCount, UnitInterval, list_of
 from optrun._rules.base import rule
 from optrun._rules.numbers import accumulate, add_scaled, is_zero, where
 from optrun._rules.view import Param, Tensor
+from optrun._schema.options import (
+    FRACTION,
+    Count,
+    Fraction,
+    NonNegative,
+    PositiveCount,
+    UnitInterval,
+    list_of,
+)
 
 
 @rule(elementwise=True, lazy=True)

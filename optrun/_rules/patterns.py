@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from optrun._roles import matches
+from optrun._schema.roles import matches
 
 PATTERN_OPTIONS = (
     "exclude_from_weight_decay",

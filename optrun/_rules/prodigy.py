@@ -2,10 +2,10 @@
 
 from collections.abc import Generator
 
-from optrun._options import AtLeastOne, Fraction, Positive
 from optrun._rules.base import rule
 from optrun._rules.numbers import debias, where
 from optrun._rules.view import Param, Tensor
+from optrun._schema.options import AtLeastOne, Fraction, Positive
 
 
 @rule(

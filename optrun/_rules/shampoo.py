@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from optrun._options import Fraction, Positive, PositiveCount
 from optrun._rules.adam import normalized
 from optrun._rules.base import rule
 from optrun._rules.numbers import average_square, debias, off_mps, where
 from optrun._rules.view import Param, Tensor
+from optrun._schema.options import Fraction, Positive, PositiveCount
 
 
 @rule(period="precondition_frequency", on_matrices=True, earlier={"split_banks": False})

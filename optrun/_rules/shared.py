@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from optrun._options import (
+from optrun._schema.options import (
     Fraction,
     Multipliers,
     NonNegative,

@@ -10,17 +10,17 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
+from optrun._base.errors import InputError
 from optrun._config.crossing import Point, ranges_in
 from optrun._config.draft import Draft
 from optrun._config.interval import Interval, sobol_points
 from optrun._config.request import Request
 from optrun._config.resampling import recipe_of, resampled
 from optrun._config.specs import SpecMaker
-from optrun._errors import InputError
-from optrun._metrics import Metric
-from optrun._results.folder import RunFolder
-from optrun._results.plan import Trial
-from optrun._results.table import Setting, ranked, settings_of
+from optrun._schema.metrics import Metric
+from optrun._store.folder import RunFolder
+from optrun._store.plan import Trial
+from optrun._store.table import Setting, ranked, settings_of
 from optrun._study.study import FirstRound
 
 ROUND = 8  # trials, so that they still make stacks. No budget changes it, so a larger one extends a smaller

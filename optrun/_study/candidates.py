@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from optrun import _limits
+from optrun._base import limits
+from optrun._base.errors import InputError, shorten, suggest
 from optrun._config.overrides import spell
-from optrun._errors import InputError, shorten, suggest
-from optrun._results.table import describe, keys_in, show
+from optrun._store.table import describe, keys_in, show
 
 Name = dict[str, Any]
 WORKLOAD = "workload"
@@ -47,17 +47,17 @@ def check(names: Sequence[Name], group_keys: Sequence[str], trials_each: int) ->
     for key in group_keys:
         if not all(key in name for name in names):
             raise InputError(f"compare.by={key}: that key has no list of values. {suggest(key, keys)}")
-    if len(names) > _limits.CANDIDATES:
+    if len(names) > limits.CANDIDATES:
         raise InputError(
-            f"This comparison has {len(names):,} candidates, and the limit is {_limits.CANDIDATES}."
+            f"This comparison has {len(names):,} candidates, and the limit is {limits.CANDIDATES}."
         )
     if any(len(group) < 2 for group in grouped(names, group_keys)):
         aside = " Workloads are not candidates." if WORKLOAD in group_keys else ""
         raise InputError(
             f"A comparison needs two candidates or more, as in: optrun compare optimizer=adamw,lamb.{aside}"
         )
-    if len(names) * trials_each > _limits.TRIALS:
-        raise InputError(f"This comparison has more trials than the limit of {_limits.TRIALS:,}.")
+    if len(names) * trials_each > limits.TRIALS:
+        raise InputError(f"This comparison has more trials than the limit of {limits.TRIALS:,}.")
 
 
 def find_baseline(given: Any, names: Sequence[Name]) -> int:

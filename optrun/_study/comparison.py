@@ -8,11 +8,11 @@ from optrun._config import idle
 from optrun._config.request import Request
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import with_values
-from optrun._metrics import METRICS, Metric
-from optrun._results.folder import RunFolder
-from optrun._results.grid import Grid
-from optrun._results.plan import Trial
-from optrun._results.table import Setting, describe, ranked, settings_of
+from optrun._schema.metrics import METRICS, Metric
+from optrun._store.folder import RunFolder
+from optrun._store.grid import Grid
+from optrun._store.plan import Trial
+from optrun._store.table import Setting, describe, ranked, settings_of
 from optrun._study import bayes, flags, sentences, shortening, tuning, verdict_table
 from optrun._study.study import Conclusion, FirstRound, Study
 from optrun._study.verdict import Candidate, Group, phase_settings, planned_candidates, read_groups

@@ -4,9 +4,9 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from optrun._config.spec import TrialSpec
-from optrun._metrics import TRAIN_LOSS, VAL_LOSS, Metric
-from optrun._results.folder import RunFolder
-from optrun._results.table import Setting
+from optrun._schema.metrics import TRAIN_LOSS, VAL_LOSS, Metric
+from optrun._store.folder import RunFolder
+from optrun._store.table import Setting
 
 _FAR_ABOVE = 1.25  # times the best validation loss
 _LEAST_RISE = 0.05  # of a constant predictor's loss, since near 0 a ratio says nothing
@@ -28,7 +28,7 @@ def about_collapse(settings: Sequence[Setting]) -> list[str]:
 
 def about_divergence(folder: RunFolder) -> str:
     """Return the likely cause, where there is one to name."""
-    from optrun._results.reading import read_curves
+    from optrun._store.reading import read_curves
 
     summaries = [folder.summary(number) for number in range(len(folder.plan.trials))]
     trials = zip(folder.plan.trials, summaries, strict=True)
@@ -60,7 +60,7 @@ def about_failures(folder: RunFolder) -> list[str]:
 
 def about_overfitting(folder: RunFolder, setting: Setting, label: str) -> list[str]:
     """Judged by the mean over the seeds that completed."""
-    from optrun._results.reading import read_rows
+    from optrun._store.reading import read_rows
 
     completed = [n for n, each in zip(setting.trials, setting.summaries, strict=True) if each[VAL_LOSS.name]]
     logged: dict[float, list[float]] = {}

@@ -1,6 +1,6 @@
 """The study that each kind of folder holds."""
 
-from optrun._results.folder import RunFolder
+from optrun._store.folder import RunFolder
 from optrun._study.candidates import WORKLOAD
 from optrun._study.comparison import Comparison
 from optrun._study.study import Study

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from optrun._results.grid import NONE, Grid
-from optrun._results.table import describe, keys_in, short_key, show, to_csv
+from optrun._store.grid import NONE, Grid
+from optrun._store.table import describe, keys_in, short_key, show, to_csv
 from optrun._study.candidates import WORKLOAD, distinguishing, without_workload
 from optrun._study.speedup import Speedup, geometric_mean
 from optrun._study.verdict import Candidate, Group

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from optrun._metrics import common_ranking
-from optrun._results.folder import FINISHED, RunFolder
-from optrun._results.grid import Grid
-from optrun._results.members import FOLDER, typed_differently, values_of
-from optrun._results.table import PLUS_MINUS, Setting, keys_in, ranked, ranking_grid
+from optrun._schema.metrics import common_ranking
+from optrun._store.folder import FINISHED, RunFolder
+from optrun._store.grid import Grid
+from optrun._store.members import FOLDER, typed_differently, values_of
+from optrun._store.table import PLUS_MINUS, Setting, keys_in, ranked, ranking_grid
 
 LEGEND = f"Equal settings are pooled, and each seed counts once. {PLUS_MINUS}"
 CHANGE_NO_SETTING = ("seed", "train.probes", "train.probe_every", "train.probe_examples")

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from optrun._base.errors import InputError
 from optrun._config.request import Arguments
-from optrun._errors import InputError
 from optrun._launch.driver import Listener, Run
 from optrun._launch.process import environment_for_children
-from optrun._options import options_of
-from optrun._results.table import result_rows
 from optrun._rules.base import _takes_any
+from optrun._schema.options import options_of
+from optrun._store.table import result_rows
 from optrun._study import flags, lifecycle
 from optrun._study.sweep import Sweep
 from optrun._user_code.modules import NeedsRestart

@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
-from optrun import _presets
+from optrun._base.errors import InputError, listed
 from optrun._config.spec import TrialSpec
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import data_source
-from optrun._errors import InputError, listed
 from optrun._launch.driver import Listener
-from optrun._results.folder import RunFolder
-from optrun._results.plan import Plan
+from optrun._schema import presets
+from optrun._store.folder import RunFolder
+from optrun._store.plan import Plan
 from optrun._user_code import inputs, sources
 from optrun._user_code.inputs import Kind, Present
 
@@ -55,7 +55,7 @@ def import_user_code(folder: RunFolder, present: Present, listener: Listener) ->
     if not (paths := plan.import_paths()):
         return
     for searched in (str(Path.cwd()), plan.working_directory):
-        _presets.search_for_modules(searched)
+        presets.search_for_modules(searched)
     if changed := _changed_files(plan, present):
         what = "Your code" if all(name.endswith(".py") for name in changed) else "What your code reads"
         raise InputError(f"{what} ({listed(changed)}) {_HAS_CHANGED}")
@@ -64,8 +64,8 @@ def import_user_code(folder: RunFolder, present: Present, listener: Listener) ->
     worked_before = plan.import_paths(under_way)
     for each in paths:
         try:
-            _presets.import_target(each)
-        except _presets.UserCodeError as error:
+            presets.import_target(each)
+        except presets.UserCodeError as error:
             # Otherwise it fails just its own trials, as it would have when the run began.
             if each in worked_before:
                 raise InputError(f"{each}: {error}. Mend that, and resume again.") from error

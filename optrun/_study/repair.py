@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from optrun._launch.driver import Listener, Run
-from optrun._results.damage import damaged_trials, lost_descriptions
-from optrun._results.folder import FINISHED, RunFolder
+from optrun._store.damage import damaged_trials, lost_descriptions
+from optrun._store.folder import FINISHED, RunFolder
 from optrun._study.kinds import study_of
 
 _MOST_NAMED = 5

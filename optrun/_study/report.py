@@ -6,9 +6,9 @@ from pathlib import Path
 
 from optrun._figures import heat, search, training
 from optrun._figures.page import Section, Table, write_page
-from optrun._metrics import Metric, common_ranking
-from optrun._results.folder import FINISHED, RunFolder
-from optrun._results.table import Setting, ranked, ranking_grid, settings_of
+from optrun._schema.metrics import Metric, common_ranking
+from optrun._store.folder import FINISHED, RunFolder
+from optrun._store.table import Setting, ranked, ranking_grid, settings_of
 from optrun._study import pooling
 from optrun._study.kinds import study_of
 from optrun._study.study import Study

@@ -5,18 +5,18 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from optrun._errors import InputError, listed
-from optrun._files import replace_file
-from optrun._presets import GROUPS, is_import_path, option_values
-from optrun._results import runs
-from optrun._results.damage import damaged_file
-from optrun._results.folder import RunFolder
-from optrun._results.log import LOGS
-from optrun._results.plan import Trial
+from optrun._base.errors import InputError, listed
+from optrun._base.files import replace_file
+from optrun._base.version import VERSION
+from optrun._schema.presets import GROUPS, is_import_path, option_values
+from optrun._store import runs
+from optrun._store.damage import damaged_file
+from optrun._store.folder import RunFolder
+from optrun._store.log import LOGS
+from optrun._store.plan import Trial
 from optrun._user_code import inputs, sources
 from optrun._user_code.inputs import Inputs, Kind, Present
 from optrun._user_code.watching import Watch
-from optrun._version import VERSION
 
 _MOST_KEYS = 4
 _MOST_COMPARED = 20  # new trials, in looking for the nearest old one

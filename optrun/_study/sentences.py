@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
-from optrun import _presets
-from optrun._results.table import describe
+from optrun._schema import presets
+from optrun._store.table import describe
 from optrun._study import overall
 from optrun._study.candidates import short_names
 from optrun._study.speedup import AT_LEAST, AT_MOST, EITHER, Speedup
@@ -19,8 +19,8 @@ _MOST_SPEEDUPS = 3  # in one sentence
 def _name(keys: Mapping[str, Any]) -> str:
     """An optimizer is spelt as its class is, where only the capitals differ."""
     label = describe(dict(keys))
-    if list(keys) == ["optimizer"] and label in _presets.preset_names("optimizer"):
-        spelt = _presets.load_preset("optimizer", label).get("_class_", {}).get("name", "")
+    if list(keys) == ["optimizer"] and label in presets.preset_names("optimizer"):
+        spelt = presets.load_preset("optimizer", label).get("_class_", {}).get("name", "")
         return spelt if spelt.lower() == label else label
     return f"({label})" if len(keys) > 1 else label
 

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
+from optrun._base.errors import InputError
 from optrun._config.declared import declared_by, signature_of
 from optrun._config.spec import TrialSpec
 from optrun._config.specs import SpecMaker
 from optrun._config.trials import with_values
-from optrun._errors import InputError
-from optrun._results.plan import Trial
+from optrun._store.plan import Trial
 
 DIVISORS = (4, 2)  # of the steps
 STEPS = "train.steps"

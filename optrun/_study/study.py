@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from optrun._config.request import Request
 from optrun._config.spec import TrialSpec
 from optrun._config.specs import SpecMaker
-from optrun._metrics import Metric
-from optrun._results.folder import RunFolder
-from optrun._results.grid import Grid
-from optrun._results.plan import Trial
-from optrun._results.table import Setting, describe, ranked, result_rows, settings_of, to_csv
+from optrun._schema.metrics import Metric
+from optrun._store.folder import RunFolder
+from optrun._store.grid import Grid
+from optrun._store.plan import Trial
+from optrun._store.table import Setting, describe, ranked, result_rows, settings_of, to_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

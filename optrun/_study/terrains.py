@@ -10,15 +10,15 @@ from zipfile import BadZipFile
 import numpy as np
 from matplotlib.figure import Figure
 
+from optrun._base.files import replace_file
 from optrun._figures.paths import Descent, Terrain, paths_figure
 from optrun._figures.style import evenly_spaced
-from optrun._files import replace_file
-from optrun._presets import choice_in
 from optrun._problems.landscapes import LANDSCAPES
 from optrun._problems.surface import Surface, surface
-from optrun._results.folder import RunFolder
-from optrun._results.reading import read_rows
-from optrun._results.table import Setting
+from optrun._schema.presets import choice_in
+from optrun._store.folder import RunFolder
+from optrun._store.reading import read_rows
+from optrun._store.table import Setting
 
 _MOST_FUNCTIONS, _MOST_PATHS = 9, 64
 _ROWS_IN_FULL = 2000

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from optrun import _presets
+from optrun._base.errors import InputError
 from optrun._config import idle
 from optrun._config.crossing import Point, ranges_in
 from optrun._config.draft import Draft, compose_draft
@@ -12,10 +12,10 @@ from optrun._config.request import Request
 from optrun._config.spec import TrialSpec
 from optrun._config.specs import SpecMaker, optimizer_of
 from optrun._config.trials import make_trial
-from optrun._errors import InputError
-from optrun._metrics import METRICS, RANKINGS, Metric, common_ranking
-from optrun._results.plan import Trial
-from optrun._results.table import keys_in
+from optrun._schema import presets
+from optrun._schema.metrics import METRICS, RANKINGS, Metric, common_ranking
+from optrun._store.plan import Trial
+from optrun._store.table import keys_in
 from optrun._study import bayes, candidates, shortening
 from optrun._study.candidates import WORKLOAD, Name
 from optrun._study.study import FirstRound
@@ -30,7 +30,7 @@ def _with_search_space(request: Request, point: Point) -> Point:
         if not variation.uses("value"):
             space.pop(f"optimizer.{variation.key}", None)
     target = draft.config["scheduler"]["_target_"]
-    if not _presets.is_import_path(target) and find_curve(target).absolute:
+    if not presets.is_import_path(target) and find_curve(target).absolute:
         space.pop("optimizer.lr", None)
     added = [
         parse(f"{key}={text}", request.composer.choices)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from optrun._config.interval import Interval
-from optrun._metrics import METRICS, Metric
-from optrun._results.folder import RunFolder
-from optrun._results.plan import Plan
-from optrun._results.table import Setting, describe, settings_of
+from optrun._schema.metrics import METRICS, Metric
+from optrun._store.folder import RunFolder
+from optrun._store.plan import Plan
+from optrun._store.table import Setting, describe, settings_of
 from optrun._study import flags
 from optrun._study.candidates import grouped
 from optrun._study.shortening import DIVISORS, STEPS

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from optrun._figures.verdicts import Column, Line, Panel, Spread, against_steps, intervals
-from optrun._results.table import describe
+from optrun._store.table import describe
 from optrun._study import overall
 from optrun._study.candidates import short_names
 from optrun._study.statistics import estimate

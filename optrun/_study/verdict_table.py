@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from optrun._metrics import Metric
-from optrun._results.grid import NONE, Grid
-from optrun._results.table import describe, keys_in, short_key, show, to_csv
+from optrun._schema.metrics import Metric
+from optrun._store.grid import NONE, Grid
+from optrun._store.table import describe, keys_in, short_key, show, to_csv
 from optrun._study.speedup import AT_LEAST, AT_MOST, EITHER, Speedup
 from optrun._study.statistics import Estimate
 from optrun._study.verdict import Candidate, Group

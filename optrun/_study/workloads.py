@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from optrun._metrics import Metric
-from optrun._results.grid import Grid
+from optrun._schema.metrics import Metric
+from optrun._store.grid import Grid
 from optrun._study import overall, sentences, verdict_table
 from optrun._study.candidates import without_workload
 from optrun._study.comparison import Comparison

@@ -15,7 +15,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from optrun._files import cache_folder, replace_file, writable_cache
+from optrun._base.files import cache_folder, replace_file, writable_cache
 
 _loaded: dict[str, Any] = {}
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import SymFloat, SymInt, Tensor
 
-from optrun._errors import shorten
+from optrun._base.errors import shorten
 from optrun._updates.param import Param
 
 Descent = Generator[Any, Any, None]  # one tensor's step, which pauses where its rule yields

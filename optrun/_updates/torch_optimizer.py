@@ -6,16 +6,16 @@ from typing import Any
 
 from torch import nn
 
-from optrun import _presets
-from optrun._presets import Choice
-from optrun._randomness import fixed_generators
+from optrun._base.randomness import fixed_generators
+from optrun._schema import presets
+from optrun._schema.presets import Choice
 
 _TAKEN_FOR_A_GROUP = "Tensor.__contains__ only supports"  # torch's words, for `"key" in tensor`
 
 
 def make_optimizer(choice: Choice, module: nn.Module, params: list[Any]) -> Any:
     """A maker that names `model` gets the module. `params` is its first argument, unless `model` is."""
-    maker = _presets.import_target(choice.target)
+    maker = presets.import_target(choice.target)
     parameters = inspect.signature(maker).parameters
     arguments = {name: _value_of(name, value) for name, value in choice.options.items()}
     if "model" in parameters:
@@ -33,7 +33,7 @@ def make_optimizer(choice: Choice, module: nn.Module, params: list[Any]) -> Any:
 
 
 def _value_of(name: str, value: Any) -> Any:
-    return _presets.import_target(value) if _presets.names_an_optimizer(name, value) else value
+    return presets.import_target(value) if presets.names_an_optimizer(name, value) else value
 
 
 def group_without_a_rate(target: str, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from inspect import Parameter
 from typing import Any
 
-from optrun import _presets
-from optrun._options import defaults
 from optrun._rules import built_in_rules
 from optrun._rules.base import Rule
+from optrun._schema import presets
+from optrun._schema.options import defaults
 from optrun.optim._optimizer import Optimizer
 
 _OPTIONAL = ("betas", "seed")
@@ -16,10 +16,10 @@ _BETAS = ("beta1", "beta2", "beta3")
 
 
 def define_classes() -> dict[str, type]:
-    presets = {name: _presets.load_preset("optimizer", name) for name in _presets.preset_names("optimizer")}
+    shipped = {name: presets.load_preset("optimizer", name) for name in presets.preset_names("optimizer")}
     return {
         each["_class_"]["name"]: _define_class(name, each)
-        for name, each in presets.items()
+        for name, each in shipped.items()
         if "_class_" in each
     }
 
@@ -49,7 +49,7 @@ def _define_class(name: str, preset: dict[str, Any]) -> type:
 
 
 def _keywords(rule: Rule, preset: dict[str, Any]) -> list[Parameter]:
-    values = defaults(rule.options) | _presets.option_values(preset)
+    values = defaults(rule.options) | presets.option_values(preset)
     declared: dict[str, tuple[Any, Any]] = {
         name: (values[name], option.kind.annotation | None if option.nullable else option.kind.annotation)
         for name, option in rule.options.items()

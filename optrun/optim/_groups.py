@@ -8,10 +8,10 @@ from typing import Any
 
 from torch import Tensor
 
-from optrun._errors import InputError, shorten
-from optrun._options import Option, choice, items_in
-from optrun._roles import ROLES
+from optrun._base.errors import InputError, shorten
 from optrun._rules.base import Rule
+from optrun._schema.options import Option, choice, items_in
+from optrun._schema.roles import ROLES
 
 # torch.distributed.checkpoint keeps only the state and the groups, so the groups hold these too.
 RULE_KEY = "optrun_rule"

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from optrun import _presets
-from optrun._errors import InputError
+from optrun._base.errors import InputError
 from optrun._models.roles import banks_of, roles_of
 from optrun._rules import built_in_rules
 from optrun._rules.base import Rule
+from optrun._schema import presets
 from optrun._updates import pieces
 from optrun.optim import _saving
 from optrun.optim._groups import (
@@ -90,11 +90,11 @@ class Optimizer(torch.optim.Optimizer):
 
     def _attach(self) -> None:
         """Set up what is not pickled."""
-        node = {} if isinstance(self._name, Rule) else _presets.load_preset("optimizer", self._name)
-        rule = _presets.find_target("optimizer", node["_target_"], built_in_rules()) if node else self._name
+        node = {} if isinstance(self._name, Rule) else presets.load_preset("optimizer", self._name)
+        rule = presets.find_target("optimizer", node["_target_"], built_in_rules()) if node else self._name
         if not isinstance(rule, Rule):
             raise InputError(f"{self._name} is not a rule: decorate its function with optrun.rule.")
-        self._rule, self._preset = rule, _presets.option_values(node)
+        self._rule, self._preset = rule, presets.option_values(node)
         self._scratch = pieces.Scratch()
 
     def __getstate__(self) -> dict[str, Any]:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from optrun._errors import InputError, listed
-from optrun._roles import matches, role_in
+from optrun._base.errors import InputError, listed
 from optrun._rules.base import Rule
 from optrun._rules.patterns import PATTERN_OPTIONS, patterns_in
+from optrun._schema.roles import matches, role_in
 from optrun.optim._groups import described_tensors
 
 _LISTED_TENSORS = 12

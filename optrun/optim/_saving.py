@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from optrun._errors import InputError, shorten
+from optrun._base.errors import InputError, shorten
 from optrun._updates.param import working_dtype
 from optrun.optim._groups import RULE_KEY, SEED_KEY
 from optrun.optim._sharding import sharded_like

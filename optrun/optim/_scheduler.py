@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from optrun import _presets, schedules
-from optrun._errors import InputError
+from optrun import schedules
+from optrun._base.errors import InputError
+from optrun._schema import presets
 from optrun.optim._optimizer import Optimizer
 from optrun.schedules._schedule import Schedule, find_curve
 
@@ -19,7 +20,7 @@ _GIVEN = "_optrun_scheduled_rates"  # on the optimizer: the rates that any of ou
 
 @cache
 def _holds_its_rates(name: str) -> bool:
-    return find_curve(_presets.load_preset("scheduler", name)["_target_"]).absolute
+    return find_curve(presets.load_preset("scheduler", name)["_target_"]).absolute
 
 
 def _is_start_of_a_chain(optimizer: torch.optim.Optimizer) -> bool:

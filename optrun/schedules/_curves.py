@@ -9,7 +9,7 @@ import math
 from bisect import bisect_left, bisect_right
 from typing import Annotated, Any, Literal
 
-from optrun._options import (
+from optrun._schema.options import (
     NON_NEGATIVE,
     Duration,
     Durations,

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import simpleeval
 
-from optrun import _limits
-from optrun._errors import InputError, shorten, suggest
-from optrun._options import TEXT, Kind
+from optrun._base import limits
+from optrun._base.errors import InputError, shorten, suggest
+from optrun._schema.options import TEXT, Kind
 
 _FUNCTIONS = {
     **{name: getattr(math, name) for name in ("cos", "sin", "tanh", "exp", "log", "sqrt", "floor", "ceil")},
@@ -32,8 +32,8 @@ _EXACT_INTEGERS = 2**53
 def parse(text: str, variables: tuple[str, ...]) -> ast.expr:
     """Raises ValueError for anything but arithmetic in these variables."""
     known = [*variables, *CONSTANTS, *_FUNCTIONS]
-    if len(text) > _limits.EXPRESSION_CHARACTERS:
-        raise ValueError(f"The limit is {_limits.EXPRESSION_CHARACTERS:,} characters.")
+    if len(text) > limits.EXPRESSION_CHARACTERS:
+        raise ValueError(f"The limit is {limits.EXPRESSION_CHARACTERS:,} characters.")
     try:
         tree = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, MemoryError, RecursionError):

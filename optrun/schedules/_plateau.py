@@ -5,8 +5,8 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from optrun._metrics import METRICS, VAL_LOSS, RankingName
-from optrun._options import Count, NonNegative, OpenFraction
+from optrun._schema.metrics import METRICS, VAL_LOSS, RankingName
+from optrun._schema.options import Count, NonNegative, OpenFraction
 
 
 @dataclass

@@ -7,10 +7,10 @@ from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any, Literal
 
-from optrun import _presets
-from optrun._durations import to_steps
-from optrun._errors import InputError
-from optrun._options import (
+from optrun._base.durations import to_steps
+from optrun._base.errors import InputError
+from optrun._schema import presets
+from optrun._schema.options import (
     NON_NEGATIVE,
     REQUIRED,
     Duration,
@@ -62,7 +62,7 @@ _curve = cache(Curve)
 
 
 def find_curve(target: object) -> Curve:
-    function = _presets.find_target("scheduler", target, _BUILT_IN)
+    function = presets.find_target("scheduler", target, _BUILT_IN)
     is_usable = callable(function) and next(iter(options_of(function)), None) == "step"
     if not is_usable and function not in _BUILT_IN.values():
         raise InputError(f"scheduler={target}: a schedule is a function whose first parameter is `step`.")

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from optrun._base.errors import InputError
 from optrun._config.compose import leaf_keys
 from optrun._config.declared import declared_by
 from optrun._config.draft import Draft
@@ -18,11 +19,10 @@ from optrun._config.request import Request
 from optrun._config.spec import OptimizerSpec, TrialSpec
 from optrun._config.timing import Timing
 from optrun._config.varying import VARY
-from optrun._errors import InputError
-from optrun._options import Option, Options
-from optrun._presets import Choice
-from optrun._results.plan import Trial
-from optrun._settings import SECTIONS
+from optrun._schema.options import Option, Options
+from optrun._schema.presets import Choice
+from optrun._schema.settings import SECTIONS
+from optrun._store.plan import Trial
 
 # Each key, with the circumstance that leaves it idle. That is None for one that is off, as it is by default:
 # nesterov=false misleads nobody.

@@ -2,8 +2,8 @@
 
 from optrun._config.idle.optimizer import Findings
 from optrun._config.spec import TrialSpec
-from optrun._metrics import RULES_LOG
 from optrun._problems.surface import Surface
+from optrun._schema.metrics import RULES_LOG
 
 _PROBES_OF_EXAMPLES = {"sharpness", "noise"}
 

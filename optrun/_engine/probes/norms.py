@@ -3,7 +3,7 @@
 import torch
 
 from optrun._engine.probes.moment import Moment, Readings, as_rows
-from optrun._metrics import NORMS
+from optrun._schema.metrics import NORMS
 
 
 def measure(moment: Moment) -> Readings:

@@ -8,15 +8,15 @@ from typing import Any
 
 import torch
 
+from optrun._base.errors import InputError
+from optrun._base.randomness import borrowed_generators
 from optrun._config.declared import signature_of
 from optrun._config.spec import TrialSpec
 from optrun._data import Datasets
 from optrun._data.dataset import Dataset
 from optrun._engine.foreign import Foreign
 from optrun._engine.rehearsal.problem import setup_on_cpu
-from optrun._errors import InputError
 from optrun._models.protocol import Weights
-from optrun._randomness import borrowed_generators
 from optrun._rules.shared import SHARED
 
 _STEPS = 12

@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 import torch
 
+from optrun._base.randomness import borrowed_generators
 from optrun._engine.runner import Runner, State
 from optrun._models.own import pickling
-from optrun._randomness import borrowed_generators
 
 _STEPS_BEFORE = 2
 # After the pause, a twentieth of the run is rehearsed, within these limits.

@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from optrun._base.errors import first_line
+from optrun._base.randomness import borrowed_generators
 from optrun._config.spec import TrialSpec
 from optrun._engine.eager import Eager
 from optrun._engine.flat import Flat
@@ -19,11 +21,9 @@ from optrun._engine.probes.logged import logged_in
 from optrun._engine.protocol import Findings
 from optrun._engine.runner import Setup
 from optrun._engine.stack import Stack
-from optrun._errors import first_line
 from optrun._models.protocol import Weights
 from optrun._models.size import Shape
 from optrun._problems.base import Gradients, Objective, Placement
-from optrun._randomness import borrowed_generators
 
 _CPU = torch.device("cpu")
 # For rules that act only now and then: every short period comes round, and the usual long ones.

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from optrun._base.randomness import fixed_generators
 from optrun._models.own import instances
 from optrun._models.own.factory import call
-from optrun._randomness import fixed_generators
 
 _ROUNDING = 1e-5  # of the largest score
 _SHAKE = 0.05  # about the size of trained weights

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from optrun import _presets
+from optrun._base.errors import InputError, Misfit
+from optrun._base.randomness import borrowed_generators, seed_all
 from optrun._data.dataset import Dataset
-from optrun._errors import InputError, Misfit
 from optrun._models.own import pickling
 from optrun._models.own.traits import Traits
-from optrun._options import REQUIRED
-from optrun._presets import Choice
-from optrun._randomness import borrowed_generators, seed_all
+from optrun._schema import presets
+from optrun._schema.options import REQUIRED
+from optrun._schema.presets import Choice
 
 _PAST_THE_TABLE = "index out of range in self"  # torch's words
 
@@ -76,7 +76,7 @@ class Factory:
 
     def build(self, seed: int) -> nn.Module:
         """Return a new instance, in training mode."""
-        function = _presets.import_target(self.choice.target)
+        function = presets.import_target(self.choice.target)
         arguments = self._arguments_for(function)
         with borrowed_generators():
             seed_all(seed)

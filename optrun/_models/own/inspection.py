@@ -10,13 +10,13 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
+from optrun._base.randomness import borrowed_generators
 from optrun._models.own import dependence, instances
 from optrun._models.own.factory import Factory, TextFactory, call
 from optrun._models.own.outside import counter_outside
 from optrun._models.own.traits import Inspection, Traits
 from optrun._models.roles import banks_of, roles_of
 from optrun._models.size import Size
-from optrun._randomness import borrowed_generators
 
 
 def inspect(factory: Factory) -> Inspection:

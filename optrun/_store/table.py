@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from optrun._metrics import METRICS, VAL_LOSS, Metric
-from optrun._presets import GROUPS
-from optrun._results.folder import RunFolder
-from optrun._results.grid import Grid
-from optrun._results.plan import Plan, Trial
+from optrun._schema.metrics import METRICS, VAL_LOSS, Metric
+from optrun._schema.presets import GROUPS
+from optrun._store.folder import RunFolder
+from optrun._store.grid import Grid
+from optrun._store.plan import Plan, Trial
 
 PLUS_MINUS = "± is a 95% interval for the mean over seeds."
 

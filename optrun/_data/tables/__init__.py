@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from optrun._errors import InputError
-from optrun._tables.layout import lay_out
-from optrun._tables.splitting import split_rows
-from optrun._tables.table import Table
-from optrun._text import read_text
+from optrun._base.errors import InputError
+from optrun._data.decoding import read_text
+from optrun._data.tables.layout import lay_out
+from optrun._data.tables.splitting import split_rows
+from optrun._data.tables.table import Table
 
 _BYTES_IN_MEMORY = 20  # for each byte of a table, once it is cells
 

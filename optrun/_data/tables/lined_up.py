@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from optrun._errors import InputError
-from optrun._tables.cells import looks_numeric
-from optrun._tables.row import Row
+from optrun._base.errors import InputError
+from optrun._data.tables.cells import looks_numeric
+from optrun._data.tables.row import Row
 
 _QUOTED = re.compile(r'"[^"]*"')
 _WORD = re.compile(rf"{_QUOTED.pattern}|[^ \t]+")

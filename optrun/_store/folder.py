@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 import yaml
 from filelock import FileLock, Timeout
 
-from optrun._errors import InputError
-from optrun._files import replace_file
-from optrun._metrics import METRICS
-from optrun._results import log
-from optrun._results.plan import FORMAT, Plan, StackPlan
+from optrun._base.errors import InputError
+from optrun._base.files import replace_file
+from optrun._schema.metrics import METRICS
+from optrun._store import log
+from optrun._store.plan import FORMAT, Plan, StackPlan
 
 FINISHED = ("completed", "diverged", "failed")
 UNFINISHED = ("pending", "running", "interrupted")

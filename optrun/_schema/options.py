@@ -12,9 +12,9 @@ from os import PathLike
 from types import GenericAlias
 from typing import Annotated, Any, Literal
 
-from optrun import _durations
-from optrun._errors import InputError, shorten, suggest
-from optrun._roles import ROLES, role_in
+from optrun._base import durations
+from optrun._base.errors import InputError, shorten, suggest
+from optrun._schema.roles import ROLES, role_in
 
 REQUIRED: Any = inspect.Parameter.empty
 
@@ -137,8 +137,8 @@ def _to_multipliers(value: Any) -> list[list[Any]]:
 
 
 def _to_period(value: Any) -> int | str:
-    duration = _durations.parse(value)
-    if _durations.to_steps("", duration, 1, 1) == 0:
+    duration = durations.parse(value)
+    if durations.to_steps("", duration, 1, 1) == 0:
         raise ValueError
     return duration
 
@@ -147,7 +147,7 @@ FINITE = number("a number", math.isfinite)
 NON_NEGATIVE = number("a number, 0 or more", lambda x: 0 <= x < math.inf)
 FRACTION = number("a number from 0 to below 1", lambda x: 0 <= x < 1)
 TEXT = Kind("text", _to_text)
-DURATION = Kind("a duration, such as 500, 10% or 3ep", _durations.parse, is_duration=True)
+DURATION = Kind("a duration, such as 500, 10% or 3ep", durations.parse, is_duration=True)
 PATTERNS = list_of(Kind("a regular expression or role:ROLE", _to_pattern, annotation=str))
 
 # A rule receives numbers as floats or as tensors along the trial axis, hence `Any`.

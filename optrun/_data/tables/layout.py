@@ -7,9 +7,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from optrun._errors import InputError
-from optrun._tables.cells import is_missing, is_mostly_numeric, looks_numeric
-from optrun._tables.row import Row
+from optrun._base.errors import InputError
+from optrun._data.tables.cells import is_missing, is_mostly_numeric, looks_numeric
+from optrun._data.tables.row import Row
 
 _SAMPLE_ROWS = 1000
 _COMMENT_MARK = re.compile(r"^#+\s*(?!of\b)(?=\w)")  # but `#` and `# of rooms` are names

@@ -19,11 +19,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from optrun._metrics import METRICS
-from optrun._results.keys import TENSOR, text_of
-from optrun._results.log import PROBES_LOG
-from optrun._results.reading import Curve, Curves, read_curves
-from optrun._results.table import Setting
+from optrun._schema.metrics import METRICS
+from optrun._store.keys import TENSOR, text_of
+from optrun._store.log import PROBES_LOG
+from optrun._store.reading import Curve, Curves, read_curves
+from optrun._store.table import Setting
 
 OVER_TRAINING = ("step", "seconds")
 FINALS = (*METRICS, "seconds", "steps")  # what a summary has of a trial

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from optrun._presets import BUNDLES, GROUPS
-from optrun._results.folder import RunFolder
-from optrun._results.plan import Trial
-from optrun._results.table import keys_in, show
+from optrun._schema.presets import BUNDLES, GROUPS
+from optrun._store.folder import RunFolder
+from optrun._store.plan import Trial
+from optrun._store.table import keys_in, show
 
 FOLDER = "folder"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from optrun._metrics import TRAIN_LOSS, VALIDATION
+from optrun._schema.metrics import TRAIN_LOSS, VALIDATION
 
 COLUMNS = ("step", "lr", TRAIN_LOSS.name, *(each.name for each in VALIDATION))
 METRICS_LOG, PROBES_LOG = "metrics.csv", "probes.csv"

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from optrun._metrics import METRICS
-from optrun._results import log
-from optrun._results.folder import RunFolder
-from optrun._results.members import FOLDER, Member, members_of
-from optrun._results.reading import chunks
-from optrun._results.table import keys_in, show
+from optrun._schema.metrics import METRICS
+from optrun._store import log
+from optrun._store.folder import RunFolder
+from optrun._store.members import FOLDER, Member, members_of
+from optrun._store.reading import chunks
+from optrun._store.table import keys_in, show
 
 
 class Results:

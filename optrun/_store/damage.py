@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from optrun._results import log
-from optrun._results.folder import FINISHED, UNFINISHED, RunFolder
+from optrun._store import log
+from optrun._store.folder import FINISHED, UNFINISHED, RunFolder
 
 
 def damaged_trials(folder: RunFolder) -> dict[int, Path]:

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from optrun._errors import InputError
-from optrun._results.folder import OUTPUTS, RunFolder, holds_a_run, start_of
+from optrun._base.errors import InputError
+from optrun._store.folder import OUTPUTS, RunFolder, holds_a_run, start_of
 
 LATEST = "latest"
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from optrun._data import TEXTS
 from optrun._data.mnist1d import PUBLISHED_EXAMPLES
-from optrun._metrics import METRICS, Metric
-from optrun._options import check_values
-from optrun._presets import GROUPS, is_import_path
-from optrun._settings import SECTIONS, Cluster
+from optrun._schema.metrics import METRICS, Metric
+from optrun._schema.options import check_values
+from optrun._schema.presets import GROUPS, is_import_path
+from optrun._schema.settings import SECTIONS, Cluster
 from optrun._user_code.inputs import Inputs
 
 FORMAT = 1

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated
 
-from optrun._options import choice
+from optrun._schema.options import choice
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from optrun._errors import InputError
-from optrun._tables.lined_up import is_lined_up, lined_up_rows
-from optrun._tables.row import Row
+from optrun._base.errors import InputError
+from optrun._data.tables.lined_up import is_lined_up, lined_up_rows
+from optrun._data.tables.row import Row
 
 # Every row has the delimiter, so the first ones show it. Quotes are honoured wherever they first appear.
 _HEAD_CHARACTERS = 20_000

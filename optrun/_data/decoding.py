@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from optrun import _limits
-from optrun._errors import InputError
+from optrun._base import limits
+from optrun._base.errors import InputError
 
 # A table has few accents to judge by. Thai, Baltic and Vietnamese would claim many that are in cp1252.
 _MISTAKEN_FOR_WESTERN = ("cp874", "tis-620", "cp1257", "cp1258")
@@ -16,7 +16,7 @@ def read_text(key: str, path: Path, encoding: str | None, growth: int, may_guess
     """
     if not path.is_file():
         raise InputError(f"{key}={path}: there is no such file.")
-    _limits.check_memory(f"{key}={path}", path.stat().st_size * growth)
+    limits.check_memory(f"{key}={path}", path.stat().st_size * growth)
     try:
         content = path.read_bytes()
     except OSError as error:

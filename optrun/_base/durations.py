@@ -4,7 +4,7 @@ import math
 import re
 from numbers import Real
 
-from optrun._errors import InputError
+from optrun._base.errors import InputError
 
 _DURATION = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(%|ep|)\s*", re.IGNORECASE | re.ASCII)
 _LONGEST = 1e15

@@ -2,8 +2,8 @@
 
 import psutil
 
-from optrun import _container
-from optrun._errors import InputError
+from optrun._base import container
+from optrun._base.errors import InputError
 
 TRIALS = 20_000
 STEPS = 100_000_000
@@ -22,7 +22,7 @@ YAML_EXPANSION = 10_000  # values that aliases or interpolations may add to thos
 
 def installed_memory() -> int:
     """In bytes. In a container, its limit."""
-    return int(min(psutil.virtual_memory().total, _container.memory_limit()))
+    return int(min(psutil.virtual_memory().total, container.memory_limit()))
 
 
 def memory() -> int:

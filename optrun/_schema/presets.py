@@ -11,12 +11,12 @@ from typing import Any
 
 import yaml
 
-from optrun._errors import InputError, first_line, suggest
-from optrun._options import Kind, choice
+from optrun._base.errors import InputError, first_line, suggest
+from optrun._schema.options import Kind, choice
 from optrun._user_code import watching
 from optrun._user_code.modules import NeedsRestart
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 # A wheel holds conf/ and experiments/ inside the package; a checkout holds them beside it.
 SHIPPED = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
 GROUPS = ("optimizer", "scheduler", "model", "data")

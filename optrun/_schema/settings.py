@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from optrun import _limits
-from optrun._metrics import DEFAULT_RANKING, PROBES, RULES_LOG, RankingName
-from optrun._options import (
+from optrun._base import limits
+from optrun._schema.metrics import DEFAULT_RANKING, PROBES, RULES_LOG, RankingName
+from optrun._schema.options import (
     TEXT,
     Kind,
     Options,
@@ -21,7 +21,7 @@ from optrun._options import (
     number,
     options_of,
 )
-from optrun._presets import name_or_import_path
+from optrun._schema.presets import name_or_import_path
 
 _LOSS = name_or_import_path(("auto", "cross_entropy", "mse"), "f(outputs, targets)")
 _INCHES = number("inches from 1.5 to 40", lambda x: 1.5 <= x <= 40)
@@ -48,7 +48,7 @@ class Top:
 
 @dataclass(frozen=True)
 class Train:
-    steps: Annotated[int, integer(1, _limits.STEPS)] = 2000
+    steps: Annotated[int, integer(1, limits.STEPS)] = 2000
     epochs: Positive | None = None
     batch_size: PositiveCount = 100
     accumulate: PositiveCount = 1
@@ -69,7 +69,7 @@ class Train:
 
 @dataclass(frozen=True)
 class Search:
-    trials: Annotated[int, integer(1, _limits.TRIALS)] = 32
+    trials: Annotated[int, integer(1, limits.TRIALS)] = 32
     method: Literal["sobol", "bayes"] = "sobol"
     zip: Texts = None
 

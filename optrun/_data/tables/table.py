@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from optrun._errors import InputError, shorten, suggest
-from optrun._tables import cells
+from optrun._base.errors import InputError, shorten, suggest
+from optrun._data.tables import cells
 
 _VOTES = 100  # numbers that show the decimal mark, after which it is settled
 _LABELS_HINT = "If it holds labels, name it in data.categorical or data.drop."

@@ -11,13 +11,13 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from optrun._files import replace_file
-from optrun._metrics import METRICS
-from optrun._results import log
-from optrun._results.folder import RunFolder, start_of
-from optrun._results.members import FOLDER, Member, members_of, values_of
-from optrun._results.reading import chunks
-from optrun._results.table import describe, keys_in, show
+from optrun._base.files import replace_file
+from optrun._schema.metrics import METRICS
+from optrun._store import log
+from optrun._store.folder import RunFolder, start_of
+from optrun._store.members import FOLDER, Member, members_of, values_of
+from optrun._store.reading import chunks
+from optrun._store.table import describe, keys_in, show
 
 _FILE_NAME = "events.out.tfevents.0.optrun"  # always the same, so that exporting again replaces it
 _LONGEST_NAME = 60  # characters, which stay within any file system's limit on bytes

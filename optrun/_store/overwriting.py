@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from optrun._errors import InputError
-from optrun._results.folder import RunFolder, holds_a_run
-from optrun._results.log import LOGS
+from optrun._base.errors import InputError
+from optrun._store.folder import RunFolder, holds_a_run
+from optrun._store.log import LOGS
 from optrun._user_code.inputs import files_in
 
 _RECORDS = (

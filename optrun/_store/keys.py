@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from optrun._results.table import show
+from optrun._store.table import show
 
 Keys = Mapping[str, Any]
 TENSOR = "tensor"  # which tells the curves of a probe apart, as a swept key does those of trials

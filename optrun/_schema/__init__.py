@@ -1,0 +1,1 @@
+"""How options, settings, metrics, presets and roles are declared."""
