@@ -5,11 +5,11 @@ from pathlib import Path
 from optrun import schedules
 from optrun._config.catalogue import entry_of
 from optrun._config.compose import Composer
-from optrun._config.overrides import spell
 from optrun._figures import layout, style
 from optrun._rules.shared import SHARED
 from optrun._schema import presets
 from optrun._schema.options import options_of
+from optrun._spec.assignment import spell
 from optrun.schedules._schedule import _Floor, _Warmup
 
 DOCS = Path(__file__).parent

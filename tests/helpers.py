@@ -9,12 +9,12 @@ import torch
 
 from optrun import _data
 from optrun._config.request import Arguments, read_request
-from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
 from optrun._engine.protocol import Job
 from optrun._engine.trainer import Trainer
 from optrun._launch.running import Running
 from optrun._schema import presets
+from optrun._spec.maker import SpecMaker
 from optrun._store.folder import RunFolder
 from optrun._store.plan import StackPlan
 

@@ -14,11 +14,13 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
 from optrun._base.errors import InputError
-from optrun._config.compose import Composer, leaf_keys
-from optrun._config.overrides import parse, spell
+from optrun._config.compose import Composer
+from optrun._config.overrides import parse
 from optrun._config.request import Arguments, read_request
-from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
+from optrun._spec.assignment import spell
+from optrun._spec.maker import SpecMaker
+from optrun._spec.nested import leaf_keys
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 

@@ -10,8 +10,8 @@ from helpers import CORE, SCHEDULES, TINY, assert_same_results, specs_for, train
 
 from optrun._base.errors import InputError
 from optrun._config import idle
-from optrun._config.declared import declared_by
 from optrun._rules.shared import SHARED
+from optrun._spec.declared import declared_by
 from optrun._store.folder import RunFolder
 
 STEPS = 12

@@ -10,9 +10,9 @@ from helpers import SCHEDULES, TINY, column, rows, specs_for, summary
 from scipy import stats
 
 from optrun._config.request import Arguments, read_request
-from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
 from optrun._schema.metrics import TEST_LOSS, VAL_LOSS
+from optrun._spec.maker import SpecMaker
 from optrun._store.table import Setting
 from optrun._study import shortening
 from optrun._study.sentences import about_group

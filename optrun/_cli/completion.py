@@ -6,10 +6,11 @@ from pathlib import Path
 
 from optrun._base.errors import InputError
 from optrun._cli.help import COMMANDS
-from optrun._config.compose import Composer, leaf_keys
+from optrun._config.compose import Composer
 from optrun._config.draft import compose_draft
-from optrun._config.overrides import Assignment
 from optrun._schema import presets
+from optrun._spec.assignment import Assignment
+from optrun._spec.nested import leaf_keys
 
 _BASH = """\
 _optrun() {

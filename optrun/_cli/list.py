@@ -11,10 +11,10 @@ from optrun._cli.terminal import out, say, show_table
 from optrun._config import torch_names
 from optrun._config.catalogue import Entry, entry_of, meaning_of, own_names, summary_of
 from optrun._config.compose import Composer
-from optrun._config.overrides import spell
 from optrun._schema import presets
 from optrun._schema.options import REQUIRED, Options, defaults
 from optrun._schema.settings import SECTIONS
+from optrun._spec.assignment import spell
 
 _GROUPS = (*presets.GROUPS, *presets.BUNDLES)
 _PLURALS = {f"{group}s": group for group in _GROUPS} | {"schedule": "scheduler", "schedules": "scheduler"}

@@ -18,9 +18,9 @@ from optrun._base import progress
 from optrun._base.errors import listed
 from optrun._cli import terminal
 from optrun._cli.outcome import show_results
-from optrun._config.trials import data_source
 from optrun._launch.driver import Listener, Run
 from optrun._launch.executors import ClusterLost
+from optrun._spec.spec import data_source
 from optrun._store.folder import FINISHED, RunFolder
 from optrun.schedules._schedule import find_curve
 

@@ -9,14 +9,14 @@ from typing import Any
 import yaml
 
 from optrun._config.compose import Composer
-from optrun._config.declared import declared_by
 from optrun._config.draft import compose_draft
-from optrun._config.overrides import Assignment
 from optrun._data import SOURCES
 from optrun._problems import MODELS
 from optrun._rules import find_rule
 from optrun._schema import presets
 from optrun._schema.options import Options, options_of
+from optrun._spec.assignment import Assignment
+from optrun._spec.declared import declared_by
 from optrun.schedules._schedule import find_curve
 
 _TIMING = {"warmup_steps", "total_steps"}  # which a curve may name, and every schedule has

@@ -7,7 +7,7 @@ holds the result equal to `hydra.compose`.
 
 import functools
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ from optrun._config import torch_names
 from optrun._config.sources import Repository
 from optrun._config.workloads import WorkloadFiles
 from optrun._schema import presets
+from optrun._spec.nested import leaf_keys, merge
 
 _REPLACED = {
     "hydra/launcher": "optrun launches trials itself, on every core. For more machines, use cluster=dask.",
@@ -50,21 +51,6 @@ class Composed:
     choices: dict[str, Any]  # each group's chosen name
     given: frozenset[str]  # the keys that an experiment set, as opposed to a preset
     from_workload: frozenset[str]
-
-
-def merge(target: dict[str, Any], source: dict[str, Any]) -> None:
-    for key, value in source.items():
-        if isinstance(value, dict):
-            if not isinstance(target.get(key), dict):
-                target[key] = {}
-            merge(target[key], value)
-        else:
-            target[key] = value
-
-
-def leaf_keys(node: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    for key, value in node.items():
-        yield from leaf_keys(value, f"{prefix}{key}.") if isinstance(value, dict) else [f"{prefix}{key}"]
 
 
 def _stop_searching_what_is_set(config: dict[str, Any], node: dict[str, Any]) -> None:

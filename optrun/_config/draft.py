@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from optrun._base.errors import InputError, shorten, suggest
-from optrun._config.compose import Composer, Selection, leaf_keys, merge
-from optrun._config.declared import declared_by
-from optrun._config.environment import restore_interpolations
+from optrun._config.compose import Composer, Selection
 from optrun._config.foreign import divide_options, own_rate
+from optrun._config.hiding import restore_interpolations
 from optrun._config.interpolation import resolve
 from optrun._config.missing import ask_for_missing, stand_in_for_missing
-from optrun._config.overrides import Assignment, spell
-from optrun._config.varying import VARY
 from optrun._data import TEXTS
 from optrun._schema import presets
 from optrun._schema.metrics import VAL_LOSS
-from optrun._schema.options import check_values, defaults, suggest_synonym
+from optrun._schema.options import check_values, defaults
 from optrun._schema.settings import SECTIONS, TOP
+from optrun._spec.assignment import Assignment, assign, spell
+from optrun._spec.declared import declared_by
+from optrun._spec.nested import leaf_keys, merge
 
 _HYDRA_KEYS = ("mode", "run.dir", "sweep.dir", "sweeper.params", "job.name")
 _DEFAULT_RANGES = {"optimizer": {"lr": "tag(log, interval(1e-4, 1))"}}  # where a preset says nothing
@@ -133,57 +133,6 @@ def _check_sections(config: dict[str, Any]) -> None:
             if name in presets.GROUPS:
                 message += f" In a file, choose one with `defaults: [override /{name}: NAME]`."
             raise InputError(message)
-
-
-def assign(config: dict[str, Any], each: Assignment) -> None:
-    *parents, last = each.key.split(".")
-    if each.key.startswith("hydra.sweeper.params."):
-        parents, last = parents[:3], each.key.removeprefix("hydra.sweeper.params.")
-    if parents == ["optimizer", VARY] and each.prefix != "~":
-        merge(config["optimizer"], {VARY: {last: each.values[0]}})  # its keys need no +
-        return
-    node: Any = config
-    for part in parents:
-        is_open = each.prefix.startswith("+") or parents[0] == "hydra"
-        node = node.setdefault(part, {}) if is_open and isinstance(node, dict) else _child(node, part)
-    if isinstance(node, list) and last.isdecimal() and int(last) < len(node) and not each.prefix:
-        node[int(last)] = each.values[0]
-    elif not isinstance(node, dict) or (
-        last not in node and not each.prefix.startswith("+") and parents[:1] != ["hydra"]
-    ):
-        raise _unknown(config, each)
-    elif each.prefix == "~":
-        node.pop(last, None)
-    else:
-        merge(node, {last: copy.deepcopy(each.values[0])})
-
-
-def _child(node: Any, part: str) -> Any:
-    if isinstance(node, dict) and isinstance(node.get(part), tuple):
-        node[part] = list(node[part])  # a default
-    return node.get(part) if isinstance(node, dict) else None
-
-
-def _unknown(config: dict[str, Any], each: Assignment) -> InputError:
-    group, _, name = each.key.partition(".")
-    if group in presets.GROUPS and declared_by(group, config[group]["_target_"]).is_open:
-        return InputError(
-            f"{each}: {config[group]['_target_']} is not optrun's, so add its arguments with +: +{each}"
-        )
-    keys = [key for key in leaf_keys(config) if "._" not in key]
-    if each.key == "data.path":
-        hint = "For a file of your own, add data=text, data=csv or data=npz."
-    elif ends_alike := [key for key in keys if key.rpartition(".")[2] == each.key.rpartition(".")[2]]:
-        hint = f"Did you mean {ends_alike[0]}?"
-    elif synonym := suggest_synonym(each.key, keys):
-        hint = synonym
-    elif isinstance(config.get(group), dict) and name:
-        hint = suggest(name, [key for key in config[group] if not key.startswith("_")])
-        hint = hint.replace("Did you mean ", f"Did you mean {group}.")
-    else:
-        hint = suggest(each.key, [*config, *presets.BUNDLES, *keys])
-    owner = f" for {config[group]['_target_']}" if group in presets.GROUPS else ""
-    return InputError(f"{shorten(each)}: there is no such key{owner}. {hint}")
 
 
 def _check(config: dict[str, Any], with_presets: bool) -> dict[str, Any]:

@@ -6,11 +6,11 @@ from numbers import Real
 from typing import Any
 
 from optrun._base.errors import InputError, first_line
-from optrun._config.declared import signature_of
-from optrun._config.varying import VARY
 from optrun._rules.shared import CLIPPING, RATE, SHARED
 from optrun._schema import presets
 from optrun._schema.presets import APPLIED_BY_OPTRUN
+from optrun._spec.declared import signature_of
+from optrun._spec.varying import VARY
 
 
 def own_rate(node: dict[str, Any]) -> float:

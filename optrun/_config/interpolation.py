@@ -14,12 +14,12 @@ from omegaconf.errors import OmegaConfBaseException
 from optrun._base import limits
 from optrun._base.errors import InputError
 from optrun._config.arithmetic import with_arithmetic
-from optrun._config.compose import merge
-from optrun._config.declared import declared_by
-from optrun._config.overrides import as_if_typed
 from optrun._schema import presets
-from optrun._schema.options import TEXT, Option, Options
+from optrun._schema.options import Options
 from optrun._schema.settings import SECTIONS, TOP
+from optrun._spec.assignment import as_declared
+from optrun._spec.declared import declared_by
+from optrun._spec.nested import leaves, merge
 
 _REFERENCE = re.compile(r"\$\{\s*(\.*)([\w.\[\]-]+)\s*\}")
 _Key = tuple[str, ...]
@@ -100,28 +100,6 @@ def _read_text_as_typed(
     for name, value in written.items():
         if name not in skip:
             resolved[name] = as_declared(value, resolved[name], options.get(name))
-
-
-def as_declared(written: Any, resolved: Any, option: Option | None) -> Any:
-    """Read interpolated text as if typed: an environment variable is text, whichever type it stands for."""
-
-    def read(before: Any, after: Any) -> Any:
-        is_interpolated = isinstance(before, str) and "${" in before and isinstance(after, str)
-        return as_if_typed(after) if is_interpolated else after
-
-    if option and option.kind is TEXT:
-        return resolved
-    if isinstance(written, list) and not option:  # a declared list reads its own items
-        return list(map(read, written, resolved))
-    return read(written, resolved)
-
-
-def leaves(node: Any, key: _Key = ()) -> Iterator[tuple[_Key, Any]]:
-    if not isinstance(node, dict | list):
-        yield key, node
-        return
-    for name, child in node.items() if isinstance(node, dict) else enumerate(node):
-        yield from leaves(child, (*key, str(name)))
 
 
 def _target(key: _Key, dots: str, path: str) -> _Key:

@@ -3,11 +3,11 @@
 from typing import Any
 
 from optrun._base.errors import InputError
-from optrun._config.declared import declared_by
-from optrun._config.interpolation import leaves
 from optrun._schema import presets
 from optrun._schema.options import defaults
 from optrun._schema.settings import SECTIONS, TOP
+from optrun._spec.declared import declared_by
+from optrun._spec.nested import leaves
 
 MISSING = "???"
 

@@ -1,57 +1,25 @@
 """Parses KEY=VALUE arguments with Hydra's grammar, and spells values back."""
 
 import math
-import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser, create_functions
-from hydra.core.override_parser.types import ChoiceSweep, Glob, IntervalSweep, Override, Quote, QuotedString
+from hydra.core.override_parser.types import ChoiceSweep, Glob, IntervalSweep, Override
 from hydra.errors import HydraException
 
 from optrun._base import limits
 from optrun._base.errors import InputError, shorten
 from optrun._config.arithmetic import EVAL, quoting_hint
-from optrun._config.interval import Interval
+from optrun._spec.assignment import Assignment
+from optrun._spec.interval import Interval
 
 # One path or text: its commas and spaces are not syntax.
 PATH_KEYS = ("out", "hydra.run.dir", "hydra.sweep.dir", "plot.metrics", "plot.title")
 # Text that is taken as typed where Hydra's grammar has no reading of it.
 _TEXT_KEYS = ("data.path", "data.target", "scheduler.expression", "cluster.address")
-
-
-@dataclass(frozen=True)
-class Assignment:
-    key: str
-    values: list[Any]  # empty for an interval
-    prefix: str = ""  # +, ++ or ~
-    is_sweep: bool = False
-    interval: Interval | None = None
-
-    def fixed(self, value: Any) -> "Assignment":
-        return Assignment(self.key, [value], self.prefix, self.is_sweep)
-
-    def __str__(self) -> str:
-        if self.prefix == "~" and self.values == [None]:
-            return f"~{self.key}"
-        return f"{self.prefix}{self.key}={','.join(map(spell, self.values))}"
-
-
-def spell(value: Any) -> str:
-    """A value as an override writes it."""
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(spell, value))}]"
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{spell(item)}" for key, item in value.items()) + "}"
-    if not isinstance(value, str):
-        return "null" if value is None else str(value).lower()
-    is_plain = re.fullmatch(r"[A-Za-z_/][\w./-]*|[\d.]+(%|ep)", value, re.ASCII)
-    if is_plain and value.lower() not in ("null", "true", "false", "inf", "nan"):
-        return value
-    return QuotedString(value, Quote.single).with_quotes()
 
 
 @cache
@@ -116,15 +84,6 @@ def parse(argument: str, choices_of: Callable[[str], list[str]]) -> Assignment:
     if not values:
         raise InputError(f"{shorten(argument)}: this sweep has no values.")
     return Assignment(key, values, as_typed.prefix, True)
-
-
-def as_if_typed(text: str) -> Any:
-    """The number, truth value, null, list or dict that `text` would be on the command line, or itself."""
-    try:
-        override = _parser().parse_overrides([f"key={text}"])[0]
-    except (HydraException, RecursionError):
-        return text
-    return text if override.is_sweep_override() or isinstance(override.value(), str) else override.value()
 
 
 def _interval(argument: str, sweep: Any) -> Interval:

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 
 from optrun._base.errors import InputError, shorten, suggest
 from optrun._config.arithmetic import EVAL
-from optrun._config.compose import Composer, leaf_keys, refuse_replaced
+from optrun._config.compose import Composer, refuse_replaced
 from optrun._config.crossing import Point, check_count, cross, ranges_in
 from optrun._config.draft import Draft, compose_draft
-from optrun._config.interval import sobol_points
-from optrun._config.overrides import PATH_KEYS, Assignment, parse, spell
+from optrun._config.overrides import PATH_KEYS, parse
 from optrun._schema import presets
 from optrun._schema.settings import Cluster, CommandSettings, Compare, Plot, Search
+from optrun._spec.assignment import Assignment, spell
+from optrun._spec.interval import sobol_points
+from optrun._spec.nested import leaf_keys
 
 _COMMAND_SECTIONS = ("search", "compare", "plot", "cluster")
 _NUMBERS_SWEPT = re.compile(r"(?=.*[,(])([-+\d\s.,()\[\]e%]|true|false|null|range|interval|tag|log|int)*")

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from optrun._config import environment, idle
-from optrun._config.draft import Draft, assign, resolved_and_checked
-from optrun._config.overrides import Assignment
-from optrun._config.specs import SpecMaker
-from optrun._config.trials import make_trial, overrides_of, with_values
+from optrun._config import idle
+from optrun._config.draft import Draft, resolved_and_checked
+from optrun._config.trials import make_trial, overrides_of
 from optrun._schema import presets
+from optrun._spec import environment
+from optrun._spec.assignment import Assignment, assign, with_values
+from optrun._spec.maker import SpecMaker
 from optrun._store.plan import Trial
 
 

@@ -1,26 +1,22 @@
 """Checks a draft against its problem. What passes is a trial, ready to train."""
 
-import copy
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 from optrun._base.errors import InputError, listed
-from optrun._config import environment, idle
-from optrun._config.declared import declared_by
-from optrun._config.draft import TRIAL_KEYS, Draft, assign
-from optrun._config.overrides import Assignment
+from optrun._config import hiding, idle
+from optrun._config.draft import TRIAL_KEYS, Draft
 from optrun._config.request import is_trial_key
-from optrun._config.spec import OptimizerSpec, TrialSpec, schedule_of
-from optrun._config.specs import SpecMaker, optimizer_of
-from optrun._config.timing import Timing, timing_of
 from optrun._rules.patterns import PATTERN_OPTIONS, patterns_in
 from optrun._schema import presets
 from optrun._schema.metrics import METRICS, RANKINGS, TRAIN_LOSS
 from optrun._schema.roles import matches, role_in
 from optrun._schema.settings import Train
+from optrun._spec.declared import declared_by
+from optrun._spec.maker import SpecMaker, optimizer_of
+from optrun._spec.spec import OptimizerSpec, Timing, TrialSpec, schedule_of, timing_of
 from optrun._store.plan import Trial
 from optrun.schedules._curves import CURVES
 from optrun.schedules._schedule import Schedule, find_curve
@@ -31,7 +27,7 @@ _LISTED_TENSORS = 12
 
 def make_trial(draft: Draft, maker: SpecMaker) -> tuple[Trial, TrialSpec]:
     """What the plan stores of a trial, and its spec."""
-    config = environment.hidden({key: draft.config[key] for key in TRIAL_KEYS}, draft.written, draft.choices)
+    config = hiding.hidden({key: draft.config[key] for key in TRIAL_KEYS}, draft.written, draft.choices)
     spec = maker.make(config)
     if spec.device == "mps" and spec.train.precision == "float64":
         raise InputError("train.precision=float64: device=mps has no float64. Use device=cpu.")
@@ -60,23 +56,6 @@ def make_trial(draft: Draft, maker: SpecMaker) -> tuple[Trial, TrialSpec]:
 
 def overrides_of(draft: Draft) -> list[str]:
     return [str(each) for each in draft.assignments if is_trial_key(each.key)]
-
-
-def data_source(trial: Trial, spec: TrialSpec) -> str:
-    """How messages name a trial's data."""
-    return spec.data.choice.options.get("path") or trial.names["data"]
-
-
-def with_values(trial: Trial, values: Mapping[str, Any]) -> Trial:
-    """The trial as if these had been typed too. They are not checked, and nothing is interpolated again."""
-    config, overrides = copy.deepcopy(trial.config), list(trial.overrides)
-    for key, value in values.items():
-        assign(config, Assignment(key, [value]))
-        earlier = [each for each in overrides if each.lstrip("+").startswith(f"{key}=")]
-        needs_plus = any(each.startswith("+") for each in earlier)
-        overrides = [each for each in overrides if each not in earlier]
-        overrides.append(str(Assignment(key, [value], prefix="+" if needs_plus else "")))
-    return replace(trial, config=config, overrides=overrides)
 
 
 def schedule_to_plot(draft: Draft, maker: SpecMaker) -> tuple[Schedule, Timing]:

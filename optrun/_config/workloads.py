@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from typing import Any
 
-from optrun._config.declared import declared_by, signature_of
-from optrun._config.varying import VARY
 from optrun._rules.shared import SHARED
 from optrun._schema import presets
+from optrun._spec.declared import declared_by, signature_of
+from optrun._spec.varying import VARY
 
 _FOR_ANY_OPTIMIZER = (*SHARED, VARY, "_search_")
 

@@ -12,7 +12,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from optrun import optim
 from optrun._base.randomness import Occasion
-from optrun._config.declared import signature_of
 from optrun._engine.group_rates import GroupRates
 from optrun._engine.runner import Runner, Setup, State, Varied, Watched
 from optrun._engine.stack import copies_of, total_norm
@@ -25,6 +24,7 @@ from optrun._rules.patterns import Treatment
 from optrun._schema import presets
 from optrun._schema.options import defaults
 from optrun._schema.presets import Choice
+from optrun._spec.declared import signature_of
 from optrun._updates import stages
 from optrun._updates.param import Param
 from optrun._updates.torch_optimizer import make_optimizer

@@ -13,7 +13,6 @@ import numpy as np
 
 from optrun._base.errors import first_line
 from optrun._base.randomness import Occasion
-from optrun._config.spec import TrialSpec
 from optrun._data.dataset import Dataset
 from optrun._engine.probes.logged import logged_in
 from optrun._engine.probes.moment import Moment, Readings
@@ -23,6 +22,7 @@ from optrun._models.protocol import Weights
 from optrun._problems.base import Placement
 from optrun._problems.sample import Sample
 from optrun._schema.metrics import PROBES
+from optrun._spec.spec import TrialSpec
 from optrun._store.table import to_csv
 from optrun._updates.param import working_dtype
 

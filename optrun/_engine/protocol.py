@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from optrun._config.spec import TrialSpec
+from optrun._spec.spec import TrialSpec
 from optrun._store.plan import StackPlan
 from optrun._user_code.inputs import Inputs
 

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from optrun._base.randomness import Occasion, reseed
-from optrun._config.spec import TrialSpec
 from optrun._engine.divergence import has_blown_up
 from optrun._models.protocol import Weights
 from optrun._models.size import Size
 from optrun._problems.base import Objective, Placement
+from optrun._spec.spec import TrialSpec
 
 State = dict[str, Any]  # a runner's part of a checkpoint
 Varied = Mapping[str, np.ndarray]  # [steps, trials] for each option that varies in any trial

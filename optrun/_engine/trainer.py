@@ -16,7 +16,6 @@ import torch
 
 from optrun._base.randomness import Occasion, borrowed_generators, reseed
 from optrun._base.version import VERSION
-from optrun._config.spec import TrialSpec
 from optrun._data.dataset import Dataset
 from optrun._engine import devices
 from optrun._engine.probing import Prober
@@ -29,6 +28,7 @@ from optrun._models.protocol import Weights
 from optrun._problems.base import Placement
 from optrun._schema.metrics import TRAIN_LOSS
 from optrun._schema.presets import import_target
+from optrun._spec.spec import TrialSpec
 from optrun._store.log import format_rows
 
 # Multiply-adds of forward passes, so that a segment takes under a second.

@@ -8,13 +8,13 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
-from optrun._config.environment import redacted, secrets_of
-from optrun._config.spec import TrialSpec
 from optrun._data import Datasets
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._launch.executors import Executor
 from optrun._launch.process import WorkerLost
+from optrun._spec.environment import redacted, secrets_of
+from optrun._spec.spec import TrialSpec
 from optrun._store.folder import FINISHED, Checkpoint, DamagedCheckpoint, LogSizes, RunFolder
 from optrun._store.log import METRICS_LOG, PROBE_BYTES, PROBES_LOG
 from optrun._store.plan import StackPlan

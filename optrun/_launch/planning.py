@@ -6,10 +6,10 @@ The decisions depend on the configuration and the machine, never on timing or on
 import math
 from collections.abc import Sequence
 
-from optrun._config.spec import TrialSpec
 from optrun._data import Datasets
 from optrun._launch import machine
 from optrun._launch.running import Running
+from optrun._spec.spec import TrialSpec
 from optrun._store.plan import StackPlan
 
 # Below this much work, starting worker processes costs more than it saves.

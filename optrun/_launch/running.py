@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from optrun._base.errors import InputError
-from optrun._config.spec import TrialSpec
 from optrun._data import Datasets
 from optrun._engine.protocol import Findings
 from optrun._launch import machine
 from optrun._launch.cost import Cost
 from optrun._rules.patterns import PATTERN_OPTIONS
+from optrun._spec.spec import TrialSpec
 
 _MOST_FLAT_ELEMENTS = 2**19  # in the whole stack; beyond this, the calls that flattening saves do not matter
 _TELL_TENSORS_APART = (*PATTERN_OPTIONS, "clip_norm", "clip_norm_per_tensor", "cautious")

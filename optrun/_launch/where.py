@@ -7,12 +7,12 @@ from pathlib import Path
 
 from optrun._base import limits
 from optrun._base.errors import InputError
-from optrun._config.spec import TrialSpec
 from optrun._data import Datasets
 from optrun._launch import machine, planning
 from optrun._launch.executors import Executor, InProcess, Processes
 from optrun._launch.process import dismiss_early_worker
 from optrun._schema.settings import Cluster
+from optrun._spec.spec import TrialSpec
 from optrun._store.plan import Plan
 
 _WORKERS_FOR_LATER_ROUNDS = 8

@@ -9,14 +9,14 @@ from optrun._base import limits
 from optrun._base.errors import InputError
 from optrun._config import idle
 from optrun._config.draft import Draft
-from optrun._config.overrides import Assignment
 from optrun._config.request import Request
-from optrun._config.specs import SpecMaker, optimizer_of
-from optrun._config.timing import Timing
 from optrun._config.trials import schedule_to_plot
 from optrun._data.tables import read_table
 from optrun._figures.schedules import Drawn
 from optrun._schema import presets
+from optrun._spec.assignment import Assignment
+from optrun._spec.maker import SpecMaker, optimizer_of
+from optrun._spec.spec import Timing
 from optrun._store import runs
 from optrun._store.table import describe
 from optrun.schedules._schedule import Schedule

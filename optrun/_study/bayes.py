@@ -13,11 +13,11 @@ from typing import Any
 from optrun._base.errors import InputError
 from optrun._config.crossing import Point, ranges_in
 from optrun._config.draft import Draft
-from optrun._config.interval import Interval, sobol_points
 from optrun._config.request import Request
 from optrun._config.resampling import recipe_of, resampled
-from optrun._config.specs import SpecMaker
 from optrun._schema.metrics import Metric
+from optrun._spec.interval import Interval, sobol_points
+from optrun._spec.maker import SpecMaker
 from optrun._store.folder import RunFolder
 from optrun._store.plan import Trial
 from optrun._store.table import Setting, ranked, settings_of

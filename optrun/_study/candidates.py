@@ -5,7 +5,7 @@ from typing import Any
 
 from optrun._base import limits
 from optrun._base.errors import InputError, shorten, suggest
-from optrun._config.overrides import spell
+from optrun._spec.assignment import spell
 from optrun._store.table import describe, keys_in, show
 
 Name = dict[str, Any]

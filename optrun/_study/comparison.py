@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from optrun._config import idle
 from optrun._config.request import Request
-from optrun._config.specs import SpecMaker
-from optrun._config.trials import with_values
 from optrun._schema.metrics import METRICS, Metric
+from optrun._spec.assignment import with_values
+from optrun._spec.maker import SpecMaker
 from optrun._store.folder import RunFolder
 from optrun._store.grid import Grid
 from optrun._store.plan import Trial

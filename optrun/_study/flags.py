@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Mapping, Sequence
 
-from optrun._config.spec import TrialSpec
 from optrun._schema.metrics import TRAIN_LOSS, VAL_LOSS, Metric
+from optrun._spec.spec import TrialSpec
 from optrun._store.folder import RunFolder
 from optrun._store.table import Setting
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from optrun._base.errors import InputError, listed
 from optrun._base.files import replace_file
 from optrun._config.request import Arguments, read_request
-from optrun._config.specs import SpecMaker
 from optrun._launch import planning, where
 from optrun._launch.driver import Driver, Listener, Run
 from optrun._launch.executors import Executor, InProcess
 from optrun._schema.metrics import common_ranking
 from optrun._schema.settings import Cluster
+from optrun._spec.maker import SpecMaker
 from optrun._store.folder import FINISHED, RunFolder, Start, check_unused, locked, new_default_folder
 from optrun._store.plan import Plan
 from optrun._study import flags, reopening, reuse

@@ -4,11 +4,10 @@ import os
 from pathlib import Path
 
 from optrun._base.errors import InputError, listed
-from optrun._config.spec import TrialSpec
-from optrun._config.specs import SpecMaker
-from optrun._config.trials import data_source
 from optrun._launch.driver import Listener
 from optrun._schema import presets
+from optrun._spec.maker import SpecMaker
+from optrun._spec.spec import TrialSpec, data_source
 from optrun._store.folder import RunFolder
 from optrun._store.plan import Plan
 from optrun._user_code import inputs, sources

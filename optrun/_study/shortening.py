@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from optrun._base.errors import InputError
-from optrun._config.declared import declared_by, signature_of
-from optrun._config.spec import TrialSpec
-from optrun._config.specs import SpecMaker
-from optrun._config.trials import with_values
+from optrun._spec.assignment import with_values
+from optrun._spec.declared import declared_by, signature_of
+from optrun._spec.maker import SpecMaker
+from optrun._spec.spec import TrialSpec
 from optrun._store.plan import Trial
 
 DIVISORS = (4, 2)  # of the steps

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from optrun._config.request import Request
-from optrun._config.spec import TrialSpec
-from optrun._config.specs import SpecMaker
 from optrun._schema.metrics import Metric
+from optrun._spec.maker import SpecMaker
+from optrun._spec.spec import TrialSpec
 from optrun._store.folder import RunFolder
 from optrun._store.grid import Grid
 from optrun._store.plan import Trial

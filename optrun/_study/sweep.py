@@ -2,8 +2,8 @@
 
 from optrun._config import idle
 from optrun._config.request import Request
-from optrun._config.specs import SpecMaker
 from optrun._config.trials import make_trial
+from optrun._spec.maker import SpecMaker
 from optrun._store.plan import Trial
 from optrun._store.table import PLUS_MINUS, ranked, ranking_grid, settings_of
 from optrun._study import bayes, flags

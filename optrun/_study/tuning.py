@@ -9,11 +9,11 @@ from optrun._config.crossing import Point, ranges_in
 from optrun._config.draft import Draft, compose_draft
 from optrun._config.overrides import parse
 from optrun._config.request import Request
-from optrun._config.spec import TrialSpec
-from optrun._config.specs import SpecMaker, optimizer_of
 from optrun._config.trials import make_trial
 from optrun._schema import presets
 from optrun._schema.metrics import METRICS, RANKINGS, Metric, common_ranking
+from optrun._spec.maker import SpecMaker, optimizer_of
+from optrun._spec.spec import TrialSpec
 from optrun._store.plan import Trial
 from optrun._store.table import keys_in
 from optrun._study import bayes, candidates, shortening

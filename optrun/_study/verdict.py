@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from optrun._config.interval import Interval
 from optrun._schema.metrics import METRICS, Metric
+from optrun._spec.interval import Interval
 from optrun._store.folder import RunFolder
 from optrun._store.plan import Plan
 from optrun._store.table import Setting, describe, settings_of

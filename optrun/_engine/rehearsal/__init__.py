@@ -3,11 +3,11 @@
 import warnings
 from collections.abc import Sequence
 
-from optrun._config.spec import TrialSpec
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Findings
 from optrun._engine.rehearsal.problem import rehearse_problem
 from optrun._engine.rehearsal.rule import rehearse_rule
+from optrun._spec.spec import TrialSpec
 
 
 def rehearse(specs: Sequence[TrialSpec], data: Dataset, would_stack: bool, would_flatten: bool) -> Findings:

@@ -10,14 +10,14 @@ import torch
 
 from optrun._base.errors import InputError
 from optrun._base.randomness import borrowed_generators
-from optrun._config.declared import signature_of
-from optrun._config.spec import TrialSpec
 from optrun._data import Datasets
 from optrun._data.dataset import Dataset
 from optrun._engine.foreign import Foreign
 from optrun._engine.rehearsal.problem import setup_on_cpu
 from optrun._models.protocol import Weights
 from optrun._rules.shared import SHARED
+from optrun._spec.declared import signature_of
+from optrun._spec.spec import TrialSpec
 
 _STEPS = 12
 # These are raised, not left out. A usual weight decay may move a weight by less than its rounding.

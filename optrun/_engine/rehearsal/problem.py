@@ -12,7 +12,6 @@ from torch.overrides import TorchFunctionMode
 
 from optrun._base.errors import first_line
 from optrun._base.randomness import borrowed_generators
-from optrun._config.spec import TrialSpec
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Findings
 from optrun._engine.runner import Setup
@@ -23,6 +22,7 @@ from optrun._models.own.stacked import TEMPLATE_SEED
 from optrun._models.protocol import Weights
 from optrun._problems.base import Placement
 from optrun._schema.metrics import METRICS
+from optrun._spec.spec import TrialSpec
 
 _WAYS_TO_HOOK = (Tensor.register_hook, vars(torch._C.TensorBase)["grad_fn"].__get__)
 _SEEDS = (0, 1, 2)  # one for each place in the stack

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from optrun._base.errors import first_line
 from optrun._base.randomness import borrowed_generators
-from optrun._config.spec import TrialSpec
 from optrun._engine.eager import Eager
 from optrun._engine.flat import Flat
 from optrun._engine.probes.logged import logged_in
@@ -24,6 +23,7 @@ from optrun._engine.stack import Stack
 from optrun._models.protocol import Weights
 from optrun._models.size import Shape
 from optrun._problems.base import Gradients, Objective, Placement
+from optrun._spec.spec import TrialSpec
 
 _CPU = torch.device("cpu")
 # For rules that act only now and then: every short period comes round, and the usual long ones.

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from optrun._config.spec import TrialSpec
 from optrun._rules.base import Rule
 from optrun._rules.patterns import treatment
 from optrun._rules.shared import SHARED
+from optrun._spec.spec import TrialSpec
 
 # Some options, and the circumstance that leaves them idle. It ends the sentence "It has no effect ...".
 Findings = Iterator[tuple[tuple[str, ...], str]]

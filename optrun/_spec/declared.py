@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from optrun._base.errors import InputError
-from optrun._config.varying import VARY, VARY_OPTION
 from optrun._data import data_options
 from optrun._problems import model_options
 from optrun._rules import built_in_rules
@@ -13,6 +12,7 @@ from optrun._rules.base import Rule
 from optrun._rules.shared import RATE
 from optrun._schema import presets
 from optrun._schema.options import Options
+from optrun._spec.varying import VARY, VARY_OPTION
 from optrun.schedules._schedule import find_curve
 
 

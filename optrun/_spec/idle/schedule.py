@@ -1,11 +1,10 @@
 """When a schedule's option cannot change any rate."""
 
 from optrun._base.durations import to_steps
-from optrun._config.idle.optimizer import Findings
-from optrun._config.spec import OptimizerSpec, schedule_of
-from optrun._config.timing import Timing
 from optrun._schema.options import items_in, options_of
 from optrun._schema.presets import Choice
+from optrun._spec.idle.optimizer import Findings
+from optrun._spec.spec import OptimizerSpec, Timing, schedule_of
 from optrun.schedules._schedule import Schedule, find_curve
 
 _FLOOR = ("min_lr", "min_ratio")

@@ -6,17 +6,16 @@ from typing import Any
 
 from optrun import _problems
 from optrun._base.durations import parse, to_steps
-from optrun._config.declared import declared_by
-from optrun._config.environment import revealed
-from optrun._config.spec import DataSpec, OptimizerSpec, TrialSpec
-from optrun._config.timing import timing_of
-from optrun._config.varying import VARY, Variation
 from optrun._data import Datasets
 from optrun._problems.base import Problem
 from optrun._rules import find_rule
 from optrun._schema.options import defaults
 from optrun._schema.presets import APPLIED_BY_OPTRUN, Choice, choice_in
 from optrun._schema.settings import Train
+from optrun._spec.declared import declared_by
+from optrun._spec.environment import revealed
+from optrun._spec.spec import DataSpec, OptimizerSpec, TrialSpec, timing_of
+from optrun._spec.varying import VARY, Variation
 
 # Options whose default reads data otherwise than before they existed. A stored plan that lacks one gets this.
 _BEFORE_THEY_EXISTED: dict[str, dict[str, Any]] = {

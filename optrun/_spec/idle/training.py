@@ -1,9 +1,9 @@
 """When a `train` key cannot change what a trial trains or records."""
 
-from optrun._config.idle.optimizer import Findings
-from optrun._config.spec import TrialSpec
 from optrun._problems.surface import Surface
 from optrun._schema.metrics import RULES_LOG
+from optrun._spec.idle.optimizer import Findings
+from optrun._spec.spec import TrialSpec
 
 _PROBES_OF_EXAMPLES = {"sharpness", "noise"}
 

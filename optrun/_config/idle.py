@@ -1,0 +1,79 @@
+"""Refuses a typed option that is idle in every trial, or the user would believe that it was tried."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from optrun._base.errors import InputError
+from optrun._config.draft import Draft
+from optrun._config.overrides import parse
+from optrun._config.request import Request
+from optrun._spec.idle import Idle as Idle
+from optrun._spec.idle import keys_in_schedule as keys_in_schedule
+from optrun._spec.idle import keys_in_trial as keys_in_trial
+from optrun._spec.nested import leaf_keys
+from optrun._spec.varying import VARY
+from optrun._store.plan import Trial
+
+
+def refuse(request: Request, drafts: Sequence[Draft], idle: Iterable[Idle]) -> None:
+    """Refuse a typed key that is idle in each trial that has it. In a file it gets a note, as others do."""
+    circumstances: Idle = {}
+    active: set[str] = set()
+    for draft, found in zip(drafts, idle, strict=True):
+        found = _unless_interpolated(found, draft.written)
+        for key in map(_option_of, draft.given):
+            if key not in found:
+                active.add(key)
+            elif found[key]:
+                circumstances.setdefault(key, found[key])
+    typed = {
+        _option_of(re.sub(r"^only\..+?\.(?=(optimizer|scheduler|train)\b)", "", key))
+        for assignment in request.assignments
+        for value in assignment.values or [None]
+        for key in leaf_keys({assignment.key: value})
+    }
+    ranged = {assignment.key for draft in drafts for assignment in draft.assignments}
+    for key in sorted(circumstances.keys() - active):
+        if key in typed:
+            raise InputError(f"{key} has no effect {circumstances[key]}.")
+        if key not in ranged:  # by a preset's search space
+            request.notes.append(f"{key} has no effect {circumstances[key]}.")
+
+
+def without(trial: Trial, idle: Idle, written: object) -> Trial:
+    """Take idle keys out of the command that repeats a trial, since alone that command would be refused."""
+    keys = [key for key, circumstance in _unless_interpolated(idle, written).items() if circumstance]
+    kept = (_override_without(text, keys) for text in trial.overrides)
+    return replace(trial, overrides=list(filter(None, kept)))
+
+
+def _override_without(text: str, keys: Collection[str]) -> str | None:
+    key, _, value = text.lstrip("+").partition("=")
+    if _option_of(key) in keys:
+        return None
+    if not (value.startswith("{") and any(each.startswith(f"{key}.") for each in keys)):
+        return text
+    assignment = parse(text, choices_of=lambda group: [])
+    return str(assignment.fixed(_pruned(assignment.values[0], key, keys)))
+
+
+def _pruned(node: dict[str, Any], prefix: str, keys: Collection[str]) -> dict[str, Any]:
+    return {
+        name: _pruned(value, f"{prefix}.{name}", keys) if isinstance(value, dict) else value
+        for name, value in node.items()
+        if f"{prefix}.{name}" not in keys
+    }
+
+
+def _unless_interpolated(idle: Idle, written: object) -> Idle:
+    """A key that another value is computed from acts through that value."""
+    referred_to = set(re.findall(r"\$\{\s*[\w.]*?(\w+)\s*\}", repr(written)))
+    return {key: text for key, text in idle.items() if key.rpartition(".")[2] not in referred_to}
+
+
+def _option_of(key: str) -> str:
+    """Drop the index of a list or the key of a dict, as in scheduler.milestones.0."""
+    parts = key.split(".")
+    return ".".join(parts[: 3 if parts[:2] == ["optimizer", VARY] else 2])
