@@ -1,0 +1,104 @@
+"""Placement without a GPU, and the real thing with one."""
+
+import pytest
+import torch
+
+from optrun._engine import devices
+from optrun._models import size
+from tests.support.folders import assert_same_results, column, probed, summary
+from tests.support.optimizers import WRAPPED, create, make_params, take_steps
+from tests.support.tasks import CORE, TINY, TINY_GPT, as_overrides
+from tests.support.trainers import trainer_for
+
+
+@pytest.mark.parametrize("name", CORE)
+def test_step_stays_on_its_device_and_reads_nothing_back(monkeypatch, name):
+    # A meta tensor has no values, so reading one raises, as does mixing it with a CPU tensor.
+    monkeypatch.setattr(devices, "resolve", lambda name: torch.device("meta"))
+    trainer = trainer_for(
+        *TINY, f"optimizer={name}", *as_overrides(WRAPPED), "seed=0,1", "train.log_norms=true", compiled=True
+    )
+    runner, stack = trainer.runner, trainer.runner.stack
+    stack.step(stack.operands(1), runner.tables.drawn[0], runner.options, runner.tables.rates[0], 1)
+    tensors = [each.tensor for each in runner.arguments()]
+    runner.step(*tensors)
+    assert len(tensors) > 12 and all(tensor.is_meta for tensor in tensors)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", CORE)
+def test_cuda_graph_equals_cpu(cli, no_figures, name):
+    task = ("-m", *TINY, f"optimizer={name}", "train.precision=float64", "model.activation=tanh", "seed=0,1")
+    task += ("optimizer.max_dimension=6", "data.classes=7") * (name == "soap")
+    for device in ("cuda", "cpu"):
+        cli(*task, f"device={device}", f"out={device}")
+    assert summary("cuda/0")["device"].startswith("cuda")
+    assert column("cuda/1/metrics.csv", "train_loss") == pytest.approx(
+        column("cpu/1/metrics.csv", "train_loss"), abs=1e-6
+    )
+
+
+@pytest.mark.cuda
+def test_probes_on_cuda_equal_cpu(cli, no_figures):
+    task = ("-m", *TINY, "train.precision=float64", "seed=0,1", "train.probes=[norms,sharpness,noise]")
+    for device in ("cuda", "cpu"):
+        cli(*task, "train.probe_every=10", f"device={device}", f"out={device}")
+    assert probed("cpu/1") and probed("cuda/1") == pytest.approx(probed("cpu/1"), rel=0.01)
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_second_gpu_equals_the_first(cli, no_figures):
+    result = cli("-m", *TINY, "device=cuda:0,cuda:1", "out=run")
+    assert "eagerly" not in result.out
+    assert column("run/1/metrics.csv", "train_loss") == pytest.approx(
+        column("run/0/metrics.csv", "train_loss")
+    )
+
+
+GPT_STEPS = [(), ("model.qk_norm=true", "train.recompute=true", "train.accumulate=2", "optimizer=muon")]
+
+
+@pytest.mark.parametrize("overrides", GPT_STEPS)
+def test_the_transformer_stays_on_its_device(monkeypatch, overrides):
+    monkeypatch.setattr(devices, "resolve", lambda name: torch.device("meta"))
+    monkeypatch.setattr(size, "_PASS_ACTIVATIONS", 1)
+    runner = trainer_for(*TINY_GPT, *overrides, "seed=0,1", compiled=True).runner
+    stack = runner.stack
+    stack.step(stack.operands(1), runner.tables.drawn[0], runner.options, runner.tables.rates[0], 1)
+    tensors = [each.tensor for each in runner.arguments()]
+    runner.step(*tensors)
+    [batch] = stack.objective.feed.evaluated("val", 100)
+    assert all(tensor.is_meta for tensor in (*tensors, *batch))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("overrides", GPT_STEPS)
+def test_the_transformer_on_cuda_equals_cpu_and_repeats(cli, no_figures, overrides):
+    task = ("-m", *TINY_GPT, *overrides, "seed=0,1")
+    for device in ("cuda", "cpu"):
+        cli(*task, "train.precision=float64", f"device={device}", f"out={device}")
+    assert column("cuda/1/metrics.csv", "train_loss") == pytest.approx(
+        column("cpu/1/metrics.csv", "train_loss"), abs=1e-6
+    )
+    for out in ("first", "second"):
+        cli(*task, "device=cuda", f"out={out}")
+    assert_same_results("first", "second")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("fused", [False, True])
+def test_library_on_cuda_equals_cpu(fused):
+    results = []
+    for device in ("cuda", "cpu"):
+        params = {
+            name: each.to(device)
+            for name, each in make_params(torch.float32, {"w": (700, 500), "b": (7,)}).items()
+        }
+        results.append(
+            [
+                each.cpu()
+                for each in take_steps(create("lamb", params, fused=fused and device == "cuda"), range(4))
+            ]
+        )
+    torch.testing.assert_close(*results)

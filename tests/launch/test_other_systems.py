@@ -1,0 +1,192 @@
+"""What differs on other systems and devices, with stand-ins for the parts that this machine lacks."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+import torch
+
+from optrun._base.files import replace_file
+from optrun._engine import devices, fixed_step
+from optrun._launch import machine, where
+from optrun._launch.executors import Processes
+from optrun._launch.process import Spawned
+from optrun._updates import kernels
+from tests.support.configs import specs_for
+from tests.support.optimizers import create, make_params, take_steps
+from tests.support.tasks import CORE, TINY
+from tests.support.trainers import finish, trainer_for, trainer_of
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    """Makes torch and the driver report so many GPUs. Nothing can be computed on them."""
+
+    def pretend(count, are_usable=True):
+        generators = [torch.Generator() for _ in range(count)]
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: are_usable)
+        monkeypatch.setattr(shutil, "which", lambda name: name)
+        monkeypatch.setattr(torch.cuda, "get_rng_state", lambda index: generators[index].get_state())
+        monkeypatch.setattr(
+            torch.cuda, "set_rng_state", lambda state, index: generators[index].set_state(state)
+        )
+        machine.gpus.cache_clear()
+        return generators
+
+    yield pretend
+    machine.gpus.cache_clear()
+
+
+def test_a_gpu_that_torch_cannot_use_is_absent(gpus, refused):
+    gpus(1, are_usable=False)
+    assert not machine.gpus("auto")
+    assert "no such device" in refused("device=cuda")
+
+
+@pytest.mark.parametrize(("system", "compiler"), [("linux", "g++"), ("darwin", "clang++"), ("win32", "cl")])
+def test_each_system_has_its_compiler(monkeypatch, system, compiler):
+    monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setattr(sys, "platform", system)
+    monkeypatch.setattr(shutil, "which", lambda name: name == compiler)
+    assert machine.has_compiler()
+
+
+def test_a_file_that_a_reader_holds_on_windows_is_replaced_when_it_lets_go(monkeypatch):
+    path, replace, pauses = Path("summary.json"), Path.replace, []
+
+    def refuse_at_first(source, target):
+        if len(pauses) < 2:
+            raise PermissionError(13, "Access is denied")
+        replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", refuse_at_first)
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    with pytest.raises(PermissionError):
+        replace_file(path, "on Linux, a refusal is final")
+    monkeypatch.setattr(sys, "platform", "win32")
+    replace_file(path, "new")
+    assert [each.read_text() for each in Path().iterdir()] == ["new"]
+
+
+def test_a_worker_on_windows_is_out_of_reach_of_ctrl_c(monkeypatch):
+    monkeypatch.setattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 512, raising=False)
+    monkeypatch.setattr(subprocess, "Popen", Mock())
+    Spawned().orders.close()
+    assert subprocess.Popen.call_args.kwargs["creationflags"] == 512
+
+
+def test_code_in_a_worker_that_reads_standard_input_gets_nothing(cli, no_figures, monkeypatch):
+    monkeypatch.setattr(where, "executor_for", lambda *arguments: Processes(1))
+    Path("my_curve.py").write_text(
+        f"import os\nif os.getpid() != {os.getpid()}:\n"
+        "    assert os.path.samestat(os.fstat(0), os.stat(os.devnull))\n"
+        "def flat(step): return 1.0\n"
+    )
+    cli(*TINY, "scheduler=my_curve.flat")
+
+
+def test_a_step_that_cannot_be_captured_trains_eagerly(monkeypatch):
+    def fail(step, warm_up, device):
+        warm_up()
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    monkeypatch.setattr(fixed_step, "_captured", fail)
+    task = (*TINY, "train.precision=float64", "seed=0,1")
+    eager, graphed = trainer_for(*task), trainer_for(*task)
+    graphed.runner = fixed_step.Graphed(graphed.runner.setup, None)
+    graphed.run_segment()
+    assert graphed.runner.prepare(1, may_build=False) and "is capturing" in graphed.runner.note
+    torch.testing.assert_close(finish(graphed), finish(eager))
+
+
+def test_a_gpu_takes_longer_segments(monkeypatch):
+    specs = specs_for("workload=language", "seed=range(256)")
+    on_cpu = trainer_of(specs).segment
+    monkeypatch.setattr(devices, "resolve", lambda name: torch.device("meta"))
+    assert on_cpu < 3 and trainer_of(specs).segment > 100
+
+
+def test_a_job_leaves_the_generators_of_gpus_and_cudnn_as_they_were(gpus, monkeypatch):
+    generators, cudnn = gpus(2), torch.backends.cudnn
+    monkeypatch.setattr(cudnn, "benchmark", True)
+    before = [each.initial_seed() for each in generators]
+    with devices.borrowed("cuda", is_worker=False):
+        assert cudnn.deterministic and not cudnn.benchmark
+        for each in generators:
+            each.manual_seed(5)
+    assert [each.initial_seed() for each in generators] == before
+    assert cudnn.benchmark and not cudnn.deterministic
+
+
+def test_each_worker_takes_the_next_gpu(gpus, monkeypatch, tmp_path):
+    gpus(2)
+    taken, alive = [], []
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(torch.cuda, "set_device", taken.append)
+
+    def start_worker(device):
+        devices._place_among_workers.cache_clear()
+        for _ in range(2):
+            with devices.borrowed(device, is_worker=True):
+                pass
+        alive.append(devices._place_among_workers()[1])
+
+    for device in ("auto", "cuda", "cuda"):
+        start_worker(device)
+    alive[1].release()
+    start_worker("cuda")
+    start_worker("cuda:0")
+    devices._place_among_workers.cache_clear()
+    assert taken == [0, 0, 1, 1, 0, 0, 1, 1]
+
+
+@pytest.mark.parametrize(("device", "workers"), [("auto", 3), ("cuda:0,cuda:2", 2), ("cuda:1", 1)])
+def test_a_local_run_has_a_worker_for_each_gpu(gpus, workers_for, device, workers):
+    gpus(3)
+    assert workers_for("optimizer=sgd,adam,lamb,lion", f"device={device}", "train.steps=9000") == workers
+
+
+def test_a_kernel_is_named_after_its_gpu(monkeypatch):
+    program, names = kernels.Program(None, None, [], [], {}, has_user_code=False), set()
+    for architecture in ((8, 0), (9, 0)):
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device, found=architecture: found)
+        names.add(program.name(torch.device("cuda")))
+    assert len(names) == 2
+
+
+class OnMps(torch.Tensor):
+    """Refuses what Apple's GPUs refuse."""
+
+    is_mps = True
+
+    def cpu(self):
+        return self.as_subclass(torch.Tensor)
+
+    @classmethod
+    def __torch_function__(cls, function, types, arguments=(), keywords=None):
+        assert function not in (torch.linalg.eigh, torch.linalg.qr)
+        result = super().__torch_function__(function, types, arguments, keywords)
+        if isinstance(result, torch.Tensor):
+            with torch._C.DisableTorchFunctionSubclass():
+                assert result.dtype != torch.float64
+        return result
+
+
+@pytest.mark.parametrize("name", CORE)
+def test_no_rule_needs_float64_on_mps(name):
+    results = []
+    for kind in (OnMps, torch.Tensor):
+        params = {key: each.detach().as_subclass(kind) for key, each in make_params(torch.float32).items()}
+        results.append([each.cpu() for each in take_steps(create(name, params), range(12))])
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_float64_on_mps_is_refused(refused):
+    assert "no float64" in refused(*TINY, "device=mps", "train.precision=float64")

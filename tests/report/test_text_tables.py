@@ -1,0 +1,52 @@
+"""Tables in a terminal, as Markdown and as LaTeX."""
+
+import io
+
+import pytest
+from rich.console import Console
+
+from optrun._cli import outcome, terminal
+from optrun._schema.metrics import METRICS
+from optrun._store.grid import Grid
+from tests.support.folders import rows
+from tests.support.tasks import TINY
+
+
+def on_a_terminal(monkeypatch, width):
+    screen = Console(file=io.StringIO(), width=width, force_terminal=True, color_system=None, markup=False)
+    for module in (terminal, outcome):
+        monkeypatch.setattr(module, "out", screen)
+    return screen.file
+
+
+def test_decimal_points_are_one_below_the_other(monkeypatch):
+    cells = ["1.032 ± 0.0063", "12.5 ± 10.1", "0.9123", "+100.25 ± 0.2"]
+    grid, screen = (
+        Grid(["name", "a rather long heading"], [["a", each] for each in cells], 1),
+        on_a_terminal(monkeypatch, 80),
+    )
+    terminal.show_table(grid.header, grid.lined_up().rows, 1)
+    lines = screen.getvalue().splitlines()[2:]
+    assert len({line.index(".") for line in lines}) == 1
+    assert len({line.rindex(".") for line in lines if "±" in line}) == 1
+    assert [" ".join(line.split()[1:]) for line in lines] == cells
+
+
+@pytest.mark.parametrize("width", [60, 80])
+def test_a_narrow_terminal_shows_every_metric(cli, no_figures, monkeypatch, width):
+    cli("-m", *TINY, "optimizer=adamw,schedule_free", "optimizer.lr=0.0003", "seed=0,1", "out=run")
+    screen = on_a_terminal(monkeypatch, width)
+    cli("report", "run")
+    shown = screen.getvalue()
+    tables = shown[shown.index("\n\n") : shown.index("Output:")]
+    assert max(map(len, tables.splitlines())) <= width
+    for name, metric in METRICS.items():
+        assert metric.format(sum(float(row[name]) for row in rows("run/results.csv")[:2]) / 2) in tables
+
+
+def test_text_stays_text_in_markdown_and_latex():
+    grid = Grid(["name", "µs"], [["[a|b] *c*\n5% & \\x_y", "≥1.50 ± 0.1"]], 1)
+    assert r"| \[a\|b\] \*c\* 5% \& \\x_y | ≥1.50 ± 0.1 |" in grid.to_markdown()
+    latex = grid.to_latex()
+    assert r"{[}a$|$b{]} *c* 5\% \& \textbackslash{}x\_y & $\geq$1.50 $\pm$ 0.1" in latex
+    assert latex.isascii() and all(rule in latex for rule in (r"\toprule", r"\midrule", r"\bottomrule"))

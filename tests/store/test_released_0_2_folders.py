@@ -1,0 +1,82 @@
+"""The run folders of release 0.2.0 open and resume. fixtures/make_release_0_2.py says what each one is."""
+
+import zipfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+
+import optrun
+from optrun._updates import kernels
+from tests.support.folders import rows, summary, weights
+from tests.support.paths import FIXTURES
+from tests.support.trainers import run_trace
+
+ARCHIVE = FIXTURES / "release_0_2.zip"
+FOLDERS = sorted(folder.name for folder in zipfile.Path(ARCHIVE, "interrupted/").iterdir())
+# What a search proposes next depends on the processor, and on the version of its library.
+STILL_SEARCHING = "bayes_in_first_round"
+TIMES = {"seconds_per_step", "time_speedup"}
+
+
+def unpack(name):
+    with zipfile.ZipFile(ARCHIVE) as archive:
+        archive.extractall(members=[path for path in archive.namelist() if f"/{name}/" in path])
+        archive.extract("my_parts.py")
+    return Path("interrupted", name), Path("finished", name)
+
+
+def assert_same_table(path, expected_path):
+    for row, expected in zip(rows(path), rows(expected_path), strict=True):
+        assert list(row) == list(expected)
+        for name in row.keys() - TIMES:
+            if row[name] != expected[name]:  # another processor rounds differently
+                assert float(row[name]) == pytest.approx(float(expected[name]), abs=1e-6), (path, name)
+
+
+def assert_same_trial(trial, expected):
+    assert_same_table(trial / "metrics.csv", expected / "metrics.csv")
+    torch.testing.assert_close(weights(trial), weights(expected), rtol=0, atol=1e-6)
+    for key, value in summary(expected).items():
+        if key not in ("seconds", "versions", "probe_bytes"):
+            assert summary(trial)[key] == pytest.approx(value, abs=1e-6), key
+
+
+@pytest.mark.parametrize("name", [name for name in FOLDERS if name != STILL_SEARCHING])
+def test_an_interrupted_folder_ends_as_its_release_ended_it(cli, no_figures, in_process, monkeypatch, name):
+    monkeypatch.setattr(kernels, "load", run_trace)  # interpreted, to spare a build
+    resumed, expected = unpack(name)
+    assert "start again" not in cli("resume", resumed).out
+    models = list(expected.rglob("model.pt"))
+    assert models
+    for model in models:
+        assert_same_trial(resumed / model.parent.relative_to(expected), model.parent)
+    for table in expected.rglob("*.csv"):
+        assert_same_table(resumed / table.relative_to(expected), table)
+
+
+def test_a_search_that_was_interrupted_in_its_first_round_goes_on_to_a_verdict(cli, no_figures, in_process):
+    resumed, expected = unpack(STILL_SEARCHING)
+    assert "start again" not in cli("resume", resumed).out
+    for trial in range(16):
+        assert_same_trial(resumed / str(trial), expected / str(trial))
+    phases = Counter(row["phase"] for row in rows(resumed / "results.csv"))
+    assert phases == {"tune": 20, "final": 4, "budget": 8}
+    assert {row["optimizer"] for row in rows(resumed / "comparison.csv")} == {"adam", "sgd"}
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_a_folder_loads_reports_and_plots_finished_or_not(cli, no_figures, name):
+    interrupted, finished = unpack(name)
+    stored = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    assert "finished already" in cli("resume", finished).out
+    for folder, status in ((interrupted, "interrupted"), (finished, "completed")):
+        results = optrun.load(folder)
+        assert status in set(results.trials["status"])
+        assert len(results.metrics) == sum(len(rows(log)) for log in folder.rglob("metrics.csv"))
+    assert "optrun resume" in cli("report", interrupted, "out=report.html").out
+    assert "Repeat" in cli("report", finished, "out=report.html").out
+    cli("plot", finished, "out=curves.csv")
+    assert rows("curves.csv")
+    assert {path: path.read_bytes() for path in stored} == stored

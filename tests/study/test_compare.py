@@ -1,0 +1,138 @@
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from optrun._figures.search import expected_best
+from optrun._study.statistics import estimate, holm, judge
+from tests.support.datasets import data_of
+from tests.support.folders import rows
+from tests.support.plans import first_spec_in
+from tests.support.tasks import TINY
+
+SMALL = ("compare", *TINY, "train.steps=60", "search.trials=4")
+
+
+def verdicts(folder, key="optimizer"):
+    return [(row[key], row["verdict"]) for row in rows(f"{folder}/comparison.csv")]
+
+
+def test_identical_candidates_are_inconclusive_and_a_crippled_one_is_worse(cli, no_figures):
+    cli(*SMALL, "optimizer=adamw,adamw,sgd", "only.sgd.optimizer.lr=1e-7", "out=run")
+    assert verdicts("run") == [("adamw", "inconclusive"), ("adamw", "inconclusive"), ("sgd", "worse")]
+
+
+@pytest.mark.parametrize(("decays", "is_flagged"), [("1e-6,1e-5", False), ("10,20", True)])
+def test_a_decay_too_slight_to_matter_is_not_at_an_edge(decays, is_flagged, cli, no_figures):
+    task = ("optimizer=adamw", "optimizer.lr=0.01", "optimizer.beta1=0.8,0.9", "search.trials=1")
+    output = cli(*SMALL, *task, f"optimizer.weight_decay=interval({decays})", "out=run").out
+    assert ("at the edge" in output) == is_flagged
+
+
+def test_protocol_and_files(cli, all_workers):
+    output = cli(
+        *SMALL, "optimizer=sgd,adamw", "only.sgd.optimizer.lr=tag(log,interval(1e-5,1e-3))", "out=run"
+    ).out
+    assert verdicts("run") == [("adamw", "best"), ("sgd", "worse")]
+    assert "sgd: the best optimizer.lr" in output and "at the edge of" in output
+    for line in rows("run/comparison.csv"):
+        own = [row for row in rows("run/results.csv") if row["optimizer"] == line["optimizer"]]
+        tuning, final = ([row for row in own if row["phase"] == phase] for phase in ("tune", "final"))
+        assert [row["seed"] for row in tuning] == ["0"] * 4 and [int(row["seed"]) for row in final] == list(
+            range(1, 9)
+        )
+        best = max(tuning, key=lambda row: (float(row["val_accuracy"]), -float(row["val_loss"])))
+        assert {row["optimizer.lr"] for row in final} == {best["optimizer.lr"]}
+        interval = stats.ttest_1samp([float(row["test_accuracy"]) for row in final], 0).confidence_interval()
+        assert (float(line["ci_low"]), float(line["ci_high"])) == pytest.approx(tuple(interval))
+    assert "|adamw|best|" in Path("run/comparison.md").read_text().replace(" ", "")
+    assert r"weight\_decay" in Path("run/comparison.tex").read_text() and Path("run/report.html").exists()
+
+
+def test_a_verdict_for_each_value_of_by(cli, no_figures):
+    candidates = ("scheduler=cosine,table", "only.table.scheduler.values=[1e-7]")
+    cli(
+        *SMALL,
+        *candidates,
+        "train.batch_size=8,16",
+        "compare.by=train.batch_size",
+        "compare.seeds=4",
+        "out=run",
+    )
+    assert verdicts("run", "train.batch_size") == [
+        ("8", "best"),
+        ("8", "worse"),
+        ("16", "best"),
+        ("16", "worse"),
+    ]
+
+
+def test_a_diverged_seed_scores_as_a_constant_predictor(cli, no_figures):
+    cli(*SMALL, "optimizer=adamw,sgd", "only.sgd.optimizer.lr=1e300", "out=run")
+    data, last = data_of(first_spec_in("run")), rows("run/comparison.csv")[-1]
+    assert float(last["mean"]) == pytest.approx(np.mean(data.test.y == stats.mode(data.train.y).mode))
+    assert (last["verdict"], last["diverged_final"]) == ("worse", "8")
+
+
+def test_lower_is_better_for_regression(cli, no_figures):
+    cli(
+        "compare",
+        "data=regression",
+        "model=mlp,linear",
+        "train.steps=150",
+        "search.trials=4",
+        "compare.seeds=3",
+        "out=run",
+    )
+    assert verdicts("run", "model") == [("mlp", "best"), ("linear", "worse")]
+
+
+def test_intervals_cover_at_their_stated_rate():
+    rng = np.random.default_rng(0)
+    estimates = [estimate(rng.normal(3, 2, size=8)) for _ in range(4000)]
+    assert np.mean([each.low <= 3 <= each.high for each in estimates]) == pytest.approx(0.95, abs=0.01)
+
+
+def test_equal_candidates_are_rarely_told_apart():
+    rng = np.random.default_rng(0)
+    outcomes = [judge(rng.normal(size=(4, 8)) + rng.normal(size=8), 1) for _ in range(2000)]
+    assert 0.02 < np.mean([any(each.verdict == "worse" for each in outcome) for outcome in outcomes]) <= 0.05
+
+
+def test_p_values_are_scipys_after_holm():
+    scores = np.random.default_rng(0).normal([[2], [1], [0]], size=(3, 8))
+    raw = [stats.ttest_rel(scores[a], scores[b]).pvalue for a, b in combinations(range(3), 2)]
+    assert [each.p_value for each in judge(scores, 1)[1:]] == pytest.approx(holm(raw)[:2])
+    assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
+
+
+def test_expected_best_is_the_mean_over_all_draws():
+    values = [9.0, 5, 4, 4, 1]
+    assert expected_best(np.array(values)) == pytest.approx(
+        [np.mean([max(each) for each in combinations(values, n)]) for n in range(1, 6)]
+    )
+
+
+def test_where_everything_diverged_nothing_is_recommended(cli, no_figures):
+    candidates = ("optimizer=sgd,momentum", "optimizer.lr=1e30", "search.trials=2", "compare.seeds=2")
+    output = cli("compare", *TINY, *candidates, "out=run", status=1).out
+    assert "the best" not in output and "no tuning trial completed" in output
+    assert {row["verdict"] for row in rows("run/comparison.csv")} == {"inconclusive"}
+
+
+def test_a_candidate_that_diverged_is_not_best_for_beating_a_worse_one(cli, no_figures):
+    task = ("workload=rosenbrock", "train.steps=20", "optimizer.weight_decay=0")
+    candidates = ("optimizer=sgd,lion", "only.sgd.optimizer.lr=1", "only.lion.optimizer.lr=9")
+    assert "the best" not in cli("compare", *task, *candidates, "out=run").out
+    leader = rows("run/comparison.csv")[0]
+    assert (leader["optimizer"], leader["verdict"]) == ("sgd", "inconclusive")
+
+
+def test_a_range_of_null_leaves_the_rate_untuned(cli, no_figures):
+    Path("conf/optimizer").mkdir(parents=True)
+    Path("conf/optimizer/fixed.yaml").write_text("defaults: [sgd]\n_search_: {lr: null, weight_decay: null}")
+    cli("compare", *TINY, "optimizer=sgd,fixed", "search.trials=2", "compare.seeds=2", "out=run")
+    settings = {row["optimizer"]: row["settings"] for row in rows("run/comparison.csv")}
+    assert "lr=" in settings["sgd"] and not settings["fixed"]

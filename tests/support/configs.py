@@ -1,0 +1,26 @@
+"""Turning overrides into drafts and specs, without training."""
+
+from pathlib import Path
+
+from hypothesis import HealthCheck, settings
+
+from optrun._config.request import Arguments, read_request
+from optrun._config.trials import make_trial
+from optrun._spec.maker import SpecMaker
+
+SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+
+
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text, encoding="utf-8")
+
+
+def drafts(*overrides):
+    request = read_request(Arguments(overrides, multirun=True))
+    return request.drafts(request.points())
+
+
+def specs_for(*overrides, maker=None):
+    request, maker = read_request(Arguments(overrides, multirun=True)), maker or SpecMaker()
+    return [make_trial(draft, maker)[1] for draft in request.drafts(request.points())]

@@ -1,0 +1,28 @@
+"""The names of the presets, and overrides for tasks that train in a moment."""
+
+from optrun._schema import presets
+
+OPTIMIZERS = presets.preset_names("optimizer")
+SCHEDULES = presets.preset_names("scheduler")
+CORE = [name for name in OPTIMIZERS if "_class_" in presets.load_preset("optimizer", name)]
+TINY = (
+    "data=blobs",
+    "data.features=6",
+    "data.classes=6",
+    "model.hidden=[6]",
+    "train.batch_size=32",
+    "train.steps=20",
+)
+TASK = tuple(each for each in TINY if "hidden" not in each)  # for another model
+SMALL_TEXT = (
+    "data=language",
+    "data.characters=3000",
+    "data.context=6",
+    "train.batch_size=4",
+    "train.steps=20",
+)
+TINY_GPT = (*SMALL_TEXT, "model=gpt", "model.width=8")
+
+
+def as_overrides(options, group="optimizer"):
+    return [f"{group}.{key}={str(value).replace(' ', '')}" for key, value in options.items()]

@@ -1,0 +1,45 @@
+"""Training with the engine alone, without a command or a run folder."""
+
+import io
+
+import torch
+
+from optrun import _data
+from optrun._engine.protocol import Job
+from optrun._engine.trainer import Trainer
+from optrun._launch.running import Running
+from optrun._store.plan import StackPlan
+from tests.support.configs import specs_for
+from tests.support.datasets import data_of
+
+
+def trainer_of(specs, compiled=False):
+    """The engine alone, with all these trials in one stack."""
+    runner = Running(specs, _data.Datasets(), is_local=False).runner(len(specs), compiled)
+    is_shared = len({spec.seed for spec in specs}) == 1
+    plan = StackPlan(list(range(len(specs))), 1, is_shared, len(specs) == 1, 0, runner, runner)
+    return Trainer(Job(plan, specs, None, 1), data_of(specs[0]))
+
+
+def trainer_for(*overrides, compiled=False):
+    return trainer_of(specs_for(*overrides), compiled)
+
+
+_traces = {}
+
+
+def run_trace(name, program, device):
+    """Stands in for `kernels.load`: the graph that would be compiled, interpreted."""
+    from optrun._updates import inductor  # slow to load
+
+    if name not in _traces:
+        _traces[name], _ = program.trace()
+        inductor.compute_once(_traces[name], program.numbers)
+    return lambda tensors: _traces[name](*tensors)
+
+
+def finish(trainer):
+    while trainer.live:
+        trainer.run_segment()
+    outcomes = trainer.progress.outcomes
+    return {trial: each.weights and torch.load(io.BytesIO(each.weights)) for trial, each in outcomes.items()}
