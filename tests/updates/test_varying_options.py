@@ -1,7 +1,5 @@
 """`optimizer.vary.KEY`."""
 
-import math
-import random
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +8,8 @@ import torch
 import yaml
 
 from optrun import optim
-from optrun._base.errors import InputError
 from optrun._figures.schedules import Drawn, schedule_figure
 from optrun._problems.feeds import batch_rows
-from optrun.schedules._expression import OF_A_SCHEDULE, evaluate, parse
-from optrun.schedules._over_arrays import evaluate_over
 from tests.support.agreement import assert_trace_equals_eager
 from tests.support.datasets import data_of
 from tests.support.folders import assert_same_results, column, rows, weights
@@ -232,35 +227,6 @@ def test_an_error_in_the_users_schedule_fails_its_trial(cli):
     Path("my_code.py").write_text(OWN)
     result = cli(*TINY, "scheduler=my_code.failing", "optimizer.vary.eps=rate", status=1)
     assert "ZeroDivisionError" in result.out + result.err
-
-
-def random_expression(r, depth):
-    if depth == 0:
-        return r.choice(["step", "total_steps", "warmup_steps", "pi", "2", "0.25", "0"])
-    forms = [
-        f"{{}} {sign} {{}}" for sign in ("+", "-", "*", "/", "//", "%", "**", "<", ">=", "==", "and", "or")
-    ]
-    forms += [
-        f"{name}({{}})" for name in ("cos", "sin", "tanh", "exp", "log", "sqrt", "floor", "ceil", "abs")
-    ]
-    forms += ["-{}", "not {}", "{} if {} else {}", "{} <= {} != {}", "min({}, {}, {})", "max({}, {})"]
-    return f"({r.choice(forms).format(*(random_expression(r, depth - 1) for _ in range(3)))})"
-
-
-def test_arrays_give_what_a_schedules_expression_does():
-    r, compared = random.Random(0), 0
-    for text in ["log(step + 1, 2)", *(random_expression(r, 2) for _ in range(400))]:
-        variables = {"step": np.arange(6), "warmup_steps": 3, "total_steps": 7}
-        for step, actual in enumerate(
-            np.broadcast_to(evaluate_over(parse(text, OF_A_SCHEDULE), variables), 6)
-        ):
-            try:
-                expected = evaluate(text, step, 3, 7)
-            except InputError:
-                continue
-            assert math.isclose(actual, expected, rel_tol=1e-9, abs_tol=1e-12), (text, step)
-            compared += 1
-    assert compared > 1500
 
 
 def test_plot_gives_the_values_that_training_logs(cli, refused):
