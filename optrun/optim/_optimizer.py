@@ -16,7 +16,7 @@ from optrun._rules import built_in_rules
 from optrun._rules.base import Rule
 from optrun._schema import presets
 from optrun._updates import pieces
-from optrun.optim import _saving
+from optrun.optim import _migrations, _saving
 from optrun.optim._groups import (
     EVALUATING_KEY,
     RULE_KEY,
@@ -108,10 +108,7 @@ class Optimizer(torch.optim.Optimizer):
         self._add_later_options()
 
     def _add_later_options(self) -> None:
-        """State that an earlier release saved lacks the options that were added since."""
-        for values in (self.defaults, *self.param_groups):
-            later = self._own_keys() | self._rule.later_options(spread_tuples(values, self._rule))
-            values.update(later | values)
+        _migrations.add_later_options([self.defaults, *self.param_groups], self._rule, self._own_keys())
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         group = checked_group(param_group, self.defaults, self._rule)
@@ -225,14 +222,14 @@ class Optimizer(torch.optim.Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         self._refuse_while_averaged("state_dict")
-        with self.register_state_dict_post_hook(_saving.describe, prepend=True):
+        with self.register_state_dict_post_hook(_saving.add_header, prepend=True):
             return super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # As hooks, these see what the user's hooks made of the dict, and those see the finished state.
-        loading = _saving.Loading(self)
+        hooks = _saving.LoadingHooks(self, self._rule)
         with (
-            self.register_load_state_dict_pre_hook(loading.check),
-            self.register_load_state_dict_post_hook(loading.finish, prepend=True),
+            self.register_load_state_dict_pre_hook(hooks.before),
+            self.register_load_state_dict_post_hook(hooks.after, prepend=True),
         ):
             super().load_state_dict(state_dict)

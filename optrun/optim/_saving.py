@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from optrun._base.errors import InputError, shorten
+from optrun._rules.base import Rule
 from optrun._updates.param import working_dtype
+from optrun.optim import _migrations
 from optrun.optim._groups import RULE_KEY, SEED_KEY
 from optrun.optim._sharding import sharded_like
 
-_FORMAT = 1
 _ROLE_KEYS = ("role", "param_roles")
-_IN_EVERY_GROUP = "weight_decay_mode"  # of every release, and of no torch optimizer
 
 
 def _tensors_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
@@ -24,48 +24,49 @@ def _shapes_of(optimizer: torch.optim.Optimizer) -> list[list[int]]:
     return [list(tensor.shape) for tensor in _tensors_of(optimizer)]
 
 
-def describe(optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]) -> None:
+def add_header(optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]) -> None:
     state_dict["optrun"] = {
-        "format": _FORMAT,
+        "format": _migrations.FORMAT,
         "rule": optimizer.defaults[RULE_KEY],
         "seed": optimizer.param_groups[0].get(SEED_KEY, 0),
         "shapes": _shapes_of(optimizer),
     }
 
 
-class Loading:
-    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
-        self.roles = [
-            {key: each[key] for key in _ROLE_KEYS if key in each} for each in optimizer.param_groups
-        ]
-        self.may_be_reshaped = bool(optimizer._optimizer_load_state_dict_pre_hooks)
+class LoadingHooks:
+    """The hooks that run before and after one call of torch's `load_state_dict`."""
 
-    def check(self, optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]) -> None:
-        self.saved, rule = state_dict, optimizer.defaults[RULE_KEY]
-        about = state_dict.get("optrun", {})
-        first_group = (state_dict.get("param_groups") or [{}])[0]
-        if about.get("format", 0) > _FORMAT:
-            raise InputError(f"This state dict has format {about['format']}, and needs a newer optrun.")
-        unnamed = rule if _IN_EVERY_GROUP in first_group else "another library"
-        if (source := about.get("rule") or first_group.get(RULE_KEY) or unnamed) != rule:
-            raise InputError(f"This state dict is from {source}, not from {rule}.")
-        if "shapes" in about and about["shapes"] != _shapes_of(optimizer) and not self.may_be_reshaped:
-            raise InputError(f"This state dict is for tensors of other shapes: {shorten(about['shapes'])}.")
+    def __init__(self, optimizer: torch.optim.Optimizer, rule: Rule) -> None:
+        self.rule = rule
+        self.old_groups = optimizer.param_groups  # torch replaces them
+        self.has_user_hooks = bool(optimizer._optimizer_load_state_dict_pre_hooks)  # these may reshape state
 
-    def finish(self, optimizer: torch.optim.Optimizer) -> None:
-        saved_groups, about = self.saved["param_groups"], self.saved.get("optrun", {})
-        for group, roles, saved in zip(optimizer.param_groups, self.roles, saved_groups, strict=True):
-            group.update(roles | group)  # the state may have been saved without roles
-            if SEED_KEY in group and SEED_KEY not in saved:  # the first release kept the seed apart
-                group[SEED_KEY] = about.get("seed", group[SEED_KEY])
-        numbers = [number for group in saved_groups for number in group["params"]]
-        for number, tensor in zip(numbers, _tensors_of(optimizer), strict=True):
-            for name, value in self.saved["state"].get(number, {}).items():
+    def before(self, optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]) -> dict[str, Any]:
+        """Return the state dict, migrated. Refuse one of another rule, or for tensors of other shapes."""
+        self.saved = _migrations.optimizer_state_dict(state_dict, self.rule)
+        header, groups = self.saved.get("optrun", {}), self.saved["param_groups"] or [{}]
+        saved_rule = header.get("rule") or groups[0].get(RULE_KEY, "another library")
+        if saved_rule != optimizer.defaults[RULE_KEY]:
+            raise InputError(
+                f"This state dict is from {saved_rule}, not from {optimizer.defaults[RULE_KEY]}."
+            )
+        if "shapes" in header and header["shapes"] != _shapes_of(optimizer) and not self.has_user_hooks:
+            raise InputError(f"This state dict is for tensors of other shapes: {shorten(header['shapes'])}.")
+        return self.saved
+
+    def after(self, optimizer: torch.optim.Optimizer) -> None:
+        for group, old_group in zip(optimizer.param_groups, self.old_groups, strict=True):
+            for key in _ROLE_KEYS:
+                if key in old_group:  # the state may have been saved without roles
+                    group.setdefault(key, old_group[key])
+        indices = [index for group in self.saved["param_groups"] for index in group["params"]]
+        for index, tensor in zip(indices, _tensors_of(optimizer), strict=True):
+            for name, value in self.saved["state"].get(index, {}).items():
                 optimizer.state[tensor][name] = _restored(value, tensor)
 
 
 def _restored(value: Any, weight: Tensor) -> Any:
-    """torch rounds state to the weight's dtype, garbles text, and shares memory with the dict it is given."""
+    """Copy one saved value. torch would round it to the weight's dtype, garble text, and share memory."""
     if not isinstance(value, Tensor):
         return copy.deepcopy(value)
     dtype = working_dtype(weight.dtype)

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -11,10 +10,10 @@ import torch
 from optrun import schedules
 from optrun._base.errors import InputError
 from optrun._schema import presets
+from optrun.optim import _migrations
 from optrun.optim._optimizer import Optimizer
 from optrun.schedules._schedule import Schedule, find_curve
 
-_STATE_FORMAT = 1
 _GIVEN = "_optrun_scheduled_rates"  # on the optimizer: the rates that any of our schedulers gave it last
 
 
@@ -30,14 +29,6 @@ def _is_start_of_a_chain(optimizer: torch.optim.Optimizer) -> bool:
 
 class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
     """Sets each group's rate, with the group's `lr` as its peak. Call `step` once for each update."""
-
-    # Defaults for the pickles that lack them, too.
-    _step_count = 1  # which accelerate advances
-    _has_observed = False
-    _has_warned = False
-    _was_overruled = False  # whether the last step found another scheduler's rates
-    _first_group: dict[str, Any] | None = None  # until the first step or load. Loading replaces a group
-    _factors: Mapping[int, float] = {}  # on the rates of the groups that other code has changed
 
     def __init__(
         self,
@@ -63,15 +54,23 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
         self.optimizer, self.last_epoch = optimizer, last_epoch + 1
         self.base_lrs: list[Any] = []
         self._schedules: list[Schedule] = []
+        self._step_count = 1  # accelerate advances it too
+        self._has_observed = self._has_warned = False
+        self._was_overruled = False  # whether the last step found another scheduler's rates
+        self._factors: dict[int, float] = {}  # on the rates of the groups that other code has changed
         if last_epoch == -1 and _is_start_of_a_chain(optimizer):
             groups = enumerate(zip(optimizer.param_groups, peaks, strict=True))
             self._factors = {index: float(group["lr"] / peak) for index, (group, peak) in groups if peak}
         self._apply()
-        self._first_group = optimizer.param_groups[0]
+        # Kept until the first step or load. Loading the optimizer's state replaces its groups.
+        self._first_group: dict[str, Any] | None = optimizer.param_groups[0]
         if self._schedules[0].plateau and type(self) is LRScheduler:
             self.__class__ = _PlateauScheduler
         if isinstance(optimizer, Optimizer):
             optimizer._follow_schedule(has_warmup=self._schedules[0].warmup_steps > 0)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(_migrations.scheduler_attributes(attributes))
 
     def _create(self, peak: float) -> Schedule:
         return schedules.create(self._name, None if _holds_its_rates(self._name) else peak, **self._options)
@@ -194,7 +193,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
 
     def state_dict(self) -> dict[str, Any]:
         state = {
-            "format": _STATE_FORMAT,
+            "format": _migrations.FORMAT,
             "name": self._name,
             "step": self.last_epoch,
             "peaks": [float(peak) for peak in self.base_lrs],
@@ -209,8 +208,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if state_dict.get("format", 0) > _STATE_FORMAT:
-            raise InputError(f"This state dict has format {state_dict['format']}, and needs a newer optrun.")
+        state_dict = _migrations.scheduler_state_dict(state_dict)
         if state_dict.get("name") != self._name:
             raise InputError(
                 f"This state dict is from {state_dict.get('name', 'another library')}, not from {self._name}."
@@ -224,7 +222,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
                 schedule.plateau.restore(plateau)
         self._last_lr = self.get_lr()
         # Within SequentialLR it may be another scheduler's turn.
-        if self.last_epoch >= 0 and (self._factors or state_dict.get("is_in_charge", True)):
+        if self.last_epoch >= 0 and (self._factors or state_dict["is_in_charge"]):
             self._apply()
 
 
