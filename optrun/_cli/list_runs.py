@@ -6,8 +6,9 @@ from pathlib import Path
 from optrun._base.errors import InputError
 from optrun._cli.terminal import fits_unwrapped, say, show_table
 from optrun._store import runs
-from optrun._store.folder import FINISHED, OUTPUTS, RunFolder, start_of
+from optrun._store.folder import OUTPUTS, RunFolder, start_of
 from optrun._store.plan import Plan
+from optrun._store.summary import Status
 from optrun._store.table import command_of
 from optrun._study.kinds import study_of
 
@@ -41,14 +42,16 @@ def _row(path: Path) -> list[str]:
 
 
 def _state(folder: RunFolder) -> str:
-    statuses = [folder.summary(number)["status"] for number in range(len(folder.plan.trials))]
-    finished = sum(each in FINISHED for each in statuses)
+    statuses = [folder.summary(number).status for number in range(len(folder.plan.trials))]
+    finished = sum(each.is_finished for each in statuses)
     if not (folder.is_done and finished == len(statuses)):
         state = "running" if folder.is_in_use else "interrupted"
         return f"{state}, {finished:,} of {len(statuses):,} done" if len(statuses) > 1 else state
     if len(statuses) == 1:
         return statuses[0]
-    lost = [f"{statuses.count(each):,} {each}" for each in ("diverged", "failed") if each in statuses]
+    lost = [
+        f"{statuses.count(each):,} {each}" for each in (Status.DIVERGED, Status.FAILED) if each in statuses
+    ]
     return ", ".join(["completed", *lost])
 
 

@@ -3,7 +3,8 @@
 from collections import Counter
 
 from optrun._cli.terminal import out, say, say_error, show_table
-from optrun._store.folder import FINISHED, RunFolder
+from optrun._store.folder import RunFolder
+from optrun._store.summary import Status
 from optrun._store.table import describe
 from optrun._study import flags, reuse
 from optrun._study.kinds import study_of
@@ -21,23 +22,21 @@ def show_results(folder: RunFolder) -> int:
         say(name, "bold")
         show_conclusion(part.conclusion())
     show_conclusion(conclusion := study.conclusion())
-    for warning in folder.plan.warnings():
+    for warning in folder.plan.caveats:
         say(warning, "yellow")
-    counts = Counter(summary["status"] for summary in summaries)
+    counts = Counter(summary.status for summary in summaries)
     if len(summaries) > 1 and set(counts) != {"completed"}:
         say(", ".join(f"{count:,} {status}" for status, count in counts.items()), label="Trials: ")
     if reused := reuse.account(folder):
         say(reused, label="Reused: ")
     if cause := flags.about_divergence(folder):
         say(cause, "yellow")
-    if folder.is_done and not set(counts) <= set(FINISHED):
+    if folder.is_done and not all(status.is_finished for status in counts):
         say(
             "Some trials have lost their results, so the best may be another. optrun resume repairs that.",
             "yellow",
         )
-    _show_failures(
-        folder, [number for number, summary in enumerate(summaries) if summary["status"] == "failed"]
-    )
+    _show_failures(folder, [number for number, summary in enumerate(summaries) if summary.status == "failed"])
     say(str(folder.path), label="Output: ")
     _name_figures(folder)
     if conclusion.best:
@@ -46,7 +45,7 @@ def show_results(folder: RunFolder) -> int:
         say()
     for sentence in conclusion.sentences:
         say(sentence, "bold")
-    return int(counts["failed"] > 0 or counts["completed"] == 0)
+    return int(counts[Status.FAILED] > 0 or counts[Status.COMPLETED] == 0)
 
 
 def _name_figures(folder: RunFolder) -> None:
@@ -73,7 +72,7 @@ def show_conclusion(conclusion: Conclusion) -> None:
 def _show_failures(folder: RunFolder, failed: list[int]) -> None:
     shown = set[object]()
     for number in failed:
-        cause, path = folder.summary(number).get("error"), folder.trial_path(number) / "traceback.txt"
+        cause, path = folder.summary(number).error, folder.trial_path(number) / "traceback.txt"
         label = describe(folder.plan.trials[number].swept)
         say_error(f"{cause} ({path})", label=f"Trial {number} failed: ")
         if len(shown) < _MOST_TRACEBACKS and cause not in shown and path.exists():

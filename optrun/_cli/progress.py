@@ -21,7 +21,8 @@ from optrun._cli.outcome import show_results
 from optrun._launch.driver import Listener, Run
 from optrun._launch.executors import ClusterLost
 from optrun._spec.spec import data_source
-from optrun._store.folder import FINISHED, RunFolder
+from optrun._store.folder import RunFolder
+from optrun._store.plan import title_of
 from optrun.schedules._schedule import find_curve
 
 _PHASES = {None: "Training", "tune": "Tuning", "final": "Final seeds", "budget": "Shorter runs"}
@@ -66,7 +67,7 @@ class Display(Listener):
 
     def opened(self, run: Run) -> None:
         self.folder, plan = run.folder, run.folder.plan
-        title = plan.title()
+        title = title_of(plan.trials)
         if len(plan.trials) > 1:
             stacks = terminal.counted(len(plan.stacks), "stack")
             title += f" ({'so far ' if plan.searches else ''}{len(plan.trials):,} trials in {stacks})"
@@ -83,7 +84,7 @@ class Display(Listener):
 
     def started(self, run: Run) -> None:
         trials = run.folder.plan.trials
-        finished = {n for n in range(len(trials)) if run.folder.summary(n)["status"] in FINISHED}
+        finished = {n for n in range(len(trials)) if run.folder.summary(n).status.is_finished}
         to_train = [trial for n, trial in enumerate(trials) if n not in finished] or trials[-1:]
         phases = {trial.phase for trial in to_train}
         self.phase = _PHASES[to_train[0].phase]

@@ -11,6 +11,7 @@ from optrun._cli.words import folders_and_values, path_in, plot_settings
 from optrun._schema.settings import TOP
 from optrun._store.folder import RunFolder
 from optrun._store.overwriting import check_not_an_input, inputs_of
+from optrun._store.plan import title_of
 from optrun._study import pooling
 from optrun._study.kinds import study_of
 from optrun._study.study import Conclusion
@@ -22,7 +23,7 @@ _FIGURE_TYPES = (".pdf", ".png", ".svg")
 def _ranked_by(folder: RunFolder, name: str) -> RunFolder:
     TOP["rank_by"].check("rank_by", name)
     summaries = map(folder.summary, range(len(folder.plan.trials)))
-    if any(each["status"] == "completed" and each[name] is None for each in summaries):
+    if any(each.status == "completed" and each.metrics.get(name) is None for each in summaries):
         raise InputError(f"rank_by={name}: a trial of {folder.path} has no {name}.")
     return study_of(folder).ranked_by(name)
 
@@ -55,7 +56,7 @@ def main(flags: Namespace) -> int:
     for path in (out, *out.parent.glob(f"{glob.escape(out.stem)}-*.pdf")):
         check_not_an_input(path, inputs_of(folders))
     for folder in folders:
-        say(folder.plan.title(), "bold")
+        say(title_of(folder.plan.trials), "bold")
         show_results(folder)
         if not (folder.is_done or folder.is_part_of_a_sweep):
             say(shlex.join(["optrun", "resume", str(folder.path)]), label="If it is no longer running: ")

@@ -14,7 +14,7 @@ from optrun._spec.idle import keys_in_schedule as keys_in_schedule
 from optrun._spec.idle import keys_in_trial as keys_in_trial
 from optrun._spec.nested import leaf_keys
 from optrun._spec.varying import VARY
-from optrun._store.plan import Trial
+from optrun._store.plan import PlannedTrial
 
 
 def refuse(request: Request, drafts: Sequence[Draft], idle: Iterable[Idle]) -> None:
@@ -42,7 +42,7 @@ def refuse(request: Request, drafts: Sequence[Draft], idle: Iterable[Idle]) -> N
             request.notes.append(f"{key} has no effect {circumstances[key]}.")
 
 
-def without(trial: Trial, idle: Idle, written: object) -> Trial:
+def without(trial: PlannedTrial, idle: Idle, written: object) -> PlannedTrial:
     """Take idle keys out of the command that repeats a trial, since alone that command would be refused."""
     keys = [key for key, circumstance in _unless_interpolated(idle, written).items() if circumstance]
     kept = (_override_without(text, keys) for text in trial.overrides)

@@ -12,7 +12,7 @@ from optrun._schema import presets
 from optrun._spec import environment
 from optrun._spec.assignment import Assignment, assign, with_values
 from optrun._spec.maker import SpecMaker
-from optrun._store.plan import Trial
+from optrun._store.plan import PlannedTrial
 
 
 def recipe_of(draft: Draft) -> dict[str, Any]:
@@ -20,7 +20,9 @@ def recipe_of(draft: Draft) -> dict[str, Any]:
     return {"written": draft.written, "choices": dict(draft.choices), "overrides": overrides_of(draft)}
 
 
-def resampled(trial: Trial, recipe: Mapping[str, Any], values: Mapping[str, Any], maker: SpecMaker) -> Trial:
+def resampled(
+    trial: PlannedTrial, recipe: Mapping[str, Any], values: Mapping[str, Any], maker: SpecMaker
+) -> PlannedTrial:
     """Raises InputError if these values make no trial."""
     written, choices = copy.deepcopy(recipe["written"]), recipe["choices"]
     before = copy.deepcopy(resolved_and_checked(written, choices))

@@ -17,7 +17,7 @@ from optrun._schema.settings import Train
 from optrun._spec.declared import declared_by
 from optrun._spec.maker import SpecMaker, optimizer_of
 from optrun._spec.spec import OptimizerSpec, Timing, TrialSpec, schedule_of, timing_of
-from optrun._store.plan import Trial
+from optrun._store.plan import PlannedTrial
 from optrun.schedules._curves import CURVES
 from optrun.schedules._schedule import Schedule, find_curve
 
@@ -25,7 +25,7 @@ _CHECKED_STEPS = 2000  # of an expression
 _LISTED_TENSORS = 12
 
 
-def make_trial(draft: Draft, maker: SpecMaker) -> tuple[Trial, TrialSpec]:
+def make_trial(draft: Draft, maker: SpecMaker) -> tuple[PlannedTrial, TrialSpec]:
     """What the plan stores of a trial, and its spec."""
     config = hiding.hidden({key: draft.config[key] for key in TRIAL_KEYS}, draft.written, draft.choices)
     spec = maker.make(config)
@@ -42,7 +42,7 @@ def make_trial(draft: Draft, maker: SpecMaker) -> tuple[Trial, TrialSpec]:
     names: dict[str, Any] = {
         group: draft.choices.get(group, config[group]["_target_"]) for group in presets.GROUPS
     }
-    trial = Trial(
+    trial = PlannedTrial(
         config,
         overrides_of(draft),
         draft.swept,

@@ -14,6 +14,7 @@ from optrun._engine import devices
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._engine.trainer import Trainer
 from optrun._schema import presets
+from optrun._store.summary import Status, Summary
 
 # A large model takes long to load and to save, so it trains for this many times as long between the two.
 _TRAINING_PER_LOADING = 20
@@ -105,4 +106,4 @@ def _failure(error: BaseException) -> Outcome:
     cause = first_line(error)
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in cause:
         cause = f"It ran out of memory. Try a smaller model or train.batch_size. {cause}"
-    return Outcome({"status": "failed", "error": cause}, traceback="".join(report.format()))
+    return Outcome(Summary(Status.FAILED, error=cause), traceback="".join(report.format()))

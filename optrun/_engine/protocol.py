@@ -1,10 +1,10 @@
 """What passes between the process that writes the run folder and those that train. It needs no torch."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from optrun._spec.spec import TrialSpec
 from optrun._store.plan import StackPlan
+from optrun._store.summary import Summary
 from optrun._user_code.inputs import Inputs
 
 
@@ -30,7 +30,7 @@ class Job:
 
 @dataclass
 class Outcome:
-    summary: dict[str, Any]
+    summary: Summary
     weights: bytes | None = None
     traceback: str | None = None
 

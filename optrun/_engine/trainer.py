@@ -30,6 +30,7 @@ from optrun._schema.metrics import TRAIN_LOSS
 from optrun._schema.presets import import_target
 from optrun._spec.spec import TrialSpec
 from optrun._store.log import format_rows
+from optrun._store.summary import Status, Summary
 
 # Multiply-adds of forward passes, so that a segment takes under a second.
 _SEGMENT_PRODUCTS = 2**32
@@ -140,9 +141,11 @@ class Trainer:
                 rows = self.progress.probe_rows
                 rows[trial] = rows.get(trial, "") + self.prober.rows(position, diverged_at or stop)
             if diverged_at:
-                self._end(trial, "diverged", diverged_at, {}, None)
+                self._end(trial, Status.DIVERGED, diverged_at, {}, None)
             elif stop == self.timing.steps:
-                self._end(trial, "completed", stop, score, {name: w[position] for name, w in weights.items()})
+                self._end(
+                    trial, Status.COMPLETED, stop, score, {name: w[position] for name, w in weights.items()}
+                )
             elif splits and (plateau := self.schedules[trial].plateau):
                 observed = score | {TRAIN_LOSS.name: measures[-1, 0, position]}
                 self.schedules[trial].observe(stop - 1, observed[plateau.monitor])
@@ -193,17 +196,17 @@ class Trainer:
         return stop if has_diverged else None
 
     def _end(
-        self, trial: int, status: str, steps: int, score: dict[str, Any], weights: Weights | None
+        self, trial: int, status: Status, steps: int, score: dict[str, Any], weights: Weights | None
     ) -> None:
-        summary = {
-            "status": status,
-            "steps": steps,
-            **score,
-            "seconds": self.seconds[trial],
-            "device": str(self.placement.device),
-            "compiled": self.runner.is_compiled,
-            "versions": _VERSIONS,
-        }
+        summary = Summary(
+            status,
+            steps,
+            metrics=score,
+            seconds=self.seconds[trial],
+            device=str(self.placement.device),
+            compiled=self.runner.is_compiled,
+            versions=_VERSIONS,
+        )
         outcome = self.progress.outcomes[trial] = Outcome(summary)
         if weights:
             copies = {name: each.to("cpu", copy=True) for name, each in weights.items()}

@@ -15,9 +15,10 @@ from optrun._launch.executors import Executor
 from optrun._launch.process import WorkerLost
 from optrun._spec.environment import redacted, secrets_of
 from optrun._spec.spec import TrialSpec
-from optrun._store.folder import FINISHED, Checkpoint, DamagedCheckpoint, LogSizes, RunFolder
-from optrun._store.log import METRICS_LOG, PROBE_BYTES, PROBES_LOG
+from optrun._store.folder import Checkpoint, DamagedCheckpoint, LogSizes, RunFolder
+from optrun._store.log import METRICS_LOG, PROBES_LOG
 from optrun._store.plan import StackPlan
+from optrun._store.summary import Status, Summary
 from optrun._user_code import inputs
 from optrun._user_code.watching import Watch
 
@@ -57,6 +58,9 @@ class Listener:
 
     def advanced(self, trials: list[int], step: int, ended: list[int], is_compiling: bool) -> None:
         pass
+
+    def finished(self, folder: RunFolder) -> None:
+        """The last round has trained. The folder is still locked, and not yet marked as done."""
 
 
 @dataclass(eq=False)
@@ -104,7 +108,7 @@ class Driver:
 
     def _start(self, plan: StackPlan) -> None:
         folder = self.folder
-        unfinished = [trial for trial in plan.trials if folder.summary(trial)["status"] not in FINISHED]
+        unfinished = [trial for trial in plan.trials if not folder.summary(trial).status.is_finished]
         if not unfinished:
             return
         try:
@@ -120,12 +124,12 @@ class Driver:
             sizes = {trial: folder.start_logs(trial, self.specs[trial].log_headers) for trial in unfinished}
         stack = _Active(plan, specs, self.datasets.get(specs[0].data.choice), unfinished, sizes, checkpoint)
         self.active.append(stack)
-        self._mark(stack, "running")
+        self._mark(stack, Status.RUNNING)
         self._submit(stack)
 
-    def _mark(self, stack: _Active, status: str) -> None:
+    def _mark(self, stack: _Active, status: Status) -> None:
         for trial in stack.unfinished:
-            self.folder.write_summary(trial, {"status": status, "steps": stack.step})
+            self.folder.write_summary(trial, Summary(status, stack.step))
 
     def _submit(self, stack: _Active) -> None:
         checkpoint = stack.latest.state if stack.latest else None
@@ -140,7 +144,7 @@ class Driver:
             if stack.losses < _ATTEMPTS:
                 return self._submit(stack)
             cause = f"{error}, {_ATTEMPTS} times in a row. It may have run out of memory."
-            failure = Outcome({"status": "failed", "error": cause}, traceback=cause)
+            failure = Outcome(Summary(Status.FAILED, error=cause), traceback=cause)
             progress = Progress(stack.step, failure=failure)
         self.store_inputs(progress.inputs)
         for note in sorted(progress.notes):
@@ -171,12 +175,12 @@ class Driver:
 
     def _finish(self, stack: _Active, outcomes: dict[int, Outcome]) -> None:
         for trial, outcome in outcomes.items():
-            summary = dict(outcome.summary)
-            if size := stack.log_sizes[trial].get(PROBES_LOG):
-                summary[PROBE_BYTES] = size
-            config = self.folder.plan.trials[trial].config
-            if error := summary.get("error"):
-                summary["error"] = redacted(error, config)
+            config, error = self.folder.plan.trials[trial].config, outcome.summary.error
+            summary = replace(
+                outcome.summary,
+                probe_bytes=stack.log_sizes[trial].get(PROBES_LOG),
+                error=error and redacted(error, config),
+            )
             self.folder.finish_trial(
                 trial, summary, outcome.weights, redacted(outcome.traceback or "", config)
             )
@@ -199,12 +203,12 @@ class Driver:
         self._save(stack)
         if len(stack.plan.trials) == 1:
             [trial] = stack.plan.trials
-            self._finish(stack, {trial: replace(failure, summary=failure.summary | {"steps": step})})
+            self._finish(stack, {trial: replace(failure, summary=replace(failure.summary, steps=step))})
             self.listener.advanced([], step, [trial], False)
         else:
             self.listener.note(
                 f"A stack stopped after {stack.step:,} steps. Its trials go on from there in smaller stacks, "
-                f"until the one at fault is alone. {failure.summary['error']}"
+                f"until the one at fault is alone. {failure.summary.error}"
             )
             self._divide(stack)
         self.active.remove(stack)
@@ -228,4 +232,4 @@ class Driver:
         for stack in self.active:
             with suppress(OSError):
                 self._save(stack)
-                self._mark(stack, "interrupted")
+                self._mark(stack, Status.INTERRUPTED)

@@ -20,7 +20,11 @@ class Drawable:
         self.whole = logs.names_in(kinds.values(), by_tensor=False)
         self.by_tensor = logs.names_in(kinds.values(), by_tensor=True)
         summaries = [summary for each in settings for summary in each.summaries]
-        self.final = [name for name in FINALS if any(each[name] is not None for each in summaries)]
+        self.final = [
+            name
+            for name in FINALS
+            if any((vars(each) | each.metrics).get(name) is not None for each in summaries)
+        ]
 
     def check(self, name: str) -> None:
         if name not in (names := list(dict.fromkeys([*self.whole, *self.by_tensor, *self.final]))):

@@ -20,7 +20,6 @@ from optrun._plotting.roles import PROBLEM_KEYS, Roles, completed, key_for_an_ax
 from optrun._plotting.selection import Selection
 from optrun._schema.metrics import METRICS, TRAIN_LOSS, VALIDATION, Metric, common_ranking
 from optrun._schema.settings import Plot
-from optrun._store.folder import UNFINISHED
 from optrun._store.keys import TENSOR, Keys, is_number, only
 from optrun._store.points import OVER_TRAINING, Logs, Panel, against_key, over_training
 from optrun._store.table import Setting
@@ -182,5 +181,5 @@ def _coding(all_keys: Sequence[Keys], roles: Roles, labels: list[str] | None) ->
 
 
 def _about_unfinished(settings: Sequence[Setting]) -> list[str]:
-    count = sum(each.count(status) for each in settings for status in UNFINISHED)
+    count = sum(not summary.status.is_finished for each in settings for summary in each.summaries)
     return [f"Unfinished trials: {count:,}."] if count else []

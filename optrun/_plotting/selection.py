@@ -10,8 +10,8 @@ from optrun._plotting.names import key_named
 from optrun._store.folder import RunFolder
 from optrun._store.keys import only
 from optrun._store.members import FOLDER, Member, members_of
+from optrun._store.plan import title_of
 from optrun._store.table import Setting, keys_in, show
-from optrun._study.pooling import CHANGE_NO_SETTING
 from optrun._study.shortening import STEPS
 from optrun._study.verdict import planned_candidates
 
@@ -24,7 +24,7 @@ class Selection:
         for each in self.members:
             if each.trial.phase:
                 each.keys |= {SEED: each.trial.seed, PHASE: each.trial.phase}
-        self.title = folders[0].plan.title() if len(folders) == 1 else ""
+        self.title = title_of(folders[0].plan.trials) if len(folders) == 1 else ""
         self.keys = keys_in(each.keys for each in self.members)
 
     def keep(self, word: str, values: Sequence[Any]) -> None:
@@ -59,7 +59,7 @@ def _gathered(members: Sequence[Member], merged: Collection[str]) -> list[Settin
         plan, trial = each.folder.plan, each.trial
         keys = {key: value for key, value in each.keys.items() if key not in merged}
         code = plan.code_fingerprints if trial.user_code else {}
-        name = json.dumps([keys, code], sort_keys=True) + trial.identity(without=CHANGE_NO_SETTING)
+        name = json.dumps([keys, code], sort_keys=True) + trial.setting_key()
         if (name, trial.seed) not in seen:
             seen.add((name, trial.seed))
             settings.setdefault(name, Setting(keys, trial, plan)).add(each.folder, each.number)
@@ -86,7 +86,7 @@ def _of_fitting_phases(members: Sequence[Member], used: Collection[str]) -> list
 
 def _tuned_keys(member: Member) -> list[str]:
     candidate = member.trial.candidate
-    return [] if candidate is None else list(planned_candidates(member.folder.plan)[candidate]["ranges"])
+    return [] if candidate is None else list(planned_candidates(member.folder.plan)[candidate].ranges)
 
 
 def _fresh_seeds(members: Sequence[Member], used: Collection[str]) -> list[Member]:

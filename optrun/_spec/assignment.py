@@ -18,7 +18,7 @@ from optrun._spec.declared import declared_by
 from optrun._spec.interval import Interval
 from optrun._spec.nested import leaf_keys, merge
 from optrun._spec.varying import VARY
-from optrun._store.plan import Trial
+from optrun._store.plan import PlannedTrial
 
 _parser = cache(OverridesParser.create)
 
@@ -128,7 +128,7 @@ def _unknown(config: dict[str, Any], each: Assignment) -> InputError:
     return InputError(f"{shorten(each)}: there is no such key{owner}. {hint}")
 
 
-def with_values(trial: Trial, values: Mapping[str, Any]) -> Trial:
+def with_values(trial: PlannedTrial, values: Mapping[str, Any]) -> PlannedTrial:
     """The trial as if these had been typed too. They are not checked, and nothing is interpolated again."""
     config, overrides = copy.deepcopy(trial.config), list(trial.overrides)
     for key, value in values.items():

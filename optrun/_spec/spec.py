@@ -18,7 +18,7 @@ from optrun._schema.presets import Choice, names_an_optimizer
 from optrun._schema.settings import Train
 from optrun._spec.varying import Variation
 from optrun._store import log
-from optrun._store.plan import Trial
+from optrun._store.plan import PlannedTrial
 from optrun.schedules._schedule import Schedule, build, find_curve
 
 _GRADIENTS_IN_A_SHARPNESS = 25  # in time, as measured on the transformer
@@ -174,6 +174,6 @@ def schedule_of(scheduler: Choice, lr: float, timing: Timing) -> Schedule:
     return build(curve, lr, scheduler.options, timing.steps, timing.steps_per_epoch, "scheduler.")
 
 
-def data_source(trial: Trial, spec: TrialSpec) -> str:
+def data_source(trial: PlannedTrial, spec: TrialSpec) -> str:
     """How messages name a trial's data."""
     return spec.data.choice.options.get("path") or trial.names["data"]

@@ -1,13 +1,13 @@
 """Finds the trials whose files cannot be trusted."""
 
-import json
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from optrun._store import log
-from optrun._store.folder import FINISHED, UNFINISHED, RunFolder
+from optrun._store.folder import RunFolder
+from optrun._store.summary import Status
 
 
 def damaged_trials(folder: RunFolder) -> dict[int, Path]:
@@ -33,11 +33,13 @@ def lost_descriptions(folder: RunFolder) -> dict[int, Path]:
 
 def damaged_file(folder: RunFolder, number: int) -> Path | None:
     place, summary = folder.trial_path(number), folder.summary(number)
-    if not _is_whole_summary(file := place / "summary.json", folder.plan.rank_by):
+    is_completed = summary.status is Status.COMPLETED
+    if not folder.stored_summary(number) or (is_completed and folder.plan.rank_by not in summary.metrics):
+        file = place / "summary.json"
         return file if file.exists() or _has_started(folder, number) else None
     if path := _damaged_log(folder, number):
         return path
-    if summary["status"] == "completed" and not _is_whole_archive(place / "model.pt"):
+    if is_completed and not _is_whole_archive(place / "model.pt"):
         return place / "model.pt"
     return None
 
@@ -45,10 +47,10 @@ def damaged_file(folder: RunFolder, number: int) -> Path | None:
 def _damaged_log(folder: RunFolder, number: int) -> Path | None:
     """Of a finished trial."""
     summary, metrics = folder.summary(number), folder.log_path(number)
-    if summary["status"] in ("completed", "diverged") and not log.reaches(metrics, summary["steps"]):
+    if summary.status.has_result and not log.reaches(metrics, summary.steps):
         return metrics
     probes = folder.log_path(number, log.PROBES_LOG)
-    if log.PROBE_BYTES in summary and not log.is_whole_to(probes, summary[log.PROBE_BYTES]):
+    if summary.probe_bytes and not log.is_whole_to(probes, summary.probe_bytes):
         return probes
     return None
 
@@ -68,15 +70,6 @@ def _has_started(folder: RunFolder, number: int) -> bool:
     """Summaries are first written in order, so one that is missing before another was lost."""
     last = len(folder.plan.trials) - 1
     return folder.is_done or folder.log_path(number).exists() or folder.has_trial(last)
-
-
-def _is_whole_summary(file: Path, rank_by: str) -> bool:
-    with suppress(OSError, ValueError, TypeError, KeyError):
-        fields = json.loads(file.read_bytes())
-        has_result = isinstance(fields[rank_by], float | int)
-        is_known = fields["status"] in (*FINISHED, *UNFINISHED) and isinstance(fields["steps"], int)
-        return is_known and (has_result or fields["status"] != "completed")
-    return False
 
 
 def _is_whole_archive(file: Path) -> bool:

@@ -12,11 +12,11 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from optrun._base.files import replace_file
-from optrun._schema.metrics import METRICS
 from optrun._store import log
 from optrun._store.folder import RunFolder, start_of
 from optrun._store.members import FOLDER, Member, members_of, values_of
 from optrun._store.reading import chunks
+from optrun._store.summary import Summary
 from optrun._store.table import describe, keys_in, show
 
 _FILE_NAME = "events.out.tfevents.0.optrun"  # always the same, so that exporting again replaces it
@@ -48,7 +48,9 @@ def _name_of(member: Member) -> str:
 
 def _settings_of(members: Sequence[Member]) -> list[dict[str, Any]]:
     """Each has every key, of one type. TensorBoard's table hides a run whose keys or types differ."""
-    rows = [values_of(each.trial) | {"status": each.summary["status"]} for each in members]
+    rows: list[dict[str, Any]] = [
+        values_of(each.trial) | {"status": each.summary.status.value} for each in members
+    ]
     for row, member in zip(rows, members, strict=True):
         if member.trial.phase:
             row["phase"] = member.trial.phase
@@ -64,7 +66,7 @@ def _settings_of(members: Sequence[Member]) -> list[dict[str, Any]]:
 
 def _events(member: Member, settings: dict[str, Any], name: str) -> Iterator[Event]:
     began, summary = start_of(member.folder.path).time, member.summary
-    step_seconds = (summary["seconds"] or 0) / max(1, summary["steps"])
+    step_seconds = (summary.seconds or 0) / max(1, summary.steps)
     yield Event(wall_time=began, file_version="brain.Event:2")
     yield Event(wall_time=began, summary=hparams_pb(settings, trial_id=name, start_time_secs=began))
     for scalars in (_metrics(member), _probes(member), _finals(summary)):
@@ -89,6 +91,6 @@ def _probes(member: Member) -> Scalars:
             yield step, {f"{name}/{tensor}" if tensor else name: value}
 
 
-def _finals(summary: dict[str, Any]) -> Scalars:
-    if finals := {f"final/{name}": summary[name] for name in METRICS if summary[name] is not None}:
-        yield summary["steps"] - 1, finals
+def _finals(summary: Summary) -> Scalars:
+    if finals := {f"final/{name}": value for name, value in summary.metrics.items()}:
+        yield summary.steps - 1, finals

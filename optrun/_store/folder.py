@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,12 +21,10 @@ from filelock import FileLock, Timeout
 
 from optrun._base.errors import InputError
 from optrun._base.files import replace_file
-from optrun._schema.metrics import METRICS
-from optrun._store import log
-from optrun._store.plan import FORMAT, Plan, StackPlan
+from optrun._store import log, migrate
+from optrun._store.plan import Plan, StackPlan
+from optrun._store.summary import Status, Summary
 
-FINISHED = ("completed", "diverged", "failed")
-UNFINISHED = ("pending", "running", "interrupted")
 OUTPUTS = Path("outputs")
 _PRIVATE = ".optrun"
 LogSizes = dict[str, int]  # the bytes of a trial's logs, by their names
@@ -101,8 +100,10 @@ def locked(path: Path) -> Iterator[None]:
 
 
 class RunFolder:
-    def __init__(self, path: Path, plan: Plan) -> None:
+    def __init__(self, path: Path, plan: Plan, rank_by: str | None = None) -> None:
+        self.rank_by = rank_by
         self.path, self.plan, self._private = path, plan, path / _PRIVATE
+        self._summaries: dict[int, Summary | None] = {}  # each is read once, since only this process writes
 
     @staticmethod
     def open(path: Path) -> "RunFolder":
@@ -117,9 +118,7 @@ class RunFolder:
             )
             raise InputError(f"{path}: {problem}.")
         try:
-            fields = json.loads(file.read_bytes())
-            _check_format(file, fields)
-            folder = RunFolder(path, Plan.from_json(fields))
+            folder = RunFolder(path, Plan.from_json(migrate.plan(file, json.loads(file.read_bytes()))))
         except InputError:
             raise
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -131,7 +130,10 @@ class RunFolder:
         """One trial of a sweep, to be read as a run of its own."""
         if trial >= len(self.plan.trials):
             raise InputError(f"{path}: the sweep has no such trial.")
-        return RunFolder(path, replace(self.plan, kind="run", trials=[self.plan.trials[trial]], stacks=[]))
+        plan = replace(self.plan, kind="run", trials=[self.plan.trials[trial]], stacks=[], comparison=None)
+        folder = RunFolder(path, plan)
+        folder._summaries[0] = self.stored_summary(trial)
+        return folder
 
     def private_path(self, name: str) -> Path:
         return self._private / name
@@ -154,8 +156,10 @@ class RunFolder:
 
     @property
     def is_in_use(self) -> bool:
+        if not (lock := self._private / "lock").exists():  # or asking would create it
+            return False
         try:
-            with FileLock(self._private / "lock").acquire(timeout=0):
+            with FileLock(lock).acquire(timeout=0):
                 return False
         except OSError as error:  # a folder that cannot be written is not being written
             return isinstance(error, Timeout)
@@ -163,9 +167,8 @@ class RunFolder:
     def mark_done(self) -> None:
         # The checkpoint of a failed trial is all that is left of its training.
         alone = [stack for stack in self.plan.stacks if len(stack.trials) == 1 and self.checkpoint_of(stack)]
-        kept = {
-            self.checkpoint_of(each) for each in alone if self.summary(each.trials[0])["status"] == "failed"
-        }
+        failed = [stack for stack in alone if self.summary(stack.trials[0]).status is Status.FAILED]
+        kept = set(map(self.checkpoint_of, failed))
         for path in set(self._private.glob("checkpoints/*.checkpoint")) - kept:
             path.unlink()
         for leftover in self.path.rglob(".*.partial"):  # of a process that was killed while it wrote
@@ -191,26 +194,40 @@ class RunFolder:
         self.describe_trial(trial, encoding)
         for name in ("model.pt", "traceback.txt"):  # of an earlier attempt
             (self.trial_path(trial) / name).unlink(missing_ok=True)
-        self.write_summary(trial, {"status": "pending"})
+        self.write_summary(trial, Summary())
 
     def has_trial(self, trial: int) -> bool:
         return (self.trial_path(trial) / "summary.json").exists()
 
-    def summary(self, trial: int) -> dict[str, Any]:
+    def summary(self, trial: int) -> Summary:
+        """Return the trial's summary. One that is lost or damaged reads as pending."""
+        return self.stored_summary(trial) or Summary()
+
+    def stored_summary(self, trial: int) -> Summary | None:
+        if trial not in self._summaries:
+            self._summaries[trial] = self._read_summary(trial)
+        return self._summaries[trial]
+
+    def _read_summary(self, trial: int) -> Summary | None:
         file = self.trial_path(trial) / "summary.json"
         try:
-            found = dict(json.loads(file.read_bytes()))
-        except (FileNotFoundError, ValueError, TypeError):
-            found = {}
-        _check_format(file, found)
-        return _full_summary(found if found.get("status") in (*FINISHED, *UNFINISHED) else {})
+            fields = dict(json.loads(file.read_bytes()))
+            return Summary.from_json(migrate.summary(file, fields, self._stack_widths.get(trial)))
+        except InputError:
+            raise
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
 
-    def write_summary(self, trial: int, fields: dict[str, Any]) -> None:
-        text = json.dumps(_full_summary(fields), indent=2, allow_nan=False)
-        replace_file(self.trial_path(trial) / "summary.json", text + "\n")
+    @cached_property
+    def _stack_widths(self) -> dict[int, int]:
+        return {trial: len(stack.trials) for stack in self.plan.stacks for trial in stack.trials}
+
+    def write_summary(self, trial: int, summary: Summary) -> None:
+        replace_file(self.trial_path(trial) / "summary.json", summary.to_json())
+        self._summaries[trial] = summary
 
     def finish_trial(
-        self, trial: int, summary: dict[str, Any], weights: bytes | None, traceback: str | None
+        self, trial: int, summary: Summary, weights: bytes | None, traceback: str | None
     ) -> None:
         for name, content in (("model.pt", weights), ("traceback.txt", traceback)):
             if content:
@@ -268,15 +285,3 @@ class RunFolder:
 
     def discard_checkpoint(self, stack: StackPlan) -> None:
         self._checkpoint_path(stack.name).unlink(missing_ok=True)
-
-
-def _full_summary(fields: dict[str, Any]) -> dict[str, Any]:
-    blank = dict.fromkeys((*METRICS, "seconds", "device", "compiled", "versions"))
-    return {"format": FORMAT, "status": "pending", "steps": 0, **blank, **fields}
-
-
-def _check_format(file: Path, fields: dict[str, Any]) -> None:
-    if fields.get("format", FORMAT) != FORMAT:
-        raise InputError(
-            f"{file} has format {fields['format']}, and this optrun reads format {FORMAT}. Upgrade optrun."
-        )

@@ -29,7 +29,13 @@ class Results:
     def trials(self) -> pd.DataFrame:
         """A row for each trial, with its status and final metrics."""
         columns = ["status", *METRICS, "steps", "seconds"]
-        results = pd.DataFrame([each.summary for each in self._members], columns=columns)
+        results = pd.DataFrame(
+            [
+                vars(each.summary) | each.summary.metrics | {"status": each.summary.status.value}
+                for each in self._members
+            ],
+            columns=columns,
+        )
         return self._keys.join(results.astype(dict.fromkeys([*METRICS, "seconds"], float)))
 
     @cached_property
@@ -67,4 +73,4 @@ def keys_of(member: Member) -> dict[str, Any]:
         key: show(value) if isinstance(value, list | dict) else value for key, value in member.keys.items()
     }
     keys |= {"trial": member.number, "seed": member.trial.seed}
-    return keys | {"phase": member.trial.phase} if member.trial.phase else keys
+    return keys | {"phase": member.trial.phase.value} if member.trial.phase else keys

@@ -12,7 +12,6 @@ from optrun._schema.metrics import TRAIN_LOSS, VALIDATION
 COLUMNS = ("step", "lr", TRAIN_LOSS.name, *(each.name for each in VALIDATION))
 METRICS_LOG, PROBES_LOG = "metrics.csv", "probes.csv"
 LOGS = (METRICS_LOG, PROBES_LOG)  # in the order in which a checkpoint has their sizes
-PROBE_BYTES = "probe_bytes"  # in a summary. The rows of probes.csv do not show whether it is whole
 PROBE_COLUMNS = ("step", "name", "tensor", "value")
 _CHUNK_BYTES = 2**20
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from optrun._schema.presets import BUNDLES, GROUPS
 from optrun._store.folder import RunFolder
-from optrun._store.plan import Trial
+from optrun._store.plan import PlannedTrial
+from optrun._store.summary import Summary
 from optrun._store.table import keys_in, show
 
 FOLDER = "folder"
@@ -20,11 +21,11 @@ class Member:
     keys: dict[str, Any]
 
     @property
-    def trial(self) -> Trial:
+    def trial(self) -> PlannedTrial:
         return self.folder.plan.trials[self.number]
 
     @cached_property
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
         return self.folder.summary(self.number)
 
 
@@ -45,15 +46,15 @@ def members_of(folders: Sequence[RunFolder]) -> list[Member]:
     return members
 
 
-def typed_differently(trials: Sequence[Trial]) -> list[str]:
+def typed_differently(trials: Sequence[PlannedTrial]) -> list[str]:
     """The keys that were swept or typed for any of these, and whose values differ among them."""
     typed = [each.lstrip("+~").partition("=")[0] for trial in trials for each in trial.overrides]
     keys, values = [*keys_in(trial.swept for trial in trials), *typed], list(map(values_of, trials))
     return [key for key in dict.fromkeys(keys) if len({show(each.get(key)) for each in values}) > 1]
 
 
-def values_of(trial: Trial) -> dict[str, Any]:
+def values_of(trial: PlannedTrial) -> dict[str, Any]:
     """By key, as the user would type them."""
     typed = dict(each.lstrip("+").partition("=")[::2] for each in trial.overrides)
     values = {name: typed[name] for name in BUNDLES if name in typed}
-    return values | trial.settings() | {group: trial.names[group] for group in GROUPS} | trial.swept
+    return values | trial.values() | {group: trial.names[group] for group in GROUPS} | trial.swept

@@ -150,9 +150,9 @@ def against_key(
 
 def _final_values(setting: Setting, name: str, logs: Logs, by_tensor: bool) -> dict[str, list[float]]:
     """Of the seeds that completed, for each tensor."""
-    is_completed = [each["status"] == "completed" for each in setting.summaries]
+    is_completed = [each.status == "completed" for each in setting.summaries]
     if name in FINALS:
-        values = [each[name] for each in compress(setting.summaries, is_completed)]
+        values = [(vars(each) | each.metrics).get(name) for each in compress(setting.summaries, is_completed)]
         return {"": [each for each in values if each is not None]}
     found: dict[str, list[float]] = {} if by_tensor else {"": []}
     for tensor, seeds in _curves_named(name, compress(logs.of(setting), is_completed), by_tensor).items():
@@ -176,8 +176,8 @@ def _over_seeds(values: np.ndarray) -> dict[str, np.ndarray]:
 
 def _seconds_per_step(setting: Setting) -> float:
     """0 until a seed has finished."""
-    timed = [each for each in setting.summaries if each["seconds"]]
-    return sum(each["seconds"] for each in timed) / max(1, sum(each["steps"] for each in timed))
+    timed = [each for each in setting.summaries if each.seconds]
+    return sum(each.seconds or 0 for each in timed) / max(1, sum(each.steps for each in timed))
 
 
 def _is_plain_sgd(setting: Setting) -> bool:

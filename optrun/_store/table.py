@@ -14,7 +14,8 @@ from optrun._schema.metrics import METRICS, VAL_LOSS, Metric
 from optrun._schema.presets import GROUPS
 from optrun._store.folder import RunFolder
 from optrun._store.grid import Grid
-from optrun._store.plan import Plan, Trial
+from optrun._store.plan import Plan, PlannedTrial
+from optrun._store.summary import Summary
 
 PLUS_MINUS = "± is a 95% interval for the mean over seeds."
 
@@ -69,8 +70,9 @@ def result_rows(folder: RunFolder) -> list[dict[str, Any]]:
         row = {"trial": number, **{key: trial.swept.get(key) for key in keys}}
         summary = folder.summary(number)
         if trial.phase:
-            row |= {"seed": trial.seed, "phase": trial.phase}
-        rows.append(row | {name: summary[name] for name in ("status", *METRICS)})
+            row |= {"seed": trial.seed, "phase": trial.phase.value}
+        row["status"] = summary.status.value
+        rows.append(row | {name: summary.metrics.get(name) for name in METRICS})
     return rows
 
 
@@ -87,10 +89,10 @@ class Setting:
     """Trials that differ only in their seed."""
 
     swept: dict[str, Any]
-    first: Trial
+    first: PlannedTrial
     plan: Plan = field(repr=False)  # of the first
     trials: list[int] = field(default_factory=list)
-    summaries: list[dict[str, Any]] = field(default_factory=list)
+    summaries: list[Summary] = field(default_factory=list)
     logs: list[Path] = field(default_factory=list)
     collapsed: int = 0  # how many of its trials
 
@@ -102,13 +104,13 @@ class Setting:
         self.trials.append(number)
         self.logs.append(folder.log_path(number))
         self.summaries.append(summary := folder.summary(number))
-        self.collapsed += folder.plan.trials[number].has_collapsed(summary)
+        self.collapsed += _has_collapsed(folder.plan.trials[number], summary)
 
     def count(self, status: str) -> int:
-        return sum(summary["status"] == status for summary in self.summaries)
+        return sum(summary.status == status for summary in self.summaries)
 
     def values(self, metric: Metric) -> list[float]:
-        return [each[metric.name] for each in self.summaries if each[metric.name] is not None]
+        return [each.metrics[metric.name] for each in self.summaries if metric.name in each.metrics]
 
     def mean(self, metric: Metric) -> float | None:
         return statistics.fmean(values) if (values := self.values(metric)) else None
@@ -120,6 +122,15 @@ class Setting:
         from scipy.special import stdtrit  # slow to load
 
         return float(stdtrit(seeds - 1, 0.975)) * statistics.stdev(values) / seeds**0.5
+
+
+def _has_collapsed(trial: PlannedTrial, summary: Summary) -> bool:
+    if summary.status != "completed" or not trial.constant_scores:
+        return False
+    return all(
+        METRICS[name].sign * (summary.metrics[name] - score) <= 0.02 * abs(score)
+        for name, score in trial.constant_scores.items()
+    )
 
 
 def settings_of(folder: RunFolder, numbers: Iterable[int] | None = None) -> list[Setting]:
@@ -177,7 +188,7 @@ def ranking_grid(settings: Sequence[Setting]) -> Grid:
     elif any(setting.collapsed or not setting.count("completed") for setting in settings):
         header.append("status")
         for row, setting in zip(rows, settings, strict=True):
-            row.append("collapsed" if setting.collapsed else setting.summaries[0]["status"])
+            row.append("collapsed" if setting.collapsed else setting.summaries[0].status)
     return Grid(header, rows, 1 + len(keys))
 
 

@@ -19,7 +19,7 @@ from optrun._schema.metrics import Metric
 from optrun._spec.interval import Interval, sobol_points
 from optrun._spec.maker import SpecMaker
 from optrun._store.folder import RunFolder
-from optrun._store.plan import Trial
+from optrun._store.plan import PlannedTrial
 from optrun._store.table import Setting, ranked, settings_of
 from optrun._study.study import FirstRound
 
@@ -62,7 +62,7 @@ def begin(first: FirstRound, request: Request, points: Sequence[Point], drafts: 
         start += count
 
 
-def next_round(folder: RunFolder, place: int, metric: Metric, maker: SpecMaker) -> list[Trial]:
+def next_round(folder: RunFolder, place: int, metric: Metric, maker: SpecMaker) -> list[PlannedTrial]:
     plan, search = folder.plan, folder.plan.searches[place]
     ranges = {key: Interval(**fields) for key, fields in search["ranges"].items()}
     numbers = [number for number, trial in enumerate(plan.trials) if trial.search == place]
@@ -70,7 +70,7 @@ def next_round(folder: RunFolder, place: int, metric: Metric, maker: SpecMaker) 
     if (count := min(max(ROUND, done // _GROWTH), search["budget"] - done)) <= 0:
         return []
 
-    def trials_at(values: Values) -> list[Trial]:
+    def trials_at(values: Values) -> list[PlannedTrial]:
         return [resampled(plan.trials[each["trial"]], each, values, maker) for each in search["seeds"]]
 
     settings, trials = ranked(settings_of(folder, numbers), metric), []

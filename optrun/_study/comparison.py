@@ -9,13 +9,19 @@ from optrun._config.request import Request
 from optrun._schema.metrics import METRICS, Metric
 from optrun._spec.assignment import with_values
 from optrun._spec.maker import SpecMaker
-from optrun._store.folder import RunFolder
 from optrun._store.grid import Grid
-from optrun._store.plan import Trial
+from optrun._store.plan import Phase, PlannedTrial, title_of
 from optrun._store.table import Setting, describe, ranked, settings_of
 from optrun._study import bayes, flags, sentences, shortening, tuning, verdict_table
 from optrun._study.study import Conclusion, FirstRound, Study
-from optrun._study.verdict import Candidate, Group, phase_settings, planned_candidates, read_groups
+from optrun._study.verdict import (
+    Candidate,
+    Group,
+    comparison_in,
+    phase_settings,
+    planned_candidates,
+    read_groups,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,48 +45,39 @@ class Comparison(Study):
     def first_round(request: Request, maker: SpecMaker) -> FirstRound:
         return tuning.tuning_round(request, maker)
 
-    def next_round(self, maker: SpecMaker) -> list[Trial]:
+    def next_round(self, maker: SpecMaker) -> list[PlannedTrial]:
         return self._further_tuning(maker) or self._fresh_seeds(maker)
 
-    def _further_tuning(self, maker: SpecMaker) -> list[Trial]:
+    def _further_tuning(self, maker: SpecMaker) -> list[PlannedTrial]:
         planned, trials = planned_candidates(self.plan), []
         for place, search in enumerate(self.plan.searches):
             candidate = self.plan.trials[search["seeds"][0]["trial"]].candidate
             assert candidate is not None
-            trials += bayes.next_round(self.folder, place, METRICS[planned[candidate]["rank_by"]], maker)
+            trials += bayes.next_round(self.folder, place, METRICS[planned[candidate].rank_by], maker)
         return trials
 
-    def _fresh_seeds(self, maker: SpecMaker) -> list[Trial]:
+    def _fresh_seeds(self, maker: SpecMaker) -> list[PlannedTrial]:
         plan, planned, trials = self.plan, planned_candidates(self.plan), []
         for index, candidate in enumerate(planned):
             # If every setting diverged, the first stands in, and its seeds get the score of a diverged trial.
             usable = [each for each in phase_settings(self.folder, index, "tune") if not each.count("failed")]
             if not usable:
                 continue
-            best = plan.trials[ranked(usable, METRICS[candidate["rank_by"]])[0].trials[0]]
+            best = plan.trials[ranked(usable, METRICS[candidate.rank_by])[0].trials[0]]
             # A tuning trial that is tried again may become the best, and then needs seeds of its own.
             if any(each.swept == best.swept for each in phase_settings(self.folder, index, "final")):
                 continue
             best = replace(best, search=None)
-            lengths = [replace(best, phase="final")]
-            if any(each["is_baseline"] for each in planned):
+            lengths = [replace(best, phase=Phase.FINAL)]
+            if any(each.is_baseline for each in planned):
                 spec = maker.make(best.config)
                 for divisor in shortening.DIVISORS:
                     short = shortening.shortened(best, spec, divisor)
                     idle_keys = idle.keys_in_trial(maker.make(short.config))
                     lengths.append(idle.without(short, idle_keys, short.overrides))
-            seeds = [(best.seed + offset) % _SEEDS for offset in range(1, plan.comparison["seeds"] + 1)]
+            seeds = [(best.seed + offset) % _SEEDS for offset in range(1, comparison_in(plan).seeds + 1)]
             trials += [with_values(trial, {"seed": seed}) for trial in lengths for seed in seeds]
         return trials
-
-    def ranked_by(self, name: str) -> RunFolder:
-        """The settings stay those that were chosen, and the fresh seeds are scored anew."""
-        folder, rescored = super().ranked_by(name), []
-        for each in planned_candidates(self.plan):
-            scoring = each.get("scoring", {}).get(name, {})  # which the first release did not keep
-            rescored.append(each | scoring | {"rank_by": name, "chosen_by": each["rank_by"]})
-        folder.plan.comparison = self.plan.comparison | {"candidates": rescored}
-        return folder
 
     @cached_property
     def groups(self) -> list[Group]:
@@ -97,7 +94,7 @@ class Comparison(Study):
 
     @property
     def title(self) -> str:
-        return self.plan.title(self._trials)
+        return title_of(self.plan.trials[number] for number in self._trials)
 
     @property
     def ranking(self) -> Metric:
@@ -141,7 +138,7 @@ class Comparison(Study):
         return found
 
     def _legend(self) -> str:
-        seeds, chosen_by = self.plan.comparison["seeds"], self.groups[0].chosen_by
+        seeds, chosen_by = comparison_in(self.plan).seeds, self.groups[0].chosen_by
         are_exact = [each.judgement.is_exact for each in self._candidates if each.judgement]
         if seeds == 1 or (are_exact and all(are_exact)):
             return (

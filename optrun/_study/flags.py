@@ -32,15 +32,15 @@ def about_divergence(folder: RunFolder) -> str:
 
     summaries = [folder.summary(number) for number in range(len(folder.plan.trials))]
     trials = zip(folder.plan.trials, summaries, strict=True)
-    diverged = [trial for trial, summary in trials if summary["status"] == "diverged"]
+    diverged = [trial for trial, summary in trials if summary.status == "diverged"]
     sentences = []
     if diverged and folder.plan.kind == "run":
-        step = summaries[0]["steps"] - 1
+        step = summaries[0].steps - 1
         if step or (TRAIN_LOSS.name, "") in read_curves(folder.log_path(0), points=1):
             sentences.append(f"The loss stopped being finite at step {step}. Try a lower optimizer.lr.")
         else:
             sentences.append("The loss is not finite from the start. Check the data, the model and the loss.")
-    if any(trial.precision == "float16" for trial in diverged):
+    if any(trial.config["train"]["precision"] == "float16" for trial in diverged):
         sentences.append(
             "train.precision=float16 overflows above 65,504, which may be the cause. Try bfloat16, or for a "
             "large target, data.standardize_target=true."
@@ -52,8 +52,8 @@ def about_failures(folder: RunFolder) -> list[str]:
     """Return a sentence for each distinct error, with the first trial that it stopped."""
     sentences: dict[str, str] = {}
     for number in range(len(folder.plan.trials)):
-        if (summary := folder.summary(number))["status"] == "failed":
-            cause, path = str(summary.get("error")), folder.trial_path(number) / "traceback.txt"
+        if (summary := folder.summary(number)).status == "failed":
+            cause, path = str(summary.error), folder.trial_path(number) / "traceback.txt"
             sentences.setdefault(cause, f"Trial {number} failed: {cause} ({path})")
     return list(sentences.values())
 
@@ -62,7 +62,11 @@ def about_overfitting(folder: RunFolder, setting: Setting, label: str) -> list[s
     """Judged by the mean over the seeds that completed."""
     from optrun._store.reading import read_rows
 
-    completed = [n for n, each in zip(setting.trials, setting.summaries, strict=True) if each[VAL_LOSS.name]]
+    completed = [
+        n
+        for n, each in zip(setting.trials, setting.summaries, strict=True)
+        if each.metrics.get(VAL_LOSS.name)
+    ]
     logged: dict[float, list[float]] = {}
     for number in completed[:_MOST_SEEDS]:
         for step, loss in read_rows(folder.log_path(number), ("step", VAL_LOSS.name), _MOST_EVALUATIONS):

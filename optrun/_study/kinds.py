@@ -11,6 +11,6 @@ STUDIES: dict[str, type[Study]] = {"run": Sweep, "sweep": Sweep, "comparison": C
 
 
 def study_of(folder: RunFolder) -> Study:
-    if WORKLOAD in folder.plan.comparison.get("group_keys", ()) and folder.plan.kind == "comparison":
+    if folder.plan.comparison and WORKLOAD in folder.plan.comparison.group_keys:
         return Workloads(folder)
     return STUDIES[folder.plan.kind](folder)

@@ -15,8 +15,8 @@ from optrun._launch.executors import Executor, InProcess
 from optrun._schema.metrics import common_ranking
 from optrun._schema.settings import Cluster
 from optrun._spec.maker import SpecMaker
-from optrun._store.folder import FINISHED, RunFolder, Start, check_unused, locked, new_default_folder
-from optrun._store.plan import Plan
+from optrun._store.folder import RunFolder, Start, check_unused, locked, new_default_folder
+from optrun._store.plan import Plan, title_of
 from optrun._study import flags, reopening, reuse
 from optrun._study.kinds import study_of
 from optrun._study.repair import repair
@@ -113,8 +113,8 @@ def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder
             listener.note(note)
         repair(run, listener)
         executor: Executor = InProcess()
-        statuses = {folder.summary(number)["status"] for number in range(len(run.specs))}
-        if plan.has_later_rounds or not statuses <= set(FINISHED):
+        statuses = {folder.summary(number).status for number in range(len(run.specs))}
+        if plan.has_later_rounds or not all(status.is_finished for status in statuses):
             executor = where.executor_for(plan, cluster, run.specs, run.datasets)
         with closing(executor):
             listener.opened(run)
@@ -152,7 +152,7 @@ def _place_trials(run: Run, earlier: reuse.Reuse, listener: Listener) -> None:
             folder.prepare_trial(number, spec.data.encoding)
     in_stacks = {number for stack in plan.stacks for number in stack.trials}
     stackless = (number for number in range(len(plan.trials)) if number not in in_stacks)
-    waiting = [number for number in stackless if folder.summary(number)["status"] not in FINISHED]
+    waiting = [number for number in stackless if not folder.summary(number).status.is_finished]
     found = earlier.find(plan.trials, waiting)
     for number, source in found.items():
         run.store_inputs(source.inputs)
@@ -178,8 +178,8 @@ def _write_outputs(folder: RunFolder) -> None:
         style.save(training.in_rows(rows), folder.path / "curves.png")
         style.save(study.figures()["overall"], folder.path / "overall.png")
     else:
-        style.save(training.overview(shown, plan.ranking, plan.title()), folder.path / "curves.png")
-        for name, figure in training.probes(shown, plan.ranking, plan.title()).items():
+        style.save(training.overview(shown, plan.ranking, title_of(plan.trials)), folder.path / "curves.png")
+        for name, figure in training.probes(shown, plan.ranking, title_of(plan.trials)).items():
             style.save(figure, folder.path / f"{name}.png")
     if paths := figure_of_paths(folder, shown, may_import=True):
         style.save(paths, folder.path / "paths.png")

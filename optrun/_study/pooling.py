@@ -6,13 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from optrun._schema.metrics import common_ranking
-from optrun._store.folder import FINISHED, RunFolder
+from optrun._store.folder import RunFolder
 from optrun._store.grid import Grid
 from optrun._store.members import FOLDER, typed_differently, values_of
 from optrun._store.table import PLUS_MINUS, Setting, keys_in, ranked, ranking_grid
 
 LEGEND = f"Equal settings are pooled, and each seed counts once. {PLUS_MINUS}"
-CHANGE_NO_SETTING = ("seed", "train.probes", "train.probe_every", "train.probe_examples")
 
 
 def pooled(folders: Sequence[RunFolder]) -> list[Setting]:
@@ -21,10 +20,10 @@ def pooled(folders: Sequence[RunFolder]) -> list[Setting]:
     disputed = _files_that_differ(folders)
     for folder in folders:
         for number, trial in enumerate(folder.plan.trials):
-            if trial.phase != "tune" and folder.summary(number)["status"] in FINISHED:
+            if trial.phase != "tune" and folder.summary(number).status.is_finished:
                 files = disputed if folder.plan.import_paths([number]) else []
                 code = [folder.plan.code_fingerprints.get(name) for name in files]
-                key = trial.identity(without=CHANGE_NO_SETTING) + json.dumps(code)
+                key = trial.setting_key() + json.dumps(code)
                 members.setdefault(key, {}).setdefault(trial.seed, (folder, number))
     firsts = [next(iter(seeds.values())) for seeds in members.values()]
     settings = []

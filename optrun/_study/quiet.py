@@ -65,7 +65,7 @@ def _run_here(overrides: Sequence[str], listener: _Collector) -> Outcome:
     warnings = [
         *listener.notes,
         *Sweep(folder).conclusion().warnings,
-        *folder.plan.warnings(),
+        *folder.plan.caveats,
         flags.about_divergence(folder),
         *flags.about_failures(folder),
     ]

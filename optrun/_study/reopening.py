@@ -48,9 +48,6 @@ def _changed_files(plan: Plan, present: Present) -> list[str]:
 
 def import_user_code(folder: RunFolder, present: Present, listener: Listener) -> None:
     plan = folder.plan
-    if not plan.inputs:
-        cause = inputs.key_of(Kind.UNSEEN, "an earlier version of optrun began that run")
-        plan.inputs = {inputs.EVERY_TRIAL: {cause: ""}}
     if not (paths := plan.import_paths()):
         return
     for searched in (str(Path.cwd()), plan.working_directory):

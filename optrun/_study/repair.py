@@ -5,7 +5,7 @@ from pathlib import Path
 
 from optrun._launch.driver import Listener, Run
 from optrun._store.damage import damaged_trials, lost_descriptions
-from optrun._store.folder import FINISHED, RunFolder
+from optrun._store.folder import RunFolder
 from optrun._study.kinds import study_of
 
 _MOST_NAMED = 5
@@ -20,7 +20,7 @@ def _worth_retrying(folder: RunFolder) -> list[int]:
     return [
         number
         for number, each in enumerate(summaries)
-        if each["status"] == "failed" and _WORTH_RETRYING.search(str(each.get("error")))
+        if each.status == "failed" and _WORTH_RETRYING.search(str(each.error))
     ]
 
 
@@ -37,8 +37,8 @@ def _lost_tables(folder: RunFolder) -> list[str]:
 
 
 def is_finished(folder: RunFolder) -> bool:
-    statuses = {folder.summary(number)["status"] for number in range(len(folder.plan.trials))}
-    if not (folder.is_done and statuses <= set(FINISHED)):
+    statuses = {folder.summary(number).status for number in range(len(folder.plan.trials))}
+    if not (folder.is_done and all(status.is_finished for status in statuses)):
         return False
     return not any(
         find(folder) for find in (damaged_trials, lost_descriptions, _worth_retrying, _lost_tables)

@@ -7,7 +7,7 @@ from pathlib import Path
 from optrun._figures import heat, search, training
 from optrun._figures.page import Section, Table, write_page
 from optrun._schema.metrics import Metric, common_ranking
-from optrun._store.folder import FINISHED, RunFolder
+from optrun._store.folder import RunFolder
 from optrun._store.table import Setting, ranked, ranking_grid, settings_of
 from optrun._study import pooling
 from optrun._study.kinds import study_of
@@ -22,11 +22,11 @@ def _ranking_table(title: str, settings: Sequence[Setting], metric: Metric) -> T
 
 def _sections(folder: RunFolder) -> list[Section]:
     study, plan = study_of(folder), folder.plan
-    finished = sum(folder.summary(number)["status"] in FINISHED for number in range(len(plan.trials)))
+    finished = sum(folder.summary(number).status.is_finished for number in range(len(plan.trials)))
     whole = _section(
         study, str(folder.path), f"{study.title}. {finished:,} of {len(plan.trials):,} trials finished."
     )
-    whole.warnings += plan.warnings()
+    whole.warnings += plan.caveats
     return [whole, *(_section(part, name, f"{part.title}.") for name, part in study.parts().items())]
 
 
@@ -50,7 +50,7 @@ def _section(study: Study, heading: str, summary: str) -> Section:
     section.figures |= {name: figure for name, figure in drawn.items() if figure}
     section.trials = _ranking_table("Trials", settings, metric)
     for setting in settings:
-        errors = zip(setting.trials, (each.get("error") for each in setting.summaries), strict=True)
+        errors = zip(setting.trials, (each.error for each in setting.summaries), strict=True)
         section.warnings += [f"Trial {trial} failed: {error}" for trial, error in errors if error]
     return section
 

@@ -1,6 +1,8 @@
 """`reuse=DIR`: a trial that another folder has finished is copied, and not trained again."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +15,7 @@ from optrun._store import runs
 from optrun._store.damage import damaged_file
 from optrun._store.folder import RunFolder
 from optrun._store.log import LOGS
-from optrun._store.plan import Trial
+from optrun._store.plan import NOT_OF_THE_SETTING, PlannedTrial
 from optrun._user_code import inputs, sources
 from optrun._user_code.inputs import Inputs, Kind, Present
 from optrun._user_code.watching import Watch
@@ -35,7 +37,7 @@ class Source(NamedTuple):
     number: int
 
     @property
-    def trial(self) -> Trial:
+    def trial(self) -> PlannedTrial:
         return self.folder.plan.trials[self.number]
 
     @property
@@ -51,7 +53,7 @@ def checked_paths(typed: Sequence[str]) -> list[str]:
         raise InputError(f"reuse: {error}") from None
 
 
-def record_files_in_options(trials: Iterable[Trial], watch: Watch) -> None:
+def record_files_in_options(trials: Iterable[PlannedTrial], watch: Watch) -> None:
     """Record the file that any text among the options of the user's code may name, whatever reads it."""
     nodes = (trial.config[group] for trial in trials for group in GROUPS)
     named = {
@@ -72,6 +74,12 @@ def _texts_in(value: Any) -> Iterator[str]:
             yield from _texts_in(item)
 
 
+def _identity(trial: PlannedTrial) -> str:
+    """Return a text that is equal for trials that write the same files."""
+    values = trial.values()
+    return trial.setting_key() + json.dumps([values[key] for key in NOT_OF_THE_SETTING])
+
+
 class Reuse:
     """It only reads the folders. One that has gone since the run began has nothing to give."""
 
@@ -85,14 +93,14 @@ class Reuse:
             except InputError:
                 continue
             for number, trial in enumerate(folder.plan.trials):
-                self.sources.setdefault(trial.identity(), []).append(Source(folder, number))
+                self.sources.setdefault(_identity(trial), []).append(Source(folder, number))
 
-    def find(self, trials: Sequence[Trial], numbers: Iterable[int]) -> dict[int, Source]:
+    def find(self, trials: Sequence[PlannedTrial], numbers: Iterable[int]) -> dict[int, Source]:
         if not self.sources:
             return {}
         found = {}
         for number in numbers:
-            equal = self.sources.get(trials[number].identity(), ())
+            equal = self.sources.get(_identity(trials[number]), ())
             if usable := next((each for each in equal if not self._why_unusable(each)), None):
                 found[number] = usable
         return found
@@ -101,15 +109,15 @@ class Reuse:
         """Of a trial with the right settings and data."""
         folder, number = source
         summary = folder.summary(number)
-        if summary["status"] not in ("completed", "diverged"):
+        if summary.status not in ("completed", "diverged"):
             return "the trials with these settings failed, or are not finished"
-        if (version := (summary["versions"] or {}).get("optrun")) != VERSION:
+        if (version := (summary.versions or {}).get("optrun")) != VERSION:
             return _by_another_version(version)
         if change := self._what_changed(folder, tuple(folder.plan.import_paths([number]))):
             return change
         # The process that trained it may have been another machine's, or older than an installation.
         for name in ("torch", "numpy"):
-            used, library = summary["versions"].get(name, ""), self.present.libraries.named(name)
+            used, library = (summary.versions or {}).get(name, ""), self.present.libraries.named(name)
             if library and used.partition("+")[0] != library.version.partition("+")[0]:
                 return f"{name} {used} trained them, and this is {library.version}"
         if damaged := damaged_file(folder, number):
@@ -118,8 +126,6 @@ class Reuse:
 
     def _find_change(self, folder: RunFolder, paths: tuple[str, ...]) -> str | None:
         """Say why the folder's trials with these import paths might give other results now."""
-        if not folder.plan.inputs:
-            return "that run did not record what it depends on"
         before, now = folder.plan.code_fingerprints, self.fingerprints(paths)
         if changed := [name for name in now if before.get(name) != now[name]]:
             return _CHANGED[Kind.MODULE].format(listed(changed))
@@ -139,18 +145,18 @@ class Reuse:
                 return _CHANGED.get(kind, "{}, which your code reads, has changed").format(name)
         return None
 
-    def why_none(self, trials: Sequence[Trial]) -> str:
+    def why_none(self, trials: Sequence[PlannedTrial]) -> str:
         for trial in trials:
-            if equal := self.sources.get(trial.identity()):
+            if equal := self.sources.get(_identity(trial)):
                 return self._why_unusable(equal[0]) or "they were not finished in time"
         old = [each[0] for each in self.sources.values()]
         if not old:
             return "the folders are gone"
-        theirs = [(source, source.trial.settings()) for source in old]
-        ours = [trial.settings() for trial in trials[:: max(1, len(trials) // _MOST_COMPARED)]]
+        theirs = [(source, source.trial.values()) for source in old]
+        ours = [trial.values() for trial in trials[:: max(1, len(trials) // _MOST_COMPARED)]]
         pairs = ((_differing(new, settings), source) for new in ours for source, settings in theirs)
         keys, nearest = min(pairs, key=lambda pair: len(pair[0]))
-        version = (nearest.folder.summary(nearest.number)["versions"] or {}).get("optrun", VERSION)
+        version = (nearest.folder.summary(nearest.number).versions or {}).get("optrun", VERSION)
         if version != VERSION:
             return _by_another_version(version)
         if not keys:
@@ -177,13 +183,13 @@ def copy(source: Source, folder: RunFolder, number: int) -> None:
     for name in LOGS:
         if (origin / name).exists():
             replace_file(folder.log_path(number, name), (origin / name).read_bytes())
-    weights = (origin / "model.pt").read_bytes() if summary["status"] == "completed" else None
-    folder.finish_trial(number, summary | {"reused_from": str(origin)}, weights, traceback=None)
+    weights = (origin / "model.pt").read_bytes() if summary.status == "completed" else None
+    folder.finish_trial(number, replace(summary, reused_from=str(origin)), weights, traceback=None)
 
 
 def account(folder: RunFolder) -> str | None:
     """How many trials were copied, for the end of a run."""
     if not folder.plan.reuse:
         return None
-    count = sum("reused_from" in folder.summary(number) for number in range(len(folder.plan.trials)))
+    count = sum(bool(folder.summary(number).reused_from) for number in range(len(folder.plan.trials)))
     return f"{count:,} of {len(folder.plan.trials):,} trials, from {', '.join(folder.plan.reuse)}"

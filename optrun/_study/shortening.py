@@ -8,13 +8,13 @@ from optrun._spec.assignment import with_values
 from optrun._spec.declared import declared_by, signature_of
 from optrun._spec.maker import SpecMaker
 from optrun._spec.spec import TrialSpec
-from optrun._store.plan import Trial
+from optrun._store.plan import Phase, PlannedTrial
 
 DIVISORS = (4, 2)  # of the steps
 STEPS = "train.steps"
 
 
-def shortened(trial: Trial, spec: TrialSpec, divisor: int) -> Trial:
+def shortened(trial: PlannedTrial, spec: TrialSpec, divisor: int) -> PlannedTrial:
     full, steps = spec.timing.steps, spec.timing.steps // divisor
     options = declared_by("scheduler", spec.scheduler.target).options
     durations = {
@@ -29,7 +29,10 @@ def shortened(trial: Trial, spec: TrialSpec, divisor: int) -> Trial:
         values["train.epochs"] = None
     values |= _gamma_for(spec, scaled.get("scheduler.step_size"), steps / full)
     return replace(
-        with_values(trial, values), swept=trial.swept | {STEPS: steps}, phase="budget", shortened_from=full
+        with_values(trial, values),
+        swept=trial.swept | {STEPS: steps},
+        phase=Phase.BUDGET,
+        shortened_from=full,
     )
 
 
@@ -54,7 +57,7 @@ def _gamma_for(spec: TrialSpec, step_size: Any, share: float) -> dict[str, Any]:
     return {"scheduler.gamma": gamma**excess if target == "exponential" else gamma * excess}
 
 
-def check(trial: Trial, spec: TrialSpec, maker: SpecMaker) -> None:
+def check(trial: PlannedTrial, spec: TrialSpec, maker: SpecMaker) -> None:
     if spec.timing.steps < max(DIVISORS):
         raise InputError(f"compare.baseline: a quarter of {spec.timing.steps} steps cannot be trained.")
     if spec.scheduler.user_code:

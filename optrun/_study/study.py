@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from optrun._config.request import Request
 from optrun._schema.metrics import Metric
@@ -12,7 +12,7 @@ from optrun._spec.maker import SpecMaker
 from optrun._spec.spec import TrialSpec
 from optrun._store.folder import RunFolder
 from optrun._store.grid import Grid
-from optrun._store.plan import Trial
+from optrun._store.plan import PlannedComparison, PlannedTrial, title_of
 from optrun._store.table import Setting, describe, ranked, result_rows, settings_of, to_csv
 
 if TYPE_CHECKING:
@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 
 @dataclass
 class FirstRound:
-    kind: str  # of the folder: run, sweep or comparison
-    trials: list[Trial]
+    kind: Literal["run", "sweep", "comparison"]
+    trials: list[PlannedTrial]
     specs: list[TrialSpec]
     out: Path | None
-    comparison: dict[str, Any] = field(default_factory=dict)  # what the plan keeps for later rounds
+    comparison: PlannedComparison | None = None  # what the plan keeps for later rounds
     caveats: list[str] = field(default_factory=list)
     searches: list[dict[str, Any]] = field(default_factory=list)
 
@@ -59,7 +59,7 @@ class Study(ABC):
     def first_round(request: Request, maker: SpecMaker) -> FirstRound: ...
 
     @abstractmethod
-    def next_round(self, maker: SpecMaker) -> list[Trial]:
+    def next_round(self, maker: SpecMaker) -> list[PlannedTrial]:
         """Called once every planned trial has finished. No trials end the study."""
 
     @abstractmethod
@@ -67,7 +67,7 @@ class Study(ABC):
 
     @property
     def title(self) -> str:
-        return self.plan.title()
+        return title_of(self.plan.trials)
 
     @property
     def ranking(self) -> Metric:
@@ -87,7 +87,7 @@ class Study(ABC):
 
     def ranked_by(self, name: str) -> RunFolder:
         """The folder as it reads under another ranking. Nothing is written."""
-        return RunFolder(self.folder.path, replace(self.plan, rank_by=name))
+        return RunFolder(self.folder.path, replace(self.plan, rank_by=name), name)
 
     def tables(self) -> dict[str, str]:
         """The names and texts of the files that sum up its trials."""

@@ -4,7 +4,7 @@ from optrun._config import idle
 from optrun._config.request import Request
 from optrun._config.trials import make_trial
 from optrun._spec.maker import SpecMaker
-from optrun._store.plan import Trial
+from optrun._store.plan import PlannedTrial
 from optrun._store.table import PLUS_MINUS, ranked, ranking_grid, settings_of
 from optrun._study import bayes, flags
 from optrun._study.study import Conclusion, FirstRound, Study
@@ -26,7 +26,7 @@ class Sweep(Study):
         bayes.begin(first, request, points, drafts)
         return first
 
-    def next_round(self, maker: SpecMaker) -> list[Trial]:
+    def next_round(self, maker: SpecMaker) -> list[PlannedTrial]:
         places = range(len(self.plan.searches))
         return [
             each for place in places for each in bayes.next_round(self.folder, place, self.ranking, maker)

@@ -4,7 +4,6 @@ import io
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -17,7 +16,9 @@ from optrun._problems.landscapes import LANDSCAPES
 from optrun._problems.surface import Surface, surface
 from optrun._schema.presets import choice_in
 from optrun._store.folder import RunFolder
+from optrun._store.plan import title_of
 from optrun._store.reading import read_rows
+from optrun._store.summary import Summary
 from optrun._store.table import Setting
 
 _MOST_FUNCTIONS, _MOST_PATHS = 9, 64
@@ -35,7 +36,7 @@ def figure_of_paths(folder: RunFolder, settings: Sequence[Setting], may_import: 
             problem = surface(**model.options)
             found.setdefault(problem.function, []).append((problem, _without_function(setting)))
     terrains = [_terrain(folder, each, may_import) for each in list(found.values())[:_MOST_FUNCTIONS]]
-    return paths_figure(terrains, folder.plan.title()) if terrains else None
+    return paths_figure(terrains, title_of(folder.plan.trials)) if terrains else None
 
 
 def _without_function(setting: Setting) -> Setting:
@@ -67,9 +68,9 @@ def _terrain(folder: RunFolder, members: Sequence[tuple[Surface, Setting]], may_
     return Terrain(problem.function, corners, heights, [], paths)
 
 
-def _descent(setting: Setting, log: Path, summary: dict[str, Any]) -> Descent:
+def _descent(setting: Setting, log: Path, summary: Summary) -> Descent:
     rows = read_rows(log, ("step", *Surface.readings), _ROWS_IN_FULL)
-    return Descent(setting, rows[:, 0], rows[:, 1:], has_diverged=summary["status"] == "diverged")
+    return Descent(setting, rows[:, 0], rows[:, 1:], has_diverged=summary.status == "diverged")
 
 
 def _kept_heights(file: Path) -> tuple[np.ndarray, np.ndarray] | None:

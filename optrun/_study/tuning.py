@@ -1,7 +1,6 @@
 """The first round of a comparison: its candidates, each with an equal budget for tuning."""
 
 from dataclasses import replace
-from typing import Any
 
 from optrun._base.errors import InputError
 from optrun._config import idle
@@ -14,7 +13,7 @@ from optrun._schema import presets
 from optrun._schema.metrics import METRICS, RANKINGS, Metric, common_ranking
 from optrun._spec.maker import SpecMaker, optimizer_of
 from optrun._spec.spec import TrialSpec
-from optrun._store.plan import Trial
+from optrun._store.plan import Phase, PlannedCandidate, PlannedComparison, PlannedTrial, Scoring
 from optrun._store.table import keys_in
 from optrun._study import bayes, candidates, shortening
 from optrun._study.candidates import WORKLOAD, Name
@@ -65,26 +64,25 @@ def _check_scales(specs: list[TrialSpec], metric: Metric) -> None:
             )
 
 
-def _scoring(spec: TrialSpec, maker: SpecMaker) -> dict[str, dict[str, Any]]:
+def _scoring(spec: TrialSpec, maker: SpecMaker) -> dict[str, Scoring]:
     """For each metric that may rank it: the score, and what a diverged trial gets."""
     problem, data = spec.problem, maker.datasets.get(spec.data.choice)
     scores = {each.name: problem.score_for(each) for each in RANKINGS if each in problem.metrics}
     return {
-        name: {"metric": score.name, "diverged_score": problem.diverged_score(score, data)}
+        name: Scoring(score.name, problem.diverged_score(score, data))
         for name, score in scores.items()
         if score in problem.metrics
     }
 
 
 def _add_scoring(
-    planned: list[dict[str, Any]], examples: list[tuple[Trial, TrialSpec]], maker: SpecMaker
+    planned: list[PlannedCandidate], examples: list[tuple[PlannedTrial, TrialSpec]], maker: SpecMaker
 ) -> None:
     """The candidates of one workload are ranked and scored alike."""
     ranking = common_ranking(trial.rank_by for trial, _ in examples)
     _check_common_score([spec for _, spec in examples], ranking)
     for candidate, (_, spec) in zip(planned, examples, strict=True):
-        scoring = _scoring(spec, maker)
-        candidate |= {"rank_by": ranking.name, "scoring": scoring, **scoring[ranking.name]}
+        candidate.rank_by, candidate.scoring = ranking.name, _scoring(spec, maker)
 
 
 def _check_shorter_runs(first: FirstRound, maker: SpecMaker) -> list[str]:
@@ -121,31 +119,31 @@ def tuning_round(request: Request, maker: SpecMaker) -> FirstRound:
     baselines = _baselines(request, names, groups)
 
     first = FirstRound("comparison", [], [], out=None)
-    planned: list[dict[str, Any]] = []
-    examples: list[tuple[Trial, TrialSpec]] = []  # a trial of each candidate
+    planned: list[PlannedCandidate] = []
+    examples: list[tuple[PlannedTrial, TrialSpec]] = []  # a trial of each candidate
     points = [_with_search_space(request, point) for point in points]
     all_drafts: list[Draft] = []
     for index, (point, name) in enumerate(zip(points, names, strict=True)):
         all_drafts += (drafts := request.drafts([point]))
         made = [make_trial(draft, maker) for draft in drafts]
-        first.trials += [replace(trial, phase="tune", candidate=index) for trial, _ in made]
+        first.trials += [replace(trial, phase=Phase.TUNE, candidate=index) for trial, _ in made]
         first.specs += [spec for _, spec in made]
         first.out = request.out(drafts[0])
         examples.append(made[0])
         ranges = {key: vars(each) for key, each in ranges_in(point).items()}
-        planned.append({"keys": name, "ranges": ranges, "is_baseline": index in baselines})
+        planned.append(PlannedCandidate(name, ranges, index in baselines, rank_by="", scoring={}))
 
     idle.refuse(request, all_drafts, map(idle.keys_in_trial, first.specs))
     for members in candidates.grouped(names, workload_keys):
         _add_scoring([planned[index] for index in members], [examples[index] for index in members], maker)
     for group in groups:
-        _check_scales([examples[index][1] for index in group], METRICS[planned[group[0]]["metric"]])
+        _check_scales(
+            [examples[index][1] for index in group],
+            METRICS[planned[group[0]].scoring[planned[group[0]].rank_by].metric],
+        )
     if baselines:
         first.caveats += _check_shorter_runs(first, maker)
-    first.comparison = {
-        "group_keys": group_keys,
-        "seeds": seeds if any(spec.follows_seed for spec in first.specs) else 1,
-        "candidates": planned,
-    }
+    seeds = seeds if any(spec.follows_seed for spec in first.specs) else 1
+    first.comparison = PlannedComparison(planned, group_keys, seeds)
     bayes.begin(first, request, points, all_drafts)
     return first

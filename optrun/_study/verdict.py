@@ -9,7 +9,7 @@ import numpy as np
 from optrun._schema.metrics import METRICS, Metric
 from optrun._spec.interval import Interval
 from optrun._store.folder import RunFolder
-from optrun._store.plan import Plan
+from optrun._store.plan import Plan, PlannedCandidate, PlannedComparison
 from optrun._store.table import Setting, describe, settings_of
 from optrun._study import flags
 from optrun._study.candidates import grouped
@@ -54,9 +54,11 @@ class Candidate:
     @property
     def step_seconds(self) -> float | None:
         completed = [
-            each for each in (self.final.summaries if self.final else []) if each["status"] == "completed"
+            each for each in (self.final.summaries if self.final else []) if each.status == "completed"
         ]
-        return statistics.median(each["seconds"] / each["steps"] for each in completed) if completed else None
+        return (
+            statistics.median((each.seconds or 0) / each.steps for each in completed) if completed else None
+        )
 
     def diverged(self) -> tuple[int, int]:
         """In tuning, and among the final seeds."""
@@ -92,7 +94,7 @@ class Candidate:
     def _hardly_decays(self) -> bool:
         assert self.final
         options = self.final.first.config["optimizer"]
-        steps = max(summary["steps"] or 0 for summary in self.final.summaries)
+        steps = max(summary.steps or 0 for summary in self.final.summaries)
         is_decoupled = options.get("weight_decay_mode") == "decoupled"
         return is_decoupled and options["lr"] * options["weight_decay"] * steps < _SLIGHT_SHRINKING
 
@@ -112,15 +114,13 @@ class Group:
         return next((each for each in self.candidates if each.is_baseline), None)
 
 
-def planned_candidates(plan: Plan) -> list[dict[str, Any]]:
-    """The first release had no baseline, and one metric for all."""
-    earlier = {"rank_by": plan.rank_by, "metric": plan.comparison.get("metric"), "is_baseline": False}
-    return [earlier | each for each in plan.comparison["candidates"]]
+def comparison_in(plan: Plan) -> PlannedComparison:
+    assert plan.comparison
+    return plan.comparison
 
 
-def group_keys(plan: Plan) -> list[str]:
-    by = plan.comparison.get("by")  # which is all that the first release had
-    return plan.comparison.get("group_keys", [by] if by else [])
+def planned_candidates(plan: Plan) -> list[PlannedCandidate]:
+    return comparison_in(plan).candidates
 
 
 def phase_settings(folder: RunFolder, candidate: int, phase: str) -> list[Setting]:
@@ -131,14 +131,14 @@ def phase_settings(folder: RunFolder, candidate: int, phase: str) -> list[Settin
 
 
 def read_groups(folder: RunFolder) -> list[Group]:
-    planned, keys, groups = planned_candidates(folder.plan), group_keys(folder.plan), []
-    for members in grouped([each["keys"] for each in planned], keys):
+    planned, keys, groups = planned_candidates(folder.plan), comparison_in(folder.plan).group_keys, []
+    for members in grouped([each.keys for each in planned], keys):
         first = planned[members[0]]
         group = Group(
-            keys={key: first["keys"][key] for key in keys},
-            chosen_by=first.get("chosen_by", first["rank_by"]),
-            ranking=METRICS[first["rank_by"]],
-            metric=METRICS[first["metric"]],
+            keys={key: first.keys[key] for key in keys},
+            chosen_by=first.rank_by,
+            ranking=METRICS[folder.rank_by or first.rank_by],
+            metric=METRICS[first.scoring[folder.rank_by or first.rank_by].metric],
             candidates=[_read_candidate(folder, index, planned[index]) for index in members],
         )
         _judge(group)
@@ -146,14 +146,16 @@ def read_groups(folder: RunFolder) -> list[Group]:
     return groups
 
 
-def _read_candidate(folder: RunFolder, index: int, planned: dict[str, Any]) -> Candidate:
+def _read_candidate(folder: RunFolder, index: int, planned: PlannedCandidate) -> Candidate:
+    scoring = planned.scoring[folder.rank_by or planned.rank_by]
+
     def scores_of(setting: Setting | None) -> list[float] | None:
         if not setting or setting.count("completed") + setting.count("diverged") < seeds:
             return None
-        scores = [each[planned["metric"]] for each in setting.summaries]
-        return [planned["diverged_score"] if each is None else each for each in scores]
+        scores = [each.metrics.get(scoring.metric, scoring.diverged_score) for each in setting.summaries]
+        return None if np.isnan(scores).any() else scores
 
-    seeds, budgets = folder.plan.comparison["seeds"], None
+    seeds, budgets = comparison_in(folder.plan).seeds, None
     # If a retried tuning trial became the best, there are several. The last are its own.
     final = next(reversed(phase_settings(folder, index, "final")), None)
     shorter = phase_settings(folder, index, "budget")[-len(DIVISORS) :]
@@ -163,9 +165,9 @@ def _read_candidate(folder: RunFolder, index: int, planned: dict[str, Any]) -> C
         budgets = Budgets([*(each.swept[STEPS] for each in shorter), full], np.array(scores))
     return Candidate(
         index=index,
-        keys=planned["keys"],
-        ranges={key: Interval(**fields) for key, fields in planned["ranges"].items()},
-        is_baseline=planned["is_baseline"],
+        keys=planned.keys,
+        ranges={key: Interval(**fields) for key, fields in planned.ranges.items()},
+        is_baseline=planned.is_baseline,
         tuning=phase_settings(folder, index, "tune"),
         final=final,
         scores=scores_of(final),
@@ -196,7 +198,10 @@ def _seeds_change_nothing(finals: list[Setting]) -> bool:
     """Judged by every metric, since accuracies alone may be equal by chance."""
     if all(len(each.trials) == 1 for each in finals):
         return True
-    results = [{tuple(summary[name] for name in METRICS) for summary in each.summaries} for each in finals]
+    results = [
+        {tuple(summary.metrics.get(name) for name in METRICS) for summary in each.summaries}
+        for each in finals
+    ]
     return any(each.count("completed") for each in finals) and all(len(each) == 1 for each in results)
 
 

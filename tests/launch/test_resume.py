@@ -212,8 +212,8 @@ def test_a_comparison_resumes_in_either_phase(cli, interrupted, no_figures, all_
 @pytest.mark.parametrize("command", ["resume", "report"])
 def test_a_newer_format_is_refused(refused, file, command):
     path = Path(shutil.copytree(FIXTURE, "run"), file)
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
-    assert "format 2" in refused(command, "run")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
+    assert "format 3" in refused(command, "run")
 
 
 def test_a_stored_plan_gets_the_options_that_it_lacks(cli, interrupted, no_figures):

@@ -39,7 +39,7 @@ def assert_same_trial(trial, expected):
     assert_same_table(trial / "metrics.csv", expected / "metrics.csv")
     torch.testing.assert_close(weights(trial), weights(expected), rtol=0, atol=1e-6)
     for key, value in summary(expected).items():
-        if key not in ("seconds", "versions", "probe_bytes"):
+        if key not in ("format", "seconds", "versions", "probe_bytes"):
             assert summary(trial)[key] == pytest.approx(value, abs=1e-6), key
 
 

@@ -1,0 +1,107 @@
+"""Turns what an earlier release stored into today's format, so that no other reader has to guess.
+
+Each file says its own format, because a resumed folder keeps its finished trials as they were written.
+These functions change only what was read into memory.
+"""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from optrun._base.errors import InputError
+from optrun._data import TEXTS
+from optrun._data.mnist1d import PUBLISHED_EXAMPLES
+from optrun._rules import built_in_rules
+from optrun._schema.metrics import RANKINGS
+from optrun._schema.options import check_values
+from optrun._schema.presets import GROUPS, is_import_path
+from optrun._schema.settings import SECTIONS
+from optrun._user_code import inputs
+
+FORMAT = 2
+Fields = dict[str, Any]
+
+_TRAIN_DEFAULTS = check_values(SECTIONS["train"], {})
+# Options whose default reads data otherwise than before they existed, by the group and the target.
+_BEFORE_THEY_EXISTED: dict[tuple[str, str], Fields] = {
+    **{("data", source): {"strict": False} for source in ("csv", "npz", *TEXTS)},
+    ("model", "cnn"): {"layout": "channels_first"},
+}
+
+
+def plan(file: Path, fields: Fields) -> Fields:
+    if _format_of(file, fields) == 1:
+        _plan_from_format_1(fields)
+    for trial in fields["trials"]:
+        _add_later_options(trial["config"])
+    return fields
+
+
+def summary(file: Path, fields: Fields, stack_width: int | None) -> Fields:
+    if _format_of(file, fields) == 1 and fields.get("seconds"):
+        fields["timed_among"] = stack_width  # it held a share of its stack's time
+    return fields
+
+
+def _format_of(file: Path, fields: Fields) -> int:
+    found = fields.pop("format", FORMAT)
+    if found not in range(1, FORMAT + 1):
+        raise InputError(f"{file} has format {found}, and this optrun reads up to {FORMAT}. Upgrade optrun.")
+    return found
+
+
+def _add_later_options(config: Fields) -> None:
+    """A new option needs no new format. A trial that lacks it gets the value that keeps its meaning."""
+    config["train"] = _TRAIN_DEFAULTS | config["train"]
+    if rule := built_in_rules().get(config["optimizer"]["_target_"]):
+        config["optimizer"] |= rule.later_options(config["optimizer"])
+    for (group, target), options in _BEFORE_THEY_EXISTED.items():
+        if config[group]["_target_"] == target:
+            config[group] |= {name: value for name, value in options.items() if name not in config[group]}
+
+
+def _plan_from_format_1(plan: Fields) -> None:
+    """Version 0.1 wrote format 1, and 0.2 added keys to it."""
+    for trial in plan["trials"]:
+        _trial_from_format_1(trial)
+    for stack in plan["stacks"]:
+        if stack.pop("compile", "no") != "no":  # 0.1 named no runners
+            stack["runner"] = "compiled"
+    if warnings := [trial["warning"] for trial in plan["trials"] if trial.get("warning")]:
+        plan["caveats"] = [*dict.fromkeys(warnings), *plan["caveats"]]
+    for trial in plan["trials"]:
+        trial.pop("warning", None)
+    if not plan.get("inputs"):
+        cause = inputs.key_of(inputs.Kind.UNSEEN, "an earlier version of optrun began that run")
+        plan["inputs"] = {inputs.EVERY_TRIAL: {cause: ""}}
+    plan["comparison"] = _comparison_from_format_1(plan) if plan["comparison"] else None
+
+
+def _trial_from_format_1(trial: Fields) -> None:
+    config = trial["config"]
+    if not trial.get("user_code"):  # in 0.1, only a group's target could be the user's
+        targets = (config[group]["_target_"] for group in GROUPS)
+        trial["user_code"] = list(filter(is_import_path, targets))
+    if config["data"]["_target_"] == "mnist1d" and "examples" not in config["data"]:
+        config["data"]["examples"] = PUBLISHED_EXAMPLES
+        # Without this, the command that repeats it would train on today's default.
+        trial["overrides"].append(f"data.examples={PUBLISHED_EXAMPLES}")
+
+
+def _comparison_from_format_1(plan: Fields) -> Fields:
+    comparison = plan["comparison"]
+    if "group_keys" not in comparison:  # 0.1 had no workloads
+        by = comparison.pop("by")
+        comparison["group_keys"] = [by] if by else []
+    metric = comparison.pop("metric", None)
+    for candidate in comparison["candidates"]:
+        score = {"metric": candidate.pop("metric", metric), "diverged_score": candidate.pop("diverged_score")}
+        candidate.setdefault("is_baseline", False)
+        candidate.setdefault("rank_by", plan["rank_by"])
+        if "scoring" not in candidate:  # 0.1 knew what a diverged seed scores by one metric only
+            candidate["scoring"] = {
+                ranking.name: {"metric": counterpart.name, "diverged_score": math.nan}
+                for ranking, counterpart in RANKINGS.items()
+            }
+            candidate["scoring"][plan["rank_by"]] = score
+    return comparison
