@@ -13,7 +13,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 
 def available(name: str) -> int:
-    """How many devices the name stands for here. For `cuda`, that is every GPU."""
+    """Return how many devices the name stands for on this machine. `cuda` stands for every GPU."""
     device = torch.device(name)
     if device.type != "cuda":
         return int(device.type == "cpu" or torch.backends.mps.is_available())
@@ -51,9 +51,9 @@ def borrowed(name: str, is_worker: bool) -> Iterator[None]:
 
 @cache
 def _place_among_workers() -> tuple[int, BaseFileLock]:
-    """The lowest number that no other worker on this machine holds, and the lock that holds it.
+    """Return the lowest number that no other worker on this machine holds, and the lock that holds it.
 
-    Dask's workers know nothing of each other. Those that see other GPUs are counted apart.
+    Dask's workers know nothing of each other, hence the locks. Workers that see other GPUs are counted apart.
     """
     peers = f"{Path.home()} {os.environ.get('CUDA_VISIBLE_DEVICES')}"
     stem = Path(tempfile.gettempdir(), f"optrun-{hashlib.sha256(peers.encode()).hexdigest()[:16]}")

@@ -21,16 +21,16 @@ Storages = set[UntypedStorage]
 
 
 class Tape(Generic[Result]):
-    """Of a function that draws no random numbers, and whose operations depend on no tensor's values.
+    """The recorded operations of a function, which may neither draw random numbers nor branch on values.
 
     A replay reads what the function's inputs hold by then, and overwrites the tensors that it returned.
     """
 
     def __init__(self, function: Callable[[], Result]) -> None:
-        with _Listener() as listener:
+        with _Recorder() as recorder:
             self.result = function()
-        returned = {each.untyped_storage() for each in tree_leaves(self.result) if isinstance(each, Tensor)}
-        calls = _without_constants(_without_unused(listener.calls, returned), returned)
+        returned = {leaf.untyped_storage() for leaf in tree_leaves(self.result) if isinstance(leaf, Tensor)}
+        calls = _without_constants(_without_unused(recorder.calls, returned), returned)
         self.steps = list(_linked(calls, returned))
 
     def replay(self) -> Result:
@@ -59,18 +59,18 @@ class _Call:
 
     @property
     def read(self) -> Storages:
-        is_seed = self.operator is torch.ops.aten.ones_like.default  # with which autograd starts
-        return set() if is_seed else {each.storage for each in self.inputs}
+        reads_only_a_shape = self.operator is torch.ops.aten.ones_like.default  # autograd starts with it
+        return set() if reads_only_a_shape else {place.storage for place in self.inputs}
 
     @property
     def made(self) -> Storages:
-        return {each.storage for each in self.results if each}
+        return {place.storage for place in self.results if place}
 
 
 def _converted(convert: Callable[[Any], Any], kind: type, argument: Any) -> Any:
-    """An argument is one value, or a list of them."""
+    """Convert the values of type `kind` in an argument, which is one value or a list of them."""
     if isinstance(argument, list | tuple):
-        return [convert(each) if isinstance(each, kind) else each for each in argument]
+        return [convert(value) if isinstance(value, kind) else value for value in argument]
     return convert(argument) if isinstance(argument, kind) else argument
 
 
@@ -82,8 +82,8 @@ def _place_of(x: Tensor) -> _Place:
     return _Place(x.untyped_storage(), x.dtype, (x.storage_offset(), x.shape, x.stride()))
 
 
-class _Listener(TorchDispatchMode):
-    """Hears every operator that runs, those of the backward pass too."""
+class _Recorder(TorchDispatchMode):
+    """Records every operator that runs, in the backward pass too, except those that only make views."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -95,15 +95,15 @@ class _Listener(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        arguments = [_converted(_place_of, Tensor, each) for each in args]
-        keywords = {name: _converted(_place_of, Tensor, each) for name, each in kwargs.items()}
-        values = (value for each in (*arguments, *keywords.values()) for value in _listed(each))
-        call = _Call(operator, arguments, keywords, [each for each in values if isinstance(each, _Place)], [])
+        arguments = [_converted(_place_of, Tensor, value) for value in args]
+        keywords = {name: _converted(_place_of, Tensor, value) for name, value in kwargs.items()}
+        inputs = [leaf for leaf in tree_leaves([arguments, keywords]) if isinstance(leaf, _Place)]
+        call = _Call(operator, arguments, keywords, inputs, results=[])
         returned = operator(*args, **kwargs)
         if operator._schema.is_mutable:
             is_view = torch.Tag.inplace_view in operator.tags
         else:
-            call.results = [None if each is None else _place_of(each) for each in _listed(returned)]
+            call.results = [None if result is None else _place_of(result) for result in _listed(returned)]
             is_view = call.made <= call.read
         if not is_view:
             self.calls.append(call)
@@ -120,7 +120,7 @@ def _without_unused(calls: list[_Call], returned: Storages) -> list[_Call]:
 
 
 def _without_constants(calls: list[_Call], returned: Storages) -> list[_Call]:
-    """A result that never changes stays where the first call left it."""
+    """Drop the calls whose results never change. Those results stay where the recording left them."""
     changed = returned.union(*(call.read for call in calls if not call.results))
     constants, remaining = Storages(), []
     for call in calls:
@@ -132,7 +132,7 @@ def _without_constants(calls: list[_Call], returned: Storages) -> list[_Call]:
 
 
 def _linked(calls: list[_Call], returned: Storages) -> Iterator[Callable[[], Any]]:
-    """Each call with its tensors. A temporary takes the memory that was last freed, which is in cache."""
+    """Yield each call, bound to its tensors. A temporary takes the memory last freed, which is in cache."""
     last_use = {storage: call for call in calls for storage in call.read | call.made}
     homes: dict[UntypedStorage, UntypedStorage] = {}  # where each living temporary lies in a replay
     free: defaultdict[int, list[UntypedStorage]] = defaultdict(list)  # by size
@@ -142,11 +142,12 @@ def _linked(calls: list[_Call], returned: Storages) -> Iterator[Callable[[], Any
         return torch.empty(0, dtype=place.dtype).set_(storage, *place.geometry)
 
     for call in calls:
-        arguments = [_converted(tensor, _Place, each) for each in call.arguments]
-        keywords = {name: _converted(tensor, _Place, each) for name, each in call.keywords.items()}
+        arguments = [_converted(tensor, _Place, value) for value in call.arguments]
+        keywords = {name: _converted(tensor, _Place, value) for name, value in call.keywords.items()}
         for storage in call.made - returned:
-            dying = [each for each in call.inputs if each.storage in homes and last_use[each.storage] is call]
-            if overwritten := next((each for each in dying if _may_overwrite(call, each)), None):
+            temporaries = [place for place in call.inputs if place.storage in homes]
+            dying = [place for place in temporaries if last_use[place.storage] is call]
+            if overwritten := next((place for place in dying if _may_overwrite(call, place)), None):
                 homes[storage] = homes.pop(overwritten.storage)
             else:
                 unused = free[storage.nbytes()]
@@ -158,11 +159,11 @@ def _linked(calls: list[_Call], returned: Storages) -> Iterator[Callable[[], Any
 
 
 def _may_overwrite(call: _Call, place: _Place) -> bool:
-    """Whether the call's result can replace this input, element for element."""
+    """Return whether the call's result can replace this input, element for element."""
     result = call.results[0]
     if torch.Tag.pointwise not in call.operator.tags or len(call.results) > 1 or result is None:
         return False
-    views = {each for each in call.inputs if each.storage is place.storage}
+    views = {view for view in call.inputs if view.storage is place.storage}
     is_aligned = views == {replace(result, storage=place.storage)}
     return is_aligned and place.storage.nbytes() == result.storage.nbytes()
 
@@ -172,10 +173,10 @@ def _bound(
 ) -> Callable[[], Any]:
     if not outputs:
         return partial(operator, *arguments, **keywords)
-    if operator is torch.ops.aten.relu.default:  # which is just this, but cannot be given its output
+    if operator is torch.ops.aten.relu.default:  # it has no `out=` overload, and clamp_min has
         operator, arguments = torch.ops.aten.clamp_min.default, [*arguments, 0]
-    if (found := _with_outputs(operator)) and all(each is not None for each in outputs):
-        variant, names = found
+    variant, names = _out_overload(operator)
+    if variant and all(output is not None for output in outputs):
         return partial(variant, *arguments, **keywords, **dict(zip(names, outputs, strict=True)))
 
     def compute_and_copy() -> None:
@@ -187,13 +188,14 @@ def _bound(
 
 
 @cache
-def _with_outputs(operator: Operator) -> tuple[Operator, list[str]] | None:
-    """The overload that writes into given tensors, and its names for them. A generated one only copies."""
-    signature = [(each.name, each.type) for each in operator._schema.arguments]
+def _out_overload(operator: Operator) -> tuple[Operator | None, list[str]]:
+    """Return the overload that writes into given tensors, and its names for them."""
+    signature = [(argument.name, argument.type) for argument in operator._schema.arguments]
     for name in operator.overloadpacket.overloads():
         variant = getattr(operator.overloadpacket, name)
-        outputs = [each.name for each in variant._schema.arguments if each.is_out]
-        others = [(each.name, each.type) for each in variant._schema.arguments if not each.is_out]
-        if outputs and others == signature and torch.Tag.generated not in variant.tags:
+        arguments = variant._schema.arguments
+        outputs = [argument.name for argument in arguments if argument.is_out]
+        inputs = [(argument.name, argument.type) for argument in arguments if not argument.is_out]
+        if outputs and inputs == signature and torch.Tag.generated not in variant.tags:  # those only copy
             return variant, outputs
-    return None
+    return None, []

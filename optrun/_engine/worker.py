@@ -29,16 +29,17 @@ def _read_jobs(source: BinaryIO, jobs: queue.SimpleQueue[Any]) -> None:
 
 
 def _fork_as_ordered(orders: socket.socket, pipes: list[int]) -> list[int]:
-    """Each order is a fork's pair of pipes. Every process returns with its own pair, and no other open."""
-    with orders, warnings.catch_warnings(action="ignore"):  # of threads, which here are NumPy's idle ones
-        while ordered := socket.recv_fds(orders, 1, 2)[1]:
+    """Fork once for each pair of pipes that the parent sends. Every process returns its own pair."""
+    # Python warns of forking beside threads, but the only ones here are NumPy's, which are idle.
+    with orders, warnings.catch_warnings(action="ignore"):
+        while new_pipes := socket.recv_fds(orders, 1, 2)[1]:
             is_fork = os.fork() == 0
-            for each in pipes if is_fork else ordered:
-                os.close(each)
+            for pipe in pipes if is_fork else new_pipes:
+                os.close(pipe)
             if is_fork:
-                for each in ordered:
-                    os.set_inheritable(each, False)
-                return ordered
+                for pipe in new_pipes:
+                    os.set_inheritable(pipe, False)
+                return new_pipes
     return pipes
 
 

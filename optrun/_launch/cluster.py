@@ -48,13 +48,12 @@ class Dask:
         self.modules = ShippedModules(folder, targets)
         self.sent: dict[str, Any] = {}
         self.remote: set[Any] = set()  # Dask forgets a task that nothing refers to
-        self.counted_at, self.staffed_at, self.workers = -math.inf, time.monotonic(), 0
+        self.counted_at, self.had_workers_at, self.workers = -math.inf, time.monotonic(), 0
         # Dask logs tracebacks for what is reported here in a sentence.
         logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
         with ExitStack() as resources:
-            self.client = resources.enter_context(
-                _connect(address or resources.enter_context(_local_cluster(workers)))
-            )
+            scheduler = address or resources.enter_context(_local_cluster(workers))
+            self.client = resources.enter_context(_connect(scheduler))
             self._check_workers()
             self.resources = resources.pop_all()
 
@@ -76,7 +75,7 @@ class Dask:
                 )
 
     def _check_python(self) -> None:
-        """By plain messages, since a pickled function may crash another version of Python."""
+        """Compare versions by plain messages, since a pickled function may crash another Python."""
         versions = self.client.get_versions()
         ours = _python_of(versions["client"])
         for worker, found in versions["workers"].items():
@@ -91,13 +90,14 @@ class Dask:
             if self.client.status != "running":
                 raise ClusterLost("the scheduler went away")
             self.counted_at, self.workers = now, len(self.client.nthreads())
-            self.staffed_at = now if self.workers else self.staffed_at
-            if now - self.staffed_at > PATIENCE:
+            if self.workers:
+                self.had_workers_at = now
+            elif now - self.had_workers_at > PATIENCE:
                 raise ClusterLost(f"it has had no worker for {PATIENCE} seconds")
         return 2 * self.workers  # the second job is on its way while the first one trains
 
     def _on_workers(self, key: str, value: Any) -> Any:
-        """Sends a value once. Workers that join later copy it from the others."""
+        """Send a value once, and return its future. Workers that join later copy it from the others."""
         if key not in self.sent or self.sent[key].status != "finished":
             [self.sent[key]] = self.client.scatter([value], broadcast=True, hash=False, timeout=PATIENCE)
         return self.sent[key]
@@ -139,7 +139,7 @@ def _local_cluster(workers: int) -> Iterator[LocalCluster]:
             "distributed.nanny.pre-spawn-environ": {},
         }
         resources.enter_context(dask.config.set(settings))
-        if "PYTHONHASHSEED" not in os.environ:  # which it sets in any case
+        if "PYTHONHASHSEED" not in os.environ:  # Dask sets this one whatever it is told
             resources.callback(os.environ.pop, "PYTHONHASHSEED", None)
         cluster = LocalCluster(
             n_workers=workers,

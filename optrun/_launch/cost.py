@@ -24,31 +24,31 @@ _TENSORS_IN_A_BUILD = 6
 
 @dataclass(frozen=True)
 class Cost:
-    """Of trials that are alike. `mode` is eager or compiled, and for a width also gpu."""
+    """The cost of trials that could share a stack. `mode` is eager or compiled, and for `width` also gpu."""
 
     size: Size
     steps: int
     is_stackable: bool
 
     def width(self, mode: str) -> int:
-        """The most trials that a stack should have."""
+        """Return the most trials that a stack should have."""
         if not self.is_stackable:
             return 1
-        each = max(1, self.size.bytes_in_training)
-        fitting = _STACK_BYTES[mode] // each
+        trial_bytes = max(1, self.size.bytes_in_training)
+        fitting = _STACK_BYTES[mode] // trial_bytes
         if mode == "eager" and self.size.parameters:
             sharing = math.ceil(_ARITHMETIC_PER_CALLS * self._call_seconds(mode) / self.step_seconds(mode))
-            fitting = max(fitting, min(sharing, _MOST_EAGER_BYTES // each))
+            fitting = max(fitting, min(sharing, _MOST_EAGER_BYTES // trial_bytes))
         return min(_WIDEST, max(1, fitting))
 
     def _call_seconds(self, mode: str) -> float:
-        """What a stack's step costs, whatever its width."""
+        """Return the overhead of a stack's step, which does not depend on its width."""
         if mode == "compiled":
             return _COMPILED_CALL_SECONDS
         return _EAGER_TENSOR_SECONDS * max(2, len(self.size.tensors))
 
     def step_seconds(self, mode: str) -> float:
-        """The arithmetic of one trial's step."""
+        """Return the time for the arithmetic of one trial's step."""
         size = self.size
         elements = size.parameters + size.activations * size.batch / 2
         if mode == "eager":
@@ -60,7 +60,7 @@ class Cost:
         return self.steps * (trials * self.step_seconds(mode) + stacks * self._call_seconds(mode))
 
     def repays_a_build(self, trials: int, workers: int) -> bool:
-        each = math.ceil(trials / workers)
+        per_worker = math.ceil(trials / workers)
         build = _STACKED_BUILD_SECONDS if trials > workers else _BUILD_SECONDS
-        saved = self.seconds(each, "eager") - self.seconds(each, "compiled")
+        saved = self.seconds(per_worker, "eager") - self.seconds(per_worker, "compiled")
         return saved > build * max(1, len(self.size.tensors) / _TENSORS_IN_A_BUILD)

@@ -17,7 +17,7 @@ class Executor(Protocol):
     job_seconds: float  # how long a job should run before it reports
 
     def slots(self) -> int:
-        """How many jobs to keep submitted."""
+        """Return how many jobs to keep submitted."""
 
     def submit(self, job: Job, data: Dataset) -> Future[Progress]: ...
 

@@ -21,7 +21,7 @@ def cores() -> int:
 
 @cache
 def gpus(device: str) -> int:
-    """How many GPUs `device` stands for here. One that is named and absent is an error."""
+    """Return how many GPUs `device` stands for here. A device that is named and absent is an error."""
     # Without a driver there is no need to load torch and ask.
     has_driver = shutil.which("nvidia-smi") or Path("/dev/kfd").exists()
     if device == "cpu" or (device == "auto" and not has_driver):
@@ -38,5 +38,5 @@ def has_compiler() -> bool:
 
 
 def usual_compiler() -> str:
-    """The one that torch looks for."""
+    """Return the compiler that torch looks for."""
     return {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")

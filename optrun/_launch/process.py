@@ -51,7 +51,7 @@ class Worker:
             raise WorkerLost(self.cause_of_end()) from None
 
     def hang_up(self) -> None:
-        """A worker ends when its jobs do."""
+        """Close both pipes, which makes the worker end."""
         for pipe in (self.jobs, self.results):
             with suppress(OSError):
                 pipe.close()
@@ -60,16 +60,15 @@ class Worker:
         return "its worker process ended"
 
     def has_ended(self) -> bool:
-        """Of an idle worker, whose pipe has nothing to read but its end."""
+        """Return whether an idle worker has ended. Its pipe has nothing to read but the end of the file."""
         return self.results.closed or bool(select.select([self.results], [], [], 0)[0])
 
     def kill(self) -> None:
-        """A fork is killed with the worker that it came from."""
-        self.hang_up()
+        self.hang_up()  # a fork is killed with the worker that it came from
 
 
 class Spawned(Worker):
-    """A new Python. multiprocessing would run the user's main script again, or fork torch's threads."""
+    """A worker in a new Python. multiprocessing would rerun the user's script, or fork torch's threads."""
 
     def __init__(self) -> None:
         self.orders, theirs = socket.socketpair()  # for forks
@@ -89,7 +88,7 @@ class Spawned(Worker):
         super().__init__(self.process.stdin, self.process.stdout)
 
     def with_others(self, count: int) -> list[Worker]:
-        """It waits for this call. On Linux the others are its forks, which need not load torch again."""
+        """Release this worker, and start `count` more. On Linux they are forks, with torch already loaded."""
         with self.orders:
             return [self, *(self._fork() if _CAN_FORK else new_workers(1)[0] for _ in range(count))]
 

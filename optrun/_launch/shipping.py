@@ -6,27 +6,19 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 from optrun._schema import presets
 from optrun._user_code.watching import Watch
 
-
-class _Unpacked(NamedTuple):
-    folder: str
-    watch: Watch
-
-
-_unpacked: dict[str, _Unpacked] = {}  # in a worker, by command
+_unpacked: dict[str, tuple[str, Watch]] = {}  # in a worker: each command's folder of modules, and its watch
 
 
 class ShippedModules:
     """The modules and packages in `folder` that are targets, or that this process has imported."""
 
     def __init__(self, folder: Path, targets: list[str]) -> None:
-        names = (
-            {name.partition(".")[0] for name in (*sys.modules, *targets)} - {"optrun"} if targets else set()
-        )
+        modules = [*sys.modules, *targets] if targets else []
+        names = {module.partition(".")[0] for module in modules} - {"optrun"}
         paths = sorted(path for name in names for path in _files_of(folder, name))
         self.files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
         # Equal files are no cause to share modules with another command: what they read may have changed.
@@ -34,9 +26,9 @@ class ShippedModules:
 
     @contextmanager
     def importable(self, scratch: Path) -> Iterator[Watch]:
-        """Only within this block, since another run's modules may have the same names."""
+        """Make the modules importable within this block only, since another run's may have the same names."""
         if self.command not in _unpacked:
-            _unpacked[self.command] = _Unpacked(self._write(scratch), Watch())
+            _unpacked[self.command] = self._write(scratch), Watch()
         folder, watch = _unpacked[self.command]
         presets.search_for_modules(folder)
         try:
@@ -57,7 +49,6 @@ class ShippedModules:
 def _files_of(folder: Path, name: str) -> list[Path]:
     if (folder / f"{name}.py").is_file():
         return [folder / f"{name}.py"]
-    is_package = (folder / name).is_dir() and str(folder / name) in list(
-        getattr(sys.modules.get(name), "__path__", ())
-    )
-    return list((folder / name).rglob("*.py")) if is_package else []
+    package = folder / name
+    is_imported = package.is_dir() and str(package) in list(getattr(sys.modules.get(name), "__path__", ()))
+    return list(package.rglob("*.py")) if is_imported else []

@@ -39,7 +39,7 @@ def executor_for(plan: Plan, cluster: Cluster, specs: Sequence[TrialSpec], datas
 
 
 def _gpus(devices: set[str]) -> int:
-    """How many the trials can keep busy: all that `cuda` stands for, or those that they name."""
+    """Return how many GPUs the trials can keep busy: all that `cuda` stands for, or those that they name."""
     counts = [machine.gpus(device) for device in devices]
     return max(*counts, sum(count > 0 for count in counts))
 
@@ -47,21 +47,21 @@ def _gpus(devices: set[str]) -> int:
 def _workers_wanted(plan: Plan, gpus: int) -> int:
     threads = max((stack.threads for stack in plan.stacks), default=1)
     workers = min(len(plan.stacks), gpus or machine.cores() // threads)
-    if plan.has_later_rounds:  # which may have more stacks, above all when most of this one is reused
+    if plan.has_later_rounds:  # they may have more stacks, above all when most of this round is reused
         return max(workers, min(gpus or machine.cores(), _WORKERS_FOR_LATER_ROUNDS))
     work = sum(stack.seconds for stack in plan.stacks)
     return max(1, workers) if work > planning.PARALLEL_SECONDS else 1
 
 
 def _workers_that_fit(plan: Plan, specs: Sequence[TrialSpec], datasets: Datasets) -> int:
-    """A container that outgrows its memory is killed, however many cores it has."""
+    """Return how many workers the memory holds. A container that outgrows its memory is killed."""
     largest = 0
     for stack in plan.stacks:
         spec = specs[stack.trials[0]]
         training = len(stack.trials) * spec.problem.size.bytes_in_training
         largest = max(largest, training + datasets.get(spec.data.choice).bytes)
     processes = limits.installed_memory() // (_IDLE_WORKER_BYTES + largest)
-    return max(1, processes - 1)  # this one holds the data and the checkpoints
+    return max(1, processes - 1)  # this process holds the data and the checkpoints
 
 
 def _dask(plan: Plan, cluster: Cluster, most_workers: int) -> Executor:

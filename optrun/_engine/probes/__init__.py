@@ -1,1 +1,1 @@
-"""What `train.probes` measures. Each name in `_metrics.PROBES` is a module with `measure(moment)`."""
+"""What `train.probes` measures. Each name in `metrics.PROBES` is a module with `measure(moment)`."""

@@ -24,17 +24,17 @@ class Moment:
     trainable: list[str]
     activations: int  # values that one trial computes for one example
     sample: Callable[[], Sample]  # made when it is first needed
-    reseed: Callable[[int], None]  # for the examples from this place on
+    reseed: Callable[[int], None]  # seeds the generators for a batch, given its first example
 
     @cached_property
     def point(self) -> Tensor:
-        """The trained weights as [trials, parameters]."""
+        """Return the trained weights as [trials, parameters]."""
         return torch.cat([as_rows(self.weights[name]) for name in self.trainable], 1)
 
     def gradient(
         self, places: Tensor, repeats: int = 1, keeps_graph: bool = False
     ) -> tuple[Tensor, list[Tensor]]:
-        """Return the sample's gradient, with each trial `repeats` times in a row, and the graph's leaves."""
+        """Return the gradient on the examples at `places`, and the graph's leaves. Trials may be repeated."""
         weights = {name: tensor.repeat_interleave(repeats, 0) for name, tensor in self.weights.items()}
         self.reseed(int(places[0, 0]))  # so that code which draws numbers is the same function at each call
         losses, leaves = self.sample().losses(weights, places)
@@ -42,8 +42,8 @@ class Moment:
 
 
 def derivative(values: Tensor, leaves: list[Tensor], keeps_graph: bool = False) -> Tensor:
-    """Return [trials, parameters]. Trials share no weights, so that of their sum holds each one's own."""
-    if values.requires_grad:
+    """Return the gradient of each trial's value, as [trials, parameters]."""
+    if values.requires_grad:  # trials share no weights, so the gradient of their sum holds each one's own
         parts = torch.autograd.grad(
             values.sum(), leaves, retain_graph=True, create_graph=keeps_graph, materialize_grads=True
         )

@@ -1,4 +1,4 @@
-"""Each tensor's gradient, update and weight, by their 2-norms."""
+"""The 2-norms of each tensor's gradient, update and weight."""
 
 import torch
 
@@ -11,6 +11,6 @@ def measure(moment: Moment) -> Readings:
     for tensor in moment.trainable:
         weight = moment.weights[tensor]
         grad = moment.grads[tensor] if tensor in moment.grads else torch.zeros_like(weight)
-        for name, each in zip(NORMS, (grad, weight - moment.before[tensor], weight), strict=True):
-            readings[name, tensor] = torch.linalg.vector_norm(as_rows(each), dim=1)
+        for name, values in zip(NORMS, (grad, weight - moment.before[tensor], weight), strict=True):
+            readings[name, tensor] = torch.linalg.vector_norm(as_rows(values), dim=1)
     return readings

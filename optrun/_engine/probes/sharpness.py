@@ -43,13 +43,13 @@ def measure(moment: Moment) -> Readings:
 
 
 def largest_eigenvalues(times: Callable[[Tensor], Tensor], like: Tensor) -> Tensor:
-    """Of a symmetric matrix for each row of `like`. Each stops by itself, whatever the others need."""
+    """Return the largest eigenvalue of a symmetric matrix for each row of `like`. Rows stop separately."""
     trials, size = like.shape
     start = torch.randn(size, generator=torch.Generator().manual_seed(0)).to(like)
     vector, previous = (start / start.norm()).repeat(trials, 1), torch.zeros_like(like)
     beta = like.new_zeros(trials, 1)
     tridiagonal = np.zeros((trials, _MOST_ITERATIONS + 1, _MOST_ITERATIONS + 1))  # only its lower half
-    largest, is_open = np.full(trials, np.nan), np.ones(trials, bool)
+    largest, goes_on = np.full(trials, np.nan), np.ones(trials, bool)
     for count in range(1, _MOST_ITERATIONS + 1):
         rest = times(vector) - beta * previous
         alpha = (rest * vector).sum(1, keepdim=True)
@@ -57,27 +57,28 @@ def largest_eigenvalues(times: Callable[[Tensor], Tensor], like: Tensor) -> Tens
         beta = rest.norm(dim=1, keepdim=True)
         previous, vector = vector, rest / beta
         tridiagonal[:, count - 1 : count + 1, count - 1] = torch.cat([alpha, beta], 1).cpu().numpy()
-        for trial in np.flatnonzero(is_open):
-            largest[trial], is_open[trial] = _estimate(tridiagonal[trial, : count + 1, :count], size)
-        if not is_open.any():
+        for trial in np.flatnonzero(goes_on):
+            largest[trial], goes_on[trial] = _estimate(tridiagonal[trial, : count + 1, :count], size)
+        if not goes_on.any():
             break
     return torch.from_numpy(largest)
 
 
 def _estimate(tridiagonal: np.ndarray, size: int) -> tuple[float, bool]:
-    """The largest eigenvalue so far, and whether to go on. The last row holds the latest beta.
+    """Return the largest Ritz value so far, and whether to go on. The last row holds the latest beta.
 
-    A small residual would not do: the second largest has one too, if the start all but lacks the largest.
+    A small residual is no reason to stop: the second largest eigenvalue has one too, if the starting vector
+    is nearly orthogonal to the eigenvector of the largest.
     """
     if not np.isfinite(tridiagonal).all():
         return np.nan, False
     values, betas = np.linalg.eigvalsh(tridiagonal[:-1]), np.diagonal(tridiagonal, -1)
     largest = values[-1]
     beyond = largest + max(_MARGIN * abs(largest), _ROUNDING * abs(values).max())
-    if not betas[-1]:  # the start holds nothing more
+    if not betas[-1]:  # the Krylov space is exhausted, so stop
         return largest, False
     # The next vector is p(H)·start, with p(x) = ∏(x − value)/∏beta. Its length is 1, so an eigenvector
-    # from `beyond` upwards has at most 1/p(beyond) of the start. A random start gives it about 1/√size.
+    # from `beyond` upwards overlaps the start by at most 1/p(beyond). A random start does by about 1/√size.
     with np.errstate(divide="ignore"):
-        most_of_the_start = np.prod(betas / (beyond - values))
-    return largest, most_of_the_start * size**0.5 > _CHANCE_OF_A_MISS
+        largest_overlap = np.prod(betas / (beyond - values))
+    return largest, largest_overlap * size**0.5 > _CHANCE_OF_A_MISS

@@ -11,7 +11,7 @@ from optrun._spec.spec import TrialSpec
 
 
 def rehearse(specs: Sequence[TrialSpec], data: Dataset, would_stack: bool, would_flatten: bool) -> Findings:
-    """`specs` differ only in numbers, schedule and seed, and their optimizer is a rule."""
+    """Rehearse the user's rule and problem, for trials that differ only in numbers, schedule and seed."""
     findings = Findings()
     with warnings.catch_warnings(action="ignore"):
         if specs[0].optimizer.user_code:

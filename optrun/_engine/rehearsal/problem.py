@@ -32,8 +32,8 @@ _TOLERANCE = 1e-3  # of a tensor's norm
 _NOISE = 1e-5  # of the largest norm. A bias before a norm has a gradient that is nothing but rounding
 
 
-class _Doubt(Exception):
-    """Says what the code does that a stack might not."""
+class _Unstackable(Exception):
+    """The user's code does something that a stack might not repeat. The message says what."""
 
 
 def rehearse_problem(specs: Sequence[TrialSpec], data: Dataset) -> Findings:
@@ -42,23 +42,23 @@ def rehearse_problem(specs: Sequence[TrialSpec], data: Dataset) -> Findings:
         try:
             real = setup_on_cpu(spec, data, _SEEDS[:1]).objective.real
             if real and real.factory.traits.is_held_outside:  # which another instance would disturb
-                raise _Doubt("is also held by your own code")
+                raise _Unstackable("is also held by your own code")
             alone = [_LoneTrial(spec, data, seed) for seed in _SEEDS]
             if were_used():
-                raise _Doubt("draws random numbers")
+                raise _Unstackable("draws random numbers")
             _compare_with_a_stack(spec, data, alone)
             if real:
                 _check_plain_state(real, alone, {trial.seed for trial in specs})
-        except _Doubt as doubt:
-            note = f"{' with '.join(spec.problem.user_code)} {doubt}, so its trials train one at a time."
-            return Findings(False, f"{note} {first_line(doubt.__cause__)}" if doubt.__cause__ else note)
+        except _Unstackable as reason:
+            note = f"{' with '.join(spec.problem.user_code)} {reason}, so its trials train one at a time."
+            return Findings(False, f"{note} {first_line(reason.__cause__)}" if reason.__cause__ else note)
         except (Exception, SystemExit):  # it fails alone, which training will show with the traceback
             return Findings(is_stackable=False)
     return Findings()
 
 
 def setup_on_cpu(spec: TrialSpec, data: Dataset, seeds: Sequence[int]) -> Setup:
-    # Half precision would round too coarsely to show a difference.
+    # Half precision would round too coarsely to show a difference, so it is rehearsed in float32.
     dtype = torch.float64 if spec.train.precision == "float64" else torch.float32
     placement = Placement(torch.device("cpu"), dtype, len(seeds))
     specs = [replace(spec, seed=seed) for seed in seeds]
@@ -95,11 +95,11 @@ class _LoneTrial:
                 self.results.append(_step(self.setup, weights, step))
                 self.plain_states.append(real and _plain_state_of(real.module))
         if watcher.has_seen_one or (real and instances.has_gradient_hooks(real.module)):
-            raise _Doubt("has hooks on its gradients")
+            raise _Unstackable("has hooks on its gradients")
 
 
 class _HookWatcher(TorchFunctionMode):
-    """A hook may act only now and then, as a clamp does, so equal numbers would prove nothing."""
+    """Notices gradient hooks. One may act only now and then, as a clamp does, so a comparison can miss it."""
 
     has_seen_one = False
 
@@ -112,38 +112,38 @@ def _plain_state_of(module: torch.nn.Module) -> bytes:
     try:
         return plain_state(module)
     except Exception as error:
-        raise _Doubt("holds something that cannot be compared") from error
+        raise _Unstackable("holds something that cannot be compared") from error
 
 
 def _check_plain_state(real: RealModule, alone: Sequence[_LoneTrial], seeds: set[int]) -> None:
-    """A stack has one template for all its trials, and makes it again for each job."""
+    """Refuse plain attributes that vary, since a stack's trials share one template, rebuilt for each job."""
     # The first step may fill a cache, as of a mask.
     if any(len(set(trial.plain_states)) > 1 for trial in alone):
-        raise _Doubt("changes a plain attribute as it trains")
+        raise _Unstackable("changes a plain attribute as it trains")
     if len({_plain_state_of(real.factory.build(seed)) for seed in {TEMPLATE_SEED, *seeds}}) > 1:
-        raise _Doubt("has a plain attribute that depends on the seed")
+        raise _Unstackable("has a plain attribute that depends on the seed")
 
 
 def _compare_with_a_stack(spec: TrialSpec, data: Dataset, alone: Sequence[_LoneTrial]) -> None:
     try:
         stacked = list(_stacked_results(spec, data, alone))
     except Exception as error:
-        raise _Doubt("cannot be stacked by torch.func.vmap") from error
-    for place, trial in enumerate(alone):
-        for own, of_stack in zip(trial.results, stacked, strict=True):
-            for kind, expected in own.items():
-                if not _agree({name: x[place, None] for name, x in of_stack[kind].items()}, expected):
-                    raise _Doubt(f"gives other {kind} in a stack")
+        raise _Unstackable("cannot be stacked by torch.func.vmap") from error
+    for position, trial in enumerate(alone):
+        for lone_step, stacked_step in zip(trial.results, stacked, strict=True):
+            for kind, expected in lone_step.items():
+                if not _agree({name: x[position, None] for name, x in stacked_step[kind].items()}, expected):
+                    raise _Unstackable(f"gives other {kind} in a stack")
 
 
 def _stacked_results(
     spec: TrialSpec, data: Dataset, alone: Sequence[_LoneTrial]
 ) -> Iterator[dict[str, Weights]]:
-    """Each step is a job of its own. It follows the lone trials' updates, so that rounding does not grow."""
+    """Take each step as a new job would, along the lone trials' updates, so that rounding does not grow."""
     weights = setup_on_cpu(spec, data, _SEEDS).initial_weights()
     for step in range(_STEPS):
         grads = [trial.results[step]["gradients"] for trial in alone]
-        signs = {name: torch.cat([of_trial[name] for of_trial in grads]) for name in grads[0]}
+        signs = {name: torch.cat([trial_grads[name] for trial_grads in grads]) for name in grads[0]}
         yield _step(setup_on_cpu(spec, data, _SEEDS), weights, step, signs)
 
 
