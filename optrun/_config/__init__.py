@@ -1,1 +1,1 @@
-"""From overrides to checked trials. All knowledge of Hydra is in this package."""
+"""Reads a command line and YAML files as Hydra would, and makes checked trials of them."""

@@ -33,17 +33,15 @@ class Entry:
 
 
 def summary_of(composer: Composer, group: str, name: str) -> str:
-    """A preset's `_doc_`, or the comment that a workload or an experiment opens with."""
+    """Return a preset's `_doc_`, or the comment that a workload or an experiment opens with."""
     loaded = composer.repository.load_config(f"{group}/{name}")
     assert loaded
     if "_doc_" in loaded.config:
         return str(loaded.config["_doc_"])
-    lines = (
-        Path(loaded.path).read_text(encoding="utf-8-sig").splitlines() if Path(loaded.path).is_file() else []
-    )
-    return next(
-        (line.lstrip("# ") for line in lines[:3] if line.startswith("#") and "@package" not in line), ""
-    )
+    path = Path(loaded.path)
+    lines = path.read_text(encoding="utf-8-sig").splitlines() if path.is_file() else []
+    comments = [line for line in lines[:3] if line.startswith("#") and "@package" not in line]
+    return comments[0].lstrip("# ") if comments else ""
 
 
 @cache
@@ -67,7 +65,7 @@ def own_names(group: str, target: str) -> list[str]:
     return list(options)
 
 
-def _function(group: str, target: str) -> Any:
+def _function_of(group: str, target: str) -> Any:
     if group == "scheduler":
         return find_curve(target).function
     if group == "optimizer" and (rule := find_rule(target)):
@@ -83,7 +81,7 @@ def entry_of(composer: Composer, group: str, name: str) -> Entry:
     return Entry(
         target,
         summary_of(composer, group, name),
-        inspect.getdoc(_function(group, target)) or "",
+        inspect.getdoc(_function_of(group, target)) or "",
         declared_by(group, target).options,
         presets.option_values(node),
         {key: text for key, text in draft.search_space.items() if key.startswith(f"{group}.")},

@@ -1,8 +1,8 @@
 """Merges YAML files in the order of Hydra's defaults list.
 
 `hydra.compose` spends 300 ms on Hydra's own settings for every job, which is more than training costs.
-This module asks Hydra for the defaults list alone. That is a private interface; tests/test_config.py
-holds the result equal to `hydra.compose`.
+This module asks Hydra for the defaults list alone. That is a private interface; a test holds the result
+equal to `hydra.compose`.
 """
 
 import functools
@@ -21,11 +21,14 @@ from omegaconf import OmegaConf
 from optrun._base.errors import InputError, suggest
 from optrun._config import torch_names
 from optrun._config.sources import Repository
-from optrun._config.workloads import WorkloadFiles
+from optrun._rules.shared import SHARED
 from optrun._schema import presets
+from optrun._spec.declared import declared_by, signature_of
 from optrun._spec.nested import leaf_keys, merge
+from optrun._spec.varying import VARY
 
-_REPLACED = {
+_FOR_ANY_OPTIMIZER = (*SHARED, VARY, "_search_")
+_HYDRA_PLUGINS = {
     "hydra/launcher": "optrun launches trials itself, on every core. For more machines, use cluster=dask.",
     "hydra/sweeper": "optrun searches by itself: use interval(a,b) with search.trials, or optrun compare.",
 }
@@ -40,7 +43,10 @@ class Selection(NamedTuple):
     as_typed: str
 
     def appended(self) -> "Selection":
-        """A preset is added only on request, since it would be merged with the keys that stand for it."""
+        """Return it for a main config whose defaults list lacks its group.
+
+        A preset then needs the user's own +, since it would be merged with the keys that stand in for it.
+        """
         is_added = self.name and self.group in (*presets.BUNDLES, "cluster")
         return self._replace(override=f"+{self.override.lstrip('+')}" if is_added else self.as_typed)
 
@@ -50,65 +56,96 @@ class Composed:
     config: dict[str, Any]
     choices: dict[str, Any]  # each group's chosen name
     given: frozenset[str]  # the keys that an experiment set, as opposed to a preset
-    from_workload: frozenset[str]
-
-
-def _stop_searching_what_is_set(config: dict[str, Any], node: dict[str, Any]) -> None:
-    """A preset that sets an option means it, whatever range it inherits. But every preset has an `lr`."""
-    for group in presets.GROUPS:
-        if isinstance(config.get(group), dict) and isinstance(node.get(group), dict):
-            for key in node[group].keys() - {"lr"}:
-                (config[group].get("_search_") or {}).pop(key, None)
+    from_workload: frozenset[str]  # the keys that the workload set
 
 
 class _File(NamedTuple):
-    is_preset: bool  # or the main config
+    is_preset: bool  # the main config counts as one
     is_workload: bool
     node: dict[str, Any]  # its keys, from the top
     overrides: dict[str, Any]  # the choices that it makes
 
 
+def _groups_in(node: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return {group: node[group] for group in presets.GROUPS if isinstance(node.get(group), dict)}
+
+
 def _targets_in(files: Iterable[_File]) -> dict[str, Any]:
-    """The last `_target_` that these give each group."""
-    return {
-        group: file.node[group]["_target_"]
-        for file in files
-        for group in presets.GROUPS
-        if isinstance(file.node.get(group), dict) and "_target_" in file.node[group]
-    }
+    """Return the last `_target_` that these files give each group."""
+    groups = [pair for file in files for pair in _groups_in(file.node).items()]
+    return {group: values["_target_"] for group, values in groups if "_target_" in values}
 
 
-def _code_named_in(files: Iterable[_File]) -> dict[str, str]:
-    """An experiment or a workload may choose the user's code by setting a `_target_`."""
+def _user_code_in(files: Iterable[_File]) -> dict[str, str]:
+    """Return the import paths that an experiment or a workload chooses by setting a `_target_`."""
     targets = _targets_in(file for file in files if not file.is_preset)
     return {group: target for group, target in targets.items() if presets.is_import_path(target)}
 
 
-def _merged(files: Sequence[_File], choices: dict[str, Any], picked: Collection[str]) -> Composed:
-    """`picked` are the groups in which a choice replaced the main config's."""
-    others = [file for file in files if not file.is_workload]
-    named = _code_named_in(others)
-    workload = WorkloadFiles(choices | named, _targets_in(others), {*picked, *named})
+class _WorkloadFilter:
+    """Drops the values of a workload that were meant for a choice that the user or an experiment replaced."""
+
+    def __init__(self, files: Sequence[_File], choices: dict[str, Any], picked: Collection[str]) -> None:
+        others = [file for file in files if not file.is_workload]
+        user_code = _user_code_in(others)
+        self.choices, self.targets = choices | user_code, _targets_in(others)
+        self.picked = {*picked, *user_code}
+        self.workloads_choices: dict[str, Any] = {}
+
+    def filter(self, file: _File) -> _File:
+        """Return what is left of a workload's file. Call it in order, since one may start from another."""
+        self.workloads_choices |= file.overrides
+        kept = {group: self._kept(group, values) for group, values in _groups_in(file.node).items()}
+        return file._replace(node=file.node | kept)
+
+    def _kept(self, group: str, values: dict[str, Any]) -> dict[str, Any]:
+        if group in self.workloads_choices:
+            is_replaced = self.workloads_choices[group] != self.choices.get(group)
+        else:
+            is_replaced = group in self.picked
+        if not is_replaced:
+            return values
+        is_for_one_choice = group in self.workloads_choices or "_target_" in values
+        return {
+            name: value
+            for name, value in values.items()
+            if (group == "optimizer" and name in _FOR_ANY_OPTIMIZER)
+            or (not is_for_one_choice and self._takes(group, name))
+        }
+
+    def _takes(self, group: str, name: str) -> bool:
+        target = self.targets.get(group)
+        declared = declared_by(group, target)
+        return name in declared.options or (declared.is_open and signature_of(str(target)).takes(name))
+
+
+def _merge_files(files: Sequence[_File], choices: dict[str, Any], picked: Collection[str]) -> Composed:
+    """Merge the files in order. `picked` are the groups in which a choice replaced the main config's."""
+    workload = _WorkloadFilter(files, choices, picked)
     config: dict[str, Any] = {}
     given, from_workload = set[str](), set[str]()
     for file in files:
         if file.is_workload:
-            file = file._replace(node=workload.without_replaced(file.node, file.overrides))
+            file = workload.filter(file)
             from_workload.update(leaf_keys(file.node))
         elif not file.is_preset:
             given.update(leaf_keys(file.node))
-        for group, target in _code_named_in([file]).items():
+        for group, target in _user_code_in([file]).items():
             # The defaults of the chosen preset mean nothing to another target.
             earlier = config.get(group) or {}
             config[group] = {key: earlier[key] for key in earlier if f"{group}.{key}" in from_workload}
             choices = choices | {group: target}
-        _stop_searching_what_is_set(config, file.node)
+        # A file that sets an option means it, whatever range it inherits. But every preset has an `lr`.
+        for group, values in _groups_in(file.node).items():
+            ranges = _groups_in(config).get(group, {}).get("_search_") or {}
+            for name in values.keys() - {"lr"}:
+                ranges.pop(name, None)
         merge(config, file.node)
     return Composed(config, choices, frozenset(given), frozenset(from_workload))
 
 
-def refuse_replaced(text: str) -> None:
-    for group, replacement in _REPLACED.items():
+def refuse_hydra_plugins(text: str) -> None:
+    for group, replacement in _HYDRA_PLUGINS.items():
         if group in text:
             raise InputError(f"{group} is not used: {replacement}")
 
@@ -134,9 +171,9 @@ class Composer:
         return None
 
     def _compose(self, selections: tuple[Selection, ...]) -> Composed:
-        listed = self._checked_list(selections)
-        files = [self._read(each) for each in listed.defaults]
-        return _merged(files, listed.overrides.known_choices, listed.overrides.override_choices)
+        listed = self._checked_defaults_list(selections)
+        files = [self._read(default) for default in listed.defaults]
+        return _merge_files(files, listed.overrides.known_choices, listed.overrides.override_choices)
 
     def _read(self, default: ResultDefault) -> _File:
         loaded = self.repository.load_config(default.config_path or "")
@@ -145,23 +182,24 @@ class Composer:
         for part in reversed(default.package.split(".") if default.package else []):
             node = {part: node}
         folder = (default.config_path or "").partition("/")[0]
-        choices = [each for each in loaded.defaults_list or () if isinstance(each, GroupDefault)]
+        choices = [entry for entry in loaded.defaults_list or () if isinstance(entry, GroupDefault)]
         return _File(
             is_preset=default.primary or folder in presets.GROUPS,
             is_workload=folder == "workload",
             node=node,
-            overrides={str(each.group).lstrip("/"): each.value for each in choices if each.override},
+            overrides={str(choice.group).lstrip("/"): choice.value for choice in choices if choice.override},
         )
 
-    def _checked_list(self, selections: Sequence[Selection]) -> DefaultsList:
+    def _checked_defaults_list(self, selections: Sequence[Selection]) -> DefaultsList:
         for group, name, _, _ in selections:
             hint = torch_names.hint_for(group, name)
-            # Any import path counts as a preset, though torch's schedulers are no functions of the step.
-            if name and (not self.repository.config_exists(f"{group}/{name}") or (hint and "." in name)):
+            # Any import path counts as a preset, but torch's schedulers are not functions of the step.
+            is_torch_scheduler = hint and "." in name
+            if name and (is_torch_scheduler or not self.repository.config_exists(f"{group}/{name}")):
                 hint = hint or suggest(name, self.choices(group))
                 raise InputError(f"{group}={name}: there is no such {group}. {hint}")
         try:
-            return self._list(selections)
+            return self._defaults_list(selections)
         except InputError:
             raise
         except RecursionError:
@@ -169,14 +207,14 @@ class Composer:
                 "A defaults list includes its own file. Give your preset another name."
             ) from None
         except (HydraException, ValueError) as error:
-            refuse_replaced(str(error))
+            refuse_hydra_plugins(str(error))
             if re.match("workload appears more than once|Multiple values for workload", str(error)):
                 raise InputError(
                     "A defaults list adds a second workload. Choose it with `override /workload: NAME`."
                 ) from None
             raise InputError(" ".join(str(error).split("\n\n")[0].split())) from None
 
-    def _list(self, selections: Sequence[Selection]) -> DefaultsList:
+    def _defaults_list(self, selections: Sequence[Selection]) -> DefaultsList:
         def list_from(texts: list[str]) -> DefaultsList:
             overrides = OverridesParser.create().parse_overrides(texts)
             return create_defaults_list(self.repository, self.config_name, overrides, False, False)
@@ -185,6 +223,8 @@ class Composer:
             # A main config of the user's may have no place for a group. An experiment comes last, to win.
             with suppress(HydraException):
                 placed = list_from([]).overrides.known_choices
-                selections = [each if each.group in placed else each.appended() for each in selections]
-                selections = sorted(selections, key=lambda each: each.group == "experiment")
-        return list_from([each.override for each in selections])
+                selections = [
+                    choice if choice.group in placed else choice.appended() for choice in selections
+                ]
+                selections = sorted(selections, key=lambda choice: choice.group == "experiment")
+        return list_from([choice.override for choice in selections])

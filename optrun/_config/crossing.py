@@ -13,7 +13,7 @@ Point = list[Assignment]  # one value for each key, or an interval still to be s
 
 
 def ranges_in(point: Point) -> dict[str, Interval]:
-    return {each.key: each.interval for each in point if each.interval}
+    return {assignment.key: assignment.interval for assignment in point if assignment.interval}
 
 
 def check_count(count: int) -> None:
@@ -22,23 +22,38 @@ def check_count(count: int) -> None:
 
 
 def cross(assignments: Sequence[Assignment], zipped: Sequence[str] = ()) -> list[Point]:
-    """The zipped keys share one axis, at the place of the first of them."""
+    """Return every combination of the values. The zipped keys share one axis, at the first one's place."""
     _check_zip(assignments, zipped)
-    axis_of = [zipped[0] if each.key in zipped else index for index, each in enumerate(assignments)]
-    lengths = {axis: len(each.values) or 1 for axis, each in zip(axis_of, assignments, strict=True)}
+    axes = [zipped[0] if assignment.key in zipped else index for index, assignment in enumerate(assignments)]
+    on_axes = list(zip(assignments, axes, strict=True))
+    lengths = {axis: len(assignment.values) or 1 for assignment, axis in on_axes}
     check_count(math.prod(lengths.values()))
     points = []
-    for places in itertools.product(*map(range, lengths.values())):
-        place = dict(zip(lengths, places, strict=True))
-        pairs = zip(axis_of, assignments, strict=True)
-        points.append(
-            [each if each.interval else each.fixed(each.values[place[axis]]) for axis, each in pairs]
-        )
+    for indices in itertools.product(*map(range, lengths.values())):
+        index_on = dict(zip(lengths, indices, strict=True))
+        points.append([_at(assignment, index_on[axis]) for assignment, axis in on_axes])
     return points
 
 
+def _at(assignment: Assignment, index: int) -> Assignment:
+    return assignment if assignment.interval else assignment.fixed(assignment.values[index])
+
+
+def check_sweeps_hold(point: Point) -> None:
+    """Refuse an assignment that changes or adds to a swept value, since trials are named by those."""
+    if not any(isinstance(value, dict) for assignment in point for value in assignment.values):
+        return  # only dicts merge
+    for swept, later in itertools.combinations(point, 2):
+        if swept.is_sweep and later.is_sweep and later.key == swept.key:
+            raise InputError(
+                f"{swept.key} is swept twice. Sweep each of its keys, as in {swept.key}.KEY=A,B."
+            )
+        if swept.is_sweep and (both := later.leaf_keys & swept.leaf_keys):
+            raise InputError(f"{min(both)} is swept, and {later.key} sets it again. Give it only once.")
+
+
 def _check_zip(assignments: Sequence[Assignment], zipped: Sequence[str]) -> None:
-    lengths = {each.key: len(each.values) for each in assignments if each.is_sweep and each.values}
+    lengths = {sweep.key: len(sweep.values) for sweep in assignments if sweep.is_sweep and sweep.values}
     if len(set(zipped)) == 1:
         raise InputError(f"search.zip={spell(zipped)}: expected two keys or more.")
     for key in zipped:

@@ -8,10 +8,9 @@ from typing import Any
 
 from optrun._base.errors import InputError, shorten, suggest
 from optrun._config.compose import Composer, Selection
-from optrun._config.foreign import divide_options, own_rate
 from optrun._config.hiding import restore_interpolations
-from optrun._config.interpolation import resolve
-from optrun._config.missing import ask_for_missing, stand_in_for_missing
+from optrun._config.interpolation import is_interpolated, resolve, sections_of
+from optrun._config.torch_optimizer import default_rate, divide_options
 from optrun._data import TEXTS
 from optrun._schema import presets
 from optrun._schema.metrics import VAL_LOSS
@@ -19,10 +18,11 @@ from optrun._schema.options import check_values, defaults
 from optrun._schema.settings import SECTIONS, TOP
 from optrun._spec.assignment import Assignment, assign, spell
 from optrun._spec.declared import declared_by
-from optrun._spec.nested import leaf_keys, merge
+from optrun._spec.nested import leaf_keys, leaves, merge
 
 _HYDRA_KEYS = ("mode", "run.dir", "sweep.dir", "sweeper.params", "job.name")
 _DEFAULT_RANGES = {"optimizer": {"lr": "tag(log, interval(1e-4, 1))"}}  # where a preset says nothing
+_MISSING = "???"  # by which a file asks for a value
 TRIAL_KEYS = (*presets.GROUPS, "train", "seed", "device", "rank_by")
 
 
@@ -30,89 +30,115 @@ TRIAL_KEYS = (*presets.GROUPS, "train", "seed", "device", "rank_by")
 class Draft:
     config: dict[str, Any]  # every key, checked
     written: dict[str, Any]  # the same before its interpolations are resolved
-    choices: dict[str, Any]
+    choices: dict[str, Any]  # each group's chosen name
     given: set[str]  # the keys that the user set, on the command line or in an experiment
     from_workload: frozenset[str]
     assignments: Sequence[Assignment]
-    search_space: dict[str, str]  # the presets' own
+    search_space: dict[str, str]  # the ranges that the presets give
 
     @property
     def keys_set(self) -> set[str]:
-        """By anything but a preset or the main config."""
+        """The keys that anything but a preset or the main config has set."""
         return self.given | self.from_workload
 
     @property
     def swept(self) -> dict[str, Any]:
-        return {each.key: each.values[0] for each in self.assignments if each.is_sweep}
+        return {sweep.key: sweep.values[0] for sweep in self.assignments if sweep.is_sweep}
+
+    @property
+    def names(self) -> dict[str, Any]:
+        """The name of the optimizer, schedule, model and data: a preset's, or else the `_target_`."""
+        return {group: self.choices.get(group, self.config[group]["_target_"]) for group in presets.GROUPS}
 
 
-def _selection(each: Assignment) -> Selection:
-    group, name = each.key.partition("@")[0], each.values[0]
-    is_ours = group in (*presets.GROUPS, *presets.BUNDLES, "cluster") and group == each.key
-    if not is_ours:
-        return Selection(group, name if isinstance(name, str) else "", str(each), str(each))
-    if group in presets.BUNDLES and (name is None or each.prefix == "~"):
+def _selects_a_file(composer: Composer, assignment: Assignment) -> bool:
+    return composer.is_group(assignment.key.partition("@")[0]) and not isinstance(assignment.values[0], dict)
+
+
+def _selection(assignment: Assignment) -> Selection:
+    group, name, typed = assignment.key.partition("@")[0], assignment.values[0], str(assignment)
+    if assignment.key not in (*presets.GROUPS, *presets.BUNDLES, "cluster"):  # a group of the user's
+        return Selection(group, name if isinstance(name, str) else "", typed, typed)
+    if group in presets.BUNDLES and (name is None or assignment.prefix == "~"):
         return Selection(group, "", f"~{group}", f"~{group}")
-    if each.prefix == "~" or not isinstance(name, str) or not name:
-        raise InputError(f"{each}: expected the name of one {group}. See optrun list {group}.")
+    if assignment.prefix == "~" or not isinstance(name, str) or not name:
+        raise InputError(f"{typed}: expected the name of one {group}. See optrun list {group}.")
     # + is Hydra's habit for experiments, and changes nothing.
-    return Selection(group, name, f"{group}={spell(name)}", str(each))
+    return Selection(group, name, f"{group}={spell(name)}", typed)
 
 
 def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: bool = True) -> Draft:
     """Apply assignments of one value each. Without `check`, presets may still lack required values."""
-    is_choice = [
-        composer.is_group(each.key.partition("@")[0]) and not isinstance(each.values[0], dict)
-        for each in assignments
-    ]
-    composed = composer.compose(
-        tuple(_selection(each) for each, chosen in zip(assignments, is_choice, strict=True) if chosen)
-    )
+    selecting = [assignment for assignment in assignments if _selects_a_file(composer, assignment)]
+    composed = composer.compose(tuple(map(_selection, selecting)))
+    written, given = _with_defaults(composed.config), set(composed.given)
+    for assignment in assignments:
+        if not _selects_a_file(composer, assignment):
+            assign(written, assignment, composed.choices)
+            given |= assignment.leaf_keys
+    _check_sections(written)
+    if check:
+        _refuse_missing(written)
+    else:
+        _default_missing(written)
+    if "train.steps" in given and "train.epochs" in composed.from_workload - given:
+        written["train"]["epochs"] = None  # which would replace the steps
+    search_space = {
+        f"{group}.{key}": text
+        for group in presets.GROUPS
+        for key, text in _ranges_in(composer, group, written[group], composed.choices.get(group)).items()
+        if text is not None
+    }
+    config = resolved_and_checked(written, composed.choices, check)
+    if check and declared_by("optimizer", config["optimizer"]["_target_"]).is_open:
+        if "lr" not in composed.config.get("optimizer", {}) and "optimizer.lr" not in given:
+            written["optimizer"]["lr"] = default_rate(
+                divide_options(config["optimizer"], composed.from_workload)
+            )
+            config = resolved_and_checked(written, composed.choices)  # other keys may be built from it
+        config["optimizer"] = divide_options(config["optimizer"], composed.from_workload)
+    return Draft(config, written, composed.choices, given, composed.from_workload, assignments, search_space)
+
+
+def _with_defaults(from_files: dict[str, Any]) -> dict[str, Any]:
     config: dict[str, Any] = {group: {} for group in presets.GROUPS}
     config |= {name: defaults(options) for name, options in SECTIONS.items()} | defaults(TOP) | {"hydra": {}}
-    merge(config, copy.deepcopy(composed.config))
+    merge(config, copy.deepcopy(from_files))
     _check_sections(config)
     restore_interpolations(config)
     for group in presets.GROUPS:
         target = config[group].get("_target_")
         config[group] = {"_target_": target, **defaults(declared_by(group, target).options), **config[group]}
-    if "rank_by" not in composed.config and config["data"]["_target_"] in TEXTS:
+    if "rank_by" not in from_files and config["data"]["_target_"] in TEXTS:
         config["rank_by"] = VAL_LOSS.name  # as language models are compared
-    given = set(composed.given)
-    for each, chosen in zip(assignments, is_choice, strict=True):
-        if not chosen:
-            assign(config, each)
-            given.update(leaf_keys({each.key: each.values[0]}))
-    _check_sections(config)
-    if check:
-        ask_for_missing(config)
-    else:
-        stand_in_for_missing(config)
-    if "train.steps" in given and "train.epochs" in composed.from_workload - given:
-        config["train"]["epochs"] = None  # which would replace the steps
-    search_space = {
-        f"{group}.{key}": text
-        for group in presets.GROUPS
-        for key, text in _ranges_in(composer, group, config[group], composed.choices.get(group)).items()
-        if text is not None
-    }
-    checked = resolved_and_checked(config, composed.choices, check)
-    if check and declared_by("optimizer", checked["optimizer"]["_target_"]).is_open:
-        if "lr" not in composed.config.get("optimizer", {}) and "optimizer.lr" not in given:
-            config["optimizer"]["lr"] = own_rate(divide_options(checked["optimizer"], composed.from_workload))
-            checked = resolved_and_checked(config, composed.choices)  # other keys may be built from it
-        checked["optimizer"] = divide_options(checked["optimizer"], composed.from_workload)
-    return Draft(checked, config, composed.choices, given, composed.from_workload, assignments, search_space)
+    return config
+
+
+def _refuse_missing(config: dict[str, Any]) -> None:
+    for path, value in leaves(config):
+        # A sweep's parameter is asked for under its own key, unless one that is typed replaces it.
+        if value == _MISSING and path[:2] != ("hydra", "sweeper"):
+            key = ".".join(path)
+            raise InputError(f"{key} needs a value, in place of ???. Add {key}=VALUE.")
+
+
+def _default_missing(config: dict[str, Any]) -> None:
+    """Put defaults in place of ???, for a draft that is read before all that was typed is applied."""
+    sections = [(config[name], options) for name, options in sections_of(config).items()]
+    for node, options in [(config, TOP), *sections]:
+        for name, default in defaults(options).items():
+            if node.get(name) == _MISSING:
+                node[name] = default
 
 
 def resolved_and_checked(
     written: dict[str, Any], choices: dict[str, Any], check: bool = True
 ) -> dict[str, Any]:
-    return _check(resolve(written, choices) if "${" in repr(written) else written, check)
+    return _checked(resolve(written, choices) if is_interpolated(written) else written, check)
 
 
 def _ranges_in(composer: Composer, group: str, node: dict[str, Any], choice: Any) -> dict[str, Any]:
-    """A workload may give ranges for just some choices, under `only`."""
+    """Return a group's search space. A workload may give ranges for just some choices, under `only`."""
     ranges: dict[str, Any] = _DEFAULT_RANGES.get(group, {}) | dict(node.get("_search_") or {})
     if not isinstance(ranges.get("only"), dict):
         return ranges
@@ -135,14 +161,12 @@ def _check_sections(config: dict[str, Any]) -> None:
             raise InputError(message)
 
 
-def _check(config: dict[str, Any], with_presets: bool) -> dict[str, Any]:
+def _checked(config: dict[str, Any], with_presets: bool) -> dict[str, Any]:
     checked = {group: config[group] for group in presets.GROUPS}
     for group in presets.GROUPS if with_presets else ():
         target, values = config[group].get("_target_"), presets.option_values(config[group])
         declared = declared_by(group, target)
-        ours = {
-            name: each for name, each in values.items() if name in declared.options or not declared.is_open
-        }
+        ours = {name: values[name] for name in values if name in declared.options or not declared.is_open}
         checked[group] = {"_target_": target, **values, **check_values(declared.options, ours, f"{group}.")}
     if with_presets and checked["data"].get("path"):
         checked["data"]["path"] = str(Path(checked["data"]["path"]).expanduser().absolute())

@@ -1,4 +1,4 @@
-"""Refuses a typed option that is idle in every trial, or the user would believe that it was tried."""
+"""Refuses a typed option that is idle in every trial, since the user would believe that it was tried."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -12,13 +12,16 @@ from optrun._config.request import Request
 from optrun._spec.idle import Idle as Idle
 from optrun._spec.idle import keys_in_schedule as keys_in_schedule
 from optrun._spec.idle import keys_in_trial as keys_in_trial
-from optrun._spec.nested import leaf_keys
+from optrun._spec.nested import texts_in
 from optrun._spec.varying import VARY
 from optrun._store.plan import PlannedTrial
 
+_ONLY_PREFIX = re.compile(r"^only\..+?\.(?=(optimizer|scheduler|train)\b)")
+_LAST_NAME_IN_REFERENCE = re.compile(r"\$\{\s*[\w.]*?(\w+)\s*\}")  # the lr of ${optimizer.lr}
+
 
 def refuse(request: Request, drafts: Sequence[Draft], idle: Iterable[Idle]) -> None:
-    """Refuse a typed key that is idle in each trial that has it. In a file it gets a note, as others do."""
+    """Refuse a typed key that is idle in each trial that has it. A key from a file gets a note."""
     circumstances: Idle = {}
     active: set[str] = set()
     for draft, found in zip(drafts, idle, strict=True):
@@ -28,17 +31,13 @@ def refuse(request: Request, drafts: Sequence[Draft], idle: Iterable[Idle]) -> N
                 active.add(key)
             elif found[key]:
                 circumstances.setdefault(key, found[key])
-    typed = {
-        _option_of(re.sub(r"^only\..+?\.(?=(optimizer|scheduler|train)\b)", "", key))
-        for assignment in request.assignments
-        for value in assignment.values or [None]
-        for key in leaf_keys({assignment.key: value})
-    }
-    ranged = {assignment.key for draft in drafts for assignment in draft.assignments}
+    typed_keys = [key for assignment in request.assignments for key in assignment.leaf_keys]
+    typed = {_option_of(_ONLY_PREFIX.sub("", key)) for key in typed_keys}
+    assigned = {assignment.key for draft in drafts for assignment in draft.assignments}
     for key in sorted(circumstances.keys() - active):
         if key in typed:
             raise InputError(f"{key} has no effect {circumstances[key]}.")
-        if key not in ranged:  # by a preset's search space
+        if key not in assigned:  # otherwise it comes from a preset's search space
             request.notes.append(f"{key} has no effect {circumstances[key]}.")
 
 
@@ -53,27 +52,28 @@ def _override_without(text: str, keys: Collection[str]) -> str | None:
     key, _, value = text.lstrip("+").partition("=")
     if _option_of(key) in keys:
         return None
-    if not (value.startswith("{") and any(each.startswith(f"{key}.") for each in keys)):
+    if not (value.startswith("{") and any(idle_key.startswith(f"{key}.") for idle_key in keys)):
         return text
     assignment = parse(text, choices_of=lambda group: [])
-    return str(assignment.fixed(_pruned(assignment.values[0], key, keys)))
+    return str(assignment.fixed(_dict_without(assignment.values[0], key, keys)))
 
 
-def _pruned(node: dict[str, Any], prefix: str, keys: Collection[str]) -> dict[str, Any]:
+def _dict_without(node: dict[str, Any], prefix: str, keys: Collection[str]) -> dict[str, Any]:
     return {
-        name: _pruned(value, f"{prefix}.{name}", keys) if isinstance(value, dict) else value
+        name: _dict_without(value, f"{prefix}.{name}", keys) if isinstance(value, dict) else value
         for name, value in node.items()
         if f"{prefix}.{name}" not in keys
     }
 
 
 def _unless_interpolated(idle: Idle, written: object) -> Idle:
-    """A key that another value is computed from acts through that value."""
-    referred_to = set(re.findall(r"\$\{\s*[\w.]*?(\w+)\s*\}", repr(written)))
+    """Drop the keys that another value is computed from, since they act through that value."""
+    referred_to = {name for text in texts_in(written) for name in _LAST_NAME_IN_REFERENCE.findall(text)}
     return {key: text for key, text in idle.items() if key.rpartition(".")[2] not in referred_to}
 
 
 def _option_of(key: str) -> str:
     """Drop the index of a list or the key of a dict, as in scheduler.milestones.0."""
     parts = key.split(".")
-    return ".".join(parts[: 3 if parts[:2] == ["optimizer", VARY] else 2])
+    is_variation = parts[:2] == ["optimizer", VARY]
+    return ".".join(parts[:3] if is_variation else parts[:2])

@@ -1,7 +1,7 @@
-"""Resolves ${...} in a configuration."""
+"""Resolves `${...}` in a configuration, including the arithmetic of `${eval:...}`."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cache
@@ -13,73 +13,101 @@ from omegaconf.errors import OmegaConfBaseException
 
 from optrun._base import limits
 from optrun._base.errors import InputError
-from optrun._config.arithmetic import with_arithmetic
 from optrun._schema import presets
 from optrun._schema.options import Options
 from optrun._schema.settings import SECTIONS, TOP
-from optrun._spec.assignment import as_declared
+from optrun._spec.assignment import as_if_typed
 from optrun._spec.declared import declared_by
-from optrun._spec.nested import leaves, merge
+from optrun._spec.nested import KeyPath, leaves, map_texts, merge, texts_in
+from optrun.schedules._expression import compute
 
+EVAL = "${eval:"
+_EVAL_RESOLVER = "optrun_eval"  # a name of its own, since many programs register an `eval`
+_PIECES = re.compile(r"(\\\$\{|\$\{eval:|\$\{|\})")  # an escaped opening, the two real ones, and a closing
 _REFERENCE = re.compile(r"\$\{\s*(\.*)([\w.\[\]-]+)\s*\}")
-_Key = tuple[str, ...]
+
+
+def sections_of(config: dict[str, Any]) -> dict[str, Options]:
+    """Return the declared options of each section and group."""
+    return SECTIONS | {
+        group: declared_by(group, config[group]["_target_"]).options for group in presets.GROUPS
+    }
+
+
+def is_interpolated(node: Any) -> bool:
+    return any("${" in text for text in texts_in(node))
 
 
 def resolve(config: dict[str, Any], choices: dict[str, Any]) -> dict[str, Any]:
-    with _explained():
-        resolved: Any = OmegaConf.to_container(_with_context(config, choices), resolve=True)
+    with _as_input_errors():
+        resolved: Any = OmegaConf.to_container(_to_omegaconf(config, choices), resolve=True)
     del resolved["hydra"]["runtime"]
-    _read_text_as_typed(config, resolved, TOP, skip=[key for key in config if key not in TOP])
-    for section, options in SECTIONS.items():
-        _read_text_as_typed(config[section], resolved[section], options)
-    for group in presets.GROUPS:
-        options = declared_by(group, resolved[group]["_target_"]).options
-        _read_text_as_typed(config[group], resolved[group], options, skip=["_target_"])
+    for name in TOP.keys() & config.keys():
+        resolved[name] = as_if_typed(config[name], resolved[name], TOP[name])
+    for section, options in sections_of(resolved).items():
+        for name in config[section].keys() - {"_target_"}:
+            resolved[section][name] = as_if_typed(
+                config[section][name], resolved[section][name], options.get(name)
+            )
     return resolved
 
 
 def lookup_in(config: dict[str, Any], choices: dict[str, Any]) -> Callable[[str, str], Any]:
     """Return a function that resolves one option of a group, and only what that refers to."""
-    root = _with_context(config, choices)
+    root = _to_omegaconf(config, choices)
 
     def look_up(group: str, name: str) -> Any:
-        with _explained():
+        with _as_input_errors():
             value = root[group][name]
             if OmegaConf.is_config(value):
                 value = OmegaConf.to_container(value, resolve=True)
             option = declared_by(group, root[group]["_target_"]).options.get(name)
-        return as_declared(config[group][name], value, option)
+        return as_if_typed(config[group][name], value, option)
 
     return look_up
 
 
-def _with_context(config: dict[str, Any], choices: dict[str, Any]) -> DictConfig:
+def _to_omegaconf(config: dict[str, Any], choices: dict[str, Any]) -> DictConfig:
     if not OmegaConf.has_resolver("now"):
         OmegaConf.register_new_resolver(
             "now", lambda pattern: datetime.now().strftime(pattern), use_cache=True
         )
-    full: dict[str, Any] = _for_omegaconf(config)
+    # Hydra's own values become plain keys, so that a surrounding Hydra app keeps its resolver.
+    full = map_texts(config, lambda text: _quote_arithmetic(text.replace("${hydra:", "${hydra.")))
     name = full["hydra"].get("job", {}).get("name", "optrun")
     merge(full["hydra"], {"runtime": {"cwd": str(Path.cwd()), "choices": choices}, "job": {"name": name}})
     _check_growth(full)
     return OmegaConf.create(full)
 
 
+def _quote_arithmetic(text: str) -> str:
+    """Rewrite a value so that OmegaConf can resolve it, whatever brackets and commas the arithmetic has."""
+    if EVAL not in text:
+        return text
+    if not OmegaConf.has_resolver(_EVAL_RESOLVER):
+        OmegaConf.register_new_resolver(_EVAL_RESOLVER, compute)
+    pieces: list[str] = []
+    closings: list[str] = []
+    for piece in _PIECES.split(text):
+        is_in_arithmetic = bool(closings) and closings[-1].startswith("'")
+        if piece in (EVAL, "${"):
+            opening, closing = (f"${{{_EVAL_RESOLVER}:'", "'}") if piece == EVAL else ("${", "}")
+            # Brackets keep a negative value whole under a power.
+            pieces.append(f"({opening}" if is_in_arithmetic else opening)
+            closings.append(f"{closing})" if is_in_arithmetic else closing)
+        elif piece == "}" and closings:
+            pieces.append(closings.pop())
+        else:
+            pieces.append(piece.replace("'", "").replace('"', "") if is_in_arithmetic else piece)
+    return "".join(pieces)
+
+
 @contextmanager
-def _explained() -> Iterator[None]:
+def _as_input_errors() -> Iterator[None]:
     try:
         yield
     except (OmegaConfBaseException, RecursionError) as error:
         raise InputError(f"{getattr(error, 'full_key', 'A value')}: {_explain(error)}") from None
-
-
-def _for_omegaconf(node: Any) -> Any:
-    """Hydra's own values are plain keys here, so that a surrounding Hydra app keeps its resolver."""
-    if isinstance(node, dict):
-        return {key: _for_omegaconf(value) for key, value in node.items()}
-    if isinstance(node, list):
-        return list(map(_for_omegaconf, node))
-    return with_arithmetic(node.replace("${hydra:", "${hydra.")) if isinstance(node, str) else node
 
 
 def _explain(error: Exception) -> str:
@@ -94,32 +122,18 @@ def _explain(error: Exception) -> str:
     return f"{cause}. Write \\${{ for the text ${{."
 
 
-def _read_text_as_typed(
-    written: dict[str, Any], resolved: dict[str, Any], options: Options, skip: Collection[str] = ()
-) -> None:
-    for name, value in written.items():
-        if name not in skip:
-            resolved[name] = as_declared(value, resolved[name], options.get(name))
-
-
-def _target(key: _Key, dots: str, path: str) -> _Key:
-    """Of a reference at `key`. Each leading dot goes up one level."""
-    base = key[: -len(dots)] if dots else ()
-    return (*base, *re.findall(r"[\w-]+", path))
-
-
 def _check_growth(config: dict[str, Any]) -> None:
-    """A few lines that each repeat the one before can expand to billions of values."""
-    references = {
-        key: [_target(key, dots, path) for dots, path in found]
-        for key, value in leaves(config)
-        if isinstance(value, str) and (found := _REFERENCE.findall(value))
-    }
+    """Refuse a few lines that each repeat the one before, and so expand to billions of values."""
+    references: list[tuple[KeyPath, KeyPath]] = []
+    for source, value in leaves(config):
+        for dots, path in _REFERENCE.findall(value) if isinstance(value, str) else ():
+            base = source[: -len(dots)] if dots else ()  # each leading dot goes up one level
+            references.append((source, (*base, *re.findall(r"[\w-]+", path))))
 
     @cache
-    def lookups(key: _Key) -> int:
-        inside = [targets for leaf, targets in references.items() if leaf[: len(key)] == key]
-        return sum(1 + lookups(target) for targets in inside for target in targets)
+    def lookups(path: KeyPath) -> int:
+        targets = [target for source, target in references if source[: len(path)] == path]
+        return sum(1 + lookups(target) for target in targets)
 
     with suppress(RecursionError):  # a circle, which OmegaConf names
         if lookups(()) > limits.YAML_EXPANSION:

@@ -2,26 +2,27 @@
 
 import itertools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from optrun._base.errors import InputError, shorten, suggest
-from optrun._config.arithmetic import EVAL
-from optrun._config.compose import Composer, refuse_replaced
-from optrun._config.crossing import Point, check_count, cross, ranges_in
+from optrun._config.compose import Composer, refuse_hydra_plugins
+from optrun._config.crossing import Point, check_count, check_sweeps_hold, cross, ranges_in
 from optrun._config.draft import Draft, compose_draft
+from optrun._config.interpolation import EVAL, is_interpolated
 from optrun._config.overrides import PATH_KEYS, parse
 from optrun._schema import presets
 from optrun._schema.settings import Cluster, CommandSettings, Compare, Plot, Search
 from optrun._spec.assignment import Assignment, spell
 from optrun._spec.interval import sobol_points
-from optrun._spec.nested import leaf_keys
+from optrun._spec.nested import texts_in
 
 _COMMAND_SECTIONS = ("search", "compare", "plot", "cluster")
-_NUMBERS_SWEPT = re.compile(r"(?=.*[,(])([-+\d\s.,()\[\]e%]|true|false|null|range|interval|tag|log|int)*")
+# Sweep syntax that holds nothing but numbers, such as `0.1,0.2` or `range(3)`.
+_SWEEP_OF_NUMBERS = re.compile(r"(?=.*[,(])([-+\d\s.,()\[\]e%]|true|false|null|range|interval|tag|log|int)*")
 
 
 @dataclass
@@ -48,12 +49,15 @@ class Request:
 
     @cached_property
     def _first_draft(self) -> Draft:
-        point = [each.fixed(each.interval.at(0.5)) if each.interval else each for each in self.points()[0]]
+        point = [
+            assignment.fixed(assignment.interval.at(0.5)) if assignment.interval else assignment
+            for assignment in self.points()[0]
+        ]
         return compose_draft(self.composer, point, check=False)
 
     @cached_property
     def settings(self) -> CommandSettings:
-        """Read from a whole draft, since any file or key may set them or be interpolated in them."""
+        """The command's settings. They come from a whole draft, since any key may be interpolated in them."""
         config = self._first_draft.config
         return CommandSettings(
             Search(**config["search"]),
@@ -64,73 +68,71 @@ class Request:
         )
 
     def out(self, first: Draft) -> Path | None:
-        """Where to write. It is read from a draft, because it may be built from other keys."""
-        hydra = first.config["hydra"]
-        folders = [
-            hydra.get(name, {}).get("dir")
-            for name in (("sweep", "run") if self.is_sweep else ("run", "sweep"))
-        ]
-        chosen = next((each for each in (first.config["out"], *folders) if each is not None), None)
+        """Return the chosen folder. It comes from a draft, since it may be built from any key."""
+        modes = ("sweep", "run") if self.is_sweep else ("run", "sweep")
+        folders = [first.config["out"], *(first.config["hydra"].get(mode, {}).get("dir") for mode in modes)]
+        chosen = next((folder for folder in folders if folder is not None), None)
         if chosen == "":
             raise InputError("out= is empty: expected a path.")
         return None if chosen is None else Path(str(chosen)).expanduser()
 
     def refuse(self, keys: Collection[str], command: str) -> None:
-        """Nothing is ignored, so keys or sections that this command would not read are errors."""
+        """Refuse these keys or sections if they were typed, since `command` would ignore them."""
 
         def is_idle(key: str) -> bool:
             return key in keys or key.partition(".")[0] in keys
 
-        for each in self.assignments:
-            if is_idle(each.key):
-                raise InputError(f"{each.key} has no effect on {command}.")
-        # A file may serve several commands.
+        for assignment in self.assignments:
+            if is_idle(assignment.key):
+                raise InputError(f"{assignment.key} has no effect on {command}.")
+        # A file may serve several commands, so its keys only get a note.
         if idle := sorted(filter(is_idle, self._first_draft.keys_set)):
             self.notes.append(f"{', '.join(idle)}: no effect on {command}.")
 
     def refuse_idle_search(self) -> None:
         if not self.is_sweep:
             self.refuse(("search.zip",), "a single run")
-        if not any(each.interval for each in self.assignments):
+        if not ranges_in(self.assignments):
             self.refuse(("search.trials", "search.method"), "a command without an interval(a,b)")
 
     def points(self) -> list[Point]:
-        """The comma lists crossed in Hydra's order, each point with the `only.` assignments that fit it."""
-        common = [each for each in self.assignments if not each.key.startswith("only.")]
-        special = [each for each in self.assignments if each.key.startswith("only.")]
-        points, used, seen, made = [], set(), set(), set()
+        """Return the lists crossed in Hydra's order, each point with the `only.` assignments that fit it."""
+        common = [assignment for assignment in self.assignments if not assignment.key.startswith("only.")]
+        conditional = [assignment for assignment in self.assignments if assignment.key.startswith("only.")]
+        points: list[Point] = []
+        all_names, seen = set(), set()
         for point in cross(common, self.zipped if self.is_sweep else ()):
-            names = self._chosen_names(point) if special else []
-            seen.update(names)
-            own = {}
-            for each, name in itertools.product(special, names):
-                if each.key.startswith(prefix := f"only.{name}."):
-                    used.add(each.key)
-                    _check_varies(each.key.removeprefix(prefix))
-                    own[each.key.removeprefix(prefix)] = replace(each, key=each.key.removeprefix(prefix))
+            names = self._chosen_names(point) if conditional else []
+            all_names.update(names)
+            own = _assignments_for(names, conditional)
+            kept = [assignment for assignment in point if assignment.key not in own]
+            if len(kept) < len(point):
+                # Where `only.` replaces a swept key, that sweep's other values would repeat the same trials.
+                identity = (_identity(kept), _identity(own.values()))
+                if identity in seen:
+                    continue
+                seen.add(identity)
             # A value that only some trials have tells them apart, as a swept one does.
-            extras = cross([replace(each, is_sweep=self.is_sweep) for each in own.values()])
-            kept = [each for each in point if each.key not in own]
-            # Where `only.` replaces a swept key, that sweep's other values would give the same trials again.
-            identity = repr((kept, own))
-            if len(kept) == len(point) or identity not in made:
-                points += [[*kept, *extra] for extra in extras]
-            made.add(identity)
+            extras = cross([replace(assignment, is_sweep=self.is_sweep) for assignment in own.values()])
+            points += [kept + extra for extra in extras]
             check_count(len(points))
         for point in points:
-            _check_sweeps_hold(point)
-        for each in special:
-            if each.key not in used:
-                name = each.key.split(".")[1]
+            check_sweeps_hold(point)
+        for assignment in conditional:
+            if not _assignments_for(all_names, [assignment]):
+                name = assignment.key.split(".")[1]
                 raise InputError(
-                    f"{each.key}: expected only.CHOICE.KEY, and no trial has {name}. "
-                    f"{suggest(name, sorted(seen))}"
+                    f"{assignment.key}: expected only.CHOICE.KEY, and no trial has {name}. "
+                    f"{suggest(name, sorted(all_names))}"
                 )
         return points
 
     def _chosen_names(self, point: Point) -> list[str]:
-        choices = compose_draft(self.composer, _choices_in(self.composer, point), check=False).choices
-        swept = [spell(each.values[0]) for each in point if each.is_sweep and each.values]
+        """Return the names that `only.NAME` may use for this point: its presets and its swept values."""
+        fixed = [assignment for assignment in point if not assignment.interval]
+        selections = [assignment for assignment in fixed if self.composer.is_group(assignment.key)]
+        choices = compose_draft(self.composer, selections, check=False).choices
+        swept = [spell(assignment.values[0]) for assignment in fixed if assignment.is_sweep]
         return [name for name in (*choices.values(), *swept) if isinstance(name, str)]
 
     def sample(self, point: Point) -> list[Point]:
@@ -144,24 +146,35 @@ class Request:
 
     def drafts(self, points: Sequence[Point]) -> list[Draft]:
         trials = self.settings.search.trials
-        check_count(sum(trials if any(each.interval for each in point) else 1 for point in points))
-        drafts = [compose_draft(self.composer, each) for point in points for each in self.sample(point)]
+        check_count(sum(trials if ranges_in(point) else 1 for point in points))
+        drafts = [compose_draft(self.composer, sample) for point in points for sample in self.sample(point)]
         for draft in drafts:
             self._check_same_command(draft)
         return drafts
 
     def _check_same_command(self, draft: Draft) -> None:
-        """A swept file, or an interpolation, may set what holds for the whole command."""
+        """Refuse a draft in which a swept file, or an interpolation, changes the command's settings."""
         for section in _COMMAND_SECTIONS:
             for key, value in draft.config[section].items():
                 if value != self._first_draft.config[section][key]:
-                    _check_varies(f"{section}.{key}")
+                    _check_may_vary(f"{section}.{key}")
         if "experiment" in draft.swept and _sweeper_params(draft.config):
             raise InputError(f"experiment={draft.choices['experiment']} is a sweep itself, so run it alone.")
 
 
-def _choices_in(composer: Composer, assignments: Sequence[Assignment]) -> Point:
-    return [each for each in assignments if composer.is_group(each.key) and len(each.values) == 1]
+def _assignments_for(names: Iterable[str], conditional: Sequence[Assignment]) -> dict[str, Assignment]:
+    """Return the `only.NAME.KEY` assignments that have one of these names, as assignments to their KEY."""
+    own = {}
+    for assignment, name in itertools.product(conditional, names):
+        key = assignment.key.removeprefix(f"only.{name}.")
+        if key != assignment.key:
+            _check_may_vary(key)
+            own[key] = replace(assignment, key=key)
+    return own
+
+
+def _identity(assignments: Iterable[Assignment]) -> Hashable:
+    return tuple((str(assignment), assignment.interval) for assignment in assignments)
 
 
 def _sweeper_params(config: dict[str, Any]) -> dict[str, Any]:
@@ -171,63 +184,30 @@ def _sweeper_params(config: dict[str, Any]) -> dict[str, Any]:
     return params
 
 
-def _slot(each: Assignment) -> object:
-    """A later assignment to a key replaces an earlier one, but dictionaries merge."""
-    return id(each) if each.values and isinstance(each.values[0], dict) else each.key
-
-
-def _keys_set_by(assignment: Assignment) -> set[str]:
-    return set(leaf_keys({assignment.key: assignment.values[0] if assignment.values else None}))
-
-
-def _check_sweeps_hold(point: Point) -> None:
-    """Trials are named by their swept values, so no other assignment may change or add to one of those."""
-    if not any(isinstance(value, dict) for each in point for value in each.values):
-        return  # only dicts merge
-    for index, swept in enumerate(point):
-        for later in point[index + 1 :] if swept.is_sweep else ():
-            if later.is_sweep and later.key == swept.key:
-                raise InputError(
-                    f"{swept.key} is swept twice. Sweep each of its keys, as in {swept.key}.KEY=A,B."
-                )
-            if both := sorted(_keys_set_by(later) & _keys_set_by(swept)):
-                raise InputError(f"{both[0]} is swept, and {later.key} sets it again. Give it only once.")
-
-
 def is_trial_key(key: str) -> bool:
     return key.partition(".")[0] not in ("out", "reuse", "hydra", *_COMMAND_SECTIONS)
 
 
-def _check_varies(key: str) -> None:
+def _check_may_vary(key: str) -> None:
     if not is_trial_key(key) or key == "rank_by":
         raise InputError(f"{key} holds for the whole command, so it cannot differ between trials.")
 
 
-class _Layout(NamedTuple):
-    """The keys that decide what the trials are, and so are read before any trial is."""
-
-    mode: str
-    params: list[Assignment]
-    zipped: list[str]
-
-
-def _sweeper_param(composer: Composer, draft: Draft, key: str) -> Assignment:
+def _parse_sweeper_param(composer: Composer, draft: Draft, key: str) -> Assignment:
     value, written = _sweeper_params(draft.config)[key], _sweeper_params(draft.written).get(key)
-
-    def parsed(value: Any) -> Assignment:
-        text = value if isinstance(value, str) else spell(value)
-        if key in PATH_KEYS and "," in text and not text.startswith(("'", '"')):
-            _check_varies(key)  # here a comma is far more likely a sweep than part of a path
-        return parse(f"{key}={text}", composer.choices)
-
-    if EVAL in repr(written):
-        return parsed(written)  # each trial computes it from its own keys
-    if "${" in repr(written) and _may_be_the_users(key, draft) and not _NUMBERS_SWEPT.fullmatch(str(value)):
-        return parsed(written)  # or a secret would be stored among the trial's overrides
-    return parsed(value)
+    # Two kinds are left for each trial to resolve: arithmetic, which may use the trial's own keys, and what
+    # may be a secret, which would otherwise be stored among the trial's overrides.
+    if any(EVAL in text for text in texts_in(written)):
+        value = written
+    elif is_interpolated(written) and _may_go_to_user_code(key, draft):
+        value = value if _SWEEP_OF_NUMBERS.fullmatch(str(value)) else written
+    text = value if isinstance(value, str) else spell(value)
+    if key in PATH_KEYS and "," in text and not text.startswith(("'", '"')):
+        _check_may_vary(key)  # here a comma is far more likely a sweep than part of a path
+    return parse(f"{key}={text}", composer.choices)
 
 
-def _may_be_the_users(key: str, draft: Draft) -> bool:
+def _may_go_to_user_code(key: str, draft: Draft) -> bool:
     """Return whether `key` may be an argument of the user's code. Which code that is may still be swept."""
     if not (found := re.search(r"\b(model|optimizer|scheduler)\.(\w+)", key)):
         return False
@@ -235,28 +215,41 @@ def _may_be_the_users(key: str, draft: Draft) -> bool:
     return name not in draft.config[group] or presets.is_import_path(draft.config[group]["_target_"])
 
 
-def _layout(composer: Composer, typed: Sequence[Assignment]) -> _Layout:
-    single = [each for each in typed if not each.is_sweep and not each.key.startswith("only.")]
-    early = [
-        each
-        for each in single
-        if each.key.partition(".")[0] == "hydra" or each.key == "search.zip" or composer.is_group(each.key)
-    ]
-    draft = compose_draft(composer, early, check=False)
+def _read_sweep(composer: Composer, typed: Sequence[Assignment]) -> tuple[str, list[Assignment], list[str]]:
+    """Return `hydra.mode`, `hydra.sweeper.params` and `search.zip`, which decide what the trials are."""
+
+    def decides_trials(key: str) -> bool:
+        return key.partition(".")[0] == "hydra" or key == "search.zip" or composer.is_group(key)
+
+    single = [assignment for assignment in typed if not assignment.is_sweep]
+    deciding = [assignment for assignment in single if decides_trials(assignment.key)]
+    draft = compose_draft(composer, deciding, check=False)
     config = draft.config
     mode = str(config["hydra"].get("mode") or "").upper()
     if mode not in ("", "RUN", "MULTIRUN"):
         raise InputError(f"hydra.mode={config['hydra']['mode']}: expected RUN or MULTIRUN.")
-    params = [_sweeper_param(composer, draft, key) for key in _sweeper_params(config)]
-    zipped, fixed = config["search"]["zip"] or [], {each.key for each in single}
+    params = [_parse_sweeper_param(composer, draft, key) for key in _sweeper_params(config)]
+    zipped = config["search"]["zip"] or []
+    fixed = {assignment.key for assignment in single if not assignment.key.startswith("only.")}
     if "search.zip" not in fixed and fixed.intersection(zipped):
         # A value that is typed wins over a file's list, as always, and leaves the file's zip.
         rest = [key for key in zipped if key not in fixed]
         zipped = rest if len(rest) > 1 else []
-    return _Layout(mode, params, zipped)
+    return mode, params, zipped
+
+
+def _without_replaced(assignments: Sequence[Assignment]) -> list[Assignment]:
+    """Let a later assignment to a key replace an earlier one, in its place. Dicts all stay, to be merged."""
+    latest: dict[int | str, Assignment] = {}
+    for index, assignment in enumerate(assignments):
+        is_dict = assignment.values and isinstance(assignment.values[0], dict)
+        latest[index if is_dict else assignment.key] = assignment
+    return list(latest.values())
 
 
 def _refuse_bare_words(composer: Composer, words: Sequence[str]) -> None:
+    """Refuse words without `=`, and guess whether they lack a key or a comma."""
+
     def is_bare(word: str) -> bool:
         return "=" not in word and not word.startswith("~")
 
@@ -275,19 +268,19 @@ def read_request(arguments: Arguments) -> Request:
     presets.search_for_modules(str(Path.cwd()))
     composer = Composer(arguments.config_dirs, arguments.config_name)
     for text in arguments.overrides:
-        refuse_replaced(text.partition("=")[0])
+        refuse_hydra_plugins(text.partition("=")[0])
     _refuse_bare_words(composer, arguments.overrides)
     typed = [parse(text, composer.choices) for text in arguments.overrides]
-    mode, params, zipped = _layout(composer, typed)
+    mode, params, zipped = _read_sweep(composer, typed)
     is_sweep = arguments.multirun or mode == "MULTIRUN"
-    assignments = list({_slot(each): each for each in (*(params if is_sweep else ()), *typed)}.values())
-    for each in (each for each in assignments if each.is_sweep):
-        refuse_replaced(each.key)
-        _check_varies(each.key)
+    assignments = _without_replaced(params + typed if is_sweep else typed)
+    for key in [assignment.key for assignment in assignments if assignment.is_sweep]:
+        refuse_hydra_plugins(key)
+        _check_may_vary(key)
         if not is_sweep:
             raise InputError(
-                f"{each.key} has several values. To sweep them, add -m. For a list, write {each.key}=[A,B]; "
-                f"for text with a comma, \"{each.key}='A,B'\"."
+                f"{key} has several values. To sweep them, add -m. For a list, write {key}=[A,B]; "
+                f"for text with a comma, \"{key}='A,B'\"."
             )
     flags = arguments.config_flags
     if mode == "MULTIRUN":

@@ -27,7 +27,7 @@ def resampled(
     written, choices = copy.deepcopy(recipe["written"]), recipe["choices"]
     before = copy.deepcopy(resolved_and_checked(written, choices))
     for key, value in values.items():
-        assign(written, Assignment(key, [value]))
+        assign(written, Assignment(key, [value]), choices)
     after = resolved_and_checked(written, choices)
     # Only what the values change is taken, so the time of day or a moved file changes nothing.
     changed = {

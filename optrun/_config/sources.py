@@ -1,4 +1,4 @@
-"""Where YAML files are found: the user's folders first, then the shipped ones."""
+"""Finds and loads YAML files: in the user's folders first, then in the shipped ones."""
 
 import functools
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from optrun._schema import presets
 
 
 def _check_aliases(path: Path, text: str) -> None:
-    """A few lines that each repeat the one before can expand to billions of values."""
+    """Refuse a few lines that each repeat the one before, and so expand to billions of values."""
 
     @functools.cache
     def size(node: yaml.Node) -> int:
@@ -27,7 +27,7 @@ def _check_aliases(path: Path, text: str) -> None:
         return 1 + sum(map(size, node.value)) if isinstance(node, yaml.SequenceNode) else 1
 
     if "*" in text and (root := yaml.compose(text, yaml.SafeLoader)):
-        expanded, written = size(root), size.cache_info().currsize
+        expanded, written = size(root), size.cache_info().currsize  # the cache counts each node once
         if expanded - written > limits.YAML_EXPANSION:
             raise InputError(
                 f"{path}: its aliases expand past the limit of {limits.YAML_EXPANSION:,} values."
@@ -42,16 +42,19 @@ class _Folder(FileConfigSource):
         self.folder, self.group, self.hides = path, group, hides
 
     def _inside(self, config_path: str) -> str | None:
+        """Return the path within this folder, or None if the folder does not serve it."""
         first, _, rest = config_path.partition("/")
         if self.group:
             return rest if first == self.group else None
         return None if config_path.removesuffix(".yaml") == self.hides else config_path
 
     def is_group(self, config_path: str) -> bool:
-        return (inside := self._inside(config_path)) is not None and super().is_group(inside)
+        inside = self._inside(config_path)
+        return inside is not None and super().is_group(inside)
 
     def is_config(self, config_path: str) -> bool:
-        return bool(inside := self._inside(config_path)) and super().is_config(inside or "")
+        inside = self._inside(config_path) or ""
+        return inside != "" and super().is_config(inside)
 
     def list(self, config_path: str, results_filter: Any) -> Any:
         return [path.stem for path in (self.folder / (self._inside(config_path) or "")).glob("*.yaml")]

@@ -1,4 +1,4 @@
-"""What to choose in place of one of torch's classes."""
+"""Hints at what to choose in place of one of torch's classes."""
 
 _SCHEDULER_MODULE = "torch.optim.lr_scheduler."
 _COMBINED = "any schedule with scheduler.warmup_steps, or scheduler=expression"

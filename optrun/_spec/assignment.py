@@ -20,19 +20,26 @@ from optrun._spec.nested import leaf_keys, merge
 from optrun._spec.varying import VARY
 from optrun._store.plan import PlannedTrial
 
+_NAME_OR_DURATION = re.compile(r"[A-Za-z_/][\w./-]*|[\d.]+(%|ep)", re.ASCII)  # these need no quotes
+_SWEEPER_PARAMS = "hydra.sweeper.params."
 _parser = cache(OverridesParser.create)
 
 
 @dataclass(frozen=True)
 class Assignment:
     key: str
-    values: list[Any]  # empty for an interval
+    values: list[Any]  # several for a sweep, and none for an interval
     prefix: str = ""  # +, ++ or ~
     is_sweep: bool = False
     interval: Interval | None = None
 
     def fixed(self, value: Any) -> "Assignment":
         return Assignment(self.key, [value], self.prefix, self.is_sweep)
+
+    @property
+    def leaf_keys(self) -> set[str]:
+        """The keys that it sets: its own, or those inside a dict."""
+        return {key for value in self.values or [None] for key in leaf_keys({self.key: value})}
 
     def __str__(self) -> str:
         if self.prefix == "~" and self.values == [None]:
@@ -41,98 +48,95 @@ class Assignment:
 
 
 def spell(value: Any) -> str:
-    """A value as an override writes it."""
+    """Return a value as it is typed on a command line."""
     if isinstance(value, list | tuple):
         return f"[{','.join(map(spell, value))}]"
     if isinstance(value, dict):
         return "{" + ",".join(f"{key}:{spell(item)}" for key, item in value.items()) + "}"
     if not isinstance(value, str):
         return "null" if value is None else str(value).lower()
-    is_plain = re.fullmatch(r"[A-Za-z_/][\w./-]*|[\d.]+(%|ep)", value, re.ASCII)
-    if is_plain and value.lower() not in ("null", "true", "false", "inf", "nan"):
+    if _NAME_OR_DURATION.fullmatch(value) and value.lower() not in ("null", "true", "false", "inf", "nan"):
         return value
     return QuotedString(value, Quote.single).with_quotes()
 
 
-def as_if_typed(text: str) -> Any:
-    """The number, truth value, null, list or dict that `text` would be on the command line, or itself."""
+def _parse_interpolated(written: Any, resolved: Any) -> Any:
+    if not (isinstance(written, str) and "${" in written and isinstance(resolved, str)):
+        return resolved
     try:
-        override = _parser().parse_overrides([f"key={text}"])[0]
+        override = _parser().parse_overrides([f"key={resolved}"])[0]
     except (HydraException, RecursionError):
-        return text
-    return text if override.is_sweep_override() or isinstance(override.value(), str) else override.value()
+        return resolved
+    return resolved if override.is_sweep_override() or isinstance(override.value(), str) else override.value()
 
 
-def as_declared(written: Any, resolved: Any, option: Option | None) -> Any:
-    """Read interpolated text as if typed: an environment variable is text, whichever type it stands for."""
-
-    def read(before: Any, after: Any) -> Any:
-        is_interpolated = isinstance(before, str) and "${" in before and isinstance(after, str)
-        return as_if_typed(after) if is_interpolated else after
-
+def as_if_typed(written: Any, resolved: Any, option: Option | None) -> Any:
+    """Read interpolated text as if it had been typed, so that `${oc.env:STEPS}` can be a number."""
     if option and option.kind is TEXT:
         return resolved
-    if isinstance(written, list) and not option:  # a declared list reads its own items
-        return list(map(read, written, resolved))
-    return read(written, resolved)
+    if isinstance(written, list) and not option:  # a declared list converts its own items
+        return list(map(_parse_interpolated, written, resolved))
+    return _parse_interpolated(written, resolved)
 
 
-def assign(config: dict[str, Any], each: Assignment) -> None:
-    *parents, last = each.key.split(".")
-    if each.key.startswith("hydra.sweeper.params."):
-        parents, last = parents[:3], each.key.removeprefix("hydra.sweeper.params.")
-    if parents == ["optimizer", VARY] and each.prefix != "~":
-        merge(config["optimizer"], {VARY: {last: each.values[0]}})  # its keys need no +
+def assign(config: dict[str, Any], assignment: Assignment, names: Mapping[str, Any]) -> None:
+    """Set or delete one key in place. `names` holds the choice in each group, for messages."""
+    key, prefix, value = assignment.key, assignment.prefix, assignment.values[0]
+    *parents, last = key.split(".")
+    if key.startswith(_SWEEPER_PARAMS):  # whose own keys have dots
+        parents, last = parents[:3], key.removeprefix(_SWEEPER_PARAMS)
+    if parents == ["optimizer", VARY] and prefix != "~":
+        merge(config["optimizer"], {VARY: {last: value}})  # its keys need no +
         return
+    may_add = prefix.startswith("+") or key.startswith("hydra.")
     node: Any = config
     for part in parents:
-        is_open = each.prefix.startswith("+") or parents[0] == "hydra"
-        node = node.setdefault(part, {}) if is_open and isinstance(node, dict) else _child(node, part)
-    if isinstance(node, list) and last.isdecimal() and int(last) < len(node) and not each.prefix:
-        node[int(last)] = each.values[0]
-    elif not isinstance(node, dict) or (
-        last not in node and not each.prefix.startswith("+") and parents[:1] != ["hydra"]
-    ):
-        raise _unknown(config, each)
-    elif each.prefix == "~":
+        if not isinstance(node, dict):
+            raise _unknown_key(config, assignment, names)
+        if isinstance(node.get(part), tuple):  # a default, which must become a list for an item to be set
+            node[part] = list(node[part])
+        node = node.setdefault(part, {}) if may_add else node.get(part)
+    if isinstance(node, list) and last.isdecimal() and int(last) < len(node) and not prefix:
+        node[int(last)] = value
+    elif not isinstance(node, dict) or (last not in node and not may_add):
+        raise _unknown_key(config, assignment, names)
+    elif prefix == "~":
         node.pop(last, None)
     else:
-        merge(node, {last: copy.deepcopy(each.values[0])})
+        merge(node, {last: copy.deepcopy(value)})
 
 
-def _child(node: Any, part: str) -> Any:
-    if isinstance(node, dict) and isinstance(node.get(part), tuple):
-        node[part] = list(node[part])  # a default
-    return node.get(part) if isinstance(node, dict) else None
-
-
-def _unknown(config: dict[str, Any], each: Assignment) -> InputError:
-    group, _, name = each.key.partition(".")
-    if group in presets.GROUPS and declared_by(group, config[group]["_target_"]).is_open:
-        return InputError(
-            f"{each}: {config[group]['_target_']} is not optrun's, so add its arguments with +: +{each}"
-        )
-    keys = [key for key in leaf_keys(config) if "._" not in key]
-    if each.key == "data.path":
+def _unknown_key(config: dict[str, Any], assignment: Assignment, names: Mapping[str, Any]) -> InputError:
+    key, owner = assignment.key, ""
+    group, _, name = key.partition(".")
+    if group in presets.GROUPS:
+        target = config[group]["_target_"]
+        if declared_by(group, target).is_open:
+            return InputError(
+                f"{assignment}: {target} is not optrun's, so add its arguments with +: +{assignment}"
+            )
+        owner = f" for {target}"
+    known = [leaf for leaf in leaf_keys(config) if "._" not in leaf]
+    same_name = [leaf for leaf in known if leaf.rpartition(".")[2] == key.rpartition(".")[2]]
+    if key == "data.path":
         hint = "For a file of your own, add data=text, data=csv or data=npz."
-    elif ends_alike := [key for key in keys if key.rpartition(".")[2] == each.key.rpartition(".")[2]]:
-        hint = f"Did you mean {ends_alike[0]}?"
-    elif synonym := suggest_synonym(each.key, keys):
+    elif same_name:
+        hint = f"Did you mean {same_name[0]}?"
+    elif synonym := suggest_synonym(key, known):
         hint = synonym
     elif isinstance(config.get(group), dict) and name:
-        hint = suggest(name, [key for key in config[group] if not key.startswith("_")])
+        hint = suggest(name, [option for option in config[group] if not option.startswith("_")])
         hint = hint.replace("Did you mean ", f"Did you mean {group}.")
     else:
-        hint = suggest(each.key, [*config, *presets.BUNDLES, *keys])
-    owner = f" for {config[group]['_target_']}" if group in presets.GROUPS else ""
-    return InputError(f"{shorten(each)}: there is no such key{owner}. {hint}")
+        hint = suggest(key, [*config, *presets.BUNDLES, *known])
+    return InputError(f"{shorten(assignment)}: there is no such key{owner}. {hint}")
 
 
 def with_values(trial: PlannedTrial, values: Mapping[str, Any]) -> PlannedTrial:
     """The trial as if these had been typed too. They are not checked, and nothing is interpolated again."""
     config, overrides = copy.deepcopy(trial.config), list(trial.overrides)
     for key, value in values.items():
-        assign(config, Assignment(key, [value]))
+        assign(config, Assignment(key, [value]), trial.names)
         earlier = [each for each in overrides if each.lstrip("+").startswith(f"{key}=")]
         needs_plus = any(each.startswith("+") for each in earlier)
         overrides = [each for each in overrides if each not in earlier]

@@ -1,6 +1,7 @@
-"""The options that a choice takes."""
+"""Finds which options an optimizer, schedule, model or data set takes."""
 
 import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from optrun._rules import built_in_rules
 from optrun._rules.base import Rule
 from optrun._rules.shared import RATE
 from optrun._schema import presets
-from optrun._schema.options import Options
+from optrun._schema.options import Options, items_in
 from optrun._spec.varying import VARY, VARY_OPTION
 from optrun.schedules._schedule import find_curve
 
@@ -19,7 +20,7 @@ from optrun.schedules._schedule import find_curve
 @dataclass(frozen=True)
 class Declared:
     options: Options  # those that optrun checks
-    is_open: bool = False  # the user's class, which is passed any others unchecked
+    is_open: bool = False  # true for the user's code, which is passed any others unchecked
 
 
 def declared_by(group: str, target: Any) -> Declared:
@@ -27,7 +28,7 @@ def declared_by(group: str, target: Any) -> Declared:
         raise InputError(
             f"The {group} names no _target_. Start its file with `defaults: [NAME]` or `_target_: PATH`."
         )
-    of_any_class = RATE if group == "optimizer" else {}
+    always_checked = RATE if group == "optimizer" else {}
     try:
         if group == "data":
             return Declared(data_options(target))
@@ -38,31 +39,37 @@ def declared_by(group: str, target: Any) -> Declared:
         found = presets.find_target(group, target, built_in_rules())
     except presets.UserCodeError:
         # Only the trials that use this code fail, with its traceback.
-        return Declared(of_any_class, is_open=True)
+        return Declared(always_checked, is_open=True)
     if isinstance(found, Rule) and group == "optimizer":
         return Declared(found.options if VARY in found.options else {**found.options, VARY: VARY_OPTION})
     if not callable(found):
         raise InputError(
             f"{group}={target}: expected a class or a function, and it is a {type(found).__name__}."
         )
-    return Declared(of_any_class, is_open=True)
+    return Declared(always_checked, is_open=True)
+
+
+def durations_in(values: Mapping[str, Any], options: Options) -> list[str]:
+    """Return the durations among `values` as text, such as `500`, `10%` or `3ep`."""
+    names = [name for name, option in options.items() if option.kind.is_duration and values.get(name)]
+    return [str(duration) for name in names for duration in items_in(values[name])]
 
 
 @dataclass(frozen=True)
 class Signature:
     names: frozenset[str]
     takes_any: bool  # it has **kwargs
-    first: str | None = None
+    first: str | None = None  # the name of its first parameter
 
     def takes(self, name: str) -> bool:
         return self.takes_any or name in self.names
 
 
 def signature_of(target: str) -> Signature:
-    """Of the user's class or function."""
+    """Return the parameters of the user's class or function."""
     try:
         parameters = inspect.signature(presets.import_target(target)).parameters
     except (presets.UserCodeError, ValueError):  # its trials will show what is wrong
         return Signature(frozenset(), takes_any=True)
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     return Signature(frozenset(parameters), takes_any, next(iter(parameters), None))

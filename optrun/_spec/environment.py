@@ -12,9 +12,9 @@ from typing import Any
 
 from optrun._base.errors import InputError
 from optrun._schema import presets
-from optrun._spec.assignment import as_declared
+from optrun._spec.assignment import as_if_typed
 from optrun._spec.declared import declared_by
-from optrun._spec.nested import leaves, with_texts
+from optrun._spec.nested import map_texts, texts_in
 from optrun._user_code.variables import INTERPOLATION, conceal, reveal, secret_values
 
 TEMPLATE, DIGEST = "_from_environment_", "_digest_"
@@ -26,7 +26,7 @@ def is_placeholder(value: Any) -> bool:
 
 
 def revealed(stored: dict[str, Any]) -> dict[str, Any]:
-    """Return a stored configuration with the values that the environment holds now, if they are the same."""
+    """Return a stored configuration with its placeholders filled in. The variables must not have changed."""
     config = dict(stored)
     for group, name, placeholder in placeholders_in(stored):
         template, variables = placeholder[TEMPLATE], variables_in(placeholder[TEMPLATE])
@@ -37,9 +37,8 @@ def revealed(stored: dict[str, Any]) -> dict[str, Any]:
             raise InputError(
                 f"{source}, which has changed since this run started. Restore it, or start anew."
             )
-        text = with_texts(template, reveal)
         option = declared_by(group, stored[group]["_target_"]).options.get(name)
-        value = as_declared(template, text, option)
+        value = as_if_typed(template, map_texts(template, reveal), option)
         config[group] = config[group] | {name: option.check(f"{group}.{name}", value) if option else value}
     return config
 
@@ -64,12 +63,11 @@ def placeholders_in(config: dict[str, Any]) -> Iterator[tuple[str, str, dict[str
 
 
 def variables_in(template: Any) -> list[str]:
-    return sorted(
-        {variable for _, value in leaves(template) for variable in INTERPOLATION.findall(str(value))}
-    )
+    return sorted({variable for text in texts_in(template) for variable in INTERPOLATION.findall(text)})
 
 
 def digest_of(variables: list[str]) -> str:
+    # Run folders hold this digest, so the text that is hashed must stay as it is.
     return _digest(repr([(variable, os.environ[variable]) for variable in variables]))
 
 

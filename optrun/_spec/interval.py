@@ -1,4 +1,4 @@
-"""A range that a search samples."""
+"""The interval that a search samples. A share says where a value lies in it, from 0 to 1."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ class Interval:
 
     def at(self, share: float) -> float:
         is_whole = isinstance(self.low, int)
-        low, high = self.low, self.high + is_whole
+        low, high = self.low, (self.high + 1 if is_whole else self.high)
         value = low * (high / low) ** share if self.log else low + (high - low) * share
         if is_whole:
             return min(math.floor(value), self.high)
@@ -22,7 +22,7 @@ class Interval:
         return min(max(float(f"{value:.{digits}g}"), low), high)
 
     def middle_of(self, value: float) -> float:
-        """The share for which `at` gives this value. A whole number has a stretch of them."""
+        """Return the share at which `at` gives this value. A whole number has many, so take their middle."""
         if isinstance(self.low, int):
             return Interval(self.low, self.high + 1, self.log).share_of(value + 0.5)
         return min(1.0, max(0.0, self.share_of(value)))
@@ -34,7 +34,7 @@ class Interval:
 
 
 def sobol_points(ranges: Mapping[str, Interval], count: int) -> list[dict[str, float]]:
-    """Quasi-random, and the same each time. A larger count only adds points."""
+    """Return quasi-random points, the same each time. A larger count only adds points."""
     from scipy.stats import qmc
 
     keys = sorted(ranges, key=lambda key: (key != "optimizer.lr", key))

@@ -25,7 +25,7 @@ _BEFORE_THEY_EXISTED: dict[str, dict[str, Any]] = {
 
 
 class SpecMaker:
-    """Serves one command. Trials of the same problem share its description, and its data is read once."""
+    """Makes the specs of one command. Each problem is described once, and each data set is read once."""
 
     def __init__(self) -> None:
         self.datasets = Datasets()
@@ -33,7 +33,7 @@ class SpecMaker:
         self._constant_scores: dict[tuple[str, str], dict[str, float]] = {}
 
     def make(self, config: dict[str, Any]) -> TrialSpec:
-        """An option that was added after `config` was stored gets the value that keeps its meaning."""
+        """Return the spec. An option that is newer than `config` gets the value that keeps its meaning."""
         config, train = revealed(config), Train(**config["train"])
         key = json.dumps([config["model"], config["data"], config["train"]], sort_keys=True)
         if key not in self._described:
@@ -49,10 +49,12 @@ class SpecMaker:
             seed=config["seed"],
             device=config["device"],
         )
-        return replace(spec, optimizer=_following_the_warmup(spec))
+        return replace(spec, optimizer=_with_warmup_switches(spec))
 
     def constant_scores(self, spec: TrialSpec) -> dict[str, float]:
-        if (key := (spec.data.fingerprint, spec.train.loss)) not in self._constant_scores:
+        """Return the scores of the best constant prediction."""
+        key = (spec.data.fingerprint, spec.train.loss)
+        if key not in self._constant_scores:
             self._constant_scores[key] = spec.problem.constant_scores(self.datasets.get(spec.data.choice))
         return self._constant_scores[key]
 
@@ -69,10 +71,10 @@ def _choice(config: dict[str, Any], group: str) -> Choice:
     return Choice(stored.target, options | dict(stored.options))
 
 
-def _following_the_warmup(spec: TrialSpec) -> OptimizerSpec:
-    """Some switches, such as Prodigy's safeguards, are by default on exactly if the schedule has a warmup."""
-    optimizer, timing = spec.optimizer, spec.timing
-    switches = rule.switched_on_by_warmup(optimizer.options) if (rule := optimizer.rule) else {}
+def _with_warmup_switches(spec: TrialSpec) -> OptimizerSpec:
+    """Turn on the switches, such as Prodigy's safeguards, that by default follow the schedule's warmup."""
+    optimizer, rule, timing = spec.optimizer, spec.optimizer.rule, spec.timing
+    switches = rule.switched_on_by_warmup(optimizer.options) if rule else {}
     warmup = spec.scheduler.options.get("warmup_steps", 0)
     if switches and to_steps("scheduler.warmup_steps", parse(warmup), timing.steps, timing.steps_per_epoch):
         return replace(optimizer, options={**optimizer.options, **switches})
@@ -84,6 +86,7 @@ def optimizer_of(config: dict[str, Any]) -> OptimizerSpec:
     options = dict(stored.options)
     if rule := find_rule(stored.target):
         options |= rule.later_options(options)
+        # A rule of the user's may have an option of its own that is called `vary`.
         texts = None if VARY in rule.options else options.pop(VARY, None)
         variations = tuple(Variation(key, text, options.get(key)) for key, text in (texts or {}).items())
         return OptimizerSpec(stored.target, options, variations=variations)

@@ -1,4 +1,4 @@
-"""A trial as everything beyond this package sees it: typed, frozen, and with each fact derived once."""
+"""The spec of a trial: typed, frozen, and with each fact derived once."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,12 +21,14 @@ from optrun._store import log
 from optrun._store.plan import PlannedTrial
 from optrun.schedules._schedule import Schedule, build, find_curve
 
-_GRADIENTS_IN_A_SHARPNESS = 25  # in time, as measured on the transformer
+_SHARPNESS_COST = 25  # in gradients of the same examples, as timed on the transformer
 _MANY_PRODUCTS = 5e10  # fewer take no time worth a note
 
 
 @dataclass(frozen=True)
 class Timing:
+    """The durations of a trial, counted in updates."""
+
     steps: int
     eval_every: int
     log_every: int
@@ -40,7 +42,7 @@ class Timing:
         return ("val",) if steps % self.eval_every == 0 else ()
 
     def probed_within(self, start: int, stop: int) -> list[int]:
-        """The counts of steps, above `start` and up to `stop`, after which probes measure."""
+        """Return the numbers of finished steps, above `start` and up to `stop`, at which probes measure."""
         every = self.probe_every
         counts = range((start // every + 1) * every, stop + 1, every)
         return sorted({*counts, stop}) if stop == self.steps else list(counts)
@@ -85,16 +87,18 @@ class OptimizerSpec(Choice):
 
     @property
     def rule(self) -> Rule | None:
-        """None for a torch optimizer. It is looked up, so that unpickling runs no code of the user's."""
+        """The rule, or None for a torch optimizer. It is not stored, so unpickling runs no user code."""
         return find_rule(self.target)
 
     def varied(self, schedule: Schedule, start: int, rates: Sequence[float]) -> dict[str, np.ndarray]:
-        """Each option that varies, at the steps from `start` on, whose rates these are."""
+        """Return the values of each option that varies, at the steps from `start` on that have `rates`."""
         if not self.variations:
             return {}
         rule = self.rule
         assert rule
-        return {each.key: each.values(rule, schedule, start, rates) for each in self.variations}
+        return {
+            variation.key: variation.values(rule, schedule, start, rates) for variation in self.variations
+        }
 
 
 @dataclass(frozen=True)
@@ -119,37 +123,37 @@ class TrialSpec:
     device: str
 
     def schedule(self) -> Schedule:
-        """A new one each time, because a plateau schedule has state."""
+        """Return a new schedule each time, because a plateau schedule has state."""
         return schedule_of(self.scheduler, self.optimizer.lr, self.timing)
 
     @property
     def further_columns(self) -> tuple[str, ...]:
-        """Of metrics.csv: what a step measures beside the loss."""
+        """The columns of metrics.csv that a step measures beside the loss."""
         return (*NORMS, *self.problem.readings) if self.train.log_norms else self.problem.readings
 
     @property
     def is_probed(self) -> bool:
-        """`train.probe_every` alone asks for what a user's rule logs."""
+        """Whether probes measure it. `train.probe_every` alone asks for what a user's rule logs."""
         return bool(self.train.probes or (self.train.probe_every and self.optimizer.user_code))
 
     @property
     def log_headers(self) -> dict[str, str]:
-        varied = [each.key for each in self.optimizer.variations]
+        varied = [variation.key for variation in self.optimizer.variations]
         return log.headers([*self.further_columns, *varied], self.is_probed)
 
     @property
     def notes(self) -> list[str]:
-        notes = self.problem.notes(self.timing.steps, (self.timing.steps - 1) // self.timing.eval_every)
-        return [*notes, *self._about_probes()]
+        evaluations = (self.timing.steps - 1) // self.timing.eval_every
+        return [*self.problem.notes(self.timing.steps, evaluations), *self._sharpness_notes()]
 
-    def _about_probes(self) -> list[str]:
+    def _sharpness_notes(self) -> list[str]:
         if "sharpness" not in self.train.probes:
             return []
         size, timing = self.problem.size, self.timing
         examples = min(self.train.probe_examples, size.batch * (timing.steps_per_epoch or 1))
-        probed = _GRADIENTS_IN_A_SHARPNESS * examples * math.ceil(timing.steps / timing.probe_every)
-        times = probed / (size.batch * timing.steps)
-        if times < 2 or probed * size.products < _MANY_PRODUCTS:
+        cost = _SHARPNESS_COST * examples * math.ceil(timing.steps / timing.probe_every)
+        times = cost / (size.batch * timing.steps)
+        if times < 2 or cost * size.products < _MANY_PRODUCTS:
             return []
         return [
             f"Sharpness takes roughly {times:,.0f} times as long as this training. To save time, lower "
@@ -158,7 +162,7 @@ class TrialSpec:
 
     @property
     def follows_seed(self) -> bool:
-        """False where the seed is known to change nothing."""
+        """Whether the seed may change the result."""
         rule = self.optimizer.rule
         may_draw = self.optimizer.user_code or self.scheduler.user_code or (rule and rule.noisy)
         return bool(may_draw) or self.problem.follows_seed
@@ -169,11 +173,11 @@ class TrialSpec:
 
 
 def schedule_of(scheduler: Choice, lr: float, timing: Timing) -> Schedule:
-    """The schedule that training applies, and that `plot` draws."""
+    """Return the schedule that training applies, and that `plot` draws."""
     curve = find_curve(scheduler.target)
     return build(curve, lr, scheduler.options, timing.steps, timing.steps_per_epoch, "scheduler.")
 
 
 def data_source(trial: PlannedTrial, spec: TrialSpec) -> str:
-    """How messages name a trial's data."""
+    """Return the name of a trial's data, for messages."""
     return spec.data.choice.options.get("path") or trial.names["data"]

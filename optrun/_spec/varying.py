@@ -23,7 +23,7 @@ _STEPS_AT_ONCE = 2**16
 
 
 def _to_expressions(given: Any) -> dict[str, str] | None:
-    """null takes an expression away."""
+    """Convert the value of `vary`. A key that is set to null has no expression."""
     if not isinstance(given, Mapping):
         raise ValueError
     return {str(key): TEXT.convert(text) for key, text in given.items() if text is not None} or None
@@ -36,13 +36,13 @@ VARY_OPTION = Option(Kind("expressions, as in vary.KEY='value*rate'", _to_expres
 class Variation:
     key: str
     text: str
-    value: Any  # the option as it is set
+    value: Any  # of the option itself, which the expression calls `value`
 
     def _refusal(self, reason: str) -> InputError:
         return InputError(f"optimizer.vary.{shorten(self.key)}={shorten(self.text)}: {reason}")
 
     def values(self, rule: Rule, schedule: Schedule, start: int, rates: Sequence[float]) -> np.ndarray:
-        """At each step from `start` on, whose rates these are. All are within the option's range."""
+        """Return the values at the steps from `start` on that have `rates`. Refuse any out of range."""
         variables = {
             "step": np.arange(start, start + len(rates)),
             "warmup_steps": schedule.warmup_steps,
@@ -57,14 +57,13 @@ class Variation:
         except RecursionError:
             raise self._refusal("it is nested too deeply.") from None
         kind = rule.options[self.key].kind
-        if not (_takes(kind, values.min()) and _takes(kind, values.max())):  # every range is an interval
-            index = next(index for index, each in enumerate(values) if not _takes(kind, each))
+        if not (_accepts(kind, values.min()) and _accepts(kind, values.max())):  # every range is an interval
+            index = next(index for index, value in enumerate(values) if not _accepts(kind, value))
             found = f"at step {start + index} it is {values[index]:.10g}"
             raise self._refusal(f"{found}, and {self.key} must be {kind.description}.")
         return values
 
-    def check_key(self, rule: Rule, columns: Sequence[str] = ()) -> None:
-        """`columns` are those that the problem adds to the log."""
+    def check_key(self, rule: Rule, optimizer_name: str, columns: Sequence[str]) -> None:
         numbers = [name for name, option in rule.options.items() if option.kind.is_number and name != "lr"]
         if self.key == "lr":
             raise self._refusal("the rate follows the schedule. Use scheduler=expression.")
@@ -81,13 +80,13 @@ class Variation:
 
     def check_range(self, rule: Rule, schedule: Schedule, steps: int) -> None:
         for _ in self.in_chunks(rule, schedule, steps):
-            pass
+            pass  # computing the values checks them
 
     def in_chunks(self, rule: Rule, schedule: Schedule, steps: int) -> Iterator[np.ndarray]:
         """Yield the values of a whole run, a bounded number at a time."""
         for start in range(0, steps, _STEPS_AT_ONCE):
             stop = min(steps, start + _STEPS_AT_ONCE)
-            # A schedule gives one rate at a time, which is slow.
+            # Rates are slow to compute, so they are left out where they are not used.
             rates: Any = schedule.rates(start, stop) if self.uses("rate") else np.zeros(stop - start)
             yield self.values(rule, schedule, start, rates)
 
@@ -95,7 +94,7 @@ class Variation:
         return re.search(rf"\b{variable}\b", self.text) is not None
 
 
-def _takes(kind: Kind, value: float) -> bool:
+def _accepts(kind: Kind, value: float) -> bool:
     try:
         return math.isfinite(kind.convert(float(value)))
     except ValueError:

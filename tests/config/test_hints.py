@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.support.configs import specs_for
 from tests.support.folders import rows
 from tests.support.tasks import TINY
 
@@ -76,3 +77,12 @@ def test_plot_takes_the_names_of_schedules_unless_a_folder_has_one(cli, no_figur
     cli(*TINY, "out=cosine")
     cli("plot", "cosine", "out=results.csv")
     assert "cosine" not in rows("results.csv")[0]
+
+
+@pytest.mark.parametrize("typed", ["scheduler.warmup_steps=2ep", "scheduler.milestones=[5,2ep]"])
+def test_a_plot_counts_the_epochs_of_a_schedules_duration(cli, no_figures, typed):
+    common = ["plot", "scheduler=multistep", "data=blobs", "train.steps=200"]
+    two_epochs = round(2 * specs_for(*common[1:])[0].timing.steps_per_epoch)
+    cli(*common, typed, "out=epochs.csv")
+    cli(*common, typed.replace("2ep", str(two_epochs)), "out=steps.csv")
+    assert Path("epochs.csv").read_text() == Path("steps.csv").read_text()

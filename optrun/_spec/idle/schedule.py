@@ -1,26 +1,30 @@
-"""When a schedule's option cannot change any rate."""
+"""Finds the options of a schedule that cannot change any rate."""
 
 from optrun._base.durations import to_steps
 from optrun._schema.options import items_in, options_of
 from optrun._schema.presets import Choice
-from optrun._spec.idle.optimizer import Findings
+from optrun._spec.declared import durations_in
+from optrun._spec.idle.optimizer import IdleOptions
 from optrun._spec.spec import OptimizerSpec, Timing, schedule_of
 from optrun.schedules._schedule import Schedule, find_curve
 
 _FLOOR = ("min_lr", "min_ratio")
-_OF_A_PLATEAU = ("monitor", "mode", "factor", "threshold", "threshold_mode", "cooldown", "eps")
+_PLATEAU_OPTIONS = ("monitor", "mode", "factor", "threshold", "threshold_mode", "cooldown", "eps")
 
 
-def idle_options(scheduler: Choice, optimizer: OptimizerSpec, timing: Timing) -> Findings:
+def idle_options(scheduler: Choice, optimizer: OptimizerSpec, timing: Timing) -> IdleOptions:
     schedule = schedule_of(scheduler, optimizer.lr, timing)
     if not schedule.warmup_steps:
         yield ("warmup_start_lr", "warmup_mode"), "without scheduler.warmup_steps"
-    yield from (findings := list(_of_the_curve(scheduler, schedule, timing)))
-    if not _uses_total_steps(scheduler, optimizer, idle=[name for names, _ in findings for name in names]):
+    idle: list[str] = []
+    for names, circumstance in _idle_in_curve(scheduler, schedule, timing):
+        idle += names
+        yield names, circumstance
+    if not _uses_total_steps(scheduler, optimizer, idle):
         yield ("total_steps",), "since this schedule has no length. For that of training, set train.steps"
 
 
-def _of_the_curve(scheduler: Choice, schedule: Schedule, timing: Timing) -> Findings:
+def _idle_in_curve(scheduler: Choice, schedule: Schedule, timing: Timing) -> IdleOptions:
     options = scheduler.options
 
     def steps_in(duration: int | str) -> int:
@@ -50,19 +54,14 @@ def _of_the_curve(scheduler: Choice, schedule: Schedule, timing: Timing) -> Find
         case "cyclic" if options["mode"] != "exp_range":
             yield ("gamma",), "without scheduler.mode=exp_range"
         case "plateau":
-            yield from _of_plateau(scheduler, last_step // timing.eval_every)
+            yield from _idle_in_plateau(scheduler, last_step // timing.eval_every)
 
 
 def _uses_total_steps(scheduler: Choice, optimizer: OptimizerSpec, idle: list[str]) -> bool:
-    """A share, such as warmup_steps=10%, is a share of it."""
     curve = find_curve(scheduler.target)
-    durations = [
-        duration
-        for name, option in curve.options.items()
-        if option.kind.is_duration and name not in ("total_steps", *idle)
-        for duration in items_in(scheduler.options[name])
-    ]
-    if any(str(duration).endswith("%") for duration in durations):
+    active = {name: value for name, value in scheduler.options.items() if name not in ("total_steps", *idle)}
+    # A share, such as warmup_steps=10%, is a share of total_steps.
+    if any(duration.endswith("%") for duration in durations_in(active, curve.options)):
         return True
     if any(variation.uses("total_steps") for variation in optimizer.variations):
         return True
@@ -71,13 +70,13 @@ def _uses_total_steps(scheduler: Choice, optimizer: OptimizerSpec, idle: list[st
     return "total_steps" in options_of(curve.function)
 
 
-def _of_plateau(scheduler: Choice, evaluations: int) -> Findings:
-    """`evaluations` are those that a step follows."""
+def _idle_in_plateau(scheduler: Choice, evaluations: int) -> IdleOptions:
+    """`evaluations` does not count the last one, since no step follows it."""
     options = scheduler.options
     # The first evaluation sets the best value, and one more than the patience must then fail to beat it.
     if evaluations < options["patience"] + 2:
         reason = f"since scheduler.patience={options['patience']} outlasts the run's evaluations"
-        yield (*_OF_A_PLATEAU, "observe_in_cooldown", *_FLOOR), reason
+        yield (*_PLATEAU_OPTIONS, "observe_in_cooldown", *_FLOOR), reason
     if not options["cooldown"]:
         yield ("observe_in_cooldown",), "without scheduler.cooldown"
     if not options["threshold"]:

@@ -13,21 +13,21 @@ from optrun._spec.declared import signature_of
 from optrun._spec.varying import VARY
 
 
-def own_rate(node: dict[str, Any]) -> float:
+def default_rate(node: dict[str, Any]) -> float:
     """Return `optimizer.lr` for a user who gave none."""
     target, signature = node["_target_"], signature_of(node["_target_"])
     try:
-        maker = presets.import_target(target)
+        factory = presets.import_target(target)
     except presets.UserCodeError:  # its trials will show what is wrong
         return RATE["lr"].default
     if not signature.takes("lr"):
         return 1.0  # a factor on the rates that it chooses
     if "lr" in signature.names:
-        rate = inspect.signature(maker).parameters["lr"].default
+        rate = inspect.signature(factory).parameters["lr"].default
         if rate is None:  # it may work one out
-            rate = _first_group(node).get("lr")
+            rate = _first_param_group(node).get("lr")
     else:
-        rate = _first_group(node).get("lr", 1.0)
+        rate = _first_param_group(node).get("lr", 1.0)
     if rate is inspect.Parameter.empty:
         return RATE["lr"].default
     if not isinstance(rate, Real):
@@ -35,7 +35,7 @@ def own_rate(node: dict[str, Any]) -> float:
     return float(rate)
 
 
-def _first_group(node: dict[str, Any]) -> dict[str, Any]:
+def _first_param_group(node: dict[str, Any]) -> dict[str, Any]:
     from optrun._updates.torch_optimizer import group_without_a_rate
 
     ours = ("lr", *node.get(APPLIED_BY_OPTRUN, ()))
@@ -49,7 +49,7 @@ def _first_group(node: dict[str, Any]) -> dict[str, Any]:
 
 
 def divide_options(node: dict[str, Any], from_workload: Collection[str]) -> dict[str, Any]:
-    """optrun clips, unless the class names those options itself. Other shared ones go to the class."""
+    """Mark the clipping options that optrun applies because the class lacks them.."""
     target, signature = node["_target_"], signature_of(node["_target_"])
     if signature.first == "optimizer" and "optimizer" in node:
         raise InputError(
