@@ -115,7 +115,7 @@ def _unknown_key(config: dict[str, Any], assignment: Assignment, names: Mapping[
             return InputError(
                 f"{assignment}: {target} is not optrun's, so add its arguments with +: +{assignment}"
             )
-        owner = f" for {target}"
+        owner = f" for {names.get(group) or target}"
     known = [leaf for leaf in leaf_keys(config) if "._" not in leaf]
     same_name = [leaf for leaf in known if leaf.rpartition(".")[2] == key.rpartition(".")[2]]
     if key == "data.path":

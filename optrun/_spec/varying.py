@@ -68,7 +68,7 @@ class Variation:
         if self.key == "lr":
             raise self._refusal("the rate follows the schedule. Use scheduler=expression.")
         if self.key not in rule.options:
-            raise self._refusal(f"{rule.update.__name__} has no such option. {suggest(self.key, numbers)}")
+            raise self._refusal(f"{optimizer_name} has no such option. {suggest(self.key, numbers)}")
         if self.key not in numbers:
             raise self._refusal(f"only options that are floats can vary, and {self.key} is not one.")
         if self.value is None:

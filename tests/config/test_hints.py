@@ -51,6 +51,8 @@ def test_each_of_torchs_classes_gets_a_hint_that_can_be_typed(cli, refused, grou
         ("optimizer=rmsprop optimizer.alpha=0.9", "Did you mean optimizer.rho?"),
         ("scheduler=cosine scheduler.T_max=100", "Did you mean scheduler.total_steps?"),
         ("scheduler=one_cycle scheduler.max_lr=1", "Did you mean optimizer.lr?"),
+        ("optimizer=adamw optimizer.beta3=0.9", "there is no such key for adamw."),
+        ("optimizer=adamw optimizer.vary.beta3=0.9", "adamw has no such option."),
         ("lamb", "Did you mean optimizer=lamb?"),
         ("compare adamw lamb", "Did you mean optimizer=adamw,lamb?"),
         ("optimizer=lamb cosine", "Did you mean scheduler=cosine?"),

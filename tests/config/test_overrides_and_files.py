@@ -113,7 +113,7 @@ def test_composition_equals_hydras(tmp_path, overrides):
         ("-m rank_by=val_loss,val_accuracy", "rank_by holds for the whole command"),
         ("plot search.trials=3", "no effect"),
         ("plot scheduler=cosine,step plot.labels=[a,a]", "must differ"),
-        ("plot scheduler.min_lr=0.001", "no such key for constant"),
+        ("plot scheduler.min_lr=0.001", "no such key for warmup"),
         ("compare data=blobs,regression search.trials=1", "compare.by=data"),
         # Limits
         ("-m seed=range(0,1000000000)", "20,000 trials"),
