@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=worksteal
 
-.PHONY: run test lint bench docs
+.PHONY: run test quick lint bench docs
 
 run: .venv/has-all
 	$(BIN)/optrun optimizer=lamb scheduler=cosine
 
 test: .venv/has-dev
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal
+	$(PYTEST)
+
+quick: .venv/has-dev
+	$(PYTEST) -m "not slow"
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
