@@ -1,4 +1,4 @@
-"""Whole commands, against peers and against themselves at other sizes."""
+"""Times whole commands, against peers and against themselves at other sizes."""
 
 import os
 import random
@@ -18,9 +18,9 @@ def against_jax():
     def row(name, task, widths, batch, trials, rounds):
         sweep = ("-m", rates(trials)) if trials > 1 else ()
         peer = (sys.executable, str(PEERS / "jax_sweep.py"), widths, *map(str, (batch, 20, trials, 2000)))
-        a, b = in_turns(rounds, partial(run, *COSINE, *sweep, *task, cold=True), partial(run, *peer))
-        times = (f"{a.seconds:.1f} s", f"{b.seconds:.1f} s", f"{b.seconds / a.seconds:.2f}×")
-        return (name, *times, f"{a.megabytes:.0f} MB", f"{b.megabytes:.0f} MB")
+        ours, jax = in_turns(rounds, partial(run, *COSINE, *sweep, *task, cold=True), partial(run, *peer))
+        times = (f"{ours.seconds:.1f} s", f"{jax.seconds:.1f} s", f"{jax.seconds / ours.seconds:.2f}×")
+        return (name, *times, f"{ours.megabytes:.0f} MB", f"{jax.megabytes:.0f} MB")
 
     cases = [
         ("64 rates of the default MLP", MNIST1D, "40,100,100,10", 100, 64, 5),
@@ -28,7 +28,7 @@ def against_jax():
         ("8 rates of the default MLP", MNIST1D, "40,100,100,10", 100, 8, 7),
         ("One run", MNIST1D, "40,100,100,10", 100, 1, 9),
     ]
-    print_table("Work | optrun | JAX | Faster by | Memory | JAX's", (row(*each) for each in cases))
+    print_table("Work | optrun | JAX | Faster by | Memory | JAX's", (row(*case) for case in cases))
 
 
 def beside_a_busy_core():
@@ -42,8 +42,13 @@ def beside_a_busy_core():
 
     def row(words):
         command = (*OPTRUN, *words.split())
-        a, b = in_turns(3, partial(run, *command), partial(when_shared, *command))
-        return (f"`{words}`", f"{a.seconds:.1f} s", f"{b.seconds:.1f} s", f"{b.seconds / a.seconds:.2f}")
+        alone, shared = in_turns(3, partial(run, *command), partial(when_shared, *command))
+        return (
+            f"`{words}`",
+            f"{alone.seconds:.1f} s",
+            f"{shared.seconds:.1f} s",
+            f"{shared.seconds / alone.seconds:.2f}",
+        )
 
     cases = (
         "model.hidden=[512,512] data.examples=5000",
@@ -57,11 +62,16 @@ def builds():
     def row(name, *words):
         command = (*OPTRUN, *words, *MNIST1D, "train.steps=20", "train.compile=true")
         run(*command)
-        a, b = in_turns(3, partial(run, *command, cold=True), partial(run, *command))
-        return (name, f"{a.seconds:.1f} s", f"{b.seconds:.1f} s", f"{a.seconds - b.seconds:.0f} s")
+        cold, warm = in_turns(3, partial(run, *command, cold=True), partial(run, *command))
+        return (
+            name,
+            f"{cold.seconds:.1f} s",
+            f"{warm.seconds:.1f} s",
+            f"{cold.seconds - warm.seconds:.0f} s",
+        )
 
     cases = [("One run of the default MLP",), ("A sweep of it", "-m", rates(8))]
-    print_table("Step | Empty caches | Built before | The build", (row(*each) for each in cases))
+    print_table("Step | Empty caches | Built before | The build", (row(*case) for case in cases))
 
 
 def against_a_loop():
@@ -83,14 +93,14 @@ def against_a_loop():
                 (*LOOP, "-m", rates(64, "lr")),
             ),
         ]
-        for name, rounds, ours, peer, theirs in cases:
-            a, b = in_turns(rounds, partial(run, *ours), partial(run, *theirs))
+        for name, rounds, command, peer_name, peer_command in cases:
+            ours, peer = in_turns(rounds, partial(run, *command), partial(run, *peer_command))
             yield (
                 name,
-                f"{a.seconds:.1f} s",
-                f"{a.megabytes:.0f} MB",
-                f"{peer}: {b.seconds:.1f} s",
-                f"{b.seconds / a.seconds:.2f}×",
+                f"{ours.seconds:.1f} s",
+                f"{ours.megabytes:.0f} MB",
+                f"{peer_name}: {peer.seconds:.1f} s",
+                f"{peer.seconds / ours.seconds:.2f}×",
             )
 
     print_table("Command | Time | Memory | Peer | Faster by", rows())
@@ -106,16 +116,16 @@ def auto():
             (64, 100_000, 1),
         ):
             command = (*COSINE, "-m", rates(trials), *SPIRALS, f"train.steps={steps}", "train.log_every=10")
-            a, b = in_turns(
-                rounds,
-                *(partial(run, *command, f"train.compile={mode}", cold=True) for mode in ("auto", "false")),
+            run_cold = partial(run, *command, cold=True)
+            chosen, eager = in_turns(
+                rounds, partial(run_cold, "train.compile=auto"), partial(run_cold, "train.compile=false")
             )
             yield (
                 str(trials),
                 f"{steps:,}",
-                f"{a.seconds:.1f} s",
-                f"{b.seconds:.1f} s",
-                f"{a.seconds / b.seconds:.2f}",
+                f"{chosen.seconds:.1f} s",
+                f"{eager.seconds:.1f} s",
+                f"{chosen.seconds / eager.seconds:.2f}",
             )
 
     print_table("Trials | Steps | Cold `auto` | `false` | Ratio", rows())
@@ -123,9 +133,12 @@ def auto():
 
 def scaling():
     def table(folder, count):
-        r = random.Random(0)
-        lines = (",".join([*(f"{r.random():.4f}" for _ in range(10)), r.choice("ab")]) for _ in range(count))
-        (path := Path(folder, f"{count}.csv")).write_text("a,b,c,d,e,f,g,h,i,j,y\n" + "\n".join(lines))
+        rng, lines = random.Random(0), ["a,b,c,d,e,f,g,h,i,j,y"]
+        for _ in range(count):
+            features = [f"{rng.random():.4f}" for _ in range(10)]
+            lines.append(",".join([*features, rng.choice("ab")]))
+        path = Path(folder, f"{count}.csv")
+        path.write_text("\n".join(lines))
         return "data=csv", f"data.path={path}"
 
     def rows(folder):
@@ -137,13 +150,13 @@ def scaling():
             ),
             ("CSV rows: 20,000, 200,000", table(folder, 20_000), table(folder, 200_000)),
         ]
-        for name, small, large in cases:
-            a, b = run(*COSINE, *small), run(*COSINE, *large)
+        for name, small_task, large_task in cases:
+            small, large = run(*COSINE, *small_task), run(*COSINE, *large_task)
             yield (
                 name,
-                f"{a.seconds:.1f} s, {b.seconds:.1f} s",
-                f"{b.seconds / a.seconds:.1f}×",
-                f"{a.megabytes:.0f} MB, {b.megabytes:.0f} MB",
+                f"{small.seconds:.1f} s, {large.seconds:.1f} s",
+                f"{large.seconds / small.seconds:.1f}×",
+                f"{small.megabytes:.0f} MB, {large.megabytes:.0f} MB",
             )
 
     with tempfile.TemporaryDirectory() as folder:

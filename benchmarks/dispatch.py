@@ -1,4 +1,4 @@
-"""What the client pays for jobs and checkpoints, and how a sweep scales over Dask workers."""
+"""Measures what the client pays for jobs and checkpoints, and how a sweep scales over Dask workers."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from contextlib import ExitStack, chdir
 from pathlib import Path
 from unittest import mock
 
-from measure import MNIST1D, OPTRUN, in_turns, print_table, rates, run
+from measure import MNIST1D, OPTRUN, print_table, rates, run
 
 import optrun
 from optrun._launch.driver import Driver
@@ -21,7 +21,7 @@ SWEEP = (rates(256), *MNIST1D, "train.log_every=100", "train.steps=1000", "train
 
 
 def start_cluster(stack, cores):
-    """A scheduler, and a worker pinned to each core. Returns the override that joins them."""
+    """Start a scheduler, and a worker pinned to each core. Return the override that joins this cluster."""
     file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "scheduler.json")
 
     def start(module, *arguments):
@@ -55,20 +55,19 @@ def dask_workers():
     cores = sorted(os.sched_getaffinity(0))[:2]
     with ExitStack() as stack:
         addresses = [start_cluster(stack, cores[:count]) for count in (1, 2)]
-        one, two = in_turns(
-            1, *(lambda address=address: run(*OPTRUN, "-m", *SWEEP, address) for address in addresses)
-        )
+        one, two = [run(*OPTRUN, "-m", *SWEEP, address) for address in addresses]
         stack.enter_context(chdir(stack.enter_context(tempfile.TemporaryDirectory())))
-        jobs, driving, drive = stack.enter_context(counted(Driver, "_submit")), [], Driver.run
+        jobs = stack.enter_context(counted(Driver, "_submit"))
+        seconds, drive = {}, Driver.run
 
         def timed(driver):
-            start = time.process_time(), time.perf_counter()
+            cpu_start, clock_start = time.process_time(), time.perf_counter()
             drive(driver)
-            driving.extend((time.process_time() - start[0], time.perf_counter() - start[1]))
+            seconds.update(cpu=time.process_time() - cpu_start, clock=time.perf_counter() - clock_start)
 
         with mock.patch.object(Driver, "run", timed):
             optrun.run(*SWEEP, addresses[1])
-    client, worker = driving[0] / jobs.call_count, 2 * driving[1] / jobs.call_count
+    client, worker = seconds["cpu"] / jobs.call_count, 2 * seconds["clock"] / jobs.call_count
     times = (f"{one.seconds:.0f} s", f"{two.seconds:.0f} s", f"{one.seconds / two.seconds:.2f}×")
     costs = (f"{worker:.1f} s", f"{client * 1e3:.0f} ms", f"{worker / client:.0f}")
     print_table(
@@ -78,7 +77,7 @@ def dask_workers():
 
 
 def checkpoints():
-    """Every job loads and saves its stack, and the folder gets a checkpoint every 30 seconds."""
+    """Time the loading and saving of a stack in every job, and the checkpoint written every 30 seconds."""
     from optrun._engine.snapshot import Snapshot
     from optrun._engine.trainer import Trainer
     from optrun._launch import where

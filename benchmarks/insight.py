@@ -1,4 +1,4 @@
-"""What probes cost, and reading results."""
+"""Measures what probes cost, and how long results take to read."""
 
 import subprocess
 import sys
@@ -14,7 +14,7 @@ WORKLOADS = {
 LOAD = (
     "import optrun, sys; results = optrun.load(sys.argv[1]); results.trials, results.metrics, results.probes"
 )
-READ_EACH = (
+READ_WITH_PANDAS = (
     "import pandas, pathlib, sys; folder = pathlib.Path(sys.argv[1]); "
     "[pandas.concat(map(pandas.read_csv, folder.glob(f'*/{name}.csv'))) for name in ('metrics', 'probes')]"
 )
@@ -26,12 +26,13 @@ def timed(*command):
 
 def probes():
     def row(name, task):
-        plain, *probed = in_turns(
-            3, *(timed(*OPTRUN, *task, f"train.probes=[{each}]") for each in ("", *PROBES))
-        )
-        return [name, f"{plain:.1f} s", *(f"{each / plain:.2f}×" for each in probed)]
+        measures = [timed(*OPTRUN, *task, f"train.probes=[{probe}]") for probe in ("", *PROBES)]
+        plain, *probed = in_turns(3, *measures)
+        return [name, f"{plain:.1f} s", *(f"{seconds / plain:.2f}×" for seconds in probed)]
 
-    print_table(f"Run | Without | {' | '.join(PROBES)}", (row(*each) for each in WORKLOADS.items()))
+    print_table(
+        f"Run | Without | {' | '.join(PROBES)}", (row(name, task) for name, task in WORKLOADS.items())
+    )
 
 
 def reading():
@@ -46,12 +47,12 @@ def reading():
         subprocess.run([*OPTRUN, *sweep, f"out={folder}"], stdout=subprocess.DEVNULL, check=True)
         peer, *ours = in_turns(
             3,
-            timed(sys.executable, "-c", READ_EACH, folder),
+            timed(sys.executable, "-c", READ_WITH_PANDAS, folder),
             timed(sys.executable, "-c", LOAD, folder),
             timed(*OPTRUN, "plot", folder, "out=plot.png"),
             timed(*OPTRUN, "export", folder, "out=board"),
         )
-    cells = [f"{each:.1f} s ({each / peer:.1f}×)" for each in ours]
+    cells = [f"{seconds:.1f} s ({seconds / peer:.1f}×)" for seconds in ours]
     print_table(
         "`pandas.read_csv` on each log | `optrun.load` | `plot` | `export`", [[f"{peer:.1f} s", *cells]]
     )

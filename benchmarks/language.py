@@ -1,4 +1,4 @@
-"""Transformers: a step against JAX, nanoGPT's recipe against a torch loop, and memory."""
+"""Times a transformer against JAX and against a torch loop, and measures the memory of deep models."""
 
 import sys
 import tempfile
@@ -24,12 +24,13 @@ def against_jax():
     with ExitStack() as stack:
         peers = [jax_step(stack, ["jax_gpt.py"], SWEEP, 100, is_pinned) for is_pinned in (False, True)]
         ours, *theirs = in_turns(5, optrun_step(["workload=language"], SWEEP, 400), *peers)
-    row = [str(SWEEP), f"{ours * 1e3:.2f}", *(f"{each * 1e3:.2f} ({each / ours:.2f}×)" for each in theirs)]
+    peer_cells = [f"{seconds * 1e3:.2f} ({seconds / ours:.2f}×)" for seconds in theirs]
+    row = [str(SWEEP), f"{ours * 1e3:.2f}", *peer_cells]
     print_table("Trials | optrun, ms | JAX | JAX, pinned", [row])
 
 
 def against_a_loop():
-    """On random text with the size and the vocabulary of Tiny Shakespeare, so that it needs no network."""
+    """Time nanoGPT's recipe. Random text of Tiny Shakespeare's size and vocabulary spares a download."""
     with tempfile.TemporaryDirectory() as folder:
         text = Path(folder, "input.txt")
         text.write_bytes(np.random.default_rng(0).integers(48, 48 + 65, 1_115_394, np.uint8).tobytes())
@@ -46,13 +47,13 @@ def memory():
         command = (*OPTRUN, *task, "train.steps=8", "train.eval_examples=16", f"train.batch_size={batch}")
         in_eighths = (f"train.batch_size={batch // 8}", "train.accumulate=8")
         ways = ((), ("train.recompute=true",), in_eighths)
-        plain, *saving = (run(*command, *each, sampling=0.02) for each in ways)
+        plain, *saving = (run(*command, *way, sampling=0.02) for way in ways)
         shares = [
-            f"{each.megabytes / plain.megabytes:.0%}, in {each.seconds / plain.seconds:.2f}× the time"
-            for each in saving
+            f"{cost.megabytes / plain.megabytes:.0%}, in {cost.seconds / plain.seconds:.2f}× the time"
+            for cost in saving
         ]
         return [name, str(batch), f"{plain.megabytes:,.0f} MB", *shares]
 
     print_table(
-        "Model | Batch | Memory | Recomputing | Accumulating 8", (row(*each) for each in MEMORY_CASES)
+        "Model | Batch | Memory | Recomputing | Accumulating 8", (row(*case) for case in MEMORY_CASES)
     )

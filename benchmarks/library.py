@@ -1,4 +1,4 @@
-"""One optimizer step on 82 million parameters: the shapes of BERT-large with four layers."""
+"""Times one optimizer step on 82 million parameters, in the shapes of BERT-large with four layers."""
 
 import timeit
 from functools import partial
@@ -11,7 +11,7 @@ from optrun import optim
 
 LAYER = [(1024, 1024)] * 4 + [(1024, 4096), (4096, 1024), (4096,)] + [(1024,)] * 9
 SHAPES = [(30522, 1024), (512, 1024), (30522,), *LAYER * 4]
-# Each optimizer, and how many times a step must read or write a tensor of the model's size.
+# Optimizers are grouped by how many times a step must read or write a tensor of the model's size.
 GROUPS = {
     7: {
         "`torch.optim.AdamW(fused=True)`": partial(torch.optim.AdamW, fused=True),
@@ -30,10 +30,11 @@ GROUPS = {
 
 def optimizer_steps():
     params = [torch.randn(shape).requires_grad_() for shape in SHAPES]
-    for each in params:
-        each.grad = torch.randn_like(each)
-    size, a, b = 4 * sum(each.numel() for each in params), torch.ones(2**26), torch.ones(2**26)
-    stream = partial(timeit.timeit, lambda: a.add_(b), number=1)
+    for param in params:
+        param.grad = torch.randn_like(param)
+    size = sum(param.nbytes for param in params)
+    total, addend = torch.ones(2**26), torch.ones(2**26)
+    stream = partial(timeit.timeit, lambda: total.add_(addend), number=1)
 
     def rows():
         for passes, makers in GROUPS.items():
@@ -41,7 +42,7 @@ def optimizer_steps():
             measures = [partial(timeit.timeit, optimizer.step, number=1) for optimizer in optimizers]
             in_turns(2, *measures)  # allocates and compiles
             *times, streaming = in_turns(15, *measures, stream)
-            bandwidth = 3 * a.nbytes / streaming
+            bandwidth = 3 * total.nbytes / streaming  # an addition reads twice and writes once
             for name, seconds in zip(makers, times, strict=True):
                 yield (
                     name,

@@ -1,4 +1,4 @@
-"""Timing of whole processes, and tables."""
+"""Times whole processes, and prints Markdown tables."""
 
 import os
 import statistics
@@ -17,7 +17,7 @@ from optrun._base.files import cache_folder
 
 PEERS = Path(__file__).parent.absolute() / "peers"
 OPTRUN = (sys.executable, "-m", "optrun")
-# The published set, whose sizes the peers have too.
+# The peers have the sizes of the published set, so optrun uses that.
 MNIST1D = ("data.examples=5000",)
 SPIRALS = ("data=spirals", "model.hidden=[32,32]", "train.batch_size=64")
 
@@ -52,9 +52,8 @@ def run(*command: str, cold: bool = False, sampling: float = 0.5) -> Cost:
         def watch() -> None:
             while not ended.wait(sampling):
                 with suppress(psutil.Error):
-                    sizes.append(
-                        sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
-                    )
+                    family = [process, *process.children(recursive=True)]
+                    sizes.append(sum(member.memory_info().rss for member in family))
 
         threading.Thread(target=watch, daemon=True).start()
         process.communicate(b"\n")
@@ -66,12 +65,13 @@ def run(*command: str, cold: bool = False, sampling: float = 0.5) -> Cost:
 
 
 def in_turns(rounds: int, *measures):
-    """Each measure's median. They take turns, so that a slow spell of the machine hits them all."""
+    """Return each measure's median. They take turns, so that a slow spell of the machine hits them all."""
     results = [[measure() for measure in measures] for _ in range(rounds)]
     return [statistics.median_low(column) for column in zip(*results, strict=True)]
 
 
 def rates(count: int, key: str = "optimizer.lr") -> str:
+    """Return an override that sweeps `count` rates, evenly in log from 1e-4 to 1e-2."""
     return f"{key}=" + ",".join(f"{1e-4 * 100 ** (index / max(1, count - 1)):.5g}" for index in range(count))
 
 

@@ -1,4 +1,4 @@
-"""The cost of one more step of one trial, against JAX."""
+"""Measures the cost of one more step of one trial, against JAX."""
 
 import os
 import subprocess
@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from measure import OPTRUN, PEERS, in_turns, print_table, rates, run
 
-# Widths, batch, trials, and the steps that make a sweep and a single run last some seconds.
+# A row has the widths, batch and trials, then the steps with which a sweep and a single run last seconds.
 MODELS = (
     ((2, 32, 32, 3), 64, 64, 6000, 150_000),
     ((40, 100, 100, 10), 100, 64, 800, 30_000),
@@ -19,7 +19,7 @@ SHORT = 20
 
 
 def optrun_step(task, trials, steps):
-    """Whole processes, long minus short, so that everything a step causes is counted."""
+    """Return a measure of one step: a long process minus a short one, so that all its costs count."""
     command = (*OPTRUN, "-m", rates(trials), *task)
     for count in (SHORT, SHORT + steps):  # fills the cache
         run(*command, f"train.steps={count}")
@@ -32,7 +32,10 @@ def optrun_step(task, trials, steps):
 
 
 def jax_step(stack, peer, trials, steps, is_pinned=False):
-    """`peer` is a script and its first arguments. Pinned, it runs as a process on each core."""
+    """Return a measure of one step in JAX.
+
+    `peer` is a script and its first arguments. Pinned, it runs as a process on each core.
+    """
     cores = [(core,) for core in os.sched_getaffinity(0)] if is_pinned else [()]
     script, *arguments = (*peer, trials // len(cores), steps)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -60,8 +63,8 @@ def mlp_task(widths, batch):
 def matmul_peak():
     import torch
 
-    a = torch.randn(2048, 2048)
-    return 2 * 2048**3 / min(timeit.repeat(lambda: a @ a, number=1, repeat=20))
+    matrix = torch.randn(2048, 2048)
+    return 2 * 2048**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=20))
 
 
 def against_jax():
@@ -77,9 +80,10 @@ def against_jax():
                     if is_sweep:
                         peers.append(jax_step(stack, peer, *size, is_pinned=True))
                     ours, *theirs = in_turns(5, optrun_step(mlp_task(widths, batch), *size), *peers)
+                weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
                 # The first layer needs no gradient of its input.
-                flops = batch * (6 * sum(a * b for a, b in pairwise(widths)) - 2 * widths[0] * widths[1])
-                others = [f"{each * 1e6:.0f} ({each / ours:.2f}×)" for each in theirs] + ["–"]
+                flops = batch * (6 * weights - 2 * widths[0] * widths[1])
+                others = [f"{seconds * 1e6:.0f} ({seconds / ours:.2f}×)" for seconds in theirs] + ["–"]
                 yield (
                     "-".join(map(str, widths)),
                     str(batch),

@@ -16,7 +16,7 @@ import optax
 from jax_serving import serve
 
 TRAIN, VALIDATION = 3600, 400
-widths = [int(each) for each in sys.argv[1].split(",")]
+widths = [int(width) for width in sys.argv[1].split(",")]
 batch, validations, trials, steps = map(int, sys.argv[2:6])
 # NumPy draws these, since JAX would compile a kernel for each.
 rng = np.random.default_rng(0)

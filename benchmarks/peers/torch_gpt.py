@@ -40,10 +40,10 @@ net = nn.ModuleDict(
         "layers": nn.Sequential(*(Layer() for _ in range(DEPTH)), nn.LayerNorm(WIDTH, bias=False)),
     }
 )
-matrices = {name: each for name, each in net.named_parameters() if each.ndim == 2}
-for name, each in matrices.items():
-    nn.init.normal_(each, std=0.02 / math.sqrt(2 * DEPTH if "write" in name else 1))
-gains = [each for each in net.parameters() if each.ndim == 1]
+matrices = {name: param for name, param in net.named_parameters() if param.ndim == 2}
+for name, matrix in matrices.items():
+    nn.init.normal_(matrix, std=0.02 / math.sqrt(2 * DEPTH if "write" in name else 1))
+gains = [param for param in net.parameters() if param.ndim == 1]
 groups = [{"params": matrices.values()}, {"params": gains, "weight_decay": 0}]
 adamw = torch.optim.AdamW(groups, 1e-3, (0.9, 0.99), weight_decay=0.1, fused=True)
 
@@ -70,4 +70,5 @@ for rows in torch.randint(len(every_window), (STEPS, BATCH)):
     schedule.step()
 with torch.no_grad():
     chunks = validation.unfold(0, CONTEXT + 1, CONTEXT).split(64)
-    print(np.average([loss_on(each).item() for each in chunks], weights=[len(each) for each in chunks]))
+    losses = [loss_on(chunk).item() for chunk in chunks]
+    print(np.average(losses, weights=[len(chunk) for chunk in chunks]))
