@@ -1,3 +1,5 @@
+"""The settings of a test session, and the fixtures that every test may ask for."""
+
 import compileall
 import gc
 import os
@@ -15,14 +17,16 @@ from optrun._launch.driver import Driver
 from optrun._launch.executors import InProcess
 from optrun._launch.where import _workers_wanted
 
+pytest.register_assert_rewrite("tests.support")
+
 
 def pytest_configure(config):
-    # Not the user's cache; but kept between runs, because a build takes most of a minute.
+    # Tests leave the user's cache alone. Theirs outlasts the session, since a build takes most of a minute.
     os.environ["OPTRUN_CACHE"] = str(config.rootpath / ".pytest_cache" / "optrun")
     torch.set_num_threads(1)
     # Tests start hundreds of processes, and Python may have been told to keep no bytecode.
     compileall.compile_dir(config.rootpath / "optrun", quiet=1)
-    gc.set_threshold(100_000)  # as in the program
+    gc.set_threshold(100_000)  # as the command does
 
 
 def pytest_collection_finish():
@@ -36,7 +40,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):
-    """Each test starts in a folder of its own, and its modules are forgotten afterwards."""
+    """Start the test in a folder of its own, and afterwards forget the `my_*` modules that it wrote."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield
@@ -46,25 +50,28 @@ def empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def one_worker(monkeypatch):
-    """Tests fill the cores already, and workers take longer to start than a small comparison to train."""
+    """Train with one worker, because starting several takes longer than most tests train.
+
+    launch/test_several_workers.py covers the real default.
+    """
     monkeypatch.setattr(where, "_workers_wanted", lambda plan, gpus: 1)
 
 
 @pytest.fixture
 def all_workers(one_worker, monkeypatch):
-    """`cli` starts as many workers as the real command."""
+    """Let `cli` start as many workers as the real command does."""
     monkeypatch.setattr(where, "_workers_wanted", _workers_wanted)
 
 
 @pytest.fixture
 def in_process(monkeypatch):
-    """No worker even for a compiled step. It would miss a test's stand-ins, and load the compiler again."""
+    """Train even a compiled step here. A worker would miss the test's patches, and reload the compiler."""
     monkeypatch.setattr(where, "executor_for", lambda *arguments: InProcess())
 
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    """For tests that train many times: a figure takes longer than their training."""
+    """Skip drawing, which takes longer than a tiny run trains."""
     monkeypatch.setattr(training, "overview", lambda *arguments: None)
     monkeypatch.setattr(training, "probes", lambda *arguments: {})
     monkeypatch.setattr(style, "render", lambda *arguments: b"")
@@ -72,7 +79,7 @@ def no_figures(monkeypatch):
 
 @pytest.fixture
 def saved(monkeypatch):
-    """Keeps figures by the names of their files, in place of writing them."""
+    """Return a dict that collects figures by file name. They are not written."""
     figures = {}
     monkeypatch.setattr(style, "save", lambda figure, path: figures.update({path.name: figure}))
     return figures
@@ -87,10 +94,12 @@ class Result:
 
 @pytest.fixture
 def cli(capsys):
-    """Runs the command line in this process."""
+    """Return a function that runs a command in this process. `status=None` accepts any exit status."""
 
     def run(*arguments, status=0):
-        result = Result(main([str(each) for each in arguments]), *capsys.readouterr())
+        actual_status = main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        result = Result(actual_status, printed.out, printed.err)
         assert status in (result.status, None), result.out + result.err
         return result
 
@@ -99,7 +108,7 @@ def cli(capsys):
 
 @pytest.fixture
 def refused(cli, tmp_path):
-    """Checks that bad input exits 2 with one line and writes nothing. Returns the message."""
+    """Return a function that runs a bad command and gives its one-line message. Nothing may be written."""
 
     def run(*arguments):
         before = set(tmp_path.rglob("*"))
@@ -113,7 +122,7 @@ def refused(cli, tmp_path):
 
 @pytest.fixture
 def interrupted(cli, monkeypatch):
-    """Runs a command, and presses Ctrl-C when its job number `jobs` is submitted."""
+    """Return a function that runs a command, and presses Ctrl-C as job number `jobs` is submitted."""
 
     def run(*arguments, jobs=3):
         submit, calls = Driver._submit, count(1)
@@ -132,7 +141,7 @@ def interrupted(cli, monkeypatch):
 
 @pytest.fixture
 def workers_for(cli, all_workers, monkeypatch):
-    """How many processes would train a sweep. It stops before they start."""
+    """Return a function that counts the workers that a sweep asks for, and stops before they start."""
 
     def count_workers(*arguments):
         counts = []

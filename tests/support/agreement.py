@@ -11,11 +11,14 @@ from tests.support.trainers import finish, run_trace, trainer_for
 
 
 def assert_stack_equals_library(name, options):
-    options = options | ({"min_size": 8, "sparsity": [0.5, 0.8], "rampup_step": 8} if "dgc" in name else {})
-    # The softmax makes the last gradient singular along the classes, so SOAP must not rotate that side.
-    model = ["model.activation=tanh", "train.precision=float64"]
-    task = [*TINY, *model] + ["optimizer.max_dimension=6", "data.classes=7"] * (name == "soap")
-    options |= {"max_dimension": 6} if name == "soap" else {}
+    """Check every trial of a stack against a torch loop that uses the library's optimizer."""
+    task = [*TINY, "model.activation=tanh", "train.precision=float64"]
+    if "dgc" in name:
+        options = options | {"min_size": 8, "sparsity": [0.5, 0.8], "rampup_step": 8}
+    if name == "soap":
+        # The softmax makes the last gradient singular along the classes, so SOAP must not rotate that side.
+        task.append("data.classes=7")
+        options = options | {"max_dimension": 6}
     sweep = ["optimizer.lr=0.01,0.003", "seed=0,1", "scheduler=cosine"]
     trainer = trainer_for(*task, f"optimizer={name}", *as_overrides(options), *sweep)
     for trial, actual in finish(trainer).items():
@@ -29,7 +32,7 @@ def assert_stack_equals_library(name, options):
         noise = {"seed": spec.seed} if "sgld" in name else {}
         optimizer = optim.create(name, net.double(), lr=spec.optimizer.lr, **options, **noise)
         scheduler = optim.LRScheduler(optimizer, "cosine", total_steps=20)
-        x, y = (torch.from_numpy(each) for each in data.train)
+        x, y = map(torch.from_numpy, data.train)
         for batch in batch_rows(len(y), spec.seed, 32, 0, 20):
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(net(x[batch].double()), y[batch]).backward()
@@ -40,6 +43,7 @@ def assert_stack_equals_library(name, options):
 
 
 def assert_trace_equals_eager(monkeypatch, *overrides, task=TINY):
+    """Check that the graph which would be compiled trains as the eager step does."""
     monkeypatch.setattr(kernels, "load", run_trace)
     arguments = [
         *task,

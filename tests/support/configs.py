@@ -8,6 +8,7 @@ from optrun._config.request import Arguments, read_request
 from optrun._config.trials import make_trial
 from optrun._spec.maker import SpecMaker
 
+# Under these settings Hypothesis tries the same examples in every session.
 SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 
 
@@ -22,5 +23,5 @@ def drafts(*overrides):
 
 
 def specs_for(*overrides, maker=None):
-    request, maker = read_request(Arguments(overrides, multirun=True)), maker or SpecMaker()
-    return [make_trial(draft, maker)[1] for draft in request.drafts(request.points())]
+    maker = maker or SpecMaker()
+    return [make_trial(draft, maker)[1] for draft in drafts(*overrides)]

@@ -2,17 +2,17 @@
 
 
 def panels_in(figure):
-    return [each for each in figure.axes if each.get_label() != "<colorbar>"]
+    return [axes for axes in figure.axes if axes.get_label() != "<colorbar>"]
 
 
 def y_labels(figure):
-    return [" ".join(each.get_ylabel().split()) for each in panels_in(figure)]
+    return [" ".join(panel.get_ylabel().split()) for panel in panels_in(figure)]
 
 
 def legend_of(figure):
-    return [each.get_text() for legend in figure.legends for each in legend.texts]
+    return [entry.get_text() for legend in figure.legends for entry in legend.texts]
 
 
 def words_in(figure):
-    """Its title and its notes."""
-    return " ".join(word for each in figure.texts for word in each.get_text().split())
+    """Return the figure's title and notes as one line."""
+    return " ".join(word for text in figure.texts for word in text.get_text().split())

@@ -13,14 +13,15 @@ def rows(path):
 
 
 def column(path, name):
+    """Return the numbers in a column of a CSV file, without its empty cells."""
     return [float(row[name]) for row in rows(path) if row[name]]
 
 
 def probed(folder):
-    """By step, name and tensor. Empty where nothing was probed."""
+    """Return a trial's probed values by step, name and tensor. It is empty if nothing was probed."""
     path = Path(folder, "probes.csv")
     found = rows(path) if path.exists() else []
-    values = {(int(each["step"]), each["name"], each["tensor"]): each["value"] for each in found}
+    values = {(int(row["step"]), row["name"], row["tensor"]): row["value"] for row in found}
     assert len(values) == len(found)
     return {key: float(value) if value else None for key, value in values.items()}
 
@@ -34,6 +35,7 @@ def weights(folder):
 
 
 def assert_same_results(folder, other):
+    """Check that every trial of `folder` has exactly the same logs, summary and weights in `other`."""
     logs = sorted(path.relative_to(folder) for path in Path(folder).rglob("metrics.csv"))
     assert logs
     for log in logs:

@@ -1,4 +1,4 @@
-"""Modules as people write them, for test_modules_as_in_torch.py. Those on features take 6, and give 6."""
+"""Modules as people write them, for test_modules_as_in_torch.py. Those on features map 6 to 6."""
 
 import threading
 
@@ -8,10 +8,11 @@ from torch.nn import functional
 
 
 def around(*layers):
+    """Return a network with these layers, of width 8, between its first and its last."""
     return nn.Sequential(nn.Linear(6, 8), nn.Tanh(), *layers, nn.Linear(8, 6))
 
 
-# Ordinary ones.
+# These modules are ordinary.
 
 
 def normed():
@@ -95,7 +96,7 @@ def made_once():
     return _MADE_ONCE[0]
 
 
-# Those that a template under vmap would get wrong.
+# These would train wrongly if one copy of the module served all trials under vmap.
 
 
 def pruned():
@@ -367,7 +368,7 @@ def with_a_penalty(outputs, targets):
     return functional.cross_entropy(outputs, targets) + latest[0].weight.abs().mean()
 
 
-# On text.
+# These are language models.
 
 
 def padded(vocabulary_size):

@@ -7,6 +7,7 @@ from optrun._rules import find_rule
 from optrun._schema import presets
 
 SHAPES = {"fc.weight": (5, 5), "fc.bias": (5,), "norm.gamma": (5,), "conv.weight": (4, 2, 2), "zero": (3,)}
+# These options switch on the shared stages that wrap every rule.
 WRAPPED = {
     "weight_decay": 0.05,
     "grad_scale": 0.7,
@@ -39,35 +40,36 @@ def create(name, params, **options):
 
 
 def take_steps(optimizer, steps, sparse=False, vary_lr=False):
-    params = [each for group in optimizer.param_groups for each in group["params"]]
+    """Step on gradients that depend only on the step's number, and return the averaged weights."""
+    params = [param for group in optimizer.param_groups for param in group["params"]]
     for step in steps:
         generator = torch.Generator().manual_seed(step + 1)
         if vary_lr:
             optimizer.set_lr(optimizer.get_lr() * 1.1)
-        for each in params:
-            grad = (torch.randn(each.shape, generator=generator) / (1 + step)).to(each)
+        for param in params:
+            grad = (torch.randn(param.shape, generator=generator) / (1 + step)).to(param)
             if sparse:
                 grad[step % len(grad)] = 0
-            each.grad = grad.to_sparse(1) if sparse else grad
+            param.grad = grad.to_sparse(1) if sparse else grad
         optimizer.step()
     with optimizer.averaged():
-        return [each.clone() for each in params]
+        return [param.clone() for param in params]
 
 
 def trajectory(make, shapes=((5, 5), (5,)), steps=20, finish=None):
+    """Return the tensors after the optimizer `make(params)` has stepped on seeded gradients."""
     generator = torch.Generator().manual_seed(0)
     params = [
         torch.randn(shape, generator=generator, dtype=torch.float64).requires_grad_() for shape in shapes
     ]
     optimizer = make(params)
     for _ in range(steps):
-        for each in params:
-            each.grad = (
-                torch.randn(each.shape, generator=generator, dtype=torch.float64) + 0.1 * each.detach()
-            )
+        for param in params:
+            noise = torch.randn(param.shape, generator=generator, dtype=torch.float64)
+            param.grad = noise + 0.1 * param.detach()
         optimizer.step()
     return finish(optimizer, params) if finish else params
 
 
-def adam_options(r):
-    return {"betas": (r.uniform(0.5, 0.95), r.uniform(0.7, 0.999)), "eps": 10 ** r.uniform(-8, -1)}
+def adam_options(rng):
+    return {"betas": (rng.uniform(0.5, 0.95), rng.uniform(0.7, 0.999)), "eps": 10 ** rng.uniform(-8, -1)}

@@ -11,7 +11,7 @@ import optrun
 
 class Counting(torch.optim.SGD):
     def __init__(self, params, lr, boost=1):
-        assert [tuple(each.shape) for each in params] == [(6, 6), (6,), (6, 6), (6,)]
+        assert [tuple(param.shape) for param in params] == [(6, 6), (6,), (6, 6), (6,)]
         super().__init__(params, lr * boost)
         self.calls = 0  # not in the state dict
 

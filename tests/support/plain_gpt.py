@@ -1,4 +1,4 @@
-"""The transformer as an ordinary module with nanoGPT's names, to hold the stacked one against."""
+"""The transformer as an ordinary module with nanoGPT's names, against which the stacked one is tested."""
 
 import torch
 from torch import nn
@@ -15,7 +15,7 @@ class Attention(nn.Module):
         self.c_proj = nn.Linear(width, width, bias=False)
 
     def forward(self, h):
-        q, k, v = (each.unflatten(2, (self.heads, -1)) for each in self.c_attn(h).chunk(3, 2))
+        q, k, v = (part.unflatten(2, (self.heads, -1)) for part in self.c_attn(h).chunk(3, 2))
         scores = torch.einsum("bihd,bjhd->bhij", self.q_norm(q), self.k_norm(k)) / q.shape[-1] ** 0.5
         is_later = torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1)
         shares = scores.masked_fill(is_later, -torch.inf).softmax(-1)

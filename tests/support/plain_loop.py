@@ -22,20 +22,20 @@ class PlainLoop:
 
     def closures(self, create_graph=False):
         """Yield for each step a function that computes its gradients. Validate when the run does."""
-        for step, drawn in enumerate(
-            torch.from_numpy(self.feed.draw(self.spec.seed, 0, self.spec.timing.steps))
-        ):
+        draws = torch.from_numpy(self.feed.draw(self.spec.seed, 0, self.spec.timing.steps))
+        for step, drawn in enumerate(draws):
             reseed(self.spec.seed, Occasion.STEP, step + 1)
-            batch, found = self.feed.batch(self.feed.constants, drawn[None]), []
+            batch, step_losses = self.feed.batch(self.feed.constants, drawn[None]), []
 
-            def closure(batch=batch, found=found):
+            def closure(batch=batch, step_losses=step_losses):
                 self.model.zero_grad()
-                (loss := self.loss_on(batch)).backward(create_graph=create_graph)
-                found.append(loss.item())
+                loss = self.loss_on(batch)
+                loss.backward(create_graph=create_graph)
+                step_losses.append(loss.item())
                 return loss
 
             yield closure
-            self.losses.append(found[0])
+            self.losses.append(step_losses[0])
             if self.spec.timing.splits_evaluated_after(step + 1) == ("val",):
                 self.score("val")
 

@@ -16,13 +16,19 @@ def first_spec_in(folder):
 
 
 def trained_rows(folder):
-    """The rows of results.csv for which there was a stack."""
+    """Return the rows of results.csv whose trials were trained in this folder, and not reused."""
     numbers = {number for stack in stacks_in(folder) for number in stack.trials}
+    trained = []
     for row in rows(f"{folder}/results.csv"):
-        assert (int(row["trial"]) in numbers) != ("reused_from" in summary(f"{folder}/{row['trial']}"))
-    return [row for row in rows(f"{folder}/results.csv") if int(row["trial"]) in numbers]
+        was_trained = int(row["trial"]) in numbers
+        was_reused = "reused_from" in summary(f"{folder}/{row['trial']}")
+        assert was_trained != was_reused
+        if was_trained:
+            trained.append(row)
+    return trained
 
 
 def untimed_verdict(folder):
+    """Return the rows of comparison.csv, without the columns that depend on the clock."""
     timed = ("seconds_per_step", "time_speedup")
     return [{key: row[key] for key in row if key not in timed} for row in rows(f"{folder}/comparison.csv")]

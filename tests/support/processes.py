@@ -9,7 +9,7 @@ import psutil
 
 
 def launch(*arguments, **options):
-    """The real command, in a process of its own."""
+    """Start the real command in a process of its own."""
     command = [sys.executable, "-P", "-m", "optrun", *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
 
@@ -26,6 +26,7 @@ def logged_bytes(folder):
 
 
 def wait_for_logs(process, folder, size):
+    """Wait until the folder's logs exceed `size` bytes, or the process has ended."""
     wait_until(lambda: logged_bytes(folder) > size or process.poll() is not None)
 
 

@@ -16,7 +16,7 @@ STAGES = {"clip_norm": 0.1, "clip_norm_per_tensor": 0.08, "average": "ema", "loo
 
 
 def build(name, options, mesh=None):
-    # Shards of unequal sizes, and one that is empty.
+    # These sizes give unequal shards, and one that is empty.
     torch.manual_seed(0)
     layers = [torch.nn.Linear(5, 5), torch.nn.Tanh(), torch.nn.Linear(5, 5), torch.nn.Linear(5, 1)]
     net = torch.nn.Sequential(*layers).double()
@@ -29,25 +29,32 @@ def train(net, optimizer, steps):
     for step in steps:
         x = torch.randn(16, 5, generator=torch.Generator().manual_seed(step)).double()
         (net(x) - x[:, :1].sin()).square().mean().backward()
-        for index, each in enumerate(net.parameters()):  # of full rank, which eigenbases need
-            each.grad += 0.01 * (each.detach() * (100 + index + step)).sin()
+        # The noise gives each gradient full rank, without which its eigenbasis is arbitrary.
+        for index, param in enumerate(net.parameters()):
+            param.grad += 0.01 * (param.detach() * (100 + index + step)).sin()
         optimizer.step()
         optimizer.zero_grad()
+
+
+def state_of(net, optimizer):
+    model_state, optimizer_state = get_state_dict(net, optimizer)
+    return {"model": model_state, "optimizer": optimizer_state}
 
 
 def compare(name, options, mesh):
     whole, sharded, resumed = build(name, options), build(name, options, mesh), build(name, options, mesh)
     train(*whole, range(5))
     train(*sharded, range(3))
-    dcp.save(dict(zip("mo", get_state_dict(*sharded), strict=True)), checkpoint_id=f"{name}{len(options)}")
-    loaded = dict(zip("mo", get_state_dict(*resumed), strict=True))
-    dcp.load(loaded, checkpoint_id=f"{name}{len(options)}")
-    set_state_dict(*resumed, model_state_dict=loaded["m"], optim_state_dict=loaded["o"])
+    folder = f"{name}{len(options)}"
+    dcp.save(state_of(*sharded), checkpoint_id=folder)
+    loaded = state_of(*resumed)
+    dcp.load(loaded, checkpoint_id=folder)
+    set_state_dict(*resumed, model_state_dict=loaded["model"], optim_state_dict=loaded["optimizer"])
     train(*resumed, range(3, 5))
     for switch in ("eval", "train"):
         getattr(whole[1], switch)()
         getattr(resumed[1], switch)()
-        gathered = [each.full_tensor() for each in resumed[0].parameters()]
+        gathered = [param.full_tensor() for param in resumed[0].parameters()]
         torch.testing.assert_close(gathered, list(whole[0].parameters()), msg=lambda text: f"{name}: {text}")
 
 

@@ -13,7 +13,8 @@ def small_net():
 def backward(net, step=0):
     net.zero_grad()
     x = torch.randn(8, 3, generator=torch.Generator().manual_seed(step)).to(net[0].weight)
-    (loss := net(x).square().mean()).backward()
+    loss = net(x).square().mean()
+    loss.backward()
     return loss
 
 

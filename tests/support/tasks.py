@@ -13,7 +13,8 @@ TINY = (
     "train.batch_size=32",
     "train.steps=20",
 )
-TASK = tuple(each for each in TINY if "hidden" not in each)  # for another model
+# This is TINY without the MLP's option, so that it suits any model.
+TASK = tuple(override for override in TINY if not override.startswith("model."))
 SMALL_TEXT = (
     "data=language",
     "data.characters=3000",

@@ -14,7 +14,7 @@ from tests.support.datasets import data_of
 
 
 def trainer_of(specs, compiled=False):
-    """The engine alone, with all these trials in one stack."""
+    """Return a trainer that has all these trials in one stack."""
     runner = Running(specs, _data.Datasets(), is_local=False).runner(len(specs), compiled)
     is_shared = len({spec.seed for spec in specs}) == 1
     plan = StackPlan(list(range(len(specs))), 1, is_shared, len(specs) == 1, 0, runner, runner)
@@ -29,7 +29,7 @@ _traces = {}
 
 
 def run_trace(name, program, device):
-    """Stands in for `kernels.load`: the graph that would be compiled, interpreted."""
+    """Stand in for `kernels.load`, and interpret the graph that it would compile."""
     from optrun._updates import inductor  # slow to load
 
     if name not in _traces:
@@ -39,7 +39,11 @@ def run_trace(name, program, device):
 
 
 def finish(trainer):
+    """Train to the end, and return each trial's weights, or None where it has none."""
     while trainer.live:
         trainer.run_segment()
     outcomes = trainer.progress.outcomes
-    return {trial: each.weights and torch.load(io.BytesIO(each.weights)) for trial, each in outcomes.items()}
+    return {
+        trial: outcome.weights and torch.load(io.BytesIO(outcome.weights))
+        for trial, outcome in outcomes.items()
+    }
