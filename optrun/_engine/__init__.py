@@ -1,1 +1,1 @@
-"""Advances a stack of any problem. `job` is the way in, and `runners` lists the ways to take steps."""
+"""Trains a stack of any problem. `job` is the way in, and `trainer.make_runner` lists the runners."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from optrun._base.randomness import Occasion
-from optrun._engine.runner import Runner, Setup, State, Varied, Watched
+from optrun._engine.runner import Runner, RunnerState, Setup, StepDetails, Varied
 from optrun._engine.stack import Stack, set_number
 from optrun._engine.tape import Tape
 from optrun._models.protocol import Weights
@@ -20,7 +20,7 @@ _MOST_TAPED_BYTES = 16 * 2**20
 
 
 class Eager(Runner):
-    def __init__(self, setup: Setup, state: State | None) -> None:
+    def __init__(self, setup: Setup, state: RunnerState | None) -> None:
         self.setup = setup
         self.stack = self._make_stack(state)
         self.options = self.stack.eager_options()
@@ -33,7 +33,7 @@ class Eager(Runner):
         is_small = size.bytes_in_training * len(self.setup.specs) <= _MOST_TAPED_BYTES
         return self.stack.device.type == "cpu" and is_small and not (saves_memory or spec.problem.user_code)
 
-    def _make_stack(self, state: State | None) -> Stack:
+    def _make_stack(self, state: RunnerState | None) -> Stack:
         return Stack(self.setup, state)
 
     def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray, varied: Varied) -> None:
@@ -43,12 +43,10 @@ class Eager(Runner):
             t = start + index + 1
             self._vary(step_values, index)
             self.setup.reseed(Occasion.STEP, t)
-            measures = stack.step(stack.operands(t), row, self.options, lr, t)
-            stack.after_step(self.options, lr, t)
-            self._measured += measures
+            self._measured += stack.full_step(row, self.options, lr, t)
 
     def _by_step(self, table: np.ndarray) -> Any:
-        """For each step a float, or in a stack a tensor along the trial axis."""
+        """Return a value for each step: a float for a lone trial, or else a tensor along the trial axis."""
         return table[:, 0].tolist() if table.shape[1] == 1 else self.stack.tensor(table)
 
     def _vary(self, step_values: Mapping[str, Any], index: int) -> None:
@@ -56,10 +54,10 @@ class Eager(Runner):
             set_number(self.options, key, values[index])
 
     @contextmanager
-    def watching(self) -> Iterator[Watched]:
-        self.stack.watched = Watched()
-        yield self.stack.watched
-        self.stack.watched = None
+    def inspecting(self) -> Iterator[StepDetails]:
+        self.stack.details = StepDetails()
+        yield self.stack.details
+        self.stack.details = None
 
     def weights(self) -> Weights:
         return self.stack.weights
@@ -67,16 +65,11 @@ class Eager(Runner):
     def evaluated_weights(self, t: int) -> Weights:
         return self.stack.evaluated_weights(t)
 
-    def state(self) -> State:
-        stack = self.stack
-        state: State = {
-            "weights": stack.weights,
-            "buffers": stack.buffers,
-            "idle_steps": dict(stack.idle_steps),
-        }
-        if real := stack.objective.real:
-            state["module"] = real.module
-        return state
+    def state(self) -> RunnerState:
+        stack, real = self.stack, self.stack.objective.real
+        module = real.module if real else None
+        without_adamw = [name for name, treatment in stack.treatments.items() if not treatment.gets_adamw]
+        return RunnerState(stack.weights, stack.buffers, dict(stack.idle_steps), without_adamw, module)
 
 
 class _TapedGradients:
@@ -92,5 +85,5 @@ class _TapedGradients:
             self.tape = Tape(lambda: self.objective.gradients(weights, constants, self.drawn))
         self.drawn.copy_(drawn)
         losses, grads, readings = self.tape.replay()
-        # These two are logged at the end of the segment.
-        return Gradients(losses.clone(), grads, [each.clone() for each in readings])
+        # The next replay overwrites the losses and readings, which are logged only at the end of the segment.
+        return Gradients(losses.clone(), grads, [reading.clone() for reading in readings])

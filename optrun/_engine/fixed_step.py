@@ -13,14 +13,14 @@ from torch import Tensor
 
 from optrun._base.errors import first_line
 from optrun._engine.eager import Eager
-from optrun._engine.runner import Setup, State, Varied, longest_segment
+from optrun._engine.runner import RunnerState, Setup, Varied, longest_segment
 from optrun._engine.stack import Operands
 from optrun._updates import kernels
 
 # A size that no model has, so that the tracer takes no other axis for the trials'.
 _TRACED_TRIALS = 11
 _unbuildable: dict[str, Exception] = {}  # the cause for each program whose build failed in this process
-_names: dict[tuple[str, str], str] = {}  # by series of jobs and the program's key
+_names: dict[tuple[str, str], str] = {}  # by the command, and by the rule and the key of the program
 
 
 class _Tables(NamedTuple):
@@ -39,13 +39,13 @@ class _Tables(NamedTuple):
 class _Argument(NamedTuple):
     tensor: Tensor
     trial_axis: int | None = None
-    holds_numbers: bool = False  # as opposed to elements
+    holds_numbers: bool = False  # options, rates or counts, as opposed to the elements of a tensor
 
 
 class _FixedStep(Eager):
-    """Eager until `call` is set. The first step always is: with tensors for numbers, it makes all state."""
+    """Runs eagerly until `call` is set. The first step always does, and so allocates all the state."""
 
-    def __init__(self, setup: Setup, state: State | None) -> None:
+    def __init__(self, setup: Setup, state: RunnerState | None) -> None:
         super().__init__(setup, state)
         stack, spec, trials = self.stack, setup.specs[0], len(setup.specs)
         steps = longest_segment(spec.problem.size)
@@ -67,9 +67,9 @@ class _FixedStep(Eager):
         return False  # tracing and probing give the step other tensors
 
     def arguments(self) -> list[_Argument]:
-        """Every tensor of the step, in the order in which `step` takes them."""
+        """Return every tensor of the step, in the order in which `step` takes them."""
         stack, tables = self.stack, self.tables
-        state = [each for buffers in stack.buffers.values() for each in buffers.values()]
+        state = [tensor for buffers in stack.buffers.values() for tensor in buffers.values()]
         return [
             _Argument(tables.cursor, holds_numbers=True),
             _Argument(tables.first_t, holds_numbers=True),
@@ -77,8 +77,8 @@ class _FixedStep(Eager):
             _Argument(tables.rates, 1, holds_numbers=True),
             _Argument(tables.drawn, None if self.setup.shared_batch else 1),
             _Argument(tables.measures, 2),
-            *(_Argument(each) for each in stack.objective.constants),
-            *(_Argument(each, 0) for each in (*stack.weights.values(), *state, *self.noise)),
+            *(_Argument(tensor) for tensor in stack.objective.constants),
+            *(_Argument(tensor, 0) for tensor in (*stack.weights.values(), *state, *self.noise)),
         ]
 
     def step(self, *tensors: Tensor) -> list[Tensor]:
@@ -89,12 +89,12 @@ class _FixedStep(Eager):
         buffers = {name: {key: next(remaining) for key in state} for name, state in stack.buffers.items()}
         operands = Operands(weights, buffers, constants, noise=list(remaining))
         options = stack.options({name: tables.numbers[index] for index, name in enumerate(stack.numbers)})
-        drawn, lr = (each.index_select(0, tables.cursor)[0] for each in (tables.drawn, tables.rates))
+        drawn, lr = (table.index_select(0, tables.cursor)[0] for table in (tables.drawn, tables.rates))
         tables.record(stack.step(operands, drawn, options, lr, tables.first_t + tables.cursor[0]))
         return []
 
     def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray, varied: Varied) -> None:
-        """Nothing is read back from the device until the end."""
+        """Take the steps without reading anything back from the device."""
         stack, tables, call, count = self.stack, self.tables, self.call, len(rates)
         if call is None:
             super()._take_steps(start, drawn, rates, varied)
@@ -103,7 +103,7 @@ class _FixedStep(Eager):
         tables.first_t.fill_(start + 1)
         tables.drawn[:count].copy_(torch.from_numpy(drawn))
         tables.rates[:count].copy_(stack.tensor(rates))
-        if not (varied or self.noise or stack.watched or stack.rule.after_step or stack.rule.period):
+        if not (varied or self.noise or stack.details or stack.rule.after_step or stack.rule.period):
             for _ in range(count):
                 call()
             return
@@ -114,7 +114,7 @@ class _FixedStep(Eager):
             if stack.rule.is_due(t, stack.switches):
                 tables.record(stack.step(operands, tables.drawn[row], self.options, lr, t))
             else:
-                if stack.watched:  # a fixed step shows nothing, and an eager one would round differently
+                if stack.details:  # a fixed step shows nothing, and an eager one would round differently
                     stack.step(operands.copied(), tables.drawn[row], self.options, lr, t)
                 for target, fresh in zip(self.noise, operands.noise, strict=True):
                     target.copy_(fresh)
@@ -149,7 +149,7 @@ class Compiled(_FixedStep):
             raise _unbuildable[name]
         if not (may_build or kernels.is_built(name)):
             return False
-        tensors = [each.tensor for each in self.arguments()]
+        tensors = [argument.tensor for argument in self.arguments()]
         # A compiled step would read a strided tensor as if it were dense, and say nothing.
         assert all(tensor.is_contiguous() for tensor in tensors)
         try:
@@ -160,30 +160,30 @@ class Compiled(_FixedStep):
         return True
 
     def _name_of(self, program: kernels.Program) -> str:
-        """Naming a user's rule means tracing it, which can take longer than a job trains."""
-        if self.setup.series is None:
+        """Name the program once in a command. For a user's rule that means tracing it, which is slow."""
+        if self.setup.command is None:
             return program.name(self.stack.device)
-        key = (self.setup.series, repr(program.key))
+        key = (self.setup.command, repr([self.setup.specs[0].optimizer.target, program.key]))
         if key not in _names:
             _names[key] = program.name(self.stack.device)
         return _names[key]
 
     def program(self) -> kernels.Program:
         stack, problem, arguments = self.stack, self.setup.specs[0].problem, self.arguments()
-        axes = [None if self.setup.single else each.trial_axis for each in arguments]
+        axes = [None if self.setup.single else argument.trial_axis for argument in arguments]
 
         def traced_shape(tensor: Tensor, axis: int | None) -> list[int]:
             return [_TRACED_TRIALS if index == axis else size for index, size in enumerate(tensor.shape)]
 
         forms = [
-            (traced_shape(each.tensor, axis), each.tensor.dtype)
-            for each, axis in zip(arguments, axes, strict=True)
+            (traced_shape(argument.tensor, axis), argument.tensor.dtype)
+            for argument, axis in zip(arguments, axes, strict=True)
         ]
         return kernels.Program(
             function=lambda *tensors: self.step(*tensors),
             examples=lambda: [torch.zeros(shape, dtype=dtype, device=stack.device) for shape, dtype in forms],
             dynamic_axes=axes,
-            numbers=[each.holds_numbers for each in arguments],
+            numbers=[argument.holds_numbers for argument in arguments],
             key={
                 "problem": repr(problem),
                 "rule": [stack.rule.update.__name__, stack.switches, list(stack.numbers)],
@@ -199,9 +199,9 @@ class Graphed(_FixedStep):
     def prepare(self, step: int, may_build: bool) -> bool:
         if self.call or step == 0:
             return True
-        tensors = [each.tensor for each in self.arguments()]
-        read_only = {id(each) for each in self.stack.objective.constants}
-        copies = [each if id(each) in read_only else each.clone() for each in tensors]
+        tensors = [argument.tensor for argument in self.arguments()]
+        read_only = {id(tensor) for tensor in self.stack.objective.constants}
+        copies = [tensor if id(tensor) in read_only else tensor.clone() for tensor in tensors]
         take_step = partial(self.step, *tensors)
         try:
             self.call = _captured(take_step, partial(self.step, *copies), tensors[0].device)
@@ -226,5 +226,5 @@ def _captured(step: Callable[[], Any], warm_up: Callable[[], Any], device: torch
 
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for each GPU. cuBLAS keeps a workspace for every stream that it has seen."""
+    """Return the same stream for a GPU each time, since cuBLAS keeps a workspace for every stream."""
     return torch.cuda.Stream(device)

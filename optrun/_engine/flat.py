@@ -12,60 +12,104 @@ import torch
 from torch import Tensor
 
 from optrun._engine.eager import Eager
-from optrun._engine.runner import State, Watched
+from optrun._engine.runner import Buffers, RunnerState, StepDetails
 from optrun._engine.stack import Stack
 from optrun._models.protocol import Weights
 from optrun._models.size import Shape
 from optrun._problems.base import Gradients, Objective
 from optrun._updates.param import Param
 
-FLAT = "all"  # the name of the one tensor
+_VECTOR = "all"  # its name within the stack
 
 
 class Flat(Eager):
-    def _make_stack(self, state: State | None) -> Stack:
-        self.joined = _Joined(self.setup.objective, self.setup.specs[0].problem.size.tensors)
-        param = partial(_FlatParam, self.joined.sizes)
-        return Stack(replace(self.setup, objective=self.joined), state, param)
+    def _make_stack(self, state: RunnerState | None) -> Stack:
+        self.layout = layout = Layout(self.setup.specs[0].problem.size.tensors)
+        if state:
+            state = RunnerState({_VECTOR: _join(state.weights)}, {_VECTOR: layout.join_state(state.buffers)})
+        setup = replace(self.setup, objective=_FlatObjective(self.setup.objective, layout))
+        return Stack(setup, state, partial(_FlatParam, layout.sizes))
 
     @contextmanager
-    def watching(self) -> Iterator[Watched]:
-        with super().watching() as watched:
-            yield watched
-        if watched.grads:
-            watched.grads = self.joined.parts(watched.grads)
+    def inspecting(self) -> Iterator[StepDetails]:
+        with super().inspecting() as details:
+            yield details
+        if details.grads:
+            details.grads = self.layout.split(details.grads[_VECTOR])
 
     def weights(self) -> Weights:
-        return self.joined.parts(super().weights())
+        return self.layout.split(self.stack.weights[_VECTOR])
 
     def evaluated_weights(self, t: int) -> Weights:
-        return self.joined.parts(super().evaluated_weights(t))
+        return self.layout.split(self.stack.evaluated_weights(t)[_VECTOR])
+
+    def state(self) -> RunnerState:
+        buffers = self.layout.split_state(self.stack.buffers[_VECTOR])
+        return RunnerState(self.weights(), buffers, without_adamw=list(buffers))
 
 
-class _Joined(Objective):
-    """An objective whose tensors are all trained, and all get a gradient."""
+def _join(tensors: Weights) -> Tensor:
+    return torch.cat([tensor.flatten(1) for tensor in tensors.values()], 1)
 
-    def __init__(self, objective: Objective, shapes: dict[str, Shape]) -> None:
-        self.objective, self.shapes = objective, shapes
-        self.sizes = [math.prod(shape) for shape in shapes.values()]
-        self.trainable, self.constants = [FLAT], objective.constants
 
-    def parts(self, weights: Weights) -> Weights:
-        pieces = zip(self.shapes.items(), weights[FLAT].split_with_sizes(self.sizes, 1), strict=True)
+class Layout:
+    """Where each tensor lies in the vector, which is [trials, parameters]."""
+
+    def __init__(self, shapes: dict[str, Shape]) -> None:
+        self.shapes, self.sizes = shapes, [math.prod(shape) for shape in shapes.values()]
+
+    def split(self, vector: Tensor) -> Weights:
+        """Return a view for each tensor."""
+        pieces = zip(self.shapes.items(), vector.split_with_sizes(self.sizes, 1), strict=True)
         return {name: part.unflatten(1, shape) if len(shape) > 1 else part for (name, shape), part in pieces}
 
+    def split_state(self, state: dict[str, Tensor]) -> Buffers:
+        """Give each tensor its part of the state that has the vector's shape, and a copy of any other."""
+        buffers: Buffers = {name: {} for name in self.shapes}
+        for key, value in state.items():
+            if value.shape[1:] == (sum(self.sizes),):
+                parts = self.split(value)
+            elif value.shape[1:] == (1,):  # `p.scalar_state`, which has as many axes as its weight
+                parts = {name: value.view(-1, *[1] * len(self.shapes[name])).clone() for name in buffers}
+            else:
+                parts = {name: value.clone() for name in buffers}
+            for name, part in parts.items():
+                buffers[name][key] = part
+        return buffers
+
+    def join_state(self, buffers: Buffers) -> dict[str, Tensor]:
+        """Undo `split_state`."""
+        state = {}
+        for key, first in next(iter(buffers.values())).items():
+            parts = {name: buffers[name][key] for name in self.shapes}
+            if all(parts[name].shape[1:] == shape for name, shape in self.shapes.items()):
+                state[key] = _join(parts)
+            elif all(parts[name].shape[1:] == (1,) * len(shape) for name, shape in self.shapes.items()):
+                state[key] = first.flatten(1)
+            else:
+                state[key] = first
+        return state
+
+
+class _FlatObjective(Objective):
+    """Wraps an objective whose tensors are all trained, and all get a gradient."""
+
+    def __init__(self, objective: Objective, layout: Layout) -> None:
+        self.objective, self.layout = objective, layout
+        self.trainable, self.constants = [_VECTOR], objective.constants
+
     def initial_weights(self, seed: int) -> Weights:
-        return {FLAT: torch.cat([each.flatten() for each in self.objective.initial_weights(seed).values()])}
+        return {_VECTOR: torch.cat([x.flatten() for x in self.objective.initial_weights(seed).values()])}
 
     def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
         return self.objective.draw(seed, start, stop)
 
     def gradients(self, weights: Weights, constants: Sequence[Tensor], drawn: Tensor) -> Gradients:
-        losses, grads, readings = self.objective.gradients(self.parts(weights), constants, drawn)
-        return Gradients(losses, {FLAT: torch.cat([each.flatten(1) for each in grads.values()], 1)}, readings)
+        found = self.objective.gradients(self.layout.split(weights[_VECTOR]), constants, drawn)
+        return found._replace(by_name={_VECTOR: _join(found.by_name)})
 
     def evaluate(self, weights: Weights, splits: Sequence[str]) -> dict[str, list[float]]:
-        return self.objective.evaluate(self.parts(weights), splits)
+        return self.objective.evaluate(self.layout.split(weights[_VECTOR]), splits)
 
 
 class _FlatParam(Param):
@@ -76,9 +120,8 @@ class _FlatParam(Param):
         self.sizes = sizes
 
     def norm(self, x: Tensor, order: float = 2) -> Tensor:
-        return torch.stack(
-            [torch.linalg.vector_norm(part, order, 1) for part in x.split_with_sizes(self.sizes, 1)], 1
-        )
+        parts = x.split_with_sizes(self.sizes, 1)
+        return torch.stack([torch.linalg.vector_norm(part, order, 1) for part in parts], 1)
 
     def spread(self, factor: Tensor) -> Tensor:
         columns = zip(factor.split(1, 1), self.sizes, strict=True)

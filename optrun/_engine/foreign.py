@@ -13,7 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from optrun import optim
 from optrun._base.randomness import Occasion
 from optrun._engine.group_rates import GroupRates
-from optrun._engine.runner import Runner, Setup, State, Varied, Watched
+from optrun._engine.runner import Runner, RunnerState, Setup, StepDetails, Varied
 from optrun._engine.stack import copies_of, total_norm
 from optrun._models.as_module import as_module
 from optrun._models.own import instances
@@ -34,22 +34,19 @@ _NO_GRAPH = "does not require grad and does not have a grad_fn"  # torch's words
 
 
 class Foreign(Runner):
-    watched: Watched | None = None
+    details: StepDetails | None = None
 
-    def __init__(self, setup: Setup, state: State | None) -> None:
+    def __init__(self, setup: Setup, state: RunnerState | None) -> None:
         self.setup = setup
         self.own_rates: dict[int, float] = {}
         [self.spec] = setup.specs
         self.objective, self.device = setup.objective, setup.placement.device
-        if state and "module" in state:
-            self.module, self.optimizer = state["module"], state["optimizer"]
-            self.rates = GroupRates(**state["rates"])
+        if state:
+            self.module, self.optimizer, self.rates = state.module, state.optimizer, GroupRates(**state.rates)
             if self.objective.real:
-                setup.weights_from(state)
+                setup.weights_from(state)  # hands the module to the objective
         else:
             self._begin()
-            if state:
-                self._restore_without_module(state)
         if isinstance(self.optimizer, Optimizer):
             self.optimizer._add_later_options()
         self.parameters = {name: self.module.get_parameter(name) for name in self.objective.trainable}
@@ -73,7 +70,7 @@ class Foreign(Runner):
         self._switch("train")
 
     def _params_for(self, maker: Any) -> list[Any]:
-        """optrun's own classes match patterns against names and roles. Another gets a plain list."""
+        """Return a plain list of parameters, or for optrun's own classes a group with names and roles."""
         named = {name: self.module.get_parameter(name) for name in self.objective.trainable}
         if getattr(maker, "__module__", "") != optim.__name__:
             return list(named.values())
@@ -81,14 +78,8 @@ class Foreign(Runner):
         roles, banks = [size.roles[name] for name in named], [name in size.banks for name in named]
         return [{"params": list(named.items()), "param_roles": roles, "param_banks": banks}]
 
-    def _restore_without_module(self, state: State) -> None:
-        """Up to optrun 0.2, a checkpoint had the optimizer's attributes and the tensors that they hold."""
-        instances.replace_tensors(self.module, state["tensors"])
-        self.optimizer.__dict__.update(state["optimizer"])
-        self.rates.scheduled = 0.0  # it is not known, so the groups keep the ratios that they began with
-
     def _switch(self, mode: str) -> None:
-        """Optimizers that keep other weights for evaluation, optrun's too, have these two methods."""
+        """Call `train` or `eval`, which an optimizer has if it keeps other weights for evaluation."""
         if hasattr(self.optimizer, "train") and hasattr(self.optimizer, "eval"):
             getattr(self.optimizer, mode)()
 
@@ -103,8 +94,8 @@ class Foreign(Runner):
     def _step(self, drawn: Tensor) -> list[Tensor]:
         found, before = self._gradients(drawn), self._copies()
         grads = {name: grad.detach() for name, grad in found.by_name.items()}
-        if self.watched:
-            self.watched.grads = copies_of(grads)
+        if self.details:
+            self.details.grads = copies_of(grads)
         self._update(drawn, found, before)
         if not self.spec.train.log_norms:
             return [found.losses.detach(), *found.readings]
@@ -114,8 +105,8 @@ class Foreign(Runner):
         return [found.losses.detach(), *norms, *found.readings]
 
     def _update(self, drawn: Tensor, found: Gradients, before: list[Tensor]) -> None:
-        """Some optimizers call the closure first, some after a move, and some not at all. All are served."""
-        self._give(found)
+        """Step the optimizer, which may call its closure first, after a move, or not at all."""
+        self._set_grads(found)
         unused = [found]
 
         def closure() -> Tensor:
@@ -123,7 +114,7 @@ class Foreign(Runner):
             is_known = unused and all(map(torch.equal, before, self._views()))
             current = found if is_known else self._gradients(drawn)
             unused.clear()
-            self._give(current)
+            self._set_grads(current)
             return current.losses[0]
 
         try:
@@ -135,11 +126,11 @@ class Foreign(Runner):
 
     @torch.enable_grad()
     def _gradients(self, drawn: Tensor) -> Gradients:
-        keeps_graph, left = self.spec.train.create_graph, self._zero_grad()
+        keeps_graph, leftovers = self.spec.train.create_graph, self._zero_grad()
         weights = {name: x[None] if keeps_graph else x.detach()[None] for name, x in self.parameters.items()}
         with sdpa_kernel(SDPBackend.MATH) if keeps_graph else nullcontext():  # fused has no second derivative
             found = self.objective.gradients(weights, self.objective.constants, drawn)
-        sums = {name: grad + found.by_name.get(name, 0) for name, grad in left.items()}
+        sums = {name: grad + found.by_name.get(name, 0) for name, grad in leftovers.items()}
         return found._replace(by_name=found.by_name | sums)
 
     def _zero_grad(self) -> Weights:
@@ -149,12 +140,11 @@ class Foreign(Runner):
         own = {name: tensor.grad for name, tensor in self.parameters.items() if id(tensor) in stepped}
         return {name: grad.detach()[None] for name, grad in own.items() if grad is not None}
 
-    def _give(self, found: Gradients) -> None:
-        """Each parameter gets a dense copy as its `grad`, which the optimizer is free to change."""
-        with torch.enable_grad():
-            copies = {
-                name: x[0].clone(memory_format=torch.contiguous_format) for name, x in found.by_name.items()
-            }
+    @torch.enable_grad()
+    def _set_grads(self, found: Gradients) -> None:
+        """Give each parameter a dense copy of its gradient, which the optimizer is free to change."""
+        grads = found.by_name
+        copies = {name: grad[0].clone(memory_format=torch.contiguous_format) for name, grad in grads.items()}
         if self.spec.optimizer.clipping:
             self._clip(copies)
         for name, parameter in self.parameters.items():
@@ -162,7 +152,7 @@ class Foreign(Runner):
 
     @torch.no_grad()
     def _clip(self, grads: Weights) -> None:
-        """Make them the gradients that plain SGD would get, so that clipping is the same as for a rule."""
+        """Clip the gradients in place, by the same stages that clip those of a rule."""
         options = defaults(sgd.options) | dict(self.spec.optimizer.clipping)
         stacked = [grad[None] for grad in grads.values()]
         params = [Param(sgd, grad, grad, {}, options, Treatment(), lr=0.0, t=0) for grad in stacked]
@@ -177,10 +167,10 @@ class Foreign(Runner):
         return [view.clone() for view in self._views()]
 
     @contextmanager
-    def watching(self) -> Iterator[Watched]:
-        self.watched = Watched()
-        yield self.watched
-        self.watched = None
+    def inspecting(self) -> Iterator[StepDetails]:
+        self.details = StepDetails()
+        yield self.details
+        self.details = None
 
     def weights(self) -> Weights:
         if self.objective.real:
@@ -195,7 +185,7 @@ class Foreign(Runner):
             return dict(self.weights())
         return self.objective.refit_statistics(self.weights() | averaged)
 
-    def state(self) -> State:
+    def state(self) -> RunnerState:
         # Many optimizers keep more than `state_dict()` gives. One pickle also keeps shared tensors shared.
-        whole = {"module": self.module, "optimizer": self.optimizer, "rates": vars(self.rates)}
-        return {"weights": self.weights(), **whole}
+        weights, rates = self.weights(), vars(self.rates)
+        return RunnerState(weights, module=self.module, optimizer=self.optimizer, rates=rates)

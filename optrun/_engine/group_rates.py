@@ -8,18 +8,18 @@ from typing import Any
 @dataclass
 class GroupRates:
     scheduled: float  # the schedule's last rate
-    ratios: dict[int, float]  # of each group's rate to that, which is remembered while that is 0
-    first_ratio: float  # of the first group, when it was made
+    ratios: dict[int, float]  # each group's rate over the schedule's, remembered for when that is 0
+    first_ratio: float  # that of the first group, when the optimizer was made
 
     @staticmethod
     def of(optimizer: Any, given: float) -> "GroupRates":
-        """`given` is the rate that the optimizer was made with."""
+        """Read the rates of a new optimizer, which was made with the rate `given`."""
         groups = _groups_with_a_rate(optimizer)
         ratios = {index: float(group["lr"]) / given if given else 1.0 for index, group in groups.items()}
         return GroupRates(given, ratios, next(iter(ratios.values()), 1.0))
 
     def follow(self, optimizer: Any, lr: float) -> float | None:
-        """Scale each group's rate as the schedule's has changed. Return it, if the optimizer set its own."""
+        """Scale each group's rate as the schedule's has changed. Return the rate in effect, if it differs."""
         groups = _groups_with_a_rate(optimizer)
         if lr != self.scheduled:
             if not groups:

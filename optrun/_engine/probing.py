@@ -14,10 +14,9 @@ import numpy as np
 from optrun._base.errors import first_line
 from optrun._base.randomness import Occasion
 from optrun._data.dataset import Dataset
-from optrun._engine.probes.logged import logged_in
 from optrun._engine.probes.moment import Moment, Readings
 from optrun._engine.rehearsal.problem import rehearse_problem
-from optrun._engine.runner import Runner, Varied, Watched
+from optrun._engine.runner import Runner, StepDetails, Varied, has_survivors
 from optrun._models.protocol import Weights
 from optrun._problems.base import Placement
 from optrun._problems.sample import Sample
@@ -34,14 +33,14 @@ class Prober:
         self.spec, self.notes = spec, notes
         self.sample = cache(lambda: _sample_of(spec, data, placement))
         self.probes = [name for name in PROBES if name in spec.train.probes]
-        # Of the last segment: each trial's values after each probed step, and the time that they took.
+        # Each trial's readings after each probed step of the last segment, and the time that they took.
         self.found: dict[int, dict[tuple[str, str], list[float]]] = {}
         self.seconds = 0.0
 
     def train(
         self, runner: Runner, start: int, drawn: np.ndarray, rates: np.ndarray, varied: Varied
     ) -> np.ndarray:
-        """As `Runner.train`."""
+        """Do what `Runner.train` does, and probe after the steps that are due."""
         self.found, self.seconds = {}, 0.0
         stop = start + len(rates)
         probed = set(self.spec.timing.probed_within(start, stop))
@@ -50,25 +49,25 @@ class Prober:
         pieces = []
         for first, last in pairwise(cuts):
             rows = slice(first - start, last - start)
-            arguments = (first, drawn[rows], rates[rows], {key: each[rows] for key, each in varied.items()})
+            arguments = (first, drawn[rows], rates[rows], {key: table[rows] for key, table in varied.items()})
             if last in probed:
                 before = _working_copies(runner.weights())
-                with runner.watching() as watched:
+                with runner.inspecting() as details:
                     pieces.append(runner.train(*arguments))
-                self._probe(runner, last, before, watched)
+                self._probe(runner, last, before, details)
             else:
                 pieces.append(runner.train(*arguments))
-            if not np.isfinite(pieces[-1][:, 0]).all(0).any():  # every trial has diverged
+            if not has_survivors(pieces[-1]):
                 pieces.append(np.full((stop - last, *pieces[-1].shape[1:]), np.nan))
                 break
         return np.concatenate(pieces)
 
-    def _probe(self, runner: Runner, count: int, before: Weights, watched: Watched) -> None:
+    def _probe(self, runner: Runner, count: int, before: Weights, details: StepDetails) -> None:
         began = time.perf_counter()
         moment = Moment(
             before=before,
             weights=_working_copies(runner.weights()),
-            grads=_working_copies(watched.grads),
+            grads=_working_copies(details.grads),
             trainable=runner.setup.objective.trainable,
             activations=self.spec.problem.size.activations,
             sample=cache(lambda: self._sample_for(runner)),
@@ -79,10 +78,9 @@ class Prober:
             try:
                 readings |= import_module(f"optrun._engine.probes.{name}").measure(moment)
             except Exception as error:
-                self.notes.add(
-                    f"The probe {name} fails, and training goes on without it. {first_line(error)}"
-                )
-        readings |= self._logged(watched, len(runner.setup.specs))
+                cause = first_line(error)
+                self.notes.add(f"The probe {name} fails, and training goes on without it. {cause}")
+        readings |= self._logged(details, len(runner.setup.specs))
         self.found[count] = {key: values.tolist() for key, values in readings.items()}
         self.seconds += time.perf_counter() - began
 
@@ -90,8 +88,8 @@ class Prober:
         self.sample().follow(runner.setup.objective)
         return self.sample()
 
-    def _logged(self, watched: Watched, trials: int) -> Readings:
-        logged, misshapen = logged_in(watched, trials)
+    def _logged(self, details: StepDetails, trials: int) -> Readings:
+        logged, misshapen = details.logged_by_trial(trials)
         for name in misshapen:
             self.notes.add(
                 f"p.log({name!r}, x) is not recorded: x must be one number for each trial, such as p.mean(x)."
@@ -102,7 +100,7 @@ class Prober:
         }
 
     def rows(self, position: int, steps: int) -> str:
-        """The last segment's lines of probes.csv, for a trial that has taken so many steps in all."""
+        """Return the last segment's lines of probes.csv, for a trial that has taken so many steps in all."""
         return to_csv(
             [
                 [count - 1, name, tensor, None if math.isnan(values[position]) else values[position]]
@@ -114,7 +112,7 @@ class Prober:
 
 
 def _sample_of(spec: TrialSpec, data: Dataset, placement: Placement) -> Sample:
-    """The noise probe is many times quicker on a stack of examples, so it gets one where that is safe."""
+    """Make the sample. It is stackable where that is safe, since the noise probe is then much quicker."""
     precise = placement._replace(dtype=working_dtype(placement.dtype))
     sample = spec.problem.sample(data, precise, spec.train.probe_examples)
     would_gain = "noise" in spec.train.probes and spec.problem.size.parameters <= _MOST_STACKED_PARAMETERS
@@ -125,6 +123,6 @@ def _sample_of(spec: TrialSpec, data: Dataset, placement: Placement) -> Sample:
 
 def _working_copies(tensors: Weights) -> Weights:
     return {
-        name: each.to(working_dtype(each.dtype) if each.is_floating_point() else each.dtype, copy=True)
-        for name, each in tensors.items()
+        name: x.to(working_dtype(x.dtype) if x.is_floating_point() else x.dtype, copy=True)
+        for name, x in tensors.items()
     }

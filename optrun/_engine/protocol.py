@@ -1,5 +1,6 @@
 """What passes between the process that writes the run folder and those that train. It needs no torch."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from optrun._spec.spec import TrialSpec
@@ -13,19 +14,21 @@ class Findings:
     """What a rehearsal shows of the user's code. The defaults hold for built-in code."""
 
     is_stackable: bool = True
-    note: str | None = None  # why it is not
-    draws: bool = False  # random numbers, which only an eager step can seed
+    note: str | None = None  # why it is not stackable
+    draws: bool = False  # the rule draws random numbers, which only an eager step can seed
     sees_shapes: bool = False  # the rule gives another result when tensors are joined
     needs_floats: bool = False  # the rule fails when its numbers are tensors
 
 
 @dataclass
 class Job:
+    """An order to train a stack for a while."""
+
     stack: StackPlan
     specs: list[TrialSpec]  # one for each of the stack's trials
     checkpoint: bytes | None
     seconds: float  # return at the first chance after this long
-    series: str | None = None  # shared by the jobs that one command makes for one stack
+    command: str | None = None  # shared by the jobs of one command, for which a worker may remember things
 
 
 @dataclass
@@ -37,13 +40,15 @@ class Outcome:
 
 @dataclass
 class Progress:
+    """What a job returns."""
+
     step: int = 0
-    rows: dict[int, str] = field(default_factory=dict)  # new lines of each trial's metrics.csv
-    probe_rows: dict[int, str] = field(default_factory=dict)  # and of its probes.csv
+    rows: dict[int, str] = field(default_factory=lambda: defaultdict(str))  # new lines of each metrics.csv
+    probe_rows: dict[int, str] = field(default_factory=lambda: defaultdict(str))  # and of each probes.csv
     outcomes: dict[int, Outcome] = field(default_factory=dict)  # of the trials that ended
     checkpoint: bytes | None = None  # None once every trial has ended, and perhaps after a failure
     must_save: bool = False  # train.checkpoint_every is due
     will_compile: bool = False  # the next job starts with a build
     notes: set[str] = field(default_factory=set)
     failure: Outcome | None = None  # an exception stopped the whole stack, after `step`
-    inputs: Inputs = field(default_factory=dict)  # that the user's code was seen to depend on, in a worker
+    inputs: Inputs = field(default_factory=dict)  # what a worker saw the user's code depend on

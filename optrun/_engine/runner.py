@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,21 +12,56 @@ import torch
 from torch import Tensor
 
 from optrun._base.randomness import Occasion, reseed
-from optrun._engine.divergence import has_blown_up
 from optrun._models.protocol import Weights
 from optrun._models.size import Size
 from optrun._problems.base import Objective, Placement
 from optrun._spec.spec import TrialSpec
 
-State = dict[str, Any]  # a runner's part of a checkpoint
+Buffers = dict[str, dict[str, Tensor]]  # a rule's state, by the name of the weight and then by its own
 Varied = Mapping[str, np.ndarray]  # [steps, trials] for each option that varies in any trial
-# A segment's rates, batches and losses are held in tables, which these keep small.
+# A segment's rates, batches and losses are held in tables, which these limits keep small.
 _MOST_STEPS = 512
 _MOST_PREDICTIONS = 2**17
 
 
 def longest_segment(size: Size) -> int:
     return min(_MOST_STEPS, max(1, _MOST_PREDICTIONS // (size.batch * size.predictions)))
+
+
+def has_survivors(measures: np.ndarray) -> bool:
+    """Return whether any trial has only finite losses among these [steps, measures, trials]."""
+    return bool(np.isfinite(measures[:, 0]).all(0).any())
+
+
+@dataclass(frozen=True)
+class RunnerState:
+    """A runner's part of a checkpoint. Tensors go by name and have a trial axis, whichever runner wrote them.
+
+    The names of the fields are stored.
+    """
+
+    weights: Weights
+    buffers: Buffers = field(default_factory=dict)
+    idle_steps: dict[str, int] = field(default_factory=dict)  # in which each tensor had no gradient
+    without_adamw: list[str] = field(default_factory=list)  # the tensors whose state is the rule's own
+    module: Any = None  # the user's module or that of a torch optimizer, which holds the same weights
+    optimizer: Any = None  # a torch optimizer, which keeps its own state for the parameters of `module`
+    rates: dict[str, Any] = field(default_factory=dict)  # the fields of that optimizer's `GroupRates`
+
+    def of_trials(self, positions: list[int]) -> "RunnerState":
+        def select(tensors: Weights) -> Weights:
+            return {name: tensor[positions] for name, tensor in tensors.items()}
+
+        buffers = {name: select(tensors) for name, tensors in self.buffers.items()}
+        return replace(self, weights=select(self.weights), buffers=buffers)
+
+
+def with_own_memory(tensors: Weights) -> Weights:
+    """Copy the tensors that are views of a larger one, as those in a flat runner's checkpoint are."""
+    return {
+        name: x.clone(memory_format=torch.contiguous_format) if x.nbytes < x.untyped_storage().nbytes() else x
+        for name, x in tensors.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -35,48 +71,60 @@ class Setup:
     specs: Sequence[TrialSpec]  # of the trials that are still training
     objective: Objective
     placement: Placement
-    shared_batch: bool = False  # these two are the plan's
-    single: bool = False
-    series: str | None = None  # the job's
+    shared_batch: bool = False  # as in `StackPlan`
+    single: bool = False  # as in `StackPlan`
+    command: str | None = None  # as in `Job`
 
     @property
     def varied_keys(self) -> list[str]:
-        return list(dict.fromkeys(each.key for spec in self.specs for each in spec.optimizer.variations))
+        keys = (variation.key for spec in self.specs for variation in spec.optimizer.variations)
+        return list(dict.fromkeys(keys))
 
     def reseed(self, occasion: Occasion, *counts: int) -> None:
-        """Only the user's code draws from the global generators, and code that does has a stack to itself."""
+        """Seed the global generators for the user's code. Code that draws from them is never stacked."""
         spec = self.specs[0]
         if spec.optimizer.user_code or spec.problem.user_code:
             reseed(spec.seed, occasion, *counts, device=self.placement.device)
 
-    def weights_from(self, state: State | None) -> Weights:
-        """Return the tensors to train: those of a checkpoint, or the first ones."""
-        saved = state or {}
+    def weights_from(self, state: RunnerState | None) -> Weights:
+        """Return the tensors to train: those of a checkpoint, or the initial ones."""
         if real := self.objective.real:
-            return real.start(self.specs[0].seed, saved.get("module"), saved.get("weights"))
-        return saved.get("weights") or self.initial_weights()
+            module, weights = (state.module, state.weights) if state else (None, None)
+            return real.start(self.specs[0].seed, module, weights)
+        return with_own_memory(state.weights) if state else self.initial_weights()
 
     def initial_weights(self) -> Weights:
         seeds = [spec.seed for spec in self.specs]
         initial = {seed: self.objective.initial_weights(seed) for seed in set(seeds)}
         stacked = {name: torch.stack([initial[seed][name] for seed in seeds]) for name in initial[seeds[0]]}
         device, dtype = self.placement.device, self.placement.dtype
-        return {
-            name: each.to(device, dtype if each.is_floating_point() else None)
-            for name, each in stacked.items()
-        }
+        return {name: x.to(device, dtype if x.is_floating_point() else None) for name, x in stacked.items()}
 
 
 @dataclass
-class Watched:
-    """What is seen inside one step, by the name of each tensor."""
+class StepDetails:
+    """What probes see of the inside of one step, by the name of each tensor."""
 
     grads: Weights = field(default_factory=dict)  # before clipping
     logged: dict[str, dict[str, Any]] = field(default_factory=dict)  # what the rule gave to `p.log`
 
+    def logged_by_trial(self, trials: int) -> tuple[dict[tuple[str, str], Tensor], list[str]]:
+        """Return the logged values as [trials] by name and tensor, and the names that have another shape."""
+        readings, misshapen = {}, []
+        for tensor, logged in self.logged.items():
+            for name, value in logged.items():
+                if isinstance(value, Real):
+                    value = torch.tensor(float(value), dtype=torch.float64)
+                if isinstance(value, Tensor) and value.numel() in (1, trials):
+                    one_line = " ".join(name.splitlines())
+                    readings[one_line, tensor] = value.cpu().double().flatten().expand(trials)
+                else:
+                    misshapen.append(name)
+        return readings, misshapen
+
 
 class Runner(ABC):
-    """Holds a stack's weights and optimizer state. It is made from a `Setup` and any saved `State`."""
+    """Holds a stack's weights and optimizer state, and takes its steps."""
 
     setup: Setup
     is_compiled = False
@@ -84,23 +132,34 @@ class Runner(ABC):
     own_rates: dict[int, float] | None = None  # by step, where the optimizer has departed from the schedule
 
     def prepare(self, step: int, may_build: bool) -> bool:
-        """Get ready to go on from `step`. False if that needs a build, to tell the user of first."""
+        """Get ready to go on from `step`. Return False if that needs a build, and `may_build` forbids it."""
         return True
 
     def train(self, start: int, drawn: np.ndarray, rates: np.ndarray, varied: Varied) -> np.ndarray:
         """Take a step for each row of `drawn` [steps, trials or 1, numbers] and of `rates` [steps, trials].
 
-        Returns [steps, measures, trials]: the loss, and then the log's further columns.
+        Return [steps, measures, trials]: the loss, and then the log's further columns.
         """
-        self._measured: list[Tensor] = []  # those of each step, one after another
+        self._measured: list[Tensor] = []  # the measures of each step, one after another
         try:
             self._take_steps(start, drawn, rates, varied)
         except Exception as error:
-            if len(self.setup.specs) > 1 or not has_blown_up(error, self._measures()[:, 0], self.state()):
+            if len(self.setup.specs) > 1 or not self._divergence_explains(error):
                 raise
             taken = self._measures()[: len(rates) - 1]
             return np.concatenate([taken, np.full((len(rates) - len(taken), *taken.shape[1:]), np.nan)])
         return self._measures()
+
+    def _divergence_explains(self, error: Exception) -> bool:
+        if not np.isfinite(self._measures()[:, 0]).all():
+            return True
+        if not isinstance(error, torch.linalg.LinAlgError | np.linalg.LinAlgError):
+            return False
+        # A matrix that is merely singular is the rule's to deal with, so that stays a failure.
+        is_about_size = "converge" in str(error) or "finite values" in str(error)
+        state = self.state()
+        tensors = (x for by_name in (state.weights, *state.buffers.values()) for x in by_name.values())
+        return is_about_size or not all(tensor.isfinite().all() for tensor in tensors)
 
     def rehearse(self, start: int, stop: int) -> None:
         """Take these steps of a lone trial at its peak rate."""
@@ -112,22 +171,23 @@ class Runner(ABC):
     def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray, varied: Varied) -> None: ...
 
     def _measures(self) -> np.ndarray:
-        """Of the steps that `train` has taken so far."""
+        """Return the measures of the steps that `train` has taken so far."""
         specs = self.setup.specs
         values = torch.stack(self._measured).cpu().numpy() if self._measured else np.empty(0)
         return values.reshape(-1, 1 + len(specs[0].further_columns), len(specs))
 
     @abstractmethod
-    def watching(self) -> AbstractContextManager[Watched]:
-        """Of the last step that is taken inside. It rounds as any other step does."""
+    def inspecting(self) -> AbstractContextManager[StepDetails]:
+        """Collect the details of the last step that is taken inside. It rounds as any other step does."""
 
     @abstractmethod
     def weights(self) -> Weights:
-        """Those that are trained, and not a copy."""
+        """Return the weights that are being trained, without copying them."""
 
     @abstractmethod
     def evaluated_weights(self, t: int) -> Weights:
-        """The weights to evaluate and save after `t` steps."""
+        """Return the weights to evaluate and save after `t` steps."""
 
     @abstractmethod
-    def state(self) -> State: ...
+    def state(self) -> RunnerState:
+        """Return what any runner needs to go on from here, without copying the weights."""

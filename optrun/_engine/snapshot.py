@@ -2,16 +2,16 @@
 
 import io
 import pickle
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from optrun._base.errors import first_line
-from optrun._engine.runner import State
-from optrun._engine.stack import state_of_trials
+from optrun._engine.runner import RunnerState
 from optrun._models.own import pickling
+from optrun._store import migrate
 
 
 def to_bytes(value: Any) -> bytes:
@@ -21,36 +21,46 @@ def to_bytes(value: Any) -> bytes:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The names of the fields are those of the stored format."""
+    """A stack between two segments. The names of the fields are stored."""
 
     live: list[int]  # the trials that are still training, in the order of the trial axis
     step: int = 0
-    compile: str = "try"  # no, once a build has failed
+    build_failed: bool = False  # the step cannot be compiled, so it goes on eagerly
     seconds: dict[int, float] = field(default_factory=dict)
     plateaus: dict[int, dict[str, Any]] = field(default_factory=dict)
-    stack: State | None = None
+    state: RunnerState | None = None
 
     @staticmethod
-    def load(content: bytes, device: torch.device, is_pickle: bool) -> "Snapshot":
-        """Only a torch optimizer or a real module makes it more than tensors and numbers."""
+    def load(
+        content: bytes, device: torch.device, is_pickle: bool, upgrade: Callable[..., Any] | None = None
+    ) -> "Snapshot":
+        """Read a checkpoint, which is a pickle only if it may hold a torch optimizer or a real module."""
         if is_pickle:
-            return Snapshot(**pickling.loads(content, device))
-        return Snapshot(**torch.load(io.BytesIO(content), device, weights_only=True))
+            with torch.enable_grad():  # for views of parameters
+                stored = torch.load(io.BytesIO(content), device, pickle_module=migrate, weights_only=False)
+        else:
+            stored = torch.load(io.BytesIO(content), device, weights_only=True)
+        is_current = stored.pop("format", 1) == migrate.FORMAT
+        fields = upgrade(stored) if upgrade and not is_current else stored
+        return Snapshot(**fields | {"state": RunnerState(**fields["state"])})
 
     def save(self) -> bytes:
-        if "module" not in (self.stack or {}):
-            return to_bytes(vars(self))
+        assert self.state
+        fields = {"format": migrate.FORMAT, **vars(self), "state": vars(self.state)}
+        if self.state.module is None:
+            return to_bytes(fields)
         try:
-            content = pickling.dumps(vars(self))
-            pickling.loads(content)  # some objects are written, and cannot be read
+            content = pickling.dumps(fields)
+            pickling.loads(content)  # some objects can be written but not read
         except Exception as error:
             raise pickle.PicklingError(first_line(error)) from error
         return content
 
     def keep(self, trials: Collection[int]) -> "Snapshot":
+        """Return the snapshot of these trials alone."""
         positions = [position for position, trial in enumerate(self.live) if trial in trials]
         if len(positions) == len(self.live):
             return self
-        assert self.stack
+        assert self.state
         live = [self.live[position] for position in positions]
-        return replace(self, live=live, stack=state_of_trials(self.stack, positions))
+        return replace(self, live=live, state=self.state.of_trials(positions))

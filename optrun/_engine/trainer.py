@@ -9,7 +9,6 @@ import pickle
 import platform
 import time
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,21 +17,24 @@ from optrun._base.randomness import Occasion, borrowed_generators, reseed
 from optrun._base.version import VERSION
 from optrun._data.dataset import Dataset
 from optrun._engine import devices
+from optrun._engine.eager import Eager
+from optrun._engine.fixed_step import Compiled, Graphed
+from optrun._engine.flat import Flat, Layout
 from optrun._engine.probing import Prober
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._engine.rehearsal.pausing import survives_a_pause
-from optrun._engine.runner import Runner, Setup, State, longest_segment
-from optrun._engine.runners import make_runner
+from optrun._engine.runner import Runner, RunnerState, Setup, has_survivors, longest_segment
 from optrun._engine.snapshot import Snapshot, to_bytes
 from optrun._models.protocol import Weights
 from optrun._problems.base import Placement
 from optrun._schema.metrics import TRAIN_LOSS
 from optrun._schema.presets import import_target
 from optrun._spec.spec import TrialSpec
+from optrun._store import migrate
 from optrun._store.log import format_rows
 from optrun._store.summary import Status, Summary
 
-# Multiply-adds of forward passes, so that a segment takes under a second.
+# A segment's forward passes have at most so many multiply-adds, so that it takes under a second.
 _SEGMENT_PRODUCTS = 2**32
 _GPU_SEGMENT_PRODUCTS = 2**39
 _VERSIONS = {
@@ -43,36 +45,52 @@ _VERSIONS = {
 }
 
 
+def make_runner(name: str | None, setup: Setup, state: RunnerState | None = None) -> Runner:
+    """Make the runner that a plan names. `_launch/running.py` chooses among them."""
+    if name == "foreign":
+        from optrun._engine.foreign import Foreign  # it loads the library, which no other runner needs
+
+        return Foreign(setup, state)
+    return {"eager": Eager, "flat": Flat, "compiled": Compiled, "graphed": Graphed}[str(name)](setup, state)
+
+
+def lone_runner(name: str | None, spec: TrialSpec, data: Dataset, state: RunnerState | None = None) -> Runner:
+    """Make a runner for one trial, which shares nothing with those that train."""
+    placement = _placement(spec, trials=1)
+    return make_runner(name, Setup([spec], spec.problem.objective(data, placement), placement), state)
+
+
+def _placement(spec: TrialSpec, trials: int) -> Placement:
+    return Placement(devices.resolve(spec.device), getattr(torch, spec.train.precision), trials)
+
+
 class Trainer:
     def __init__(self, job: Job, data: Dataset) -> None:
-        spec = job.specs[0]
-        self.plan, self.timing, self.progress = job.stack, spec.timing, Progress()
-        self.series = job.series
-        self.specs = dict(zip(job.stack.trials, job.specs, strict=True))
-        self.schedules = {trial: each.schedule() for trial, each in self.specs.items()}
-        device = devices.resolve(spec.device)
-        self.placement = Placement(device, getattr(torch, spec.train.precision), len(self.specs))
-        self.objective = spec.problem.objective(data, self.placement)
-        self.prober = Prober(spec, data, self.placement, self.progress.notes) if spec.is_probed else None
-        size = spec.problem.size
+        first = job.specs[0]
+        self.plan, self.command, self.timing, self.progress = job.stack, job.command, first.timing, Progress()
+        self.specs = dict(zip(self.plan.trials, job.specs, strict=True))
+        self.schedules = {trial: spec.schedule() for trial, spec in self.specs.items()}
+        self.placement = _placement(first, len(self.specs))
+        device, size = self.placement.device, first.problem.size
+        self.runner_name = self.plan.cuda_runner if device.type == "cuda" else self.plan.runner
+        self.objective = first.problem.objective(data, self.placement)
+        self.prober = Prober(first, data, self.placement, self.progress.notes) if first.is_probed else None
         step_products = max(1, size.products * size.batch * len(self.specs))
         products = _SEGMENT_PRODUCTS if device.type == "cpu" else _GPU_SEGMENT_PRODUCTS
         self.segment = min(longest_segment(size), max(1, products // step_products))
-        is_pickled = not spec.optimizer.rule or self.objective.real is not None
-        self.survives_a_pause = True
+        is_pickled = not first.optimizer.rule or self.objective.real is not None
+        self.survives_a_pause, saved = True, Snapshot(live=self.plan.trials)
         if job.checkpoint:
-            for path in spec.user_code:  # or unpickling would import it, where nothing records what it reads
+            for path in first.user_code:  # or unpickling would import it, where nothing records what it reads
                 import_target(path)
-            saved = Snapshot.load(job.checkpoint, device, is_pickled)
-            self._go_on_from(saved.keep(job.stack.trials))  # it may be that of a stack which was divided
-        else:
-            if is_pickled:
-                self.survives_a_pause = survives_a_pause(partial(self._runner_to_rehearse, spec, data))
-            self._go_on_from(Snapshot(live=job.stack.trials))
+            saved = Snapshot.load(job.checkpoint, device, is_pickled, partial(self._upgrade, first, data))
+        elif is_pickled:
+            self.survives_a_pause = survives_a_pause(partial(lone_runner, self.runner_name, first, data))
+        self._go_on_from(saved.keep(self.plan.trials))  # it may be that of a stack which was divided
 
-    def _runner_to_rehearse(self, spec: TrialSpec, data: Dataset, state: State | None) -> Runner:
-        setup = Setup([spec], spec.problem.objective(data, self.placement), self.placement)
-        return make_runner(self.plan, setup, state, may_compile=False)
+    def _upgrade(self, spec: TrialSpec, data: Dataset, stored: migrate.Fields) -> migrate.Fields:
+        layout = Layout(spec.problem.size.tensors)
+        return migrate.snapshot(stored, layout, lambda: vars(lone_runner("foreign", spec, data).state()))
 
     def _go_on_from(self, saved: Snapshot) -> None:
         self.step, self.live = saved.step, saved.live
@@ -80,11 +98,10 @@ class Trainer:
         for trial in self.live:
             if (plateau := self.schedules[trial].plateau) and trial in saved.plateaus:
                 plateau.restore(saved.plateaus[trial])
-        specs = [self.specs[trial] for trial in self.live]
-        setup = Setup(
-            specs, self.objective, self.placement, self.plan.shared_batch, self.plan.single, self.series
-        )
-        self.runner = make_runner(self.plan, setup, saved.stack, may_compile=saved.compile != "no")
+        specs, plan = [self.specs[trial] for trial in self.live], self.plan
+        setup = Setup(specs, self.objective, self.placement, plan.shared_batch, plan.single, self.command)
+        falls_back = self.runner_name == "compiled" and saved.build_failed
+        self.runner = make_runner("eager" if falls_back else self.runner_name, setup, saved.state)
 
     def snapshot(self) -> Snapshot:
         if self.objective.real:
@@ -93,13 +110,14 @@ class Trainer:
             raise pickle.PicklingError(
                 "a copy of your module or optimizer trains otherwise than the original"
             )
+        plateaus = {trial: schedule.plateau for trial, schedule in self.schedules.items()}
         return Snapshot(
             live=self.live,
             step=self.step,
-            compile="try" if self.runner.is_compiled else "no",
+            build_failed=self.runner_name == "compiled" and not self.runner.is_compiled,
             seconds=self.seconds,
-            plateaus={trial: each.plateau.state() for trial, each in self.schedules.items() if each.plateau},
-            stack=self.runner.state(),
+            plateaus={trial: plateau.state() for trial, plateau in plateaus.items() if plateau},
+            state=self.runner.state(),
         )
 
     def _segment_end(self) -> int:
@@ -113,8 +131,8 @@ class Trainer:
         began, start, stop = time.perf_counter(), self.step, self._segment_end()
         rates = [self._rates(trial, start, stop) for trial in self.live]
         varied = [
-            self.specs[trial].optimizer.varied(self.schedules[trial], start, own)
-            for trial, own in zip(self.live, rates, strict=True)
+            self.specs[trial].optimizer.varied(self.schedules[trial], start, trial_rates)
+            for trial, trial_rates in zip(self.live, rates, strict=True)
         ]
         tables = {key: self._table_of(key, varied, stop - start) for key in self.runner.setup.varied_keys}
         segment = (start, self._draw(start, stop), np.array(rates).T, tables)
@@ -125,27 +143,24 @@ class Trainer:
             measures = self.runner.train(*segment)
         if own_rates := self.runner.own_rates:
             rates = [[own_rates.pop(step, lr) for step, lr in enumerate(rates[0], start)]]
-        has_survivors = np.isfinite(measures[:, 0]).all(0).any()
-        splits = self.timing.splits_evaluated_after(stop) if has_survivors else ()
+        splits = self.timing.splits_evaluated_after(stop) if has_survivors(measures) else ()
         self.runner.setup.reseed(Occasion.EVALUATION, stop)
         weights = self.runner.evaluated_weights(stop) if splits else {}
         scores = self.objective.evaluate(weights, splits)
         self.step = stop
-        seconds_each = (time.perf_counter() - began) / len(self.live)
+        share_of_seconds = (time.perf_counter() - began) / len(self.live)
         for position, trial in enumerate(self.live):
-            self.seconds[trial] += seconds_each
+            self.seconds[trial] += share_of_seconds
             score = {name: values[position] for name, values in scores.items()}
             columns = np.column_stack([measures[:, :, position], *varied[position].values()])
             diverged_at = self._log(trial, start, rates[position], columns, score)
             if self.prober:
-                rows = self.progress.probe_rows
-                rows[trial] = rows.get(trial, "") + self.prober.rows(position, diverged_at or stop)
+                self.progress.probe_rows[trial] += self.prober.rows(position, diverged_at or stop)
             if diverged_at:
-                self._end(trial, Status.DIVERGED, diverged_at, {}, None)
+                self._end(trial, Status.DIVERGED, diverged_at, {}, {})
             elif stop == self.timing.steps:
-                self._end(
-                    trial, Status.COMPLETED, stop, score, {name: w[position] for name, w in weights.items()}
-                )
+                final_weights = {name: w[position].to("cpu", copy=True) for name, w in weights.items()}
+                self._end(trial, Status.COMPLETED, stop, score, final_weights)
             elif splits and (plateau := self.schedules[trial].plateau):
                 observed = score | {TRAIN_LOSS.name: measures[-1, 0, position]}
                 self.schedules[trial].observe(stop - 1, observed[plateau.monitor])
@@ -164,7 +179,7 @@ class Trainer:
         return rates
 
     def _table_of(self, key: str, varied: list[dict[str, np.ndarray]], steps: int) -> np.ndarray:
-        """[steps, trials]. In a trial that does not vary the option, it stays as it is set."""
+        """Return an option's values as [steps, trials]. It is constant in a trial that does not vary it."""
         columns = [
             own[key] if key in own else np.full(steps, self.specs[trial].optimizer.options[key])
             for trial, own in zip(self.live, varied, strict=True)
@@ -181,7 +196,7 @@ class Trainer:
     def _log(
         self, trial: int, start: int, rates: list[float], measures: np.ndarray, score: dict[str, float]
     ) -> int | None:
-        """Write the segment's rows. If the trial diverged in it, returns the count of steps until then."""
+        """Write the segment's rows. If the trial diverged in it, return the count of steps until then."""
         is_finite = np.isfinite(measures[:, 0])
         has_diverged = not (is_finite.all() and all(map(math.isfinite, score.values())))
         stop = self.step
@@ -191,13 +206,10 @@ class Trainer:
         steps = list(range(math.ceil(start / every) * every, stop, every))
         if (has_diverged or self.timing.splits_evaluated_after(stop)) and stop - 1 not in steps[-1:]:
             steps.append(stop - 1)
-        rows = self.progress.rows
-        rows[trial] = rows.get(trial, "") + format_rows(steps, start, rates, measures, score)
+        self.progress.rows[trial] += format_rows(steps, start, rates, measures, score)
         return stop if has_diverged else None
 
-    def _end(
-        self, trial: int, status: Status, steps: int, score: dict[str, Any], weights: Weights | None
-    ) -> None:
+    def _end(self, trial: int, status: Status, steps: int, score: dict[str, float], weights: Weights) -> None:
         summary = Summary(
             status,
             steps,
@@ -207,10 +219,8 @@ class Trainer:
             compiled=self.runner.is_compiled,
             versions=_VERSIONS,
         )
-        outcome = self.progress.outcomes[trial] = Outcome(summary)
-        if weights:
-            copies = {name: each.to("cpu", copy=True) for name, each in weights.items()}
-            outcome.weights = to_bytes(self.objective.state_dict(copies))
+        model = to_bytes(self.objective.state_dict(weights)) if weights else None
+        self.progress.outcomes[trial] = Outcome(summary, model)
 
     def _drop_ended(self) -> None:
         going_on = [trial for trial in self.live if trial not in self.progress.outcomes]

@@ -34,6 +34,7 @@ class Run:
     specs: list[TrialSpec]  # one for each trial of its plan
     datasets: Datasets
     watch: Watch
+    command: str = field(default_factory=lambda: uuid.uuid4().hex)  # as in `Job`
 
     def store_inputs(self, more: inputs.Inputs | None = None) -> None:
         """Store what the user's code was seen to depend on. That must precede any result which does."""
@@ -75,7 +76,6 @@ class _Active:
     latest: Checkpoint | None
     saved_at: float = field(default_factory=time.monotonic)
     losses: int = 0  # of workers, in a row
-    series: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
     def step(self) -> int:
@@ -85,6 +85,7 @@ class _Active:
 class Driver:
     def __init__(self, run: Run, executor: Executor, listener: Listener) -> None:
         self.folder, self.specs, self.datasets = run.folder, run.specs, run.datasets
+        self.command = run.command
         self.executor, self.listener, self.store_inputs = executor, listener, run.store_inputs
         self.active: list[_Active] = []
         self.running: dict[Future[Progress], _Active] = {}
@@ -133,7 +134,7 @@ class Driver:
 
     def _submit(self, stack: _Active) -> None:
         checkpoint = stack.latest.state if stack.latest else None
-        job = Job(stack.plan, stack.specs, checkpoint, self.executor.job_seconds, stack.series)
+        job = Job(stack.plan, stack.specs, checkpoint, self.executor.job_seconds, self.command)
         self.running[self.executor.submit(job, stack.data)] = stack
 
     def _receive(self, stack: _Active, future: Future[Progress]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from optrun._data import Datasets
 from optrun._launch import machine
-from optrun._launch.running import Running
+from optrun._launch.running import Running, suits_flat
 from optrun._spec.spec import TrialSpec
 from optrun._store.plan import StackPlan
 
@@ -34,7 +34,7 @@ def _stack_key(spec: TrialSpec) -> tuple[object, ...]:
 def plan_stacks(
     specs: Sequence[TrialSpec], numbers: Sequence[int], datasets: Datasets, is_local: bool
 ) -> tuple[list[StackPlan], list[str]]:
-    """The stacks of the trials with these numbers, and notes for the user."""
+    """Return the stacks of the trials with these numbers, and notes for the user."""
     alike: dict[object, list[int]] = {}
     for number in numbers:
         alike.setdefault(_stack_key(specs[number]), []).append(number)
@@ -44,28 +44,31 @@ def plan_stacks(
         from optrun._engine.rehearsal.optimizer import refuse_dropped_options
 
         refuse_dropped_options(foreign, datasets)
-    ways = [Running([specs[number] for number in members], datasets, is_local) for members in groups]
-    seconds = [way.cost.seconds(way.count, "eager") for way in ways]
+    choices = [Running([specs[number] for number in members], datasets, is_local) for members in groups]
+    seconds = [choice.cost.seconds(choice.count, "eager") for choice in choices]
     total = sum(seconds)
     workers = machine.cores() if total > PARALLEL_SECONDS else 1
-    stacks = []
-    for members, way, own in zip(groups, ways, seconds, strict=True):
-        cores = 1 if way.on_gpu else max(1, round(workers * own / total))
-        stacks += _divide(members, [specs[number].seed for number in members], way, cores, workers)
-    return stacks, list(dict.fromkeys(note for way in ways for note in (*way.spec.notes, *way.notes)))
+    stacks, notes = [], []
+    for members, choice, group_seconds in zip(groups, choices, seconds, strict=True):
+        cores = 1 if choice.on_gpu else max(1, round(workers * group_seconds / total))
+        stacks += _divide(members, [specs[number].seed for number in members], choice, cores, workers)
+        notes += [*choice.spec.notes, *choice.notes]
+    return stacks, list(dict.fromkeys(notes))
 
 
-def _divide(members: list[int], seeds: list[int], way: Running, cores: int, workers: int) -> list[StackPlan]:
-    """One group's stacks. `cores` is its share of the `workers`."""
-    count, is_compiled = len(members), way.compiles(workers)
+def _divide(
+    members: list[int], seeds: list[int], choice: Running, cores: int, workers: int
+) -> list[StackPlan]:
+    """Divide one group of trials into stacks. `cores` is its share of the `workers`."""
+    count, is_compiled = len(members), choice.compiles(workers)
     mode = "compiled" if is_compiled else "eager"
-    parts = math.ceil(count / way.cost.width("gpu" if way.on_gpu else mode))
+    parts = math.ceil(count / choice.cost.width("gpu" if choice.on_gpu else mode))
     parts = min(count, math.ceil(parts / cores) * cores)  # so that each core has an equal share
     cuts = [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
     shared = [len(set(seeds[cut])) == 1 for cut in cuts]
-    is_large = way.cost.step_seconds("compiled") * count / parts > _THREADED_STEP_SECONDS
+    is_large = choice.cost.step_seconds("compiled") * count / parts > _THREADED_STEP_SECONDS
     # Threads go only to cores that no other stack needs.
-    threads = min(_MOST_THREADS, max(1, cores // parts)) if is_large and way.is_local else 1
+    threads = min(_MOST_THREADS, max(1, cores // parts)) if is_large and choice.is_local else 1
     return [
         StackPlan(
             trials=members[cut],
@@ -73,9 +76,9 @@ def _divide(members: list[int], seeds: list[int], way: Running, cores: int, work
             # Compiled stacks agree on the form of the batch, so that one build serves them all.
             shared_batch=all(shared) if is_compiled else is_shared,
             single=parts == count,
-            seconds=way.cost.seconds(len(members[cut]), mode),
-            runner=way.runner(len(members[cut]), is_compiled),
-            cuda_runner=way.cuda_runner(),
+            seconds=choice.cost.seconds(len(members[cut]), mode),
+            runner=choice.runner(len(members[cut]), is_compiled),
+            cuda_runner=choice.cuda_runner(),
         )
         for cut, is_shared in zip(cuts, shared, strict=True)
     ]
@@ -84,13 +87,17 @@ def _divide(members: list[int], seeds: list[int], way: Running, cores: int, work
 def name_runners(
     stacks: Sequence[StackPlan], specs: Sequence[TrialSpec], datasets: Datasets, is_local: bool
 ) -> list[str]:
-    """Complete a plan of the first release, which neither rehearsed nor named its runners. Returns notes."""
+    """Give runners to the stacks of version 0.1, which named none, and return notes for the user.
+
+    `_store/migrate.py` cannot do this, because it takes a rehearsal of the user's code.
+    """
     notes = []
-    for stack in stacks:
-        if stack.cuda_runner is None:
-            way = Running([specs[number] for number in stack.trials], datasets, is_local)
-            stack.runner = way.runner(len(stack.trials), is_compiled=stack.runner == "compiled")
-            stack.cuda_runner = way.cuda_runner()
-            if way.notes and way.spec.optimizer.user_code:
-                notes.append(f"This run stacks trials that a new one would keep apart. {way.notes[0]}")
+    for stack in (stack for stack in stacks if stack.cuda_runner is None):
+        choice = Running([specs[number] for number in stack.trials], datasets, is_local)
+        stack.runner = choice.runner(len(stack.trials), is_compiled=stack.runner == "compiled")
+        stack.cuda_runner = choice.cuda_runner()
+        if stack.runner == "eager" and suits_flat(choice.spec, len(stack.trials)):
+            stack.runner = "flat"  # as it began: 0.1 took a rule's word that it is elementwise
+        if choice.notes and choice.spec.optimizer.user_code:
+            notes.append(f"This run trains together what a new one would keep apart. {choice.notes[0]}")
     return notes

@@ -1,4 +1,4 @@
-"""The one place that chooses how a stack runs. `_engine/runners.py` has the ways."""
+"""The one place that chooses how a stack runs. `_engine/trainer.py` makes the runner that is chosen."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,8 +15,24 @@ _MOST_FLAT_ELEMENTS = 2**19  # in the whole stack; beyond this, the calls that f
 _TELL_TENSORS_APART = (*PATTERN_OPTIONS, "clip_norm", "clip_norm_per_tensor", "cautious")
 
 
+def suits_flat(spec: TrialSpec, trials: int) -> bool:
+    """Return whether the model's tensors may be joined into one vector, as far as the configuration says."""
+    rule, size = spec.optimizer.rule, spec.problem.size
+    if not rule or spec.problem.user_code:
+        return False
+    shared = rule.shared_values(spec.optimizer.options)
+    return (
+        rule.elementwise
+        and not (rule.noisy or rule.after_step or rule.period)
+        and not any(shared.get(name) for name in _TELL_TENSORS_APART)
+        # If every tensor were one number, a checkpoint could not tell scalar state from elementwise state.
+        and 1 < len(size.tensors) < size.parameters
+        and size.parameters * trials <= _MOST_FLAT_ELEMENTS
+    )
+
+
 class Running:
-    """For trials that differ only in numbers, schedule and seed."""
+    """Chooses the runners for trials that differ only in numbers, schedule and seed."""
 
     def __init__(self, specs: Sequence[TrialSpec], datasets: Datasets, is_local: bool) -> None:
         self.spec, self.count, self.is_local = specs[0], len(specs), is_local
@@ -35,7 +51,7 @@ class Running:
         self.notes = [self.findings.note] if self.findings.note and self.count > 1 else []
 
     def _why_not_fixed(self) -> str | None:
-        """Why the step cannot be recorded once and then repeated."""
+        """Return why the step cannot be recorded once and then repeated, or None if it can."""
         if self.rule is None or self.spec.problem.user_code:
             return "only rules, on built-in models and losses, compile"
         if self.findings.needs_floats:
@@ -51,16 +67,16 @@ class Running:
         return self._why_not_fixed()
 
     def compiles(self, workers: int) -> bool:
-        wish = self.spec.train.compile
-        if wish is False or (wish == "auto" and not self.cost.repays_a_build(self.count, workers)):
+        asked = self.spec.train.compile
+        if asked is False or (asked == "auto" and not self.cost.repays_a_build(self.count, workers)):
             return False
         if reason := self._why_not_compiled():
-            if wish is True:
+            if asked is True:
                 self.notes.append(f"Some trials are not compiled: {reason}.")
             return False
         if self.is_local and not machine.has_compiler():
             usual = machine.usual_compiler()
-            if wish is True:
+            if asked is True:
                 raise InputError(
                     f"train.compile=true: it needs a C++ compiler. Install {usual}, or name one in CXX."
                 )
@@ -81,13 +97,4 @@ class Running:
         return "eager" if self.spec.train.compile is False or self._why_not_fixed() else "graphed"
 
     def _can_flatten(self, trials: int) -> bool:
-        assert self.rule
-        problem, shared = self.spec.problem, self.rule.shared_values(self.spec.optimizer.options)
-        return (
-            self.rule.elementwise
-            and not (self.rule.noisy or self.rule.after_step or self.rule.period or self.findings.sees_shapes)
-            and not (self.on_gpu or problem.user_code)
-            and not any(shared.get(name) for name in _TELL_TENSORS_APART)
-            and len(problem.size.tensors) > 1
-            and problem.size.parameters * trials <= _MOST_FLAT_ELEMENTS
-        )
+        return suits_flat(self.spec, trials) and not (self.on_gpu or self.findings.sees_shapes)

@@ -5,6 +5,8 @@ These functions change only what was read into memory.
 """
 
 import math
+import pickle
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,14 @@ _BEFORE_THEY_EXISTED: dict[tuple[str, str], Fields] = {
     **{("data", source): {"strict": False} for source in ("csv", "npz", *TEXTS)},
     ("model", "cnn"): {"layout": "channels_first"},
 }
+_MOVED_MODULES = {"optrun.optim._pieces": "optrun._updates.pieces"}
+
+
+class Unpickler(pickle.Unpickler):
+    """Finds the classes that have moved. `torch.load` takes this file as its `pickle_module`."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(_MOVED_MODULES.get(module, module), name)
 
 
 def plan(file: Path, fields: Fields) -> Fields:
@@ -41,6 +51,31 @@ def summary(file: Path, fields: Fields, stack_width: int | None) -> Fields:
     if _format_of(file, fields) == 1 and fields.get("seconds"):
         fields["timed_among"] = stack_width  # it held a share of its stack's time
     return fields
+
+
+def snapshot(fields: Fields, layout: Any, new_torch_state: Callable[[], Fields]) -> Fields:
+    """Turn a loaded checkpoint of format 1, which named no format, into the fields of today's `Snapshot`.
+
+    `layout` is the model's `flat.Layout`. `new_torch_state` gives the state of a newly made torch optimizer.
+    """
+    from optrun._models.own.instances import replace_tensors
+
+    state = fields.pop("stack")
+    if "tensors" in state:  # of a torch optimizer, only its attributes were kept, with the tensors in them
+        tensors, attributes = state["tensors"], state["optimizer"]
+        state = new_torch_state()
+        replace_tensors(state["module"], tensors)
+        state["optimizer"].__dict__.update(attributes)
+        state["weights"] = {name: tensor.detach()[None] for name, tensor in tensors.items()}
+        state["rates"]["scheduled"] = 0.0  # it is not known, so the groups keep their first ratios
+    buffers = state.get("buffers", {})
+    if "all" in buffers and "all" not in layout.shapes:  # the flat runner kept one vector
+        buffers = layout.split_state(buffers["all"])
+        state = {"weights": layout.split(state["weights"]["all"]), "buffers": buffers}
+    # AdamW keeps both of these moments, and Muon only the first.
+    state["without_adamw"] = [name for name, kept in buffers.items() if "m" in kept and "v" not in kept]
+    build_failed = fields.pop("compile") == "no"  # also written where no build was planned
+    return fields | {"state": state, "build_failed": build_failed}
 
 
 def _format_of(file: Path, fields: Fields) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 
 from optrun._base.randomness import borrowed_generators
-from optrun._engine.runner import Runner, State
+from optrun._engine.runner import Runner, RunnerState
 from optrun._models.own import pickling
 
 _STEPS_BEFORE = 2
@@ -19,8 +19,8 @@ _SHARE_AFTER, _FEWEST_AFTER, _MOST_AFTER = 0.05, 2, 12
 _GPU_ROUNDING = 1e-4  # some of its kernels sum in an order that varies
 
 
-def survives_a_pause(make_runner: Callable[[State | None], Runner]) -> bool:
-    """`make_runner` gives a runner with an objective of its own, at the start or from a saved state."""
+def survives_a_pause(make_runner: Callable[[RunnerState | None], Runner]) -> bool:
+    """Compare a few steps with and without a pause. Each runner must get an objective of its own."""
     with borrowed_generators(), warnings.catch_warnings(action="ignore"):
         try:
             original = make_runner(None)
