@@ -1,4 +1,4 @@
-"""Data sets: options in, arrays out."""
+"""The catalogue of data sets. Each is a function that takes its options and returns arrays."""
 
 import json
 from collections.abc import Callable
@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from optrun._base.errors import InputError, suggest
-from optrun._data import arrays, generated, idx, mnist1d, tabular, texts
+from optrun._data import arrays, idx, mnist1d, tabular, texts
 from optrun._data.dataset import Dataset, Examples, Split, split
+from optrun._data.generated import blobs, chebyshev, regression, spirals, teacher
 from optrun._schema.options import Fraction, Options, Seed, options_of
 from optrun._schema.presets import Choice
 
@@ -22,18 +23,15 @@ def none() -> Examples:
 
 
 TEXTS = {source.__name__: source for source in (texts.text, texts.shakespeare, texts.language)}
+_SYNTHETIC = (spirals, blobs, regression, teacher, chebyshev)
+_FROM_FILES = (idx.mnist, idx.fashion_mnist, tabular.csv, arrays.npz)
 SOURCES: dict[str, Callable[..., Examples | Dataset]] = {
-    source.__name__: source
-    for source in (
-        *(mnist1d.mnist1d, generated.spirals, generated.blobs, generated.regression, generated.teacher),
-        generated.chebyshev,
-        *(idx.mnist, idx.fashion_mnist, tabular.csv, arrays.npz, *TEXTS.values(), none),
-    )
+    source.__name__: source for source in (mnist1d.mnist1d, *_SYNTHETIC, *_FROM_FILES, *TEXTS.values(), none)
 }
 
 
 @dataclass
-class _Split:
+class _SplitOptions:
     val_fraction: Fraction = 0.1
     seed: Seed = 0
 
@@ -44,7 +42,7 @@ def data_options(target: str) -> Options:
     source = SOURCES[target]
     if source is none or target in TEXTS:
         return options_of(source)
-    return {**options_of(source), **options_of(_Split)}
+    return {**options_of(source), **options_of(_SplitOptions)}
 
 
 def load(choice: Choice) -> Dataset:
@@ -62,7 +60,7 @@ def load(choice: Choice) -> Dataset:
 
 
 class Datasets:
-    """One command's data. Each set is read once, unless a sweep has more of them than memory should hold."""
+    """A cache of one command's data sets. Each is read once, unless together they take too much memory."""
 
     def __init__(self) -> None:
         self._held: dict[str, Dataset] = {}  # the most recently used last
@@ -71,6 +69,6 @@ class Datasets:
         key = json.dumps(vars(choice), sort_keys=True)
         data = self._held.pop(key) if key in self._held else load(choice)
         self._held[key] = data
-        while len(self._held) > 1 and sum(each.bytes for each in self._held.values()) > _HELD_BYTES:
+        while len(self._held) > 1 and sum(dataset.bytes for dataset in self._held.values()) > _HELD_BYTES:
             del self._held[next(iter(self._held))]
         return data

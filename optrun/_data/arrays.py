@@ -9,9 +9,8 @@ import numpy as np
 from optrun._base import limits
 from optrun._base.errors import InputError
 from optrun._data.dataset import Examples, OwnFile, Split, hold_out
-from optrun._data.identifiers import counting_columns
-from optrun._data.labels import doubtful_row
-from optrun._data.targets import Task, encode_target, finite
+from optrun._data.doubts import FEWEST_ROWS, first_doubtful_row
+from optrun._data.targets import Task, check_finite, encode_target
 from optrun._schema.options import OpenFraction, Seed, Texts
 
 
@@ -28,14 +27,11 @@ def npz(
     """Arrays `x` and `y`, or `x_train`, `y_train`, `x_test` and `y_test`, with a row for each example."""
     arrays = _read_arrays(Path(path))
     ends = _endings(path, arrays)
-    xs, ys = ([np.atleast_1d(arrays[name + end]) for end in ends] for name in "xy")
+    xs = [np.atleast_1d(arrays[f"x{end}"]) for end in ends]
+    ys = [np.atleast_1d(arrays[f"y{end}"]) for end in ends]
     for end, x, y in zip(ends, xs, ys, strict=True):
-        if (
-            not x.size
-            or not y.size
-            or len(x) != len(y)
-            or (x.shape[1:], y.shape[1:]) != (xs[0].shape[1:], ys[0].shape[1:])
-        ):
+        is_like_training = x.shape[1:] == xs[0].shape[1:] and y.shape[1:] == ys[0].shape[1:]
+        if not (x.size and y.size and len(x) == len(y) and is_like_training):
             raise InputError(
                 f"data.path={path}: the shapes of x{end}, {x.shape}, and y{end}, {y.shape}, do not fit."
             )
@@ -43,10 +39,11 @@ def npz(
             raise InputError(
                 f"data.path={path}: x{end} must hold numbers, and y{end} numbers or text in 1 or 2 axes."
             )
-    x = finite(np.concatenate(xs).reshape(sum(map(len, xs)), -1).astype(float), f"{path}, x")
+    x = check_finite(np.concatenate(xs).reshape(sum(map(len, xs)), -1).astype(float), f"{path}, x")
     target = np.concatenate(ys)
     target = target[:, 0] if target.shape[1:] == (1,) else target
-    target = target.astype(str).astype(object) if target.dtype.kind in "US" else finite(target, f"{path}, y")
+    is_text = target.dtype.kind in "US"
+    target = target.astype(str).astype(object) if is_text else check_finite(target, f"{path}, y")
     y, classes = encode_target(target, task, standardize_target)
     if strict:
         _check_features(f"{path}, x{ends[0]}", xs[0])
@@ -55,7 +52,8 @@ def npz(
         elif task == "auto":
             _check_one_hot(f"{path}, y", target)
     if len(ends) == 2:
-        train, test = Split(x[: len(xs[0])], y[: len(xs[0])]), Split(x[len(xs[0]) :], y[len(xs[0]) :])
+        count = len(xs[0])
+        train, test = Split(x[:count], y[:count]), Split(x[count:], y[count:])
     else:
         train, test = hold_out(Split(x, y), "data.test_fraction", test_fraction, [seed, 1])
     precision = np.finfo(np.float32 if xs[0].dtype == np.float32 else np.float64).eps
@@ -64,7 +62,10 @@ def npz(
 
 
 def _check_features(place: str, x: np.ndarray) -> None:
-    if x.ndim == 2 and 0 < len(counting := counting_columns(x.astype(float))) < x.shape[1]:
+    if x.ndim != 2 or len(x) < FEWEST_ROWS:
+        return
+    counting = np.flatnonzero((np.diff(x.astype(float), axis=0) == 1).all(0))
+    if 0 < len(counting) < x.shape[1]:
         raise InputError(
             f"{place}: the column [:, {counting[0]}] counts the rows, which in a sorted file gives the "
             "target away. Save the array without it. If it is a real feature, set data.strict=false."
@@ -72,7 +73,7 @@ def _check_features(place: str, x: np.ndarray) -> None:
 
 
 def _check_classes(place: str, y: np.ndarray, classes: list[str], kept: list[str]) -> None:
-    if (row := doubtful_row(y, classes, kept)) is not None:
+    if (row := first_doubtful_row(y, classes, kept)) is not None:
         raise InputError(
             f"{place}: example {row + 1} holds {classes[y[row]]!r}, which may mean that its label is "
             "missing. If so, save the arrays without it. If it is a class, name it in data.keep_labels."
@@ -80,7 +81,7 @@ def _check_classes(place: str, y: np.ndarray, classes: list[str], kept: list[str
 
 
 def _check_one_hot(place: str, target: np.ndarray) -> None:
-    """A row without a class would turn the whole task into regression."""
+    """Refuse one-hot rows of which one has no class, which would turn the whole task into regression."""
     if target.ndim == 2 and np.isin(target, (0, 1)).all() and target.sum(1).max() == 1:
         raise InputError(
             f"{place}: its rows are one-hot, but example {target.sum(1).argmin() + 1} has no class. "
@@ -89,9 +90,9 @@ def _check_one_hot(place: str, target: np.ndarray) -> None:
 
 
 def _endings(path: str, arrays: dict[str, np.ndarray]) -> tuple[str, ...]:
-    """Of the names of the arrays: those to train on, and any to test on."""
+    """Return how the names of the training arrays end, and those of the test arrays if there are any."""
     for ends in (("_train", "_test"), ("", "_test"), ("",)):
-        if {name + end for name in "xy" for end in ends} <= arrays.keys():
+        if all(f"x{end}" in arrays and f"y{end}" in arrays for end in ends):
             return ends
     raise InputError(
         f"data.path={path}: expected the arrays x and y, or x_train, y_train, x_test and y_test. "
@@ -104,9 +105,8 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"data.path={path}: there is no such file.")
     try:
         with zipfile.ZipFile(path) as archive:
-            limits.check_memory(
-                f"data.path={path}", 16 * sum(member.file_size for member in archive.infolist())
-            )
+            unpacked_bytes = sum(member.file_size for member in archive.infolist())
+        limits.check_memory(f"data.path={path}", 16 * unpacked_bytes)
         with np.load(path, allow_pickle=False) as arrays:
             return {name.lower(): arrays[name] for name in arrays.files}
     except InputError:

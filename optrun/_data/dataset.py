@@ -1,4 +1,4 @@
-"""The form that every data set takes, and its split."""
+"""The form that every data set takes, and how it is split and standardised."""
 
 import hashlib
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 from optrun._base.errors import InputError
 
-_ROUNDING_STEPS = 4  # between neighbouring floats: what a little arithmetic leaves
+_ROUNDING_STEPS = 4  # a little arithmetic leaves an error of this many gaps between neighbouring floats
 
 
 class Split(NamedTuple):
@@ -22,18 +22,18 @@ class Split(NamedTuple):
 
 @dataclass
 class OwnFile:
-    """How the examples of a user's file are prepared, and what is said of them."""
+    """How the examples of a user's file are to be prepared, and what the run says about them."""
 
     standardize: bool
     standardize_target: bool
     labels: list[str] = field(default_factory=list)  # the classes as they were typed, such as 01
     notes: list[str] = field(default_factory=list)
-    precision: float = float(np.finfo(np.float64).eps)  # to which its features were stored
+    precision: float = float(np.finfo(np.float64).eps)  # the machine epsilon of its stored features
 
 
 @dataclass
 class Examples:
-    """What a source gives, before validation examples are held out."""
+    """The examples of a data set, before some are held out for validation."""
 
     train: Split
     test: Split
@@ -65,28 +65,44 @@ class Dataset:
     @property
     def splits(self) -> dict[str, Split]:
         named = {"train": self.train, "val": self.val, "test": self.test}
-        return {name: each for name, each in named.items() if each}
+        return {name: part for name, part in named.items() if part}
 
     @property
     def bytes(self) -> int:
-        return sum(each.x.nbytes + each.y.nbytes for each in self.splits.values())
+        return sum(part.x.nbytes + part.y.nbytes for part in self.splits.values())
 
     def describe(self) -> str:
         if self.is_empty:
             return ""
-        sizes = [len(each.y) if each else 0 for each in (self.train, self.val, self.test)]
-        rows = f"{sum(sizes):,} rows ({sizes[0]:,} train, {sizes[1]:,} validation, {sizes[2]:,} test)"
-        task = "regression"
-        if self.classes:
-            task = f"classification, {len(self.classes)} classes"
+        train, val, test = (len(part.y) if part else 0 for part in (self.train, self.val, self.test))
+        rows = f"{train + val + test:,} rows ({train:,} train, {val:,} validation, {test:,} test)"
+        task = f"classification, {len(self.classes)} classes" if self.classes else "regression"
         if self.classes and self.encoding:  # the user's own labels
             names = self.classes if len(self.classes) <= 10 else [*self.classes[:10], "..."]
             task += f" ({', '.join(names)})"
         return "; ".join([f"{rows}, {self.train.x.shape[1]:,} features, {task}", *self.notes])
 
 
+@dataclass
+class Corpus(Dataset):
+    """A text. In each split `x` holds tokens, and `y` the token after each. `classes` is the vocabulary.
+
+    An example is a window of `shape[0]` tokens. A split's last token is only in `y`, so no window's targets
+    reach into the next split.
+    """
+
+    @property
+    def bytes(self) -> int:
+        return sum(part.x.nbytes for part in self.splits.values())  # `y` is the same memory
+
+    def describe(self) -> str:
+        train, val, test = (len(part.x) + 1 if part else 0 for part in (self.train, self.val, self.test))
+        sizes = f"{train + val + test:,} characters ({train:,} train, {val:,} validation, {test:,} test)"
+        return f"{sizes}, {self.outputs:,} different ones"
+
+
 def hold_out(examples: Split, key: str, fraction: float, seed: list[int]) -> tuple[Split, Split]:
-    """The examples that stay, and a random `fraction` of them."""
+    """Return the examples that stay, and a random `fraction` of them. `key` is the option that set it."""
     count = max(1, round(len(examples.y) * fraction))
     if count >= len(examples.y):
         raise InputError(f"{key}={fraction}: of {len(examples.y)} examples, none would be left to train on.")
@@ -94,30 +110,30 @@ def hold_out(examples: Split, key: str, fraction: float, seed: list[int]) -> tup
     return examples.take(np.sort(order[count:])), examples.take(np.sort(order[:count]))
 
 
-def _scaling(values: np.ndarray, precision: float) -> tuple[np.ndarray, np.ndarray]:
-    """A column that is constant but for rounding keeps its size, or the rounding would become a feature."""
+def _mean_and_scale(values: np.ndarray, precision: float) -> tuple[np.ndarray, np.ndarray]:
     mean, spread = values.mean(0), np.ptp(values, axis=0)
+    # Scaling up a column that is constant but for rounding would make a feature of the rounding.
     is_constant = spread <= _ROUNDING_STEPS * precision * np.abs(mean)
     return mean, np.where(is_constant, np.maximum(1, np.abs(mean) * (spread > 0)), values.std(0))
 
 
 def _standardize(parts: dict[str, Split], own: OwnFile) -> dict[str, Any]:
-    """In place, by the training split. Returns what undoes it."""
+    """Standardise the splits in place, by the training split. Return the means and scales that undo it."""
     x, y = parts["train"]
-    mean, scale = (
-        _scaling(x, own.precision) if own.standardize else (np.zeros(x.shape[1]), np.ones(x.shape[1]))
-    )
-    parts |= {name: part._replace(x=(part.x - mean) / scale) for name, part in parts.items()}
+    mean, scale = np.zeros(x.shape[1]), np.ones(x.shape[1])
+    if own.standardize:
+        mean, scale = _mean_and_scale(x, own.precision)
+    parts |= {name: Split((part.x - mean) / scale, part.y) for name, part in parts.items()}
     encoding = {"mean": mean.tolist(), "scale": scale.tolist()}
     if own.standardize_target:
-        mean, scale = _scaling(y, float(np.finfo(y.dtype).eps))
-        parts |= {name: part._replace(y=(part.y - mean) / scale) for name, part in parts.items()}
+        mean, scale = _mean_and_scale(y, float(np.finfo(y.dtype).eps))
+        parts |= {name: Split(part.x, (part.y - mean) / scale) for name, part in parts.items()}
         encoding |= {"target_mean": mean.tolist(), "target_scale": scale.tolist()}
     return encoding
 
 
 def _fingerprint(parts: dict[str, Split], shape: tuple[int, ...], classes: list[str] | None) -> str:
-    """Stored plans hold it, so it must not change."""
+    """Return a checksum of the data. Stored runs resume by it, so it must not change."""
     digest = hashlib.sha256(repr((shape, classes)).encode())
     for part in parts.values():
         digest.update(part.x.data)

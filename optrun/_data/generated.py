@@ -1,4 +1,4 @@
-"""Data sets that are computed. Most have 4000 training and 1000 test examples."""
+"""Synthetic data sets. Most have 4000 training and 1000 test examples."""
 
 from typing import Annotated
 

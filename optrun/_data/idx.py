@@ -10,7 +10,7 @@ import numpy as np
 from optrun._base import limits
 from optrun._base.errors import InputError
 from optrun._data.dataset import Examples, Split
-from optrun._data.download import downloaded
+from optrun._data.files import downloaded
 
 FILES = (
     "train-images-idx3-ubyte",
@@ -53,9 +53,9 @@ def fashion_mnist(path: str | None = None) -> Examples:
 
 def _read_published(name: str) -> Examples:
     address, sums = DOWNLOADS[name]
-    checksums = {f"{file}.gz": f"md5:{each}" for file, each in zip(FILES, sums, strict=True)}
-    otherwise = "Set data.path to a folder that holds the four IDX files."
-    with downloaded(name, address, checksums, otherwise) as folder:
+    checksums = {f"{file}.gz": f"md5:{md5}" for file, md5 in zip(FILES, sums, strict=True)}
+    advice = "Set data.path to a folder that holds the four IDX files."
+    with downloaded(name, address, checksums, advice) as folder:
         return _read_folder(folder)
 
 
@@ -66,20 +66,16 @@ def _read_folder(folder: Path) -> Examples:
     is_matched = (len(images), len(test_images)) == (len(labels), len(test_labels))
     if not is_matched or images.shape[1:] != test_images.shape[1:]:
         raise InputError(f"data.path={folder}: the counts or sizes of its images and labels differ.")
-    train, test = (
-        Split(x.reshape(len(x), -1) / np.float32(255), y)
-        for x, y in ((images, labels), (test_images, test_labels))
-    )
+    train = Split(images.reshape(len(images), -1) / np.float32(255), labels)
+    test = Split(test_images.reshape(len(test_images), -1) / np.float32(255), test_labels)
     classes = int(max(labels.max(), test_labels.max())) + 1
     return Examples(train, test, [str(label) for label in range(classes)], images.shape[1:])
 
 
 def _read_file(folder: Path, name: str) -> np.ndarray:
-    # Some unpackers write train-images.idx3-ubyte.
-    spellings = [
-        folder / f"{stem}{end}" for stem in (name, name.replace("-idx", ".idx")) for end in ("", ".gz")
-    ]
-    path = next((each for each in spellings if each.is_file()), None)
+    dotted = name.replace("-idx", ".idx")  # some unpackers write train-images.idx3-ubyte
+    paths = [folder / spelling for spelling in (name, f"{name}.gz", dotted, f"{dotted}.gz")]
+    path = next(filter(Path.is_file, paths), None)
     if path is None:
         raise InputError(f"data.path={folder}: it has no {name} or {name}.gz.")
     dimensions = 3 if "images" in name else 1

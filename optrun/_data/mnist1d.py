@@ -21,28 +21,28 @@ def mnist1d(
     examples: Annotated[int, integer(100, limits.MNIST1D_EXAMPLES)] = PUBLISHED_EXAMPLES,
 ) -> Examples:
     """A fifth of the `examples` are for testing. 5000 is the published set. `seed` changes only the split."""
-    x, y = _cached(examples)
+    x, y = _load_or_generate(examples)
     train = examples - examples // 5
     classes = [str(label) for label in range(_CLASSES)]
     return Examples(Split(x[:train], y[:train]), Split(x[train:], y[train:]), classes)
 
 
-def _cached(examples: int) -> Split:
+def _load_or_generate(examples: int) -> Split:
     file = f"mnist1d-{examples}.npz"
     try:
         with np.load(cache_folder("data") / file) as arrays:
             return Split(arrays["x"], arrays["y"])
     except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
         pass  # absent or damaged
-    made = _generated(examples)
-    np.savez(content := io.BytesIO(), x=made.x, y=made.y)
+    made, content = _generate(examples), io.BytesIO()
+    np.savez(content, x=made.x, y=made.y)
     with suppress(OSError), writable_cache("data") as folder:
         replace_file(folder / file, content.getvalue())
     return made
 
 
-def _generated(examples: int) -> Split:
-    """Draw the random numbers in the order of the package's `make_dataset`, which shows no progress."""
+def _generate(examples: int) -> Split:
+    """Make the same examples as the package's `make_dataset`, but show the progress."""
     from mnist1d import get_dataset_args, get_templates, transform
 
     recipe, templates = get_dataset_args(), get_templates()

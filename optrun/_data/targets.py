@@ -1,4 +1,4 @@
-"""Checks and encodes the values of a user's file."""
+"""Checks the values of a user's file, and encodes its categories and its target as numbers."""
 
 import math
 from typing import Literal
@@ -12,29 +12,28 @@ from optrun._base.errors import InputError
 Task = Literal["auto", "classification", "regression"]
 
 
-def sorted_texts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The different texts, in one order however accents were stored, and each value's place."""
-    found = sorted(set(values), key=lambda text: (normalize("NFKC", text), text))
-    place = {text: number for number, text in enumerate(found)}
-    return np.array(found, dtype=object), np.array([place[each] for each in values])
+def encode_categories(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct texts, in an order that ignores how accents were stored, and each value's index."""
+    categories = sorted(set(values), key=lambda text: (normalize("NFKC", text), text))
+    index_of = {text: index for index, text in enumerate(categories)}
+    return np.array(categories, dtype=object), np.array([index_of[text] for text in values])
 
 
-def finite(values: np.ndarray, place: str) -> np.ndarray:
+def check_finite(values: np.ndarray, place: str) -> np.ndarray:
     unusable = np.argwhere(~(np.abs(values) <= np.finfo(np.float32).max))
     if len(unusable):
-        value = values[tuple(unusable[0])]
-        raise InputError(
-            f"{place}: example {unusable[0][0] + 1} holds {value}, which is not a finite float32."
-        )
+        example, value = unusable[0][0] + 1, values[tuple(unusable[0])]
+        raise InputError(f"{place}: example {example} holds {value}, which is not a finite float32.")
     return values
 
 
 def encode_target(target: np.ndarray, task: str, standardize: bool) -> tuple[np.ndarray, list[str] | None]:
+    """Return class numbers and the names of the classes, or for regression floats and None."""
     is_text = target.dtype == object
     if target.ndim == 2 and task != "regression" and not is_text:
         is_one_hot = np.isin(target, (0, 1)).all() and (target.sum(1) == 1).all()
         target = target.argmax(1) if is_one_hot else target
-    labels, numbers = sorted_texts(target.ravel()) if is_text else np.unique(target, return_inverse=True)
+    labels, numbers = encode_categories(target.ravel()) if is_text else np.unique(target, return_inverse=True)
     is_whole = not is_text and bool((labels == labels.astype(float).round()).all())
     if task == "auto":
         is_few = len(labels) <= max(20, math.sqrt(len(target)))

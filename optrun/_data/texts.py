@@ -1,6 +1,9 @@
-"""Texts: the user's own, Shakespeare's, and a generated one."""
+"""Texts as tokens: the user's own, Shakespeare's, and a generated one."""
 
+import hashlib
 import string
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -8,13 +11,13 @@ import numpy as np
 
 from optrun._base import limits
 from optrun._base.errors import InputError
-from optrun._data.corpus import Corpus, corpus_of
-from optrun._data.decoding import read_text
-from optrun._data.download import downloaded
+from optrun._data.dataset import Corpus, Split
+from optrun._data.files import downloaded, read_text
 from optrun._schema.options import Fraction, Seed, integer
 
 Context = Annotated[int, integer(1, limits.CONTEXT)]
 _BYTES_IN_MEMORY = 9  # for each byte of a file, at most: one emoji makes Python take four for every character
+_PIECE = 2**20  # characters converted at a time, which keeps a large text at a few bytes for each
 SHAKESPEARE = (
     "https://raw.githubusercontent.com/karpathy/char-rnn/370cbcd448eb7daf32f21a6be560b70e0b33c4e3/data/"
     "tinyshakespeare/",
@@ -39,7 +42,7 @@ def text(
         raise InputError(f"data.path={path}: the file is empty.")
     content = content.replace("\r\n", "\n")
     content = content.replace("\r", "\n")
-    return corpus_of(f"data.path={path}", content, context, val_fraction, test_fraction)
+    return _corpus_of(f"data.path={path}", content, context, val_fraction, test_fraction)
 
 
 def shakespeare(
@@ -53,10 +56,10 @@ def shakespeare(
     """As data=text. Downloaded on first use, unless `path` names a copy."""
     if path:
         return text(path, context, val_fraction, test_fraction, encoding, strict)
-    otherwise = "Get that file on another machine, and name it with data.path=FILE."
-    with downloaded("shakespeare", *SHAKESPEARE, otherwise) as folder:
+    advice = "Get that file on another machine, and name it with data.path=FILE."
+    with downloaded("shakespeare", *SHAKESPEARE, advice) as folder:
         content = read_text("data.path", folder / "input.txt", encoding, _BYTES_IN_MEMORY, may_guess=False)
-    return corpus_of("data=shakespeare", content, context, val_fraction, test_fraction)
+    return _corpus_of("data=shakespeare", content, context, val_fraction, test_fraction)
 
 
 def language(
@@ -83,16 +86,74 @@ def language(
         passage = []
         are_fresh = (rng.random(_PASSAGE_WORDS) < _FRESH_SHARE).tolist()
         fresh_words = _zipf(rng, _WORDS, (_PASSAGE_WORDS,)).tolist()
-        places = rng.integers(_SUCCESSORS, size=_PASSAGE_WORDS).tolist()
-        for is_fresh, fresh_word, place in zip(are_fresh, fresh_words, places, strict=True):
-            word = fresh_word if is_fresh else successors[word][place]
+        picks = rng.integers(_SUCCESSORS, size=_PASSAGE_WORDS).tolist()
+        for is_fresh, fresh_word, pick in zip(are_fresh, fresh_words, picks, strict=True):
+            word = fresh_word if is_fresh else successors[word][pick]
             passage.append(words[word])
         passages.append("".join(passage))
         written += len(passages[-1])
-    return corpus_of("data=language", "".join(passages)[:characters], context, val_fraction, test_fraction)
+    return _corpus_of("data=language", "".join(passages)[:characters], context, val_fraction, test_fraction)
 
 
 def _zipf(rng: np.random.Generator, count: int, shape: tuple[int, ...]) -> np.ndarray:
-    """Numbers below `count`, of which the nth is drawn 1/n times as often as the first."""
+    """Draw numbers below `count`, the nth of them 1/n times as often as the first."""
     weights = 1 / np.arange(1, count + 1)
     return rng.choice(count, shape, p=weights / weights.sum())
+
+
+def _corpus_of(source: str, text: str, context: int, val_fraction: float, test_fraction: float) -> Corpus:
+    """Split a text in its order: training, validation, test. `source` names it in messages."""
+    tokens, vocabulary = _tokenize(source, text)
+    test_start = int(len(tokens) * (1 - test_fraction))
+    val_start = int(test_start * (1 - val_fraction))
+    parts = {"training": tokens[:val_start]}
+    if val_fraction:
+        parts["validation"] = tokens[val_start:test_start]
+    if test_fraction:
+        parts["test"] = tokens[test_start:]
+    for name, part in parts.items():
+        if len(part) <= context:
+            raise InputError(
+                f"{source}: of its {len(tokens):,} characters, the {name} split has {len(part):,}, and "
+                f"data.context={context} needs {context + 1:,}. Use a longer text or a shorter context, or "
+                "change data.val_fraction or data.test_fraction."
+            )
+    splits = {name: Split(part[:-1], part[1:]) for name, part in parts.items()}
+    # Stored runs resume by the fingerprint, so it must not change.
+    digest = hashlib.sha256(repr((vocabulary, context, val_start, test_start)).encode())
+    digest.update(tokens.data)
+    return Corpus(
+        train=splits["training"],
+        val=splits.get("validation"),
+        test=splits.get("test"),
+        classes=vocabulary,
+        shape=(context,),
+        fingerprint=digest.hexdigest(),
+        encoding={"vocabulary": vocabulary},
+    )
+
+
+def _tokenize(source: str, text: str) -> tuple[np.ndarray, list[str]]:
+    """Return each character's index in the sorted vocabulary, and the vocabulary."""
+    is_used = np.zeros(sys.maxunicode + 1, bool)
+    for _, points in _code_points(text):
+        is_used[points] = True
+    used = np.flatnonzero(is_used)
+    if not 2 <= len(used) <= limits.VOCABULARY:
+        raise InputError(
+            f"{source}: a text needs from 2 to {limits.VOCABULARY:,} different characters, and this one has "
+            f"{len(used):,}."
+        )
+    token_of = np.zeros(len(is_used), np.min_scalar_type(len(used) - 1))
+    token_of[used] = np.arange(len(used))
+    tokens = np.empty(len(text), token_of.dtype)
+    for piece, points in _code_points(text):
+        tokens[piece] = token_of[points]
+    return tokens, [chr(point) for point in used]
+
+
+def _code_points(text: str) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield the text in pieces: where each lies, and its characters as numbers."""
+    for start in range(0, len(text), _PIECE):
+        piece = slice(start, start + _PIECE)
+        yield piece, np.frombuffer(text[piece].encode("utf-32-le", "surrogatepass"), "<u4")

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from optrun._data.corpus import Corpus
-from optrun._data.dataset import Dataset
+from optrun._data.dataset import Corpus, Dataset
 from optrun._problems.base import Problem
 from optrun._problems.language import Language
 from optrun._problems.supervised import Supervised

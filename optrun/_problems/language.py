@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from optrun._base.errors import InputError
-from optrun._data.corpus import Corpus
-from optrun._data.dataset import Dataset
+from optrun._data.dataset import Corpus, Dataset
 from optrun._models.own.traits import Traits
 from optrun._models.size import Size
 from optrun._models.transformer import Transformer, gpt

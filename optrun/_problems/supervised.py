@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from optrun._base import limits
 from optrun._base.errors import InputError, Misfit
-from optrun._data.corpus import Corpus
-from optrun._data.dataset import Dataset
+from optrun._data.dataset import Corpus, Dataset
 from optrun._models import architecture
 from optrun._models.own.traits import Inspection, Traits
 from optrun._models.size import FLOAT_BYTES, Shape, Size

@@ -1,4 +1,4 @@
-"""What a cell's text stands for. The text itself is never changed."""
+"""Tells what a cell's text stands for: a number, a date or a missing value. The text is never changed."""
 
 import re
 from collections import Counter
@@ -12,13 +12,11 @@ def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-_TO_PYTHON = {
-    mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(other + " '’")) for mark, other in (".,", ",.")
-}
+# By the decimal mark. These give Python's minus sign and decimal point, and delete what parts thousands.
+_TO_PYTHON = {".": str.maketrans("−", "-", ", '’"), ",": str.maketrans("−,", "-.", ". '’")}
 # Some keyboards type wide digits, and spreadsheets part thousands by special spaces.
-_TO_NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)} | dict.fromkeys(
-    map(ord, "\u00a0\u2007\u2009\u202f\u3000"), ord(" ")
-)
+_TO_NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
+_TO_NARROW |= {ord(space): ord(" ") for space in "\u00a0\u2007\u2009\u202f\u3000"}
 # Amounts such as $12, (3.5) or 40% are not read, but they must not pass for categories either.
 _DECORATION = " $€£¥￡￥%()'-"
 _MISSING_NUMBER = {"-", "."}  # among texts these may be labels, as + and - are
@@ -48,7 +46,7 @@ def is_missing(cell: str, among_numbers: bool = True) -> bool:
 
 
 def decimal_marks(cell: str) -> list[str]:
-    """Those with which it is a plain number."""
+    """Return the decimal marks with which the cell is a plain number: none, one or both."""
     return [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(_narrow(cell))]
 
 
@@ -68,7 +66,7 @@ def is_mostly_numeric(cells: Sequence[str]) -> bool:
 
 
 def looks_like_date(cell: str) -> bool:
-    """Tell whether it is a date or a time of day. Which one need not be known, so 01/02/2024 is no riddle."""
+    """Tell whether it is a date or a time of day. It is not parsed, so 01/02/2024 may be either day."""
     return bool(_DATE.fullmatch(_narrow(cell)))
 
 
@@ -77,11 +75,11 @@ def is_compact_date(cell: str) -> bool:
     return bool(_COMPACT_DATE.fullmatch(cell))
 
 
-def as_it_looks(text: str) -> str:
-    """Equal for texts that no reader could tell apart: macOS, for one, splits accents off."""
+def visible_form(text: str) -> str:
+    """Return a form that is equal for texts that look the same. macOS, for one, stores accents apart."""
     return normalize("NFC", _narrow(text))
 
 
-def roughly(text: str) -> str:
-    """Equal for texts that may be meant alike."""
+def loose_form(text: str) -> str:
+    """Return a form that is equal for texts that may mean the same, such as `Cat` and `cat`."""
     return normalize("NFKC", text).strip().casefold()

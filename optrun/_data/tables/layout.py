@@ -5,26 +5,22 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 from optrun._base.errors import InputError
 from optrun._data.tables.cells import is_missing, is_mostly_numeric, looks_numeric
-from optrun._data.tables.row import Row
+from optrun._data.tables.rows import Row
 
 _SAMPLE_ROWS = 1000
 _COMMENT_MARK = re.compile(r"^#+\s*(?!of\b)(?=\w)")  # but `#` and `# of rooms` are names
 _PROSE = re.compile(r"[,;] \S")
 
 
-class Layout(NamedTuple):
-    names: list[str]
-    columns: list[Sequence[str]]
-    row_numbers: list[int]
-
-
-def lay_out(path: Path, rows: list[Row], header: bool | None) -> Layout:
+def find_columns(
+    path: Path, rows: list[Row], header: bool | None
+) -> tuple[list[str], list[Sequence[str]], list[int]]:
+    """Return the names of the columns, their cells, and the number of each row of data in the file."""
     body = _Body(rows[len(rows) // 2 :][-_SAMPLE_ROWS:])
-    start = next((at for at in range(len(rows) - 1) if not body.is_title(rows[at : at + 3])), 0)
+    start = next((at for at in range(len(rows) - 1) if not body.starts_with_title(rows[at : at + 3])), 0)
     first, *rest = rows[start:]
     rest = [row for row in rest if not (row.is_comment and row.filled < body.least_filled)]
     if body.holds_numbers(first):
@@ -40,9 +36,9 @@ def lay_out(path: Path, rows: list[Row], header: bool | None) -> Layout:
     padded = (row.padded(width) for row in (first, *rest))
     columns: list[Sequence[str]] = [column for column in zip(*padded, strict=True) if any(column)]
     numbers = [row.number for row in (first, *rest)]
-    if _has_header(columns) if header is None else header:
-        return Layout([each[0] for each in columns], [each[1:] for each in columns], numbers[1:])
-    return Layout([str(index) for index in range(1, len(columns) + 1)], columns, numbers)
+    if header or (header is None and _has_header(columns)):
+        return [column[0] for column in columns], [column[1:] for column in columns], numbers[1:]
+    return [str(index) for index in range(1, len(columns) + 1)], columns, numbers
 
 
 class _Body:
@@ -54,13 +50,13 @@ class _Body:
         usual = Counter(row.filled for row in rows).most_common(1)[0][0]
         self.least_filled = min(usual, max(2, usual - 1))  # a header may leave an index nameless
         columns = zip(*(row.padded(self.width) for row in rows), strict=True)
-        self.numeric = [index for index, cells in enumerate(columns) if is_mostly_numeric(cells)]
+        self.numeric_columns = [index for index, cells in enumerate(columns) if is_mostly_numeric(cells)]
         self.has_prose = 2 * sum(bool(_PROSE.search(row.line)) for row in rows) > len(rows)
-        self.has_marks = 2 * sum(row.is_comment for row in rows) > len(rows)
+        self.has_comment_marks = 2 * sum(row.is_comment for row in rows) > len(rows)
 
     def _in_numeric_columns(self, row: Row) -> list[str]:
         cells = row.padded(self.width)
-        return [cells[index] for index in self.numeric if not is_missing(cells[index])]
+        return [cells[index] for index in self.numeric_columns if not is_missing(cells[index])]
 
     def holds_numbers(self, row: Row) -> bool:
         cells = self._in_numeric_columns(row)
@@ -72,18 +68,18 @@ class _Body:
 
     def _is_remark(self, row: Row) -> bool:
         is_prose = bool(_PROSE.search(row.line)) and '"' not in row.line
-        return (row.is_comment and not self.has_marks) or (is_prose and not self.has_prose)
+        return (row.is_comment and not self.has_comment_marks) or (is_prose and not self.has_prose)
 
-    def is_title(self, rows: Sequence[Row]) -> bool:
-        """Of the first of these. A title may hold the delimiter, so it must differ in some other way."""
+    def starts_with_title(self, rows: Sequence[Row]) -> bool:
+        """Tell whether the first row is a title. It may hold the delimiter, so other signs have to tell."""
         row, below = rows[:2]
         if row.filled < self.least_filled:
             return True
         if self._is_remark(row) and not self.width <= row.extent <= self.widest:
             return True
-        gaps = [later.number - each.number for each, later in pairwise(rows)]
+        gaps = [lower.number - upper.number for upper, lower in pairwise(rows)]
         is_set_apart = gaps[0] > gaps[-1]
-        if not self.numeric:
+        if not self.numeric_columns:
             return self._is_remark(row) and is_set_apart
         if self.holds_numbers(row) or not self._holds_words(below):
             return False  # no header can follow
@@ -91,20 +87,17 @@ class _Body:
         return self._is_remark(row) or is_set_apart or is_other_width
 
 
-def _as_header(row: Row, below: Sequence[Row]) -> Row:
-    """Without a comment's mark, and with a place for the row names that R and pandas leave it short of."""
-    names = [_COMMENT_MARK.sub("", row.cells[0]), *row.cells[1:]]
-    is_one_short = all(len(each.cells) == len(names) + 1 for each in below)
-    if (
-        is_one_short
-        and any(each.cells[-1] for each in below)
-        and _are_row_names([each.cells[0] for each in below])
-    ):
+def _as_header(header: Row, below: Sequence[Row]) -> Row:
+    """Remove a comment's mark, and add the empty name that R and pandas leave out above row names."""
+    names = [_COMMENT_MARK.sub("", header.cells[0]), *header.cells[1:]]
+    is_one_short = all(len(row.cells) == len(names) + 1 for row in below)
+    if is_one_short and any(row.cells[-1] for row in below) and _start_with_row_names(below):
         names.insert(0, "")
-    return row._replace(cells=names)
+    return header._replace(cells=names)
 
 
-def _are_row_names(cells: Sequence[str]) -> bool:
+def _start_with_row_names(rows: Sequence[Row]) -> bool:
+    cells = [row.cells[0] for row in rows]
     are_distinct = len(set(cells)) == len(cells)
     return are_distinct and (all(map(str.isdecimal, cells)) or not any(map(looks_numeric, cells)))
 
@@ -118,7 +111,7 @@ def _has_header(columns: Sequence[Sequence[str]]) -> bool:
     if not heads or not all(map(looks_numeric, heads)):
         # A name is not among its column's values.
         return not all(column[0] in column[1:] for column in columns if not looks_numeric(column[0]))
-    # Columns named 0, 1, 2 or 2024, 2025, 2026.
+    # Numbers are names only if they count up, as 0, 1, 2 or 2024, 2025, 2026 do.
     if len(heads) < 3 or not all(map(str.isdecimal, heads)):
         return False
     return all(int(left) + 1 == int(right) for left, right in pairwise(heads))

@@ -1,18 +1,22 @@
-"""Turns a file into text."""
+"""Gets at the files that hold data: decodes the user's, and downloads published ones into the cache."""
 
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from optrun._base import limits
 from optrun._base.errors import InputError
+from optrun._base.files import cache_folder, writable_cache
 
 # A table has few accents to judge by. Thai, Baltic and Vietnamese would claim many that are in cp1252.
 _MISTAKEN_FOR_WESTERN = ("cp874", "tis-620", "cp1257", "cp1258")
 
 
 def read_text(key: str, path: Path, encoding: str | None, growth: int, may_guess: bool) -> str:
-    """Read a file in `encoding`, or in the one detected. Unicode shows itself, and any other is a guess.
+    """Read a file in `encoding`, or in the one detected. Unless that is Unicode or ASCII, it is a guess.
 
-    `growth` is the memory that the caller will need for each byte of the file.
+    `key` is the option that named the file. `growth` is the memory that the caller needs for each byte of it.
     """
     if not path.is_file():
         raise InputError(f"{key}={path}: there is no such file.")
@@ -21,7 +25,7 @@ def read_text(key: str, path: Path, encoding: str | None, growth: int, may_guess
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"{key}={path}: {error.strerror}.") from None
-    name = encoding or _detected(content)
+    name = encoding or _detect_encoding(content)
     if name is None:
         raise InputError(
             f"{key}={path}: it is not a text file. Save it as plain text, or a table as CSV. "
@@ -42,13 +46,13 @@ def read_text(key: str, path: Path, encoding: str | None, growth: int, may_guess
                 f"{key}={path}: its last character is cut off, or it is not in {name}."
             ) from None
         raise InputError(f"{key}={path}: it is not in {name}. Set data.encoding. {error}.") from None
-    if (at := text.find("\0")) >= 0:
-        line = text.count("\n", 0, at) + 1
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(f"{path}, line {line}: it holds a NUL, so it is damaged or not in {name}.")
     return text
 
 
-def _detected(content: bytes) -> str | None:
+def _detect_encoding(content: bytes) -> str | None:
     import chardet
 
     found = chardet.detect(
@@ -59,3 +63,21 @@ def _detected(content: bytes) -> str | None:
         prefer_superset=True,
     )
     return found["encoding"]
+
+
+@contextmanager
+def downloaded(name: str, address: str, checksums: Mapping[str, str], advice: str) -> Iterator[Path]:
+    """Yield a folder with the files that `checksums` names. `advice` tells the user how to do without."""
+    import pooch
+
+    cached = cache_folder(f"data/{name}")
+    is_cached = all(os.access(cached / file, os.R_OK) for file in checksums)
+    with nullcontext(cached) if is_cached else writable_cache(f"data/{name}") as folder:
+        for file, checksum in checksums.items():
+            try:
+                pooch.retrieve(address + file, checksum, fname=file, path=folder)  # only checks a cached one
+            except (OSError, ValueError) as error:
+                is_damaged = type(error) is ValueError
+                cause = "has the wrong checksum" if is_damaged else f"failed ({type(error).__name__})"
+                raise InputError(f"data={name}: the download of {address}{file} {cause}. {advice}") from None
+        yield folder
