@@ -1,4 +1,4 @@
-"""What results depend on beside their settings and data, and the state that each such input is in."""
+"""The inputs of a run: what its results depend on beside settings and data, and the state of each."""
 
 import hashlib
 import os
@@ -11,13 +11,13 @@ from pathlib import Path
 from optrun._user_code import libraries, sources
 from optrun._user_code.variables import INTERPOLATION, conceal, reveal
 
-# By the top-level package that depends on them, and then by "KIND:NAME": the state that they were found in.
+# For each top-level package, the state of each input that it depends on, under the key "KIND:NAME".
 Inputs = dict[str, dict[str, str]]
 EVERY_TRIAL = ""  # in place of a package
 EVERY_VARIABLE = "*"
-ABSENT, UNSTEADY = "absent", "unsteady"  # the second has had two states in one run
-_OF_THE_SHELL = ("_", "OLDPWD")
-_ROUNDS_FOR_A_SECRET = 100_000  # which make guessing it from its checksum slow
+ABSENT, UNSTEADY = "absent", "unsteady"  # an unsteady input has had two states in one run
+_SHELL_VARIABLES = ("_", "OLDPWD")
+_HASH_ROUNDS = 100_000  # a variable may hold a secret, and these make guessing it from its checksum slow
 
 
 class Kind(StrEnum):
@@ -25,12 +25,12 @@ class Kind(StrEnum):
     MODULE = "module"  # a source file of the user's, by its path from the module path
     IMPORT = "import"  # a top-level name: whether it is absent, the user's, or in some libraries
     LIBRARY = "library"
-    ANY_MODULE = "any_module"  # it computes the names of its imports
-    FILE = "file"  # its content
+    ANY_MODULE = "any_module"  # the code computes the names of its imports
+    FILE = "file"  # the content of a file
     OPTION = "option"  # the content of a file that an option may name
     WRITTEN = "written"  # the code itself writes this file
-    LISTING = "listing"
-    EXISTS = "exists"
+    LISTING = "listing"  # the names in a folder
+    EXISTS = "exists"  # whether a path exists, and as what type of file
     PLACE = "place"  # the folder of a package, or without a name the working directory
     VARIABLE = "variable"
     UNSEEN = "unseen"  # its name says why the inputs are not all known
@@ -38,7 +38,7 @@ class Kind(StrEnum):
 
 # A worker inherits the variables that the user's code has set, and on a cluster has its modules elsewhere.
 _DIFFER_IN_WORKERS = (Kind.VARIABLE, Kind.PLACE)
-_OF_PATHS = (Kind.FILE, Kind.WRITTEN, Kind.LISTING)
+_MAY_HOLD_PATHS = (Kind.FILE, Kind.WRITTEN, Kind.LISTING, Kind.UNSEEN)
 
 
 def key_of(kind: Kind, name: str) -> str:
@@ -57,8 +57,10 @@ def merge(into: Inputs, more: Inputs) -> bool:
         known = into.setdefault(owner, {})
         for key, state in states.items():
             before = known.get(key)
-            if before not in (state, UNSTEADY) and not (before and key.startswith(_DIFFER_IN_WORKERS)):
-                known[key], has_changed = UNSTEADY if before is not None else state, True
+            if before in (state, UNSTEADY) or (before and key.startswith(_DIFFER_IN_WORKERS)):
+                continue
+            known[key] = state if before is None else UNSTEADY
+            has_changed = True
     return has_changed
 
 
@@ -71,7 +73,7 @@ def concealed(found: Inputs, known: Inputs) -> Inputs:
 
     def stored(key: str) -> str:
         kind, name = split_key(key)
-        return key_of(kind, conceal(name, variables)) if kind in (*_OF_PATHS, Kind.UNSEEN) else key
+        return key_of(kind, conceal(name, variables)) if kind in _MAY_HOLD_PATHS else key
 
     return {owner: {stored(key): state for key, state in states.items()} for owner, states in found.items()}
 
@@ -107,7 +109,7 @@ def _checksum(content: object) -> str:
 
 
 class Present:
-    """Tells the state of any input. It serves one command, and reads no file twice unless that changes."""
+    """Finds the present state of any input, for one command. It reads a file again only after a change."""
 
     NO_FILE = "no file"
 
@@ -120,7 +122,7 @@ class Present:
     def state(self, kind: Kind, name: str) -> str:
         try:
             return self._state(kind, reveal(name))
-        except (OSError, ValueError, RuntimeError):  # the last two are of text that can be no path
+        except (OSError, ValueError, RuntimeError):  # the last two come from text that cannot be a path
             return ABSENT
 
     def _state(self, kind: Kind, name: str) -> str:
@@ -132,26 +134,21 @@ class Present:
                 files = filter(Path.is_file, (root / name for root in self._roots_of(top)))
                 return next(map(self.content_of, files), ABSENT)
             case Kind.LISTING:
-                return _checksum(
-                    sorted(path.name for path in Path(name).iterdir() if path.name != "__pycache__")
-                )
+                return _checksum(sorted({path.name for path in Path(name).iterdir()} - {"__pycache__"}))
             case Kind.EXISTS:
                 return str(stat.S_IFMT(Path(name).expanduser().stat().st_mode))
             case Kind.PLACE:
                 return _checksum(self._roots_of(name) if name else Path.cwd())
             case Kind.VARIABLE if name == EVERY_VARIABLE:
-                return _checksum(
-                    sorted(pair for pair in self._environment.items() if pair[0] not in _OF_THE_SHELL)
-                )
+                variables = sorted(self._environment.keys() - _SHELL_VARIABLES)
+                return _checksum([(variable, self._environment[variable]) for variable in variables])
             case Kind.VARIABLE:
                 if (value := self._environment.get(name)) is None:
                     return ABSENT
-                return hashlib.pbkdf2_hmac(
-                    "sha256", os.fsencode(value), b"optrun", _ROUNDS_FOR_A_SECRET
-                ).hex()
+                return hashlib.pbkdf2_hmac("sha256", os.fsencode(value), b"optrun", _HASH_ROUNDS).hex()
             case Kind.PLATFORM | Kind.IMPORT | Kind.LIBRARY:
                 if (kind, name) not in self._installed:
-                    self._installed[kind, name] = self._installation(kind, name)
+                    self._installed[kind, name] = self._installed_state(kind, name)
                 return self._installed[kind, name]
         return ""
 
@@ -170,7 +167,7 @@ class Present:
                 self._files[signature] = hashlib.file_digest(content, "sha256").hexdigest()
         return self._files[signature]
 
-    def _installation(self, kind: Kind, name: str) -> str:
+    def _installed_state(self, kind: Kind, name: str) -> str:
         if kind is Kind.IMPORT:
             holders = [library.name for library in self.libraries.holding(name)]
             return repr([holders, any(map(sources.is_installed, self._roots_of(name)))])

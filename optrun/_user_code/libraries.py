@@ -13,29 +13,28 @@ from typing import NamedTuple
 
 from optrun._user_code import sources
 
-# These are never imported anew. What compiled code they have leaves the opening of files to Python, but for
-# the calls that `clues` lists.
+# These are never imported anew. Their compiled code opens no files, except in the calls that `signs` lists.
 _WELL_KNOWN = {
     *("optrun", "torch", "numpy", "scipy", "pandas", "scikit-learn", "matplotlib", "pillow", "transformers"),
     *("triton", "pyyaml", "markupsafe", "psutil", "regex", "hydra-core", "omegaconf", "typing-extensions"),
 }
 
 
-class _Listed(NamedTuple):
+class _Record(NamedTuple):
     sources: list[str]
     has_compiled_code: bool
     checksum: str
 
 
 @lru_cache(maxsize=16)  # torch's is long, and a program may start many runs
-def _parse_record(text: str) -> _Listed:
+def _parse_record(text: str) -> _Record:
     """Read an installer's list of files. Scripts and metadata differ between installations of one wheel."""
     files = {
         name: checksum
         for name, checksum, *_ in sorted(filter(None, csv.reader(text.splitlines())))
         if checksum and not name.startswith("..") and ".dist-info/" not in name
     }
-    return _Listed(
+    return _Record(
         sources=[name for name in files if name.endswith(".py")],
         has_compiled_code=any(name.endswith(tuple(EXTENSION_SUFFIXES)) for name in files),
         checksum=hashlib.sha256(repr(files).encode()).hexdigest(),
@@ -50,12 +49,12 @@ class Library:
         self.is_well_known = self.name in _WELL_KNOWN
 
     @cached_property
-    def _listed(self) -> _Listed:
+    def _files(self) -> _Record:
         return _parse_record(self.distribution.read_text("RECORD") or "")
 
     @cached_property
-    def tops(self) -> set[str]:
-        return {name.partition("/")[0].removesuffix(".py") for name in self._listed.sources}
+    def top_level_names(self) -> set[str]:
+        return {name.partition("/")[0].removesuffix(".py") for name in self._files.sources}
 
     @property
     def is_from_a_folder(self) -> bool:
@@ -64,30 +63,31 @@ class Library:
 
     @cached_property
     def may_read_unseen(self) -> bool:
-        return not self.is_well_known and self._listed.has_compiled_code
+        return not self.is_well_known and self._files.has_compiled_code
 
     @cached_property
-    def _record(self) -> Path:
-        """The list of its files, which its installer wrote last."""
-        folders = self.root.glob(f"*-{self.version}.dist-info")
-        own = (folder for folder in folders if _normalized(folder.name.partition("-")[0]) == self.name)
-        return next((folder / "RECORD" for folder in own if (folder / "RECORD").exists()), self.root)
+    def _record_path(self) -> Path:
+        """The path of the list of its files, which its installer wrote last."""
+        for record in self.root.glob(f"*-{self.version}.dist-info/RECORD"):
+            if _normalized(record.parent.name.partition("-")[0]) == self.name:
+                return record
+        return self.root
 
     @cached_property
     def _edited_in_place(self) -> list[str]:
-        installed_at, edited = self._record.stat().st_mtime, []
-        for name in self._listed.sources:
+        installed_at, edited = self._record_path.stat().st_mtime, []
+        for name in self._files.sources:
             with suppress(FileNotFoundError):
                 if os.stat(path := f"{self.root}/{name}").st_mtime > installed_at:  # noqa: PTH116, for speed
                     edited.append(path)
         return edited
 
     def changed_at(self) -> float:
-        return max(map(sources.changed_at, [self._record, *map(Path, self._edited_in_place)]))
+        return max(map(sources.changed_at, [self._record_path, *map(Path, self._edited_in_place)]))
 
     def checksum(self) -> str:
-        """Cover what was installed, and any source file that has been edited in place since."""
-        digest = hashlib.sha256(f"{self.version} {self._listed.checksum}".encode())
+        """Return a checksum of what was installed, and of any source file that was edited in place since."""
+        digest = hashlib.sha256(f"{self.version} {self._files.checksum}".encode())
         for path in self._edited_in_place:
             digest.update(Path(path).read_bytes())
         return digest.hexdigest()
@@ -102,7 +102,7 @@ def _normalized(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def _read(name: str) -> Library | None:
+def _find_library(name: str) -> Library | None:
     try:
         return Library(metadata.distribution(name))
     except metadata.PackageNotFoundError:
@@ -110,10 +110,10 @@ def _read(name: str) -> Library | None:
 
 
 class Libraries:
-    """What is installed while one command runs."""
+    """The distributions that are installed while one command runs."""
 
     def __init__(self) -> None:
-        self.named = cache(_read)
+        self.named = cache(_find_library)
 
     @cached_property
     def _names_by_top(self) -> dict[str, list[str]]:
@@ -125,16 +125,9 @@ class Libraries:
         if not roots:
             return []
         namesake = self.named(top)
-        found = (
-            [namesake]
-            if namesake and top in namesake.tops
-            else map(self.named, self._names_by_top.get(top, []))
-        )
-        return [
-            library
-            for library in found
-            if library and library.root in roots and (library.is_well_known or not library.is_from_a_folder)
-        ]
+        names = [top] if namesake and top in namesake.top_level_names else self._names_by_top.get(top, [])
+        found = [library for library in map(self.named, names) if library and library.root in roots]
+        return [library for library in found if library.is_well_known or not library.is_from_a_folder]
 
     def with_requirements(self, libraries: list[Library]) -> list[Library]:
         found, waiting = {library.name: library for library in libraries}, list(libraries)

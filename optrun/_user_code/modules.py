@@ -23,33 +23,34 @@ class NeedsRestart(Exception):
 
 class PrivateModules:
     def __init__(self) -> None:
-        self._own: dict[str, Modules] = {}  # by top-level name, between two blocks
-        self._earlier: dict[str, Modules] = {}
+        # Both are by top-level package.
+        self._own: dict[str, Modules] = {}  # what the command imported, kept between uses of `in_place`
+        self._set_aside: dict[str, Modules] = {}  # what the process had imported before
 
     @contextmanager
     def in_place(self, may_stay: bool) -> Iterator[None]:
-        """Afterwards the earlier modules are back. With `may_stay`, one that replaced none stays imported."""
+        """Swap the command's modules in, and out again. With `may_stay`, those that replaced none remain."""
         for top, modules in self._own.items():
-            self._earlier[top] = _take(top)
+            self._set_aside[top] = _pop_modules(top)
             sys.modules.update(modules)
         try:
             yield
         finally:
-            for top, earlier in self._earlier.items():
-                self._own[top] = _take(top)
+            for top, earlier in self._set_aside.items():
+                self._own[top] = _pop_modules(top)
                 sys.modules.update(earlier or (self._own[top] if may_stay else {}))
 
     def import_anew(self, top: str) -> None:
         """Set this package aside, so that its next import runs its files as they are now."""
-        if top not in self._earlier:
-            self._earlier[top] = _take(top)
+        if top not in self._set_aside:
+            self._set_aside[top] = _pop_modules(top)
 
     def replaces_one(self, module: str) -> bool:
-        return module in self._earlier.get(sources.top_of(module), ())
+        return module in self._set_aside.get(sources.top_of(module), ())
 
 
 def has_compiled_modules(top: str) -> bool:
-    """Return whether this package has loaded any. Python cannot load those a second time."""
+    """Return whether a package has loaded compiled modules, which Python cannot load a second time."""
     return any(file.name.endswith(tuple(EXTENSION_SUFFIXES)) for file in _loaded_files(top))
 
 
@@ -84,5 +85,5 @@ def _loaded_files(top: str) -> list[Path]:
     return [Path(file) for file in files if file]
 
 
-def _take(top: str) -> Modules:
+def _pop_modules(top: str) -> Modules:
     return {name: sys.modules.pop(name) for name in _names_in(top)}

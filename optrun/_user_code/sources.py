@@ -12,7 +12,7 @@ from pathlib import Path
 
 NEVER_THE_USERS = {*sys.stdlib_module_names, "optrun", "torch", "numpy"}
 _INSTALLED = {"site-packages", "dist-packages"}
-# Parsing a large package takes many times longer. These also match within strings, which does no harm.
+# These find import statements many times faster than parsing. They also match in strings, which is harmless.
 _IMPORTED_NAMES = re.compile(r"import\b[ \t]*(\((?:[^)#]|#.*)*\)|(?:[^\n#;\\]|\\\r?\n)+)")
 _BEFORE_IMPORT = re.compile(r"(?:^|[;:])\s*(?:from\b\s*([\w.]+)\s*)?$")
 _COMMENT_OR_ALIAS = re.compile(r"#.*|\bas\s+\w+")
@@ -70,11 +70,12 @@ def fingerprints(import_paths: Iterable[str]) -> dict[str, str]:
 
 
 def imports_in(source: str, package: str) -> Iterator[str]:
-    """Yield the dotted names that it imports, also inside functions, which may first run much later."""
+    """Yield the dotted names that a source imports, also inside functions, which may run much later."""
     source = source.replace("\r\n", "\n").replace("\\\n", " ")
     for statement in _IMPORTED_NAMES.finditer(source):
         line_start = source.rfind("\n", 0, statement.start()) + 1
-        if not (before := _BEFORE_IMPORT.search(source[line_start : statement.start()])):
+        before = _BEFORE_IMPORT.search(source[line_start : statement.start()])
+        if not before:
             continue
         names = re.findall(r"[\w.]+", _COMMENT_OR_ALIAS.sub("", statement[1]))
         if not before[1]:
@@ -94,6 +95,6 @@ def drop_stale_bytecode(source: Path) -> None:
 
 
 def changed_at(file: Path) -> float:
-    """Return when it last changed. A copy can bring an old mtime along, but not an old ctime."""
+    """Return when a file last changed. A copy can bring an old mtime along, but not an old ctime."""
     status = file.stat()
     return max(status.st_mtime, status.st_ctime)

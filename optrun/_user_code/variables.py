@@ -1,4 +1,4 @@
-"""`${oc.env:NAME}` as it stands in stored text, in place of a value that may be a secret."""
+"""Keeps secrets out of stored text, where `${oc.env:NAME}` stands for a variable's value."""
 
 import os
 import re

@@ -15,8 +15,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from optrun._user_code import events, modules, sources
-from optrun._user_code.clues import clues_in
+from optrun._user_code import modules, signs, sources
 from optrun._user_code.inputs import EVERY_TRIAL, Inputs, Kind, Present, key_of, merge
 from optrun._user_code.libraries import Library
 
@@ -31,13 +30,14 @@ class Watch:
         self.present, self.modules = Present(), modules.PrivateModules()
         self._found: Inputs = {}
         self._working_directory = Path.cwd()
-        # Top-level names: those that optrun imports, those that any watched code does, and the user's.
-        self._named, self._examined, self._users = set[str](), set[str](), set[str]()
-        self._owners: dict[str, str] = {}  # the top-level name of each of the user's files
+        self._named: set[str] = set()  # the top-level packages of the import paths that the user typed
+        self._examined: set[str] = set()  # those, and the ones that any watched code imports
+        self._adopted: set[str] = set()  # the examined ones that count as the user's
+        self._owners: dict[str, str] = {}  # the top-level package of each of the user's files
 
     @contextmanager
     def active(self, modules_may_stay: bool = True) -> Iterator["Watch"]:
-        with self.modules.in_place(modules_may_stay), _watched_by(self):
+        with self.modules.in_place(modules_may_stay), _make_current(self):
             sys.meta_path.insert(0, self)
             try:
                 yield self
@@ -96,10 +96,10 @@ class Watch:
         is_new = library.changed_at() > modules.started_at()
         if library.may_read_unseen or library.is_well_known:
             modules.check_unchanged(library.name, self.present.state(Kind.LIBRARY, library.name))
-            if is_new and not library.tops.isdisjoint(sys.modules):
+            if is_new and not library.top_level_names.isdisjoint(sys.modules):
                 self.record(owner, Kind.UNSEEN, f"{library.name} changed while that Python was running")
         elif is_new:
-            for top in library.tops:
+            for top in library.top_level_names:
                 self.modules.import_anew(top)
 
     def _record_unseen(self, owner: str, cause: str) -> None:
@@ -111,18 +111,18 @@ class Watch:
             modules.check_older_than_the_process(top)
             self._record_unseen(top, f"{top} has compiled code")
         elif sys.modules.get(top, True):  # None there forbids the import
-            self._users.add(top)
+            self._adopted.add(top)
             self.modules.import_anew(top)
 
     def find_spec(self, name: str, path: Iterable[str] | None, target: Any = None) -> None:
         """Record a module that is about to be imported, and leave finding it to the other finders."""
-        if current() is not self or not self._users:
+        if current() is not self or not self._adopted:
             return
-        top, importer = sources.top_of(name), events.importer_of(sys._getframe(1), self._owners)
-        with _watched_by(None):
+        top, importer = sources.top_of(name), signs.importer_of(sys._getframe(1), self._owners)
+        with _make_current(None):
             if importer and name == top:
                 self._record_import(importer, top)
-            if top in self._users and (spec := sources.find_spec(name, path)) and spec.has_location:
+            if top in self._adopted and (spec := sources.find_spec(name, path)) and spec.has_location:
                 file = Path(str(spec.origin))
                 stem = name.replace(".", "/") + ("/__init__" if file.stem == "__init__" else "")
                 if file.suffix == ".py" and file.is_file():
@@ -137,7 +137,7 @@ class Watch:
         source = file.read_bytes().decode("utf-8-sig", "replace")
         for top in sorted(set(map(sources.top_of, sources.imports_in(source, package)))):
             self._record_import(owner, top)
-        for kind, name in sorted(set(clues_in(source, file))):
+        for kind, name in sorted(set(signs.inputs_in_source(source, file))):
             self.record(owner, kind, name)
             if kind is Kind.ANY_MODULE:
                 self._examine_neighbours(owner)
@@ -150,13 +150,13 @@ class Watch:
         for top in names.intersection(sys.modules) - self._examined - {"__main__"}:
             self._record_import(owner, top)
 
-    def hear(self, event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> None:
-        packages, is_importing = events.callers_of(frame, self._owners)
+    def record_event(self, event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> None:
+        packages, is_importing = signs.callers_of(frame, self._owners)
         if not packages:
             return
-        if event in events.UNSEEN and not is_importing:
-            self._record_unseen(packages[0], f"{packages[0]} {events.UNSEEN[event]}")
-        elif found := events.path_in(event, arguments):
+        if event in signs.OPAQUE_EVENTS and not is_importing:
+            self._record_unseen(packages[0], f"{packages[0]} {signs.OPAQUE_EVENTS[event]}")
+        elif found := signs.input_in_event(event, arguments):
             kind, path = found
             if not is_importing:
                 self._record_path(packages, kind, Path(path))
@@ -175,14 +175,16 @@ class Watch:
                 self._record_source(packages[0], Path(path), package="")
 
     def _record_path(self, packages: list[str], kind: Kind, path: Path) -> None:
-        owner, path = packages[0], path if Path.cwd() == self._working_directory else path.absolute()
+        owner = packages[0]
+        if Path.cwd() != self._working_directory:
+            path = path.absolute()
         self.record(owner, kind, str(path))
         if kind is Kind.FILE and self.present.state(kind, str(path)) == Present.NO_FILE and not path.is_dir():
             self._record_unseen(owner, f"{owner} opens {path}, which is no ordinary file")
         if kind is not Kind.WRITTEN and path.is_absolute() and not sources.is_installed(path):
-            # The path may have been made from the place of a module, or from the working directory.
-            for place in ("", *packages):
-                self.record(owner, Kind.PLACE, place)
+            # The path may have been made from a module's folder, or from the working directory.
+            for package in ("", *packages):
+                self.record(owner, Kind.PLACE, package)
 
 
 def current() -> Watch | None:
@@ -190,7 +192,7 @@ def current() -> Watch | None:
 
 
 @contextmanager
-def _watched_by(watch: Watch | None) -> Iterator[None]:
+def _make_current(watch: Watch | None) -> Iterator[None]:
     token = _current.set(watch)
     try:
         yield
@@ -200,11 +202,11 @@ def _watched_by(watch: Watch | None) -> Iterator[None]:
 
 @cache
 def _add_audit_hook() -> None:
-    """Add it once. It cannot be removed, so it waits until there is code to watch."""
+    """Add the hook, once. It cannot be removed, so it is not added until there is code to watch."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in events.OF_INTEREST and (watch := current()):
-            with _watched_by(None):
-                watch.hear(event, arguments, sys._getframe().f_back)
+        if event in signs.WATCHED_EVENTS and (watch := current()):
+            with _make_current(None):
+                watch.record_event(event, arguments, sys._getframe().f_back)
 
     sys.addaudithook(hook)
