@@ -1,1 +1,1 @@
-"""Stacked models. `size`, `architecture` and `transformer` need no torch; the other modules compute."""
+"""Models that compute many trials at once. `size`, `architecture` and `transformer` need no torch."""

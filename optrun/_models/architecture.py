@@ -69,29 +69,29 @@ def cnn(
 
 
 def _layout_of(shape: Shape) -> str:
-    """An end of the shape is the channels if it is short, or if the other two axes make a square."""
+    """Guess which end of the shape has the channels: one that is short, or that leaves a square."""
     first, middle, last = shape
-    for_first = (first <= _MOST_COLOURS) + (middle == last)
-    for_last = (last <= _MOST_COLOURS) + (middle == first)
-    if for_first == for_last:
+    signs_of_first = (first <= _MOST_COLOURS) + (middle == last)
+    signs_of_last = (last <= _MOST_COLOURS) + (middle == first)
+    if signs_of_first == signs_of_last:
         raise InputError(
             f"model=cnn: examples of the shape {shape} may have their channels first or last. "
             "Set model.layout=channels_first or model.layout=channels_last."
         )
-    return "channels_first" if for_first > for_last else "channels_last"
+    return "channels_first" if signs_of_first > signs_of_last else "channels_last"
 
 
 MODELS: dict[str, Callable[..., list[Layer]]] = {model.__name__: model for model in (mlp, linear, cnn)}
 
 
-def stretches(layers: list[Layer]) -> list[range]:
-    """The layers that are recomputed together.
+def recomputed_blocks(layers: list[Layer]) -> list[range]:
+    """Return the ranges of layers that are recomputed together.
 
-    The input of each stretch is held, and the inside of one. √n stretches of √n make that sum least.
+    Memory holds the input of every block, and the inside of one. √n blocks of √n layers make that least.
     """
     weighted = [index for index, layer in enumerate(layers) if layer.weight]
     length = round(math.sqrt(len(weighted)))
-    return [range(*ends) for ends in pairwise([0, *weighted[length::length], len(layers)])]
+    return [range(start, stop) for start, stop in pairwise([0, *weighted[length::length], len(layers)])]
 
 
 def _activations(layer: Layer) -> int:
@@ -109,7 +109,8 @@ def size_of(layers: list[Layer], recompute: bool) -> Size:
         tensors |= {f"{index}.weight": layer.weight, f"{index}.bias": layer.weight[:1]}
         roles |= {f"{index}.weight": layer_role(place, len(weighted)), f"{index}.bias": "bias"}
     products = sum(math.prod(layer.weight) * math.prod(layer.output[1:]) for layer in weighted.values())
-    inside = [sum(_activations(layers[index]) for index in each) for each in stretches(layers)]
-    between = sum(math.prod(layers[each[-1]].output) for each in stretches(layers)[:-1])
+    blocks = [layers[block.start : block.stop] for block in recomputed_blocks(layers)]
+    inside = [sum(map(_activations, block)) for block in blocks]
+    between = sum(math.prod(block[-1].output) for block in blocks[:-1])
     recomputed = max(0, sum(inside) - max(inside) - between) if recompute else 0
     return Size(tensors, roles, sum(inside), products, recomputed)

@@ -18,47 +18,47 @@ from optrun._models.transformer import HEAD, LAST_NORM, POSITIONS, TOKENS, Trans
 
 
 class GPT(Model):
-    def __init__(self, layout: Transformer, recompute: bool) -> None:
-        self.layout, self.recompute = layout, recompute
-        self.trainable = list(layout.tensors())
+    def __init__(self, config: Transformer, recompute: bool) -> None:
+        self.config, self.recompute = config, recompute
+        self.trainable = list(config.shapes())
 
     def initial_weights(self, seed: int) -> Weights:
         generator, weights = torch.Generator().manual_seed(seed), {}
-        for name, shape in self.layout.tensors().items():
+        for name, shape in self.config.shapes().items():
             if len(shape) == 1:
                 weights[name] = torch.ones(shape, dtype=torch.float32)
                 continue
             # Each block adds to the stream twice, and the sum should not grow with depth.
-            shrink = math.sqrt(2 * self.layout.layers) if "c_proj" in name else 1
+            shrink = math.sqrt(2 * self.config.layers) if "c_proj" in name else 1
             drawn = torch.randn(shape, generator=generator, dtype=torch.float32)
-            weights[name] = drawn * (self.layout.init_std / shrink)
+            weights[name] = drawn * (self.config.init_std / shrink)
         return weights
 
     def predict(self, weights: Weights, x: Tensor) -> Tensor:
-        h = (_look_up(weights[TOKENS], x) + weights[POSITIONS][:, None]).flatten(1, 2)
-        for index in range(self.layout.layers):
-            block = {layer: weights[name_in_block(index, layer)] for layer in self.layout.block()}
+        h = (_embed(weights[TOKENS], x) + weights[POSITIONS][:, None]).flatten(1, 2)
+        for index in range(self.config.layers):
+            block = {layer: weights[name_in_block(index, layer)] for layer in self.config.block_shapes()}
             h = recomputing(self._block, block, h) if self.recompute else self._block(block, h)
-        head = weights[TOKENS if self.layout.tie_embeddings else HEAD]
+        head = weights[TOKENS if self.config.tie_embeddings else HEAD]
         return _with_gain(head, weights[LAST_NORM]).bmm(_normalized(h).mT)
 
     def _block(self, weights: Weights, h: Tensor) -> Tensor:
-        heads = self.layout.heads
+        heads = self.config.heads
         qkv = _normed_linear(h, weights["ln_1"], weights["attn.c_attn"])
         # Each is [trials·batch, context, heads, width of a head].
-        q, k, v = qkv.view(-1, self.layout.context, 3, heads, self.layout.width // heads).unbind(2)
-        if self.layout.qk_norm:
+        q, k, v = qkv.view(-1, self.config.context, 3, heads, self.config.width // heads).unbind(2)
+        if self.config.qk_norm:
             q, k = _head_norm(q, weights["attn.q_norm"]), _head_norm(k, weights["attn.k_norm"])
         h = h + _linear(_attend(q, k, v).reshape(h.shape), weights["attn.c_proj"])
         inner = _normed_linear(h, weights["ln_2"], weights["mlp.c_fc"])
         return h + _linear(functional.gelu(inner), weights["mlp.c_proj"])
 
     def state_dict(self, weights: Weights) -> Weights:
-        return weights | {HEAD: weights[TOKENS]} if self.layout.tie_embeddings else weights
+        return weights | {HEAD: weights[TOKENS]} if self.config.tie_embeddings else weights
 
 
 class _StackedLinear(torch.autograd.Function):
-    """h·weightᵀ. Autograd would lay the weight's gradient out transposed, which slows every rule."""
+    """Computes h·weightᵀ. Autograd would store the weight's gradient transposed, which slows every rule."""
 
     @staticmethod
     def forward(ctx: Any, h: Tensor, weight: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ class _StackedLinear(torch.autograd.Function):
 
 
 def _linear(h: Tensor, weight: Tensor) -> Tensor:
-    if weight.shape[0] == 1:  # for one matrix autograd has the right layout, and takes less time than Python
+    if weight.shape[0] == 1:  # for one matrix autograd has the right config, and takes less time than Python
         return functional.linear(h, weight.squeeze(0))
     return _StackedLinear.apply(h, weight)
 
@@ -83,11 +83,11 @@ def _normed_linear(h: Tensor, gain: Tensor, weight: Tensor) -> Tensor:
     return _linear(_normalized(h), _with_gain(weight, gain))
 
 
-def _look_up(tables: Tensor, tokens: Tensor) -> Tensor:
-    """Each trial's rows of its own table, with the tables laid end to end."""
-    trials, vocabulary, _ = tables.shape
+def _embed(embeddings: Tensor, tokens: Tensor) -> Tensor:
+    """Look up each trial's tokens in its own embedding, with all the embeddings laid end to end."""
+    trials, vocabulary, _ = embeddings.shape
     first_rows = torch.arange(trials, device=tokens.device)[:, None, None] * vocabulary
-    return functional.embedding(tokens + first_rows, tables.flatten(0, 1))
+    return functional.embedding(tokens + first_rows, embeddings.flatten(0, 1))
 
 
 def _normalized(h: Tensor) -> Tensor:
@@ -95,7 +95,7 @@ def _normalized(h: Tensor) -> Tensor:
 
 
 def _with_gain(matrix: Tensor, gain: Tensor) -> Tensor:
-    """A norm's gain is put on the matrix that follows it, which is far smaller than the activations."""
+    """Fold a norm's gain into the matrix that follows it, which is far smaller than the activations."""
     return matrix * gain[:, None]
 
 
@@ -105,7 +105,7 @@ def _head_norm(x: Tensor, gain: Tensor) -> Tensor:
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    q, k, v = (each.transpose(1, 2) for each in (q, k, v))
+    q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
     # A GPU's fused kernels sum gradients in an order that varies, so a run would not repeat.
     with nullcontext() if q.is_cpu else sdpa_kernel(SDPBackend.MATH):
         return functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2)

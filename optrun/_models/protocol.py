@@ -1,4 +1,4 @@
-"""What a model gives to the problem that it is part of."""
+"""The base class of models."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -12,7 +12,7 @@ LossOf = Callable[[Tensor], Tensor]  # from outputs to each trial's loss
 
 
 class Model(ABC):
-    """Inputs are [trials or 1, batch, features], and outputs [trials, outputs, batch].
+    """A map from inputs [trials or 1, batch, features] to outputs [trials, outputs, batch].
 
     On text, inputs are [trials or 1, batch, context], and outputs [trials, vocabulary, batch·context].
     """
@@ -21,45 +21,39 @@ class Model(ABC):
 
     @abstractmethod
     def initial_weights(self, seed: int) -> Weights:
-        """One trial's tensors."""
+        """Return one trial's tensors, without a trial axis."""
 
     @abstractmethod
     def predict(self, weights: Weights, x: Tensor) -> Tensor: ...
 
     def gradients(self, weights: Weights, x: Tensor, loss_of: LossOf) -> tuple[Tensor, Weights]:
-        """Each trial's loss in training, and the gradient of each tensor that the loss depends on."""
-        return differentiate(lambda at: loss_of(self.predict(at, x)), weights, self.trainable)
+        """Return each trial's training loss, and the gradient of each tensor that the loss depends on."""
+        leaves = {name: weights[name] for name in self.trainable}
+        keeps_graph = leaves[self.trainable[0]].requires_grad
+        if not keeps_graph:
+            leaves = {name: tensor.detach().requires_grad_() for name, tensor in leaves.items()}
+        with torch.enable_grad():
+            losses = loss_of(self.predict(weights | leaves, x))
+            # Trials share no weights, so the gradient of their summed losses holds each trial's own.
+            grads = torch.autograd.grad(
+                losses.sum(), list(leaves.values()), allow_unused=True, create_graph=keeps_graph
+            )
+        by_name = {name: grad for name, grad in zip(leaves, grads, strict=True) if grad is not None}
+        return losses if keeps_graph else losses.detach(), by_name
 
-    def differentiable(self, weights: Weights, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def predict_with_graph(self, weights: Weights, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Return the outputs in training, and the leaves of their graph: one for each trained tensor."""
         leaves = {name: weights[name].detach().requires_grad_() for name in self.trainable}
         return self.predict(weights | leaves, x), list(leaves.values())
 
     def evaluating(self, weights: Weights) -> AbstractContextManager[None]:
-        """Within this block, `predict` evaluates these weights."""
+        """Return a block within which `predict` runs on these weights in evaluation mode."""
         return nullcontext()
 
     def refit_statistics(self, weights: Weights, batches: Iterable[Tensor]) -> Weights:
-        """The weights, with any running statistics measured afresh on these inputs."""
+        """Return the weights, with any running statistics measured afresh on these inputs."""
         return weights
 
     def state_dict(self, weights: Weights) -> Weights:
-        """What `model.pt` holds, given one trial's tensors."""
+        """Return what `model.pt` holds, given one trial's tensors."""
         return weights
-
-
-def differentiate(
-    losses_at: Callable[[Weights], Tensor], weights: Weights, trainable: list[str]
-) -> tuple[Tensor, Weights]:
-    """Trials share no weights, so the gradient of their summed losses holds each trial's own."""
-    keeps_graph = weights[trainable[0]].requires_grad
-    leaves = {
-        name: weights[name] if keeps_graph else weights[name].detach().requires_grad_() for name in trainable
-    }
-    with torch.enable_grad():
-        losses = losses_at(weights | leaves)
-        grads = torch.autograd.grad(
-            losses.sum(), list(leaves.values()), allow_unused=True, create_graph=keeps_graph
-        )
-    by_name = {name: grad for name, grad in zip(leaves, grads, strict=True) if grad is not None}
-    return losses if keeps_graph else losses.detach(), by_name

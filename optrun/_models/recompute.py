@@ -12,16 +12,14 @@ from torch import Tensor
 
 from optrun._models.protocol import Weights
 
-Layers = Callable[[Weights, Tensor], Tensor]
 
+def recomputing(layers: Callable[[Weights, Tensor], Tensor], weights: Weights, h: Tensor) -> Tensor:
+    """Return `layers(weights, h)`, and keep only its inputs. `weights` are just those that the layers use."""
 
-def recomputing(layers: Layers, weights: Weights, h: Tensor) -> Tensor:
-    """`layers(weights, h)`. `weights` are just those that the layers use."""
-
-    def of_tensors(given: Tensor, *tensors: Tensor) -> Tensor:
+    def call_with_tensors(given: Tensor, *tensors: Tensor) -> Tensor:
         return layers(dict(zip(weights, tensors, strict=True)), given)
 
-    return _Recomputed.apply(of_tensors, h, *weights.values())
+    return _Recomputed.apply(call_with_tensors, h, *weights.values())
 
 
 class _Recomputed(torch.autograd.Function):
@@ -34,9 +32,9 @@ class _Recomputed(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        inputs = [each.detach().requires_grad_(each.requires_grad) for each in ctx.saved_tensors]
+        inputs = [x.detach().requires_grad_(x.requires_grad) for x in ctx.saved_tensors]
         with torch.enable_grad():
             # Passing `grad` to autograd itself would import sympy.
             product = (ctx.function(*inputs) * grad).sum()
-        grads = iter(torch.autograd.grad(product, [each for each in inputs if each.requires_grad]))
-        return None, *(next(grads) if each.requires_grad else None for each in inputs)
+        grads = iter(torch.autograd.grad(product, [x for x in inputs if x.requires_grad]))
+        return None, *(next(grads) if x.requires_grad else None for x in inputs)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from optrun._models.architecture import Layer, stretches
+from optrun._models.architecture import Layer, recomputed_blocks
 from optrun._models.protocol import Model, Weights
 from optrun._models.recompute import recomputing
 
@@ -21,8 +21,8 @@ class Sequential(Model):
         self.layers, self.recompute = layers, recompute
         self.trainable = self._names_in(range(len(layers)))
 
-    def _names_in(self, stretch: range) -> list[str]:
-        weighted = [index for index in stretch if self.layers[index].weight]
+    def _names_in(self, block: range) -> list[str]:
+        weighted = [index for index in block if self.layers[index].weight]
         return [f"{index}.{part}" for index in weighted for part in ("weight", "bias")]
 
     def initial_weights(self, seed: int) -> Weights:
@@ -39,22 +39,20 @@ class Sequential(Model):
         if not self.recompute:
             return self._apply(range(len(self.layers)), weights, x.mT)
         h = x.mT
-        for stretch in stretches(self.layers):
-            own = {name: weights[name] for name in self._names_in(stretch)}
-            h = recomputing(partial(self._apply, stretch), own, h)
+        for block in recomputed_blocks(self.layers):
+            used = {name: weights[name] for name in self._names_in(block)}
+            h = recomputing(partial(self._apply, block), used, h)
         return h
 
-    def _apply(self, stretch: range, weights: Weights, h: Tensor) -> Tensor:
+    def _apply(self, block: range, weights: Weights, h: Tensor) -> Tensor:
         batch = h.shape[-1]
-        for index in stretch:
+        for index in block:
             layer = self.layers[index]
             if layer.kind == "linear":
                 h = _affine(weights[f"{index}.weight"], weights[f"{index}.bias"], h)
             elif layer.kind == "conv":
-                h = _affine(
-                    weights[f"{index}.weight"].flatten(2), weights[f"{index}.bias"], _patches(h, layer)
-                )
-                h = h.view(-1, *layer.output, batch)
+                kernels, bias = weights[f"{index}.weight"].flatten(2), weights[f"{index}.bias"]
+                h = _affine(kernels, bias, _patches(h, layer)).view(-1, *layer.output, batch)
             elif layer.kind in ("flatten", "unflatten"):
                 h = h.reshape(-1, *layer.output, batch)
             elif layer.kind == "unflatten_channels_last":
@@ -73,17 +71,13 @@ def _affine(weight: Tensor, bias: Tensor, h: Tensor) -> Tensor:
 
 
 def _patches(h: Tensor, layer: Layer) -> Tensor:
-    """From [trials, channels, *positions, batch] to [trials, channels·kernel, positions·batch]."""
+    """Unfold [trials, channels, *positions, batch] into [trials, channels·kernel, positions·batch]."""
     kernel, axes = layer.weight[2], len(layer.weight) - 2
-    h = functional.pad(h, (0, 0, *[kernel // 2] * 2 * axes))
-    for axis in range(2, 2 + axes):
-        # Each offset's slice goes behind the earlier offsets and before the positions.
-        position = 2 * axis - 2
-        count = layer.output[axis - 1]
-        window = [slice(None)] * position
-        offsets = [
-            h[(*window, slice(start, start + (count - 1) * layer.stride + 1, layer.stride))]
-            for start in range(kernel)
-        ]
-        h = torch.stack(offsets, axis)
+    h = functional.pad(h, [0, 0] + [kernel // 2] * 2 * axes)
+    for axis, positions in enumerate(layer.output[1:]):
+        # Each round adds an axis of kernel offsets, behind the earlier ones and before the positions.
+        leading = (slice(None),) * (2 + 2 * axis)
+        span = (positions - 1) * layer.stride + 1
+        shifted = [h[(*leading, slice(offset, offset + span, layer.stride))] for offset in range(kernel)]
+        h = torch.stack(shifted, 2 + axis)
     return h.reshape(h.shape[0], math.prod(layer.weight[1:]), -1)

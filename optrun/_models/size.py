@@ -1,4 +1,4 @@
-"""What planning needs to know of a model."""
+"""The size of a model, from which planning estimates its time and memory."""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,10 +12,10 @@ _PASS_ACTIVATIONS = 2**20
 @dataclass(frozen=True)
 class Size:
     tensors: dict[str, Shape]  # those that are trained
-    roles: dict[str, str]
+    roles: dict[str, str]  # of those tensors
     activations: int  # values computed for one example
     products: int  # multiply-adds for one example
-    recomputed: int = 0  # of the activations, how many fewer are held at a time
+    recomputed: int = 0  # how many fewer activations are held at a time, thanks to train.recompute
     predictions: int = 1  # for one example: on text, one for each token
     banks: tuple[str, ...] = ()  # tensors that hold one matrix for each expert
     batch: int = 1  # examples in one update
@@ -27,7 +27,7 @@ class Size:
 
     @property
     def bytes_in_training(self) -> int:
-        """Weights, gradients and two moments; activations and their gradients."""
+        """The memory of weights, gradients and two moments, and of activations and their gradients."""
         held = self.activations - self.recomputed
         return FLOAT_BYTES * (4 * self.parameters + 2 * held * self.at_once)
 

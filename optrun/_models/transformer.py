@@ -1,4 +1,4 @@
-"""The shape of the built-in transformer. gpt.py computes it."""
+"""Describes the built-in transformer, without torch. gpt.py computes it."""
 
 import math
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Transformer:
     qk_norm: bool
     init_std: float
 
-    def block(self) -> dict[str, Shape]:
+    def block_shapes(self) -> dict[str, Shape]:
         width, head_width = self.width, self.width // self.heads
         block: dict[str, Shape] = {"ln_1": (width,), "attn.c_attn": (3 * width, width)}
         if self.qk_norm:
@@ -44,24 +44,24 @@ class Transformer:
             "mlp.c_proj": (width, _EXPANSION * width),
         }
 
-    def tensors(self) -> dict[str, Shape]:
-        width, block = self.width, self.block()
-        tensors: dict[str, Shape] = {TOKENS: (self.vocabulary, width), POSITIONS: (self.context, width)}
+    def shapes(self) -> dict[str, Shape]:
+        width, block = self.width, self.block_shapes()
+        shapes: dict[str, Shape] = {TOKENS: (self.vocabulary, width), POSITIONS: (self.context, width)}
         for index in range(self.layers):
-            tensors |= {name_in_block(index, layer): shape for layer, shape in block.items()}
-        tensors[LAST_NORM] = (width,)
+            shapes |= {name_in_block(index, layer): shape for layer, shape in block.items()}
+        shapes[LAST_NORM] = (width,)
         if not self.tie_embeddings:
-            tensors[HEAD] = (self.vocabulary, width)
-        return tensors
+            shapes[HEAD] = (self.vocabulary, width)
+        return shapes
 
     def size(self, recompute: bool) -> Size:
-        tensors, width = self.tensors(), self.width
+        tensors, width = self.shapes(), self.width
         roles = {name: "gain" if len(shape) == 1 else "hidden" for name, shape in tensors.items()}
         roles |= {TOKENS: "embedding", POSITIONS: "embedding"}
         if HEAD in tensors:
             roles[HEAD] = "unembedding"
         # These are for one token. Attention's weights do not count, since a CPU never holds them.
-        in_a_block = (3 + 1 + _EXPANSION + 1) * width
+        in_a_block = (3 + 1 + _EXPANSION + 1) * width  # q, k and v, the projection, and the MLP's two layers
         activations = width + self.layers * in_a_block + self.vocabulary
         matrices = sum(math.prod(shape) for name, shape in tensors.items() if roles[name] == "hidden")
         products = matrices + (2 * self.layers * self.context + self.vocabulary) * width

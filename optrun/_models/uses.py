@@ -1,53 +1,52 @@
 """Watches a forward pass, to see where a module's parameters meet its activations."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-Kind = Literal["lookup", "sum", "scaling", "convolution", "product"]
+UseKind = Literal["lookup", "sum", "scaling", "convolution", "product"]
 # By the name of torch's function. Any other function, a custom operator too, counts as a product.
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, UseKind] = {
     **dict.fromkeys(("embedding", "embedding_bag", "getitem", "index_select", "gather"), "lookup"),
     **dict.fromkeys(("add", "radd", "iadd", "sub", "rsub", "cat", "concat", "stack", "where"), "sum"),
     **dict.fromkeys(("mul", "rmul", "imul", "div", "truediv"), "scaling"),
     **dict.fromkeys(("conv1d", "conv_transpose1d", "conv2d", "conv_transpose2d"), "convolution"),
 }
-_TAKE_ONLY_A_FORM = ("to", "type_as", "view_as", "expand_as", "reshape_as")  # from their second tensor
+_IGNORE_SECOND_TENSOR = ("to", "type_as", "view_as", "expand_as", "reshape_as")  # but for its type or shape
 
 
 class Use(NamedTuple):
     """One operation on activations and on parameters, or on something made of parameters alone."""
 
-    kind: Kind
+    kind: UseKind
     parameters: frozenset[Tensor]
     shape: tuple[int, ...]  # of the result
 
 
 def uses_in(module: nn.Module, forward: Callable[[], Any]) -> list[Use]:
     """Call `forward` once, and return the uses in their order."""
-    with _Watcher(module.buffers()) as watcher:
+    with _UseRecorder(module.buffers()) as recorder:
         forward()
-    return watcher.uses
+    return recorder.uses
 
 
-class _Watcher(TorchFunctionMode):
-    """A tensor is an activation unless it is known to be made of parameters and buffers alone."""
+class _UseRecorder(TorchFunctionMode):
+    """Records the uses. Any tensor is an activation, unless it is made of parameters and buffers alone."""
 
     def __init__(self, buffers: Iterable[Tensor]) -> None:
         super().__init__()
         self.uses: list[Use] = []
         self.made_of: dict[Tensor, frozenset[Tensor]] = dict.fromkeys(buffers, frozenset())
 
-    def __torch_function__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Mapping[str, Any] | None = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
         name = getattr(func, "__name__", "").strip("_")
-        operands, outputs = list(_tensors_in([args, *(kwargs or {}).values()])), list(_tensors_in(result))
+        operands, outputs = list(_tensors_in([*args, *kwargs.values()])), list(_tensors_in(result))
         if operands and outputs and not name.startswith("new_"):
-            self._follow(name, operands[:1] if name in _TAKE_ONLY_A_FORM else operands, outputs)
+            self._follow(name, operands[:1] if name in _IGNORE_SECOND_TENSOR else operands, outputs)
         return result
 
     def _follow(self, name: str, operands: list[Tensor], outputs: list[Tensor]) -> None:

@@ -42,29 +42,29 @@ class Objective(ABC):
 
     @abstractmethod
     def initial_weights(self, seed: int) -> "Weights":
-        """One trial's tensors, without a trial axis."""
+        """Return one trial's tensors, without a trial axis."""
 
     @abstractmethod
     def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
-        """What chance decides in each of these steps, as a row of numbers. It depends on nothing else."""
+        """Return a row for each of these steps, with all that chance decides in it, from the seed alone."""
 
     @abstractmethod
     def gradients(self, weights: "Weights", constants: Sequence["Tensor"], drawn: "Tensor") -> Gradients:
-        """`drawn` is [trials or 1, numbers]. It may be traced, so it reads no tensor but its arguments.
+        """Return each trial's loss and gradients, with their graph if the weights require gradients.
 
-        If the weights require gradients, the results keep their graph.
+        `drawn` is [trials or 1, numbers]. This may be traced, so it must read no tensor but its arguments.
         """
 
     @abstractmethod
     def evaluate(self, weights: "Weights", splits: Sequence[str]) -> dict[str, list[float]]:
-        """Each trial's value of each metric that the problem has in these splits."""
+        """Return each trial's value of each metric that the problem has in these splits."""
 
     def refit_statistics(self, weights: "Weights") -> "Weights":
-        """Averaged weights need running statistics of their own."""
+        """Return the weights with running statistics measured afresh, as averaged weights need."""
         return weights
 
     def state_dict(self, weights: "Weights") -> "Weights":
-        """What `model.pt` holds, given one trial's tensors."""
+        """Return what `model.pt` holds, given one trial's tensors."""
         return weights
 
 
@@ -79,22 +79,22 @@ class Problem(ABC):
     @classmethod
     @abstractmethod
     def describe(cls, model: Choice, data: Dataset, train: Train) -> "Problem":
-        """The problem that these choices make."""
+        """Return the problem that these choices make."""
 
     @abstractmethod
     def objective(self, data: Dataset, placement: Placement) -> Objective: ...
 
     @abstractmethod
     def sample(self, data: Dataset, placement: Placement, examples: int) -> Sample:
-        """At most so many training examples. It shares nothing with the objective that trains."""
+        """Return the loss on at most so many examples. It shares nothing with the objective that trains."""
 
     @abstractmethod
     def why_unmeasured(self, metric: Metric) -> str | None:
-        """None for the metrics that this problem has."""
+        """Return why this problem lacks a metric, or None if it has it."""
 
     @abstractmethod
     def diverged_score(self, metric: Metric, data: Dataset) -> float:
-        """What a diverged trial scores in a comparison."""
+        """Return what a diverged trial scores in a comparison."""
 
     @abstractmethod
     def scale_of(self, metric: Metric) -> dict[str, str]:
@@ -105,15 +105,15 @@ class Problem(ABC):
         """Refuse a new trial that should not start. A stored one is not checked again."""
 
     def notes(self, steps: int, validations: int) -> list[str]:
-        """What the user should know before it trains. `validations` are those before the end."""
+        """Return what the user should know before training. `validations` counts those before the end."""
         return []
 
     def constant_scores(self, data: Dataset) -> dict[str, float]:
-        """What the best constant predictor scores, by which a collapsed trial is told."""
+        """Return the scores of the best constant predictor. A trial that does no better has collapsed."""
         return {}
 
     def score_for(self, ranking: Metric) -> Metric:
-        """What a comparison scores, when it has chosen its settings by `ranking`."""
+        """Return the metric that a comparison reports, when it has chosen its settings by `ranking`."""
         return RANKINGS[ranking]
 
     def for_rehearsal(self) -> "Problem":
@@ -127,7 +127,7 @@ class Problem(ABC):
 
     @property
     def metrics(self) -> list[Metric]:
-        return [each for each in METRICS.values() if not self.why_unmeasured(each)]
+        return [metric for metric in METRICS.values() if not self.why_unmeasured(metric)]
 
     @property
     def steps_per_epoch(self) -> float | None:

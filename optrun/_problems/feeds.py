@@ -19,32 +19,32 @@ class Batch(NamedTuple):
 
 class Feed(Protocol):
     constants: Sequence[Tensor]
-    population: int  # of training examples
+    population: int  # the number of training examples
 
     def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
-        """The examples of these updates, as [updates, examples, numbers]."""
+        """Return the examples of these updates, as [updates, examples, numbers]."""
 
     def batch(self, constants: Sequence[Tensor], drawn: Tensor) -> Batch:
-        """`drawn` is [trials or 1, examples, numbers]."""
+        """Return the inputs and targets of drawn examples [trials or 1, examples, numbers]."""
 
-    def spaced(self, limit: int) -> Tensor:
-        """At most so many evenly spaced training examples, drawn as [examples, numbers]."""
+    def draw_evenly(self, limit: int) -> Tensor:
+        """Draw at most so many evenly spaced training examples, as [examples, numbers]."""
 
     def evaluated(self, split: str, chunk: int) -> Iterator[Batch]:
-        """The examples that evaluation uses, `chunk` at a time."""
+        """Yield the examples that evaluation uses, `chunk` at a time."""
 
-    def shuffled(self, batches: int) -> Iterator[Batch]:
-        """Up to so many training batches, the same each time."""
+    def training_batches(self, count: int) -> Iterator[Batch]:
+        """Yield up to so many shuffled training batches, the same ones each time."""
 
 
 def evenly_spaced(count: int, limit: int | None) -> np.ndarray:
-    """The places of at most `limit` among `count`."""
+    """Return at most `limit` evenly spaced indices below `count`."""
     taken = min(count, limit or count)
     return np.arange(taken) * count // taken
 
 
 def batch_rows(examples: int, seed: int, batch_size: int, start: int, stop: int) -> np.ndarray:
-    """The examples of batches `start` to `stop`, as [batches, batch_size].
+    """Return the row numbers of batches `start` to `stop`, as [batches, batch_size].
 
     Each epoch's order depends on the seed and the epoch alone, so training can go on from any step.
     """
@@ -59,7 +59,7 @@ def batch_rows(examples: int, seed: int, batch_size: int, start: int, stop: int)
 def _to_device(split: Split, placement: Placement) -> tuple[Tensor, Tensor]:
     device, dtype = placement.device, placement.dtype
     # Arrays that came over a network are read-only, which torch warns about; nothing here writes to them.
-    x, y = (torch.from_numpy(np.require(each, requirements="W")) for each in split)
+    x, y = (torch.from_numpy(np.require(array, requirements="W")) for array in split)
     return x.to(device, dtype), y.to(device, working_dtype(dtype) if y.is_floating_point() else None)
 
 
@@ -80,10 +80,10 @@ class Rows:
         return rows.reshape(stop - start, -1, 1)
 
     def batch(self, constants: Sequence[Tensor], drawn: Tensor) -> Batch:
-        x, y = (each.index_select(0, drawn.flatten()).unflatten(0, drawn.shape[:2]) for each in constants)
+        x, y = (tensor.index_select(0, drawn.flatten()).unflatten(0, drawn.shape[:2]) for tensor in constants)
         return Batch(x, y)
 
-    def spaced(self, limit: int) -> Tensor:
+    def draw_evenly(self, limit: int) -> Tensor:
         return torch.from_numpy(evenly_spaced(self.population, limit))[:, None].to(self.device)
 
     def evaluated(self, split: str, chunk: int) -> Iterator[Batch]:
@@ -94,9 +94,9 @@ class Rows:
         for x, y in zip(all_x.split(chunk), all_y.split(chunk), strict=True):
             yield Batch(x[None], y[None])
 
-    def shuffled(self, batches: int) -> Iterator[Batch]:
+    def training_batches(self, count: int) -> Iterator[Batch]:
         x, y = self.constants
-        for rows in batch_rows(len(x), 0, self.batch_size, 0, min(batches, len(x) // self.batch_size)):
+        for rows in batch_rows(len(x), 0, self.batch_size, 0, min(count, len(x) // self.batch_size)):
             yield Batch(x[rows][None], y[rows][None])
 
 
@@ -115,10 +115,10 @@ class Windows:
         self.device = placement.device
 
     def _tokens_at(self, split: str, starts: np.ndarray) -> np.ndarray:
-        """For each start, its window and the token that follows."""
+        """Return for each start its window, and the token that follows."""
         x, y = self.splits[split]
-        places = starts[..., None] + np.arange(self.context)
-        return np.concatenate([x[places], y[places[..., -1:]]], -1, dtype=np.int64)
+        indices = starts[..., None] + np.arange(self.context)
+        return np.concatenate([x[indices], y[indices[..., -1:]]], -1, dtype=np.int64)
 
     def _random_windows(self, seed: int, step: int, count: int) -> np.ndarray:
         last_start = len(self.splits["train"].x) - self.context
@@ -132,7 +132,7 @@ class Windows:
     def batch(self, constants: Sequence[Tensor], drawn: Tensor) -> Batch:
         return Batch(drawn[..., :-1], drawn[..., 1:].flatten(1))
 
-    def spaced(self, limit: int) -> Tensor:
+    def draw_evenly(self, limit: int) -> Tensor:
         starts = self.context * evenly_spaced(self.population, limit)
         return torch.from_numpy(self._tokens_at("train", starts)).to(self.device)
 
@@ -140,11 +140,10 @@ class Windows:
         return self.batch((), torch.from_numpy(windows)[None].to(self.device))
 
     def evaluated(self, split: str, chunk: int) -> Iterator[Batch]:
-        """Of the windows that lie end to end."""
         starts = self.context * evenly_spaced(len(self.splits[split].x) // self.context, self.eval_examples)
         for first in range(0, len(starts), chunk):
             yield self._on_device(self._tokens_at(split, starts[first : first + chunk]))
 
-    def shuffled(self, batches: int) -> Iterator[Batch]:
-        for step in range(batches):
+    def training_batches(self, count: int) -> Iterator[Batch]:
+        for step in range(count):
             yield self._on_device(self._random_windows(0, step, self.batch_size))

@@ -11,7 +11,7 @@ USUAL_START = (-2.0, 2.0)
 
 
 class Landscape(NamedTuple):
-    function: Callable[[Any, Any], Any]  # of tensors or arrays
+    function: Callable[[Any, Any], Any]  # it takes tensors or arrays
     start: Point
     view: tuple[Point, Point]  # the corners of the part that is worth drawing
     minima: Sequence[Point]

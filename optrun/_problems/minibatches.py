@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # Evaluation goes in chunks, to keep its activations in cache.
 _CHUNK_ACTIVATIONS = 2**20
 _LARGEST_CHUNK = 4096
-_STATISTICS_BATCHES = 50  # more than the average that training keeps is made of
+_STATISTICS_BATCHES = 50  # more than weigh in the moving average that batch normalisation keeps
 
 
 class Minibatches(Objective):
@@ -55,7 +55,7 @@ class Minibatches(Objective):
                 if name not in sums:
                     sums[name] = grad.new_zeros(grad.shape, dtype=working_dtype(grad.dtype))
                 sums[name].add_(grad, alpha=share)
-        by_name = {name: each.to(weights[name].dtype) for name, each in sums.items()}
+        by_name = {name: total.to(weights[name].dtype) for name, total in sums.items()}
         return Gradients(torch.stack(losses).sum(0), by_name)
 
     def _one_pass(
@@ -65,7 +65,7 @@ class Minibatches(Objective):
         return self.model.gradients(weights, x, lambda outputs: self.loss_of(outputs, y))
 
     def loss_of(self, outputs: Tensor, y: Tensor) -> Tensor:
-        # It is checked before training too, but only in evaluation mode.
+        # The check before training saw the model only in evaluation mode.
         if misfit := why_outputs_misfit(outputs.shape[1], self.problem.outputs, self.problem.classifies):
             raise ValueError(f"The model does not fit the data: {misfit}.")
         return self.loss(outputs.to(working_dtype(outputs.dtype)), y)
@@ -100,34 +100,34 @@ class Minibatches(Objective):
         weighted = [loss * (count / total) for loss, count in zip(losses, counts, strict=True)]
         scores = {f"{split}_loss": torch.stack(weighted).sum(0).tolist()}
         if hits:
-            scores[f"{split}_accuracy"] = [each / total for each in torch.stack(hits).sum(0).tolist()]
+            scores[f"{split}_accuracy"] = [correct / total for correct in torch.stack(hits).sum(0).tolist()]
         return scores
 
     def refit_statistics(self, weights: Weights) -> Weights:
-        inputs = (each.x for each in self.feed.shuffled(_STATISTICS_BATCHES))
+        inputs = (batch.x for batch in self.feed.training_batches(_STATISTICS_BATCHES))
         return self.model.refit_statistics(weights, inputs)
 
     def state_dict(self, weights: Weights) -> Weights:
         return self.model.state_dict(weights)
 
 
-class SpacedExamples(Sample):
+class SpacedSample(Sample):
     def __init__(self, objective: Minibatches, examples: int) -> None:
         self.objective, self.population = objective, objective.feed.population
         self.is_stackable = objective.real is None
         problem = objective.problem
         if problem.traits.mixes_examples or not problem.loss_is_mean:
             self.together = min(problem.batch_size, self.population)
-        self.drawn = objective.feed.spaced(max(examples, self.together))
+        self.drawn = objective.feed.draw_evenly(max(examples, self.together))
         if self.together > 1:  # whole batches, shuffled as training's are
             order = np.random.default_rng(0).permutation(len(self.drawn))
             self.drawn = self.drawn[order[: len(order) // self.together * self.together]]
         self.count = len(self.drawn)
 
-    def losses(self, weights: Weights, places: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def losses(self, weights: Weights, indices: Tensor) -> tuple[Tensor, list[Tensor]]:
         objective = self.objective
-        x, y = objective.feed.batch(objective.constants, self.drawn[places])
-        outputs, leaves = objective.model.differentiable(weights, x)
+        x, y = objective.feed.batch(objective.constants, self.drawn[indices])
+        outputs, leaves = objective.model.predict_with_graph(weights, x)
         return objective.loss_of(outputs, y), leaves
 
     def follow(self, trained: Objective) -> None:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Sample(ABC):
-    """The defaults are those of a problem that is one function, without examples."""
+    """A fixed set of examples. The defaults suit a problem that is one function, without examples."""
 
     count = 1  # of examples
     population = 1  # from which those were taken
@@ -20,8 +20,8 @@ class Sample(ABC):
     added_variance = 0.0  # of noise that training adds to a gradient, summed over its elements
 
     @abstractmethod
-    def losses(self, weights: "Weights", places: "Tensor") -> tuple["Tensor", list["Tensor"]]:
-        """Return each trial's loss on the examples at `places` [trials or 1, examples], and its leaves."""
+    def losses(self, weights: "Weights", indices: "Tensor") -> tuple["Tensor", list["Tensor"]]:
+        """Return each trial's loss on the examples `indices` [trials or 1, count], and the graph's leaves."""
 
     def follow(self, trained: "Objective") -> None:  # noqa: B027
         """Catch up with anything beside the weights that training has changed."""

@@ -1,4 +1,7 @@
-"""Classification and regression: a model learns from batches of examples. minibatches.py trains it."""
+"""Classification, regression and language modelling: a model learns from batches of examples.
+
+This file describes them without torch, and minibatches.py trains them.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -9,11 +12,11 @@ from optrun._base import limits
 from optrun._base.errors import InputError, Misfit
 from optrun._data.dataset import Corpus, Dataset
 from optrun._models import architecture
-from optrun._models.own.traits import Inspection, Traits
+from optrun._models.own import Inspection, Traits
 from optrun._models.size import FLOAT_BYTES, Shape, Size
+from optrun._models.transformer import Transformer, gpt
 from optrun._problems.base import Placement, Problem
-from optrun._problems.constant import constant_score
-from optrun._problems.losses import is_mean, why_outputs_misfit
+from optrun._problems.losses import constant_score, why_outputs_misfit
 from optrun._problems.sample import Sample
 from optrun._schema import presets
 from optrun._schema.metrics import TEST_ACCURACY, VAL_ACCURACY, Metric
@@ -21,13 +24,14 @@ from optrun._schema.presets import Choice
 from optrun._schema.settings import Train
 
 if TYPE_CHECKING:
-    from optrun._models.own.factory import Factory
     from optrun._models.protocol import Model
     from optrun._problems.feeds import Feed
     from optrun._problems.minibatches import Minibatches
 
-_DRAWN_BYTES = 24  # of the number of an example or a token, which is held a few times
+_DRAWN_BYTES = 24  # for each drawn row number or token, which is held a few times
 _COPIES_OF_OUTPUTS = 4  # that joining them and computing a loss hold at once
+_FORWARD_PASSES_IN_A_STEP = 3  # the backward pass costs two
+_MANY_TOKENS = 10**6  # evaluating fewer takes no time worth a note
 _UNKNOWN_SIZE = Size({}, {}, activations=0, products=0)
 
 
@@ -36,7 +40,7 @@ class Supervised(Problem):
     models: ClassVar[Mapping[str, Callable[..., Any]]] = architecture.MODELS
 
     model: Choice
-    loss: str  # a name in `losses`, or an import path
+    loss: str  # cross_entropy, mse or an import path
     example_shape: Shape
     outputs: int
     classifies: bool
@@ -46,7 +50,7 @@ class Supervised(Problem):
     eval_examples: int | None
     recompute: bool
     size: Size
-    given_outputs: int | None  # by the model; None if the user's code fails
+    given_outputs: int | None  # how many the model gives; None if the user's code fails
     traits: Traits  # of the user's module
     loss_is_mean: bool  # over examples, so that a split can be evaluated in chunks
     refusal: str | None  # why `check` refuses the model. A stored trial is not checked again
@@ -57,9 +61,12 @@ class Supervised(Problem):
         usual_loss = "cross_entropy" if data.classes else "mse"
         loss = usual_loss if train.loss == "auto" else train.loss
         size, traits, given_outputs, refusal = cls._inspect(model, data, train)
-        loss_is_mean = is_mean(
-            loss, given_outputs or data.outputs, data.outputs if data.classes else None, train.precision
-        )
+        loss_is_mean = True
+        if presets.is_import_path(loss):
+            from optrun._problems.own_function import is_mean
+
+            classes = data.outputs if data.classes else None
+            loss_is_mean = is_mean(loss, given_outputs or data.outputs, classes, train.precision)
         # Accumulated batches stay apart where that matters, as it may to batch normalisation.
         may_join = loss_is_mean and not model.user_code
         return cls(
@@ -96,13 +103,13 @@ class Supervised(Problem):
     @classmethod
     def _inspect(cls, model: Choice, data: Dataset, train: Train) -> Inspection:
         if not model.user_code:
-            return Inspection(
-                cls._size_of(cls._layout(model, data), train.recompute), given_outputs=data.outputs
-            )
+            size = cls._size_of(cls._architecture(model, data), train.recompute)
+            return Inspection(size, given_outputs=data.outputs)
+        from optrun._models.own.factory import factory_for
         from optrun._models.own.inspection import inspect
 
         try:
-            return inspect(cls._factory(model, data, train.batch_size, Traits()))
+            return inspect(factory_for(model, data, train.batch_size, Traits()))
         except Misfit as error:
             return Inspection(_UNKNOWN_SIZE, refusal=str(error))
         except InputError:
@@ -111,39 +118,35 @@ class Supervised(Problem):
             return Inspection(_UNKNOWN_SIZE)
 
     @classmethod
-    def _layout(cls, model: Choice, data: Dataset) -> Any:
-        """A built-in model, described without torch."""
+    def _architecture(cls, model: Choice, data: Dataset) -> Any:
+        """Return the description of a built-in model, which needs no torch."""
         return cls.models[model.target](data.shape, data.outputs, **model.options)
 
     @staticmethod
-    def _size_of(layout: Any, recompute: bool) -> Size:
-        return architecture.size_of(layout, recompute)
+    def _size_of(layers: Any, recompute: bool) -> Size:
+        return architecture.size_of(layers, recompute)
 
-    def _built_in(self, layout: Any) -> "Model":
+    def _built_in_model(self, layers: Any) -> "Model":
         from optrun._models.sequential import Sequential
 
-        return Sequential(layout, self.recompute)
-
-    @staticmethod
-    def _factory(model: Choice, data: Dataset, batch_size: int, traits: Traits) -> "Factory":
-        from optrun._models.own.factory import Factory
-
-        return Factory(model, data, batch_size, traits)
+        return Sequential(layers, self.recompute)
 
     def _model(self, data: Dataset, placement: Placement) -> "Model":
         if not self.model.user_code:
-            return self._built_in(self._layout(self.model, data))
+            return self._built_in_model(self._architecture(self.model, data))
+        from optrun._models.own.factory import factory_for
         from optrun._models.own.real import RealModule
         from optrun._models.own.stacked import StackedModule
 
-        factory = self._factory(self.model, data, self.batch_size, self.traits)
+        factory = factory_for(self.model, data, self.batch_size, self.traits)
         kind = RealModule if placement.trials == 1 else StackedModule
         return kind(factory, list(self.size.tensors), placement.device, placement.dtype)
 
     def _feed(self, data: Dataset, placement: Placement) -> "Feed":
-        from optrun._problems.feeds import Rows
+        from optrun._problems.feeds import Rows, Windows
 
-        return Rows(data, self.batch_size, self.accumulate, self.eval_examples, placement)
+        kind = Windows if isinstance(data, Corpus) else Rows
+        return kind(data, self.batch_size, self.accumulate, self.eval_examples, placement)
 
     def check(self, train: Train) -> None:
         if self.refusal:
@@ -156,12 +159,14 @@ class Supervised(Problem):
                 "torch.utils.checkpoint with use_reentrant=False."
             )
         if presets.is_import_path(self.loss):
-            self._check_own_loss(train)
+            from optrun._problems.own_function import check_loss
+
+            outputs, classes = self.given_outputs or self.outputs, self.outputs if self.classifies else None
+            check_loss(self.loss, self.batch_size, outputs, classes, train.precision)
         if not self.loss_is_mean:
             self._check_whole_split_fits()
-        if self.given_outputs and (
-            misfit := why_outputs_misfit(self.given_outputs, self.outputs, self.classifies)
-        ):
+        misfit = self.given_outputs and why_outputs_misfit(self.given_outputs, self.outputs, self.classifies)
+        if misfit:
             raise InputError(f"model={self.model.target}: {misfit}. Size its last layer by out_features.")
         size = self.size
         inputs = size.at_once * math.prod(self.example_shape) * FLOAT_BYTES
@@ -178,29 +183,16 @@ class Supervised(Problem):
         what = f"train.loss={self.loss} is no mean over examples, so it gets a whole split's outputs. That"
         limits.check_memory(what, needed, "Try a lower train.eval_examples.")
 
-    def _check_own_loss(self, train: Train) -> None:
-        import torch
-
-        from optrun._problems.own_function import check_function
-
-        dtype = torch.float64 if train.precision == "float64" else torch.float32
-        shape = (self.batch_size, self.given_outputs or self.outputs)
-        outputs = torch.linspace(-1, 1, math.prod(shape), dtype=dtype).reshape(shape).requires_grad_()
-        targets = (
-            torch.arange(self.batch_size) % self.outputs if self.classifies else outputs.detach().flip(0)
-        )
-        check_function("train.loss", self.loss, {"outputs": outputs, "targets": targets})
-
     def objective(self, data: Dataset, placement: Placement) -> "Minibatches":
         from optrun._problems.minibatches import Minibatches
 
         return Minibatches(self, self._model(data, placement), self._feed(data, placement), placement.trials)
 
     def sample(self, data: Dataset, placement: Placement, examples: int) -> Sample:
-        from optrun._problems.minibatches import SpacedExamples
+        from optrun._problems.minibatches import SpacedSample
 
         # Recomputed layers have no second derivative.
-        return SpacedExamples(replace(self, recompute=False).objective(data, placement), examples)
+        return SpacedSample(replace(self, recompute=False).objective(data, placement), examples)
 
     @property
     def steps_per_epoch(self) -> float:
@@ -231,5 +223,44 @@ class Supervised(Problem):
 
     def constant_scores(self, data: Dataset) -> dict[str, float]:
         split = "val" if "val" in self.splits else "train"
-        metrics = [each for each in self.metrics if each.split == split]
-        return {each.name: constant_score(each, self.loss, data, fitted_on=split) for each in metrics}
+        metrics = [metric for metric in self.metrics if metric.split == split]
+        return {metric.name: constant_score(metric, self.loss, data, fitted_on=split) for metric in metrics}
+
+
+@dataclass(frozen=True)
+class Language(Supervised):
+    """At each position in a window of text, the class to predict is the next token."""
+
+    models: ClassVar = {"gpt": gpt}
+
+    @staticmethod
+    def _check_fit(model: Choice, data: Dataset, train: Train) -> None:
+        if not isinstance(data, Corpus):
+            raise InputError(
+                f"model={model.target} reads text. Use workload=language, or add data=language, "
+                "data=shakespeare or data=text."
+            )
+
+    @staticmethod
+    def _size_of(config: Transformer, recompute: bool) -> Size:
+        return config.size(recompute)
+
+    def _built_in_model(self, config: Transformer) -> "Model":
+        from optrun._models.gpt import GPT
+
+        return GPT(config, self.recompute)
+
+    @property
+    def steps_per_epoch(self) -> float:
+        """Windows are drawn at random, so an epoch is as many tokens as the training split has."""
+        return self.splits["train"] / (self.size.batch * self.size.predictions)
+
+    def scale_of(self, metric: Metric) -> dict[str, str]:
+        return super().scale_of(metric) | {"data": "text"}
+
+    def notes(self, steps: int, validations: int) -> list[str]:
+        evaluated = sum(self.splits.values()) + validations * self.splits.get("val", 0)
+        trained = steps * self.size.batch * self.size.predictions
+        if not self.eval_examples and evaluated > max(_MANY_TOKENS, _FORWARD_PASSES_IN_A_STEP * trained):
+            return ["Evaluating all this text takes longer than training. Try train.eval_examples=1000."]
+        return []

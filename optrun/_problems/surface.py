@@ -1,8 +1,6 @@
 """A function of two numbers to minimise, on which an optimizer's path can be drawn."""
 
-import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
@@ -65,19 +63,15 @@ class Surface(Problem):
         if train.recompute:
             raise InputError("train.recompute=true: a surface has no layers.")
         if self.user_code:
-            import torch
+            from optrun._problems.own_function import check_surface
 
-            from optrun._problems.own_function import check_function
-
-            dtype = torch.float64 if train.precision == "float64" else torch.float32
-            x, y = (torch.tensor(each, dtype=dtype, requires_grad=True) for each in self.start)
-            check_function("model.function", self.function, {"x": x, "y": y}, is_exact=True)
+            check_surface(self.function, self.start, train.precision)
 
     def objective(self, data: Dataset, placement: Placement) -> Objective:
-        return _Descent(self)
+        return _SurfaceObjective(self)
 
     def sample(self, data: Dataset, placement: Placement, examples: int) -> Sample:
-        return _Function(self)
+        return _SurfaceSample(self)
 
     @property
     def user_code(self) -> tuple[str, ...]:
@@ -85,7 +79,11 @@ class Surface(Problem):
 
     @property
     def follows_seed(self) -> bool:
-        return bool(self.noise or (self.user_code and self._draws_numbers()))
+        if self.noise or not self.user_code:
+            return bool(self.noise)
+        from optrun._problems.own_function import surface_is_random
+
+        return surface_is_random(self.function, self.start)
 
     def why_unmeasured(self, metric: Metric) -> str | None:
         return None if metric == TRAIN_LOSS else f"a surface has only its value, {TRAIN_LOSS.name}"
@@ -100,59 +98,24 @@ class Surface(Problem):
         return float(self.heights(np.array([self.start]))[0])
 
     def values(self, points: Tensor) -> Tensor:
-        """Of points [count, 2]. A user's function is written for one."""
-        import torch
-
+        """Return the function's values at points [count, 2]."""
         if not self.user_code:
             return LANDSCAPES[self.function].function(*points.unbind(1))
-        function = presets.import_target(self.function)
+        from optrun._problems.own_function import surface_values
 
-        def value_at(point: Tensor) -> Tensor:
-            value = function(*point.clone().unbind())
-            if not isinstance(value, torch.Tensor) or value.numel() != 1:
-                raise ValueError(f"model.function={self.function} must give a tensor that holds one number.")
-            return value.reshape(()).to(point.dtype)
-
-        return value_at(points[0])[None] if len(points) == 1 else torch.func.vmap(value_at)(points)
+        return surface_values(self.function, points)
 
     def heights(self, points: np.ndarray) -> np.ndarray:
-        """`values` outside training: NaN where a user's function raises, which its trials then show."""
+        """Return the values outside training, with NaN where a user's function raises."""
         if not self.user_code:
             with np.errstate(all="ignore"):
                 return LANDSCAPES[self.function].function(*points.T)
-        import torch
+        from optrun._problems.own_function import surface_heights
 
-        from optrun._base.randomness import borrowed_generators
-
-        with borrowed_generators(), torch.no_grad():
-            return self._own_heights(points)
-
-    def _own_heights(self, points: np.ndarray) -> np.ndarray:
-        import torch
-
-        from optrun._base.randomness import seed_all
-
-        # The function may hold constants in either precision.
-        for dtype in (torch.float64, torch.float32):
-            seed_all(0)  # a noisy function gets the same noise at every point
-            with suppress(Exception):
-                return self.values(torch.tensor(points, dtype=dtype)).numpy()
-        if len(points) == 1:
-            return np.array([math.nan])
-        return np.concatenate([self._own_heights(point[None]) for point in points])  # vmap refuses a branch
-
-    def _draws_numbers(self) -> bool:
-        import torch
-
-        from optrun._base.randomness import borrowed_generators
-
-        with borrowed_generators() as were_used, suppress(Exception):
-            self.values(torch.tensor([self.start]))
-            return were_used()
-        return True
+        return surface_heights(self.function, points)
 
 
-class _Descent(Objective):
+class _SurfaceObjective(Objective):
     def __init__(self, surface: Surface) -> None:
         self.surface, self.trainable = surface, [_POINT]
 
@@ -164,7 +127,7 @@ class _Descent(Objective):
     def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
         blocks = range(start // _NOISE_BLOCK, (stop - 1) // _NOISE_BLOCK + 1)
         generators = (np.random.default_rng([seed, block]) for block in blocks)
-        noise = np.concatenate([each.standard_normal((_NOISE_BLOCK, 2), np.float32) for each in generators])
+        noise = np.concatenate([rng.standard_normal((_NOISE_BLOCK, 2), np.float32) for rng in generators])
         skipped = blocks[0] * _NOISE_BLOCK
         return noise[start - skipped : stop - skipped]
 
@@ -181,9 +144,8 @@ class _Descent(Objective):
         if self.surface.noise:
             grad = grad + self.surface.noise * drawn.to(grad.dtype)
         by_name = {_POINT: grad.to(weights[_POINT].dtype)}
-        return Gradients(
-            values if keeps_graph else values.detach(), by_name, readings=points.detach().unbind(1)
-        )
+        losses = values if keeps_graph else values.detach()
+        return Gradients(losses, by_name, readings=points.detach().unbind(1))
 
     def evaluate(self, weights: dict[str, Tensor], splits: Sequence[str]) -> dict[str, list[float]]:
         if TRAIN_LOSS.split not in splits:
@@ -191,7 +153,7 @@ class _Descent(Objective):
         return {TRAIN_LOSS.name: self.surface.values(_in_full_precision(weights[_POINT])).tolist()}
 
 
-class _Function(Sample):
+class _SurfaceSample(Sample):
     def __init__(self, surface: Surface) -> None:
         self.surface, self.added_variance = surface, surface.size.parameters * surface.noise**2
 
@@ -201,7 +163,7 @@ class _Function(Sample):
 
 
 def _in_full_precision(points: Tensor) -> Tensor:
-    """A copy, since the readings must outlast the update."""
+    """Return a copy, since the readings must outlast the update."""
     from optrun._updates.param import working_dtype
 
     return points.to(working_dtype(points.dtype), copy=True)

@@ -1,5 +1,8 @@
 """Finds out which inputs a module's outputs depend on, by changing inputs and watching the outputs."""
 
+import math
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,42 +16,42 @@ from optrun._models.own import instances
 from optrun._models.own.factory import call
 
 _ROUNDING = 1e-5  # of the largest score
-_SHAKE = 0.05  # about the size of trained weights
-# Multiply-adds to spend on cutting windows. A model that needs more is cut at fewer places, but at this many.
-_MOST_PRODUCTS = 2**36
+_WEIGHT_NOISE = 0.05  # about the size of trained weights
+_MOST_PRODUCTS = 2**36  # multiply-adds to spend on cutting windows, so a large model is cut at fewer places
 _FEWEST_CUTS = 32
+_MANY_CALLS = 10**6
 
 
 @torch.no_grad()
-def shake(module: nn.Module) -> None:
-    """A layer that starts at zero would hide what it lets through once it has learnt."""
+def perturb_weights(module: nn.Module) -> None:
+    """Add noise to the weights. A layer that starts at zero would hide what it passes on once trained."""
     with fixed_generators():
         for tensor in module.parameters():
             if tensor.is_floating_point():
-                tensor.add_(torch.randn_like(tensor), alpha=_SHAKE)
+                tensor.add_(torch.randn_like(tensor), alpha=_WEIGHT_NOISE)
 
 
 @torch.no_grad()
 def scores(module: nn.Module, batch: Tensor) -> Tensor:
-    """Every call draws the same numbers, and finds the module as the first did."""
+    """Call the module so that every call draws the same numbers, and leaves it as it was."""
     with fixed_generators(), _WithoutDropout(), instances.undoing_changes(module):
         return call(module, batch)
 
 
 class _WithoutDropout(TorchFunctionMode):
-    """In a mixture of experts, the route of one token shifts the masks that other tokens get."""
+    """Turns dropout off. In a mixture of experts, one token's route shifts the masks that others get."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return args[0] if func is functional.dropout else func(*args, **kwargs or {})
 
 
-def has_moved(before: Tensor, after: Tensor) -> Tensor:
+def _has_moved(before: Tensor, after: Tensor) -> Tensor:
     # Scores of -inf, for tokens that are ruled out, do not set the scale.
     return (before - after).abs() > _ROUNDING * before.nan_to_num(0, 0, 0).abs().max()
 
 
 def is_repeatable(module: nn.Module, batch: Tensor) -> bool:
-    return not has_moved(scores(module, batch), scores(module, batch)).any()
+    return not _has_moved(scores(module, batch), scores(module, batch)).any()
 
 
 def mixes_examples(module: nn.Module, batch: Tensor) -> bool:
@@ -58,7 +61,7 @@ def mixes_examples(module: nn.Module, batch: Tensor) -> bool:
     for kept, replaced in ((first, second), (second, first)) if half else ():
         changed = batch.clone()
         changed[replaced] = batch[kept][0]
-        if has_moved(before, scores(module, changed))[kept].any():
+        if _has_moved(before, scores(module, changed))[kept].any():
             return True
     return False
 
@@ -78,6 +81,34 @@ def sees_later_tokens(module: nn.Module, batch: Tensor, vocabulary: int, product
         is_later = torch.arange(context) >= some_cuts[:, None]
         changed = batch.clone()
         changed[:count] = (batch[:count] + is_later) % vocabulary
-        if has_moved(before, scores(module, changed))[:count][~is_later].any():
+        if _has_moved(before, scores(module, changed))[:count][~is_later].any():
             return True
     return False
+
+
+def counter_outside(module: nn.Module, batch: Tensor) -> str | None:
+    """Return the name of a global or class attribute that a call changes, and that changes the scores.
+
+    All trials would share such a counter, and no checkpoint would have it.
+    """
+    before = list(_numbers_around(module))
+    first = scores(module, batch)
+    for owner, name, old in before:
+        if change := getattr(owner, name) - old:
+            setattr(owner, name, old + change * _MANY_CALLS)
+            try:
+                later = scores(module, batch)
+            finally:
+                setattr(owner, name, old)
+            if _has_moved(first, later).any():
+                return f"{owner.__name__}.{name}"
+    return None
+
+
+def _numbers_around(module: nn.Module) -> Iterator[tuple[Any, str, float]]:
+    classes = dict.fromkeys(cls for layer in module.modules() for cls in type(layer).__mro__)
+    files = dict.fromkeys(sys.modules[cls.__module__] for cls in classes if cls.__module__ in sys.modules)
+    for owner in (*classes, *files):
+        for name, value in vars(owner).items():
+            if type(value) in (int, float) and math.isfinite(value):
+                yield owner, name, value

@@ -2,8 +2,6 @@
 
 import inspect
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -11,36 +9,29 @@ from torch import Tensor, nn
 
 from optrun._base.errors import InputError, Misfit
 from optrun._base.randomness import borrowed_generators, seed_all
-from optrun._data.dataset import Dataset
-from optrun._models.own import pickling
-from optrun._models.own.traits import Traits
+from optrun._data.dataset import Corpus, Dataset
+from optrun._models.own import Traits, pickling
 from optrun._schema import presets
 from optrun._schema.options import REQUIRED
 from optrun._schema.presets import Choice
 
-_PAST_THE_TABLE = "index out of range in self"  # torch's words
-
-
-@contextmanager
-def _without_fused_attention() -> Iterator[None]:
-    """In evaluation, torch's transformer layers take a fused path, which misreads a mask of biases."""
-    was_enabled = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(was_enabled)
+_EMBEDDING_TOO_SMALL = "index out of range in self"  # torch's words
 
 
 def call(module: nn.Module, batch: Tensor) -> Any:
     """Give the module its own copy of a batch, and return its scores."""
-    with _without_fused_attention():
-        given = module(batch.clone(memory_format=torch.contiguous_format))
-    return getattr(given, "logits", given)  # as Hugging Face's models return them
+    # In evaluation, torch's transformer layers take a fused path, which misreads a mask of biases.
+    had_fast_path = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        returned = module(batch.clone(memory_format=torch.contiguous_format))
+    finally:
+        torch.backends.mha.set_fastpath_enabled(had_fast_path)
+    return getattr(returned, "logits", returned)  # as Hugging Face's models return them
 
 
 class Factory:
-    """For a module that takes examples in the data's shape, and gives [batch, outputs]."""
+    """Makes and calls a module that takes examples in the data's shape, and gives [batch, outputs]."""
 
     def __init__(self, choice: Choice, data: Dataset, batch_size: int, traits: Traits) -> None:
         self.choice, self.traits = choice, traits
@@ -50,12 +41,12 @@ class Factory:
     def _first_batch_of(self, data: Dataset, batch_size: int) -> Tensor:
         return torch.tensor(data.train.x[:batch_size]).unflatten(1, data.shape)
 
-    def _offered(self) -> dict[str, Any]:
+    def _sizes_from_data(self) -> dict[str, Any]:
         return {"in_features": math.prod(self.shape), "out_features": self.outputs, "input_shape": self.shape}
 
     def _arguments_for(self, function: Any) -> dict[str, Any]:
         parameters = inspect.signature(function).parameters
-        arguments = {name: value for name, value in self._offered().items() if name in parameters}
+        arguments = {name: value for name, value in self._sizes_from_data().items() if name in parameters}
         arguments |= self.choice.options
         for name, parameter in parameters.items():
             is_named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
@@ -64,7 +55,7 @@ class Factory:
         return arguments
 
     def _refuse_missing(self, argument: str) -> None:
-        """Any other missing argument fails the module's trials, with the traceback."""
+        """Explain a missing argument. Unless this raises, the trials fail with the traceback."""
         if argument in ("vocabulary_size", "context"):
             raise Misfit(
                 f"model={self.choice.target}: this data has no {argument}. Choose data=language, shakespeare "
@@ -101,26 +92,26 @@ class Factory:
         precisions = (tensor.dtype for tensor in module.parameters() if tensor.is_floating_point())
         return self.first_batch.to(next(precisions, torch.float32))
 
-    def count_outputs(self, given: Any) -> int | None:
+    def count_outputs(self, scores: Any) -> int | None:
         """Count the scores of one prediction, in what the module gave for the first batch."""
-        return given[0].numel() if isinstance(given, Tensor) and given.ndim and len(given) else None
+        return scores[0].numel() if isinstance(scores, Tensor) and scores.ndim and len(scores) else None
 
     def predict(self, module: nn.Module, inputs: Tensor) -> Tensor:
-        """From one trial's [batch, features] to [outputs, batch]."""
+        """Map one trial's inputs [batch, features] to [outputs, batch]."""
         return call(module, inputs.unflatten(1, self.shape)).reshape(len(inputs), -1).T
 
 
 class TextFactory(Factory):
-    """For a module that takes token ids, and gives a score for each possible next token."""
+    """Makes and calls a module that takes token ids, and gives a score for each possible next token."""
 
     def _first_batch_of(self, data: Dataset, batch_size: int) -> Tensor:
         [context] = data.shape
         windows = min(batch_size, len(data.train.x) // context)
         tokens = torch.tensor(data.train.x[: windows * context], dtype=torch.int64)
-        tokens[0] = data.outputs - 1  # the highest id shows a table that is too small
+        tokens[0] = data.outputs - 1  # the highest id shows an embedding that is too small
         return tokens.view(windows, context)
 
-    def _offered(self) -> dict[str, Any]:
+    def _sizes_from_data(self) -> dict[str, Any]:
         return {"vocabulary_size": self.outputs, "context": self.shape[0]}
 
     def _refuse_missing(self, argument: str) -> None:
@@ -130,22 +121,26 @@ class TextFactory(Factory):
         )
 
     def refuse_failure(self, error: Exception) -> None:
-        if isinstance(error, IndexError) and _PAST_THE_TABLE in str(error):
+        if isinstance(error, IndexError) and _EMBEDDING_TOO_SMALL in str(error):
             raise Misfit(
                 f"model={self.choice.target}: a table is too small for {self.outputs} tokens or "
                 f"{self.shape[0]} positions. Size its tables by vocabulary_size and context."
             )
 
-    def count_outputs(self, given: Any) -> int:
+    def count_outputs(self, scores: Any) -> int:
         needed = [*self.first_batch.shape, self.outputs]
-        is_tensor = isinstance(given, Tensor)
-        if not is_tensor or list(given.shape[:-1]) != needed[:-1] or given.shape[-1] < self.outputs:
-            found = f"the shape {list(given.shape)}" if is_tensor else f"a {type(given).__name__}"
+        is_tensor = isinstance(scores, Tensor)
+        if not is_tensor or list(scores.shape[:-1]) != needed[:-1] or scores.shape[-1] < self.outputs:
+            found = f"the shape {list(scores.shape)}" if is_tensor else f"a {type(scores).__name__}"
             raise Misfit(
                 f"model={self.choice.target}: on text it must give one tensor of scores, [batch, context, "
                 f"vocabulary_size] = {needed}, and it gives {found}."
             )
-        return given.shape[-1]
+        return scores.shape[-1]
 
     def predict(self, module: nn.Module, inputs: Tensor) -> Tensor:
         return call(module, inputs).flatten(0, 1).T
+
+
+def factory_for(choice: Choice, data: Dataset, batch_size: int, traits: Traits) -> Factory:
+    return (TextFactory if isinstance(data, Corpus) else Factory)(choice, data, batch_size, traits)

@@ -12,25 +12,26 @@ from optrun._models.own.pickling import Pickler
 
 
 def plain_state(module: nn.Module) -> bytes:
-    """Equal results mean equal plain attributes. It raises for a module that cannot be pickled."""
-    _Describer(content := io.BytesIO(), module).dump(module)
+    """Return bytes that are equal only for equal plain attributes. Raise if the module cannot be pickled."""
+    content = io.BytesIO()
+    _ComparablePickler(content, module).dump(module)
     return content.getvalue()
 
 
-class _Describer(Pickler):
-    """Leaves out what differs between equal instances: addresses, and the numbers of hooks."""
+class _ComparablePickler(Pickler):
+    """A pickler that leaves out what differs between equal instances: addresses, and the ids of hooks."""
 
     def __init__(self, file: io.BytesIO, module: nn.Module) -> None:
         super().__init__(file)
         self.names = {id(tensor): name for name, tensor in instances.tensors_of(module).items()}
-        self.hook_tables = {
+        self.hook_dicts = {
             id(value) for layer in module.modules() for key, value in vars(layer).items() if "_hooks" in key
         }
 
     def persistent_id(self, value: Any) -> Any:
         if isinstance(value, Tensor):
             return self.names.get(id(value)) or repr(value.tolist())
-        if id(value) in self.hook_tables and isinstance(value, dict):
+        if id(value) in self.hook_dicts and isinstance(value, dict):
             return list(value.values())
         if isinstance(value, type):
             return value.__qualname__

@@ -11,28 +11,26 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from optrun._base.randomness import borrowed_generators
-from optrun._models.own import dependence, instances
+from optrun._models.own import Inspection, Traits, dependence, instances
 from optrun._models.own.factory import Factory, TextFactory, call
-from optrun._models.own.outside import counter_outside
-from optrun._models.own.traits import Inspection, Traits
 from optrun._models.roles import banks_of, roles_of
 from optrun._models.size import Size
 
 
 def inspect(factory: Factory) -> Inspection:
-    """The factory gains each trait as it is found, since the next instance depends on it."""
+    """Try the factory's module. The factory gains each trait at once, since the next instance needs it."""
     with borrowed_generators():
-        factory.traits = _sharing_traits(factory)
+        factory.traits = _find_sharing(factory)
         size, given_outputs, refusal = _first_call(factory)
         if given_outputs and not refusal:
             with suppress(Exception):  # its trials then fail, with the traceback
-                refusal = _try_inputs(factory, size)
+                refusal = _check_dependence(factory, size)
     refusal = refusal and f"model={factory.choice.target}: {refusal}"
     return Inspection(size, factory.traits, given_outputs, refusal)
 
 
-def _sharing_traits(factory: Factory) -> Traits:
-    """Find out whether a new instance is ours alone."""
+def _find_sharing(factory: Factory) -> Traits:
+    """Find out whether the user's code keeps a new instance's tensors, or gives the same ones again."""
     tensors = [weakref.ref(tensor) for tensor in instances.tensors_of(factory.build(0)).values()]
     if any(reference() is not None for reference in tensors):
         gc.collect()  # a cycle within the instance is no reference from outside
@@ -45,12 +43,12 @@ def _sharing_traits(factory: Factory) -> Traits:
 
 def _first_call(factory: Factory) -> tuple[Size, int | None, str | None]:
     """Return the module's size, how many outputs it gives, and why it cannot be trained."""
-    module, given = factory.build(0), []
+    module, scores = factory.build(0), []
     made_before = _tensors_made(module)
 
     @torch.no_grad()
     def forward() -> None:
-        given.append(call(module, factory.batch_for(module)))
+        scores.append(call(module, factory.batch_for(module)))
 
     module.eval()
     try:
@@ -61,7 +59,7 @@ def _first_call(factory: Factory) -> tuple[Size, int | None, str | None]:
     has_grown = _tensors_made(module) != made_before or any(map(is_lazy, module.parameters()))
     factory.traits = replace(factory.traits, is_lazy=has_grown)
     module.train()
-    given_outputs = factory.count_outputs(given[0]) if given else None
+    given_outputs = factory.count_outputs(scores[0]) if scores else None
     return _size_of(module, roles, banks, factory), given_outputs, _why_untrainable(module)
 
 
@@ -70,7 +68,7 @@ def _tensors_made(module: nn.Module) -> list[str]:
 
 
 def _size_of(module: nn.Module, roles: dict[str, str], banks: set[str], factory: Factory) -> Size:
-    """An estimate, as if each tensor were a linear layer."""
+    """Estimate the module's size, as if each tensor were a linear layer."""
     shapes = {name: tuple(x.shape) for name, x in module.named_parameters() if x.requires_grad}
     predictions = factory.shape[0] if isinstance(factory, TextFactory) else 1
     return Size(
@@ -91,12 +89,12 @@ def _why_untrainable(module: nn.Module) -> str | None:
     return None if trained else "it has no parameters to train."
 
 
-def _try_inputs(factory: Factory, size: Size) -> str | None:
-    """Note whether it mixes examples, and return why its losses would mean nothing."""
+def _check_dependence(factory: Factory, size: Size) -> str | None:
+    """Note whether the module mixes examples. Return why its losses would mean nothing, or None."""
     module = factory.build(0)
-    dependence.shake(module)
+    dependence.perturb_weights(module)
     batch = factory.batch_for(module)
-    if counter := counter_outside(module, batch):
+    if counter := dependence.counter_outside(module, batch):
         return f"it changes {counter}, which all trials would share. Make that an attribute of self."
     factory.traits = replace(factory.traits, mixes_examples=dependence.mixes_examples(module, batch))
     if not isinstance(factory, TextFactory):

@@ -1,4 +1,4 @@
-"""Small tools for an instance of the user's module."""
+"""Reads and changes an instance of the user's module: its tensors, hooks and attributes."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,18 +13,18 @@ _CASTS = {torch.float32: "float", torch.float64: "double", torch.bfloat16: "bflo
 
 
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:
-    """Return its parameters and buffers. A tied one is there once, under its first name."""
+    """Return a module's parameters and buffers. A tied one is there once, under its first name."""
     return dict(module.named_parameters()) | dict(module.named_buffers())
 
 
-def place(module: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+def move_to(module: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
     getattr(module, _CASTS[dtype])()
     module.to(device)
 
 
 @torch.no_grad()
 def load(module: nn.Module, values: Mapping[str, Tensor]) -> None:
-    """Write one trial's values in place, so that views and shared storage follow."""
+    """Write one trial's values in move_to, so that views and shared storage follow."""
     for name, tensor in tensors_of(module).items():
         if name not in values:
             continue
@@ -35,7 +35,7 @@ def load(module: nn.Module, values: Mapping[str, Tensor]) -> None:
 
 
 def replace_tensors(module: nn.Module, replacements: Mapping[str, Tensor]) -> None:
-    """Put other tensor objects in the place of its own, under every name of a tied one."""
+    """Put other tensor objects in the place of a module's own, under every name of a tied one."""
     by_identity = {
         id(old): replacements[name] for name, old in tensors_of(module).items() if name in replacements
     }

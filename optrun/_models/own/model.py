@@ -16,7 +16,7 @@ _STATISTICS = ("running_mean", "running_var")
 
 
 class OwnModel(Model):
-    """Its module is in training mode, except within `evaluating`."""
+    """The user's module, which is in training mode except within `evaluating`."""
 
     module: nn.Module
 
@@ -27,7 +27,7 @@ class OwnModel(Model):
 
     def _build(self, seed: int) -> nn.Module:
         module = self.factory.build(seed)
-        instances.place(module, self.device, self.dtype)
+        instances.move_to(module, self.device, self.dtype)
         return module
 
     def initial_weights(self, seed: int) -> Weights:
@@ -65,7 +65,7 @@ class OwnModel(Model):
         return weights
 
     def state_dict(self, weights: Weights) -> Weights:
-        """The module writes it, with its own hooks and extra state."""
+        """Return the module's own state dict, so that its hooks and extra state count."""
         instances.load(self.module, weights)
         saved = copy.deepcopy(self.module.state_dict())
         return {name: x.cpu() if isinstance(x, Tensor) else x for name, x in saved.items()}

@@ -19,12 +19,12 @@ _MOVED = {"optrun.optim._pieces": "optrun._updates.pieces"}  # since a release w
 
 
 class Pickler(cloudpickle.Pickler):
-    """cloudpickle adds lambdas, closures and classes that were made in a function."""
+    """A pickler that keeps hooks and views. cloudpickle adds lambdas, closures and local classes."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Tensor):
             return _reduce_tensor(value)
-        if _own_pickle_leaves_things_out(value):
+        if _pickles_incompletely(value):
             # The call that makes it, its state, no items of a list or a dict, and what sets that state.
             return object.__new__, (type(value),), vars(value), None, None, set_vars
         return super().reducer_override(value)
@@ -35,8 +35,8 @@ class Unpickler(pickle.Unpickler):
         return super().find_class(_MOVED.get(module, module), name)
 
 
-def _own_pickle_leaves_things_out(value: Any) -> bool:
-    """An optimizer's has only its groups and state. A layer's own `__getstate__` may drop anything."""
+def _pickles_incompletely(value: Any) -> bool:
+    """An optimizer pickles only its groups and state, and a layer's own `__getstate__` may drop anything."""
     if not isinstance(value, nn.Module):
         return isinstance(value, torch.optim.Optimizer)
     if type(value).__reduce__ is not object.__reduce__:  # its class itself may be beyond pickling
@@ -67,19 +67,16 @@ def set_vars(value: Any, attributes: dict[str, Any]) -> None:
 
 
 def dumps(value: Any) -> bytes:
-    torch.save(value, content := io.BytesIO(), pickle_module=_this_module())
+    content = io.BytesIO()
+    torch.save(value, content, pickle_module=sys.modules[__name__])
     return content.getvalue()
 
 
 def loads(content: bytes, device: torch.device | None = None) -> Any:
     with torch.enable_grad():  # for views of parameters
-        return torch.load(io.BytesIO(content), device, _this_module(), weights_only=False)
+        return torch.load(io.BytesIO(content), device, sys.modules[__name__], weights_only=False)
 
 
 def copy_of(value: Value) -> Value:
     """Unlike `copy.deepcopy`, this keeps hooks on tensors, and points closures at the copy."""
     return loads(dumps(value))
-
-
-def _this_module() -> Any:
-    return sys.modules[__name__]

@@ -18,14 +18,15 @@ _REFERENCE_CYCLE = r"Using backward\(\) with create_graph=True"
 
 
 class RealModule(OwnModel):
-    """It computes with its module's own tensors. Other weights are copied into those."""
+    """A model that computes with its module's own tensors. Other weights are copied into those."""
 
     # Views of those tensors, with a trial axis. This one dict follows when the module replaces a tensor.
     weights: Weights
 
     def start(self, seed: int, saved_module: nn.Module | None, saved_weights: Weights | None) -> Weights:
-        """Make the instance, or take a checkpoint's. That of a stack holds only weights."""
-        self.module, self.weights = self._build(seed) if saved_module is None else saved_module, {}
+        """Make the instance, or take a checkpoint's. The checkpoint of a stack holds only weights."""
+        self.module = self._build(seed) if saved_module is None else saved_module
+        self.weights = {}
         if saved_module is None and saved_weights:
             instances.load(self.module, {name: x[0] for name, x in saved_weights.items()})
         return self.current_weights()
@@ -42,10 +43,10 @@ class RealModule(OwnModel):
             )
 
     def copy_for_probes(self, trained: "RealModule") -> None:
-        """Probes differentiate the loss itself, so the copy has no hooks that change gradients."""
+        """Become a copy of `trained`, without hooks that change gradients: probes want the loss's own."""
         trained.check_copyable()
         self.module = pickling.copy_of(trained.module)
-        instances.place(self.module, self.device, self.dtype)
+        instances.move_to(self.module, self.device, self.dtype)
         for tensor in self.module.parameters():
             pickling.set_hooks(tensor, dict.fromkeys(pickling.TENSOR_HOOKS))
 
@@ -55,7 +56,7 @@ class RealModule(OwnModel):
     def gradients(self, weights: Weights, x: Tensor, loss_of: LossOf) -> tuple[Tensor, Weights]:
         keeps_graph = weights[self.trainable[0]].requires_grad
         self.module.zero_grad()
-        with torch.enable_grad(), _watching_warnings():
+        with torch.enable_grad(), _handling_warnings():
             losses = loss_of(self.predict(weights, x))
             losses.sum().backward(create_graph=keeps_graph)
         self.current_weights()
@@ -68,7 +69,7 @@ class RealModule(OwnModel):
             )
         return losses if keeps_graph else losses.detach(), grads
 
-    def differentiable(self, weights: Weights, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def predict_with_graph(self, weights: Weights, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         leaves: list[Tensor] = [self.module.get_parameter(name) for name in self.trainable]
         with instances.undoing_changes(self.module):
             return self.predict(weights, x), leaves
@@ -92,7 +93,7 @@ class RealModule(OwnModel):
 
 
 @contextmanager
-def _watching_warnings() -> Iterator[None]:
+def _handling_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", _REFERENCE_CYCLE)  # the next step's zero_grad breaks it
         warnings.filterwarnings("error", _NO_GRADIENTS)

@@ -1,4 +1,4 @@
-"""Many trials of the user's module at once: `vmap` calls one template with the tensors of each."""
+"""Computes many trials of the user's module at once: `vmap` calls one template with each one's tensors."""
 
 import warnings
 from typing import Any
@@ -46,7 +46,7 @@ class StackedModule(OwnModel):
 
 
 class _Predictor(nn.Module):
-    """`functional_call` takes a module."""
+    """`Factory.predict` as a module, since `functional_call` takes one."""
 
     def __init__(self, module: nn.Module, factory: Factory) -> None:
         super().__init__()
@@ -58,12 +58,12 @@ class _Predictor(nn.Module):
 
 
 class _FrozenPaddingRows(TorchFunctionMode):
-    """`vmap` lays the trials' tables end to end, so that `padding_idx` would hold only in the first."""
+    """Keeps `padding_idx` for every trial. `vmap` joins their embeddings, and keeps it only for the first."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is not functional.embedding or kwargs["padding_idx"] is None:
             return func(*args, **kwargs or {})
-        ids, table = args
-        rows = func(ids, table, **kwargs | {"padding_idx": None})
-        is_padding = ids == kwargs["padding_idx"] % len(table)
+        ids, weight = args
+        rows = func(ids, weight, **kwargs | {"padding_idx": None})
+        is_padding = ids == kwargs["padding_idx"] % len(weight)
         return torch.where(is_padding[..., None], rows.detach(), rows)
