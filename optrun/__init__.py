@@ -13,7 +13,7 @@ from optrun._base.version import VERSION as __version__
 from optrun._rules.base import rule
 
 if TYPE_CHECKING:
-    from optrun._store.frames import Results
+    from optrun._report.frames import Frames
 
 __all__ = ["__version__", "load", "rule", "run"]
 
@@ -23,7 +23,7 @@ def run(*overrides: str) -> list[dict[str, Any]]:
 
     What the terminal would warn of is issued as Python warnings.
     """
-    from optrun._study.quiet import run_quietly
+    from optrun._cli.quiet import run_quietly
 
     rows, messages = run_quietly(overrides)
     for message in messages:
@@ -31,14 +31,15 @@ def run(*overrides: str) -> list[dict[str, Any]]:
     return rows
 
 
-def load(folder: str | PathLike[str], *more: str | PathLike[str]) -> "Results":
+def load(folder: str | PathLike[str], *more: str | PathLike[str]) -> "Frames":
     """Read run folders, finished or not, as the pandas frames `.trials`, `.metrics` and `.probes`."""
-    from optrun._store import damage, frames, runs
+    from optrun._report import frames
+    from optrun._store import damage, runs
 
     folders = [runs.opened(each) for each in (folder, *more)]
     if warning := damage.about_damaged_logs(folders):
         warnings.warn(warning, stacklevel=2)
-    return frames.Results(folders)
+    return frames.Frames(folders)
 
 
 def __getattr__(name: str) -> Any:

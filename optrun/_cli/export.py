@@ -5,7 +5,8 @@ from argparse import Namespace
 from importlib.util import find_spec
 
 from optrun._base.errors import InputError
-from optrun._cli.terminal import counted, say
+from optrun._base.text import counted
+from optrun._cli.terminal import say
 from optrun._cli.words import folders_and_values, path_in
 from optrun._store.damage import about_damaged_logs
 
@@ -21,7 +22,7 @@ def main(flags: Namespace) -> int:
         )
     if warning := about_damaged_logs(folders):
         say(warning, "yellow")
-    from optrun._store.events import export
+    from optrun._report.tensorboard import export
 
     say(f"{counted(export(folders, out), 'run')} in {out}", label="Exported: ")
     say(shlex.join(["tensorboard", "--logdir", str(out)]), label="To see them: ")

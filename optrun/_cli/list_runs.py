@@ -3,14 +3,15 @@
 from datetime import datetime
 from pathlib import Path
 
+from optrun._analysis.results import results_of
 from optrun._base.errors import InputError
+from optrun._base.text import command_of
 from optrun._cli.terminal import fits_unwrapped, say, show_table
+from optrun._report.conclusion import best_in_short
 from optrun._store import runs
 from optrun._store.folder import OUTPUTS, RunFolder, start_of
 from optrun._store.plan import Plan
 from optrun._store.summary import Status
-from optrun._store.table import command_of
-from optrun._study.kinds import study_of
 
 _MOST_VALUES = 4
 
@@ -36,7 +37,7 @@ def _row(path: Path) -> list[str]:
     try:
         folder = RunFolder.open(path)
         words = _likely_words(folder.plan) if start.words is None else start.words
-        return [str(path), when, command_of(words), _state(folder), study_of(folder).best()]
+        return [str(path), when, command_of(words), _state(folder), best_in_short(results_of(folder))]
     except InputError as error:
         return [str(path), when, "", "unreadable", str(error)]
 

@@ -73,9 +73,11 @@ def _dispatch(argv: Sequence[str]) -> int:
         raise InputError(f"optrun {flags.command} takes no -m, --cfg or --config-name.")
     if (flags.package or flags.resolve) and not flags.cfg:
         raise InputError("--package and --resolve go with --cfg job.")
-    module = "completion" if flags.shell_completion else "show_config" if flags.cfg else flags.command
+    module = "train" if flags.command == "compare" else flags.command
+    if flags.shell_completion or flags.cfg:
+        module = "completion" if flags.shell_completion else "show_config"
     # Each command imports only what it needs, which is why most of them answer at once.
-    with head_start() if module in ("train", "compare") else nullcontext():
+    with head_start() if module == "train" else nullcontext():
         return import_module(f"optrun._cli.{module}").main(flags)
 
 

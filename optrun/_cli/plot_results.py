@@ -3,17 +3,17 @@
 from argparse import Namespace
 from functools import partial
 
+from optrun._analysis.keys import TENSOR
 from optrun._base.errors import InputError
 from optrun._cli.plot_files import check_out, write_plot
 from optrun._cli.terminal import say
 from optrun._cli.words import folders_and_values, path_in, plot_settings, values_in
 from optrun._figures.chart import draw
 from optrun._figures.chart_table import to_csv_text
-from optrun._plotting.results import Wish, chart_for
-from optrun._plotting.selection import Selection
+from optrun._figures.requested import Wish, chart_for
+from optrun._figures.selection import Selection
 from optrun._schema.settings import TOP
 from optrun._store.damage import about_damaged_logs
-from optrun._store.keys import TENSOR
 from optrun._store.overwriting import inputs_of
 
 

@@ -9,16 +9,16 @@ from pathlib import Path
 from rich.text import Text
 
 from optrun._base.errors import InputError
+from optrun._base.text import to_csv
 from optrun._cli import terminal
 from optrun._cli.plot_files import check_out, write_plot
 from optrun._config.request import Arguments, read_request
+from optrun._figures.schedule_curves import drafts_to_plot, schedule_curves
 from optrun._figures.schedules import Drawn, schedule_figure
-from optrun._plotting.schedule_curves import drafts_to_plot, schedule_curves
 from optrun._schema import presets
 from optrun._store import runs
 from optrun._store.folder import new_default_folder
 from optrun._store.overwriting import check_not_an_input
-from optrun._store.table import to_csv
 from optrun._user_code.inputs import files_in
 from optrun._user_code.watching import Watch
 

@@ -16,12 +16,13 @@ from rich.progress import (
 
 from optrun._base import progress
 from optrun._base.errors import listed
+from optrun._base.text import counted
 from optrun._cli import terminal
+from optrun._cli.finishing import Finisher
 from optrun._cli.outcome import show_results
 from optrun._launch.driver import Listener, Run
 from optrun._launch.executors import ClusterLost
 from optrun._spec.spec import data_source
-from optrun._store.folder import RunFolder
 from optrun._store.plan import title_of
 from optrun.schedules._schedule import find_curve
 
@@ -43,11 +44,10 @@ def _unswept_rates(run: Run) -> str:
     return listed((f"{rate} for {name}" for name, own in rates.items() for rate in own), _MOST_RATES)
 
 
-class Display(Listener):
+class Display(Finisher):
     """A live bar on a terminal, and a plain line every few seconds elsewhere."""
 
     def __init__(self) -> None:
-        self.folder: RunFolder | None = None
         self.notes: set[str] = set()
         self.printed_at = time.monotonic()
         columns = (BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TimeRemainingColumn())
@@ -66,10 +66,11 @@ class Display(Listener):
             terminal.say(text, "yellow")
 
     def opened(self, run: Run) -> None:
-        self.folder, plan = run.folder, run.folder.plan
+        super().opened(run)
+        plan = run.folder.plan
         title = title_of(plan.trials)
         if len(plan.trials) > 1:
-            stacks = terminal.counted(len(plan.stacks), "stack")
+            stacks = counted(len(plan.stacks), "stack")
             title += f" ({'so far ' if plan.searches else ''}{len(plan.trials):,} trials in {stacks})"
         terminal.say(title, "bold")
         if rates := _unswept_rates(run):
@@ -125,13 +126,13 @@ def _tracked(items: Sequence[progress.Item], description: str) -> Iterable[progr
     return items
 
 
-def watch(work: Callable[[Listener], RunFolder]) -> int:
+def watch(work: Callable[[Listener], None]) -> int:
     """Do `work` under a progress display, print its results, and return the exit status."""
     display = Display()
     try:
         try:
             with progress.shown_by(_tracked):
-                folder = work(display)
+                work(display)
         finally:
             if terminal.out.is_terminal:
                 display.bar.stop()
@@ -149,4 +150,4 @@ def watch(work: Callable[[Listener], RunFolder]) -> int:
         )
         terminal.say_error(f"{cause} Once that is mended, finish with: {command}")
         return 1
-    return show_results(folder)
+    return show_results(display.results)

@@ -1,6 +1,7 @@
 """Printing. The user's text is never read as markup or as control codes."""
 
 import re
+from collections.abc import Collection
 
 from rich import box
 from rich.cells import cell_len
@@ -29,10 +30,6 @@ def say_error(text: str, label: str = "error: ") -> None:
     _errors.print(Text.assemble((label, "bold red"), plain(text)), soft_wrap=True)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def explain(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return "This machine ran out of memory. Try less data or a smaller model, or resume with more free."
@@ -51,7 +48,9 @@ def _room(columns: int) -> int:
     return (out.width if out.is_terminal else 10_000) - 2 * (columns - 1)
 
 
-def show_table(header: list[str], rows: list[list[str]], text_columns: int, mark_first: bool = False) -> None:
+def show_table(
+    header: list[str], rows: list[list[str]], text_columns: int, marked: Collection[int] = ()
+) -> None:
     """Never cuts a value short. In a narrow terminal, headings and then long text wrap at their spaces."""
     columns = list(zip(header, *rows, strict=True))
     widths = [max(map(cell_len, column)) for column in columns]
@@ -69,6 +68,6 @@ def show_table(header: list[str], rows: list[list[str]], text_columns: int, mark
     for index, row in enumerate(rows):
         # rich would justify numbers without the spaces at their ends, which line them up.
         row = [*row[:text_columns], *map(str.rjust, row[text_columns:], widths[text_columns:])]
-        table.add_row(*map(plain, row), style="bold" if mark_first and index == 0 else "")
+        table.add_row(*map(plain, row), style="bold" if index in marked else "")
     lines = out.render(table, out.options.update_width(sum(widths) + 2 * len(columns)))
     out.print(Segments(lines), crop=False)

@@ -13,6 +13,7 @@ import numpy as np
 
 from optrun._base.errors import first_line
 from optrun._base.randomness import Occasion
+from optrun._base.text import to_csv
 from optrun._data.dataset import Dataset
 from optrun._engine.probes.moment import Moment, Readings
 from optrun._engine.rehearsal.problem import rehearse_problem
@@ -22,7 +23,6 @@ from optrun._problems.base import Placement
 from optrun._problems.sample import Sample
 from optrun._schema.metrics import PROBES
 from optrun._spec.spec import TrialSpec
-from optrun._store.table import to_csv
 from optrun._updates.param import working_dtype
 
 _MOST_STACKED_PARAMETERS = 2**19  # beyond this, one example's gradient is mostly arithmetic

@@ -8,11 +8,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from optrun._analysis.keys import Keys
 from optrun._figures import layout, marks, scales, style
 from optrun._figures.coding import Coding
 from optrun._figures.labels import axis_label
-from optrun._store.keys import Keys
-from optrun._store.points import OVER_TRAINING, Panel
+from optrun._figures.points import OVER_TRAINING, Panel
 
 _MOST_COLUMNS = 4
 _NARROWEST, _NARROWEST_FACET = 1.6, 1.05  # inches. Facets share the labels of their y axis

@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
+from optrun._analysis.keys import keys_in
+from optrun._base.text import show, to_csv
 from optrun._figures.chart import Chart
-from optrun._store.points import OVER_TRAINING
-from optrun._store.table import keys_in, show, to_csv
+from optrun._figures.points import OVER_TRAINING
 
 
 def to_csv_text(chart: Chart) -> str:

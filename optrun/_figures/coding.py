@@ -10,10 +10,10 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, LogNorm, Normalize, to_rgb
 from matplotlib.figure import Figure
 
+from optrun._analysis.keys import RATE, Keys, is_decided_by, is_number, only, text_of, varying
 from optrun._figures import layout, style, ticks
 from optrun._figures.labels import axis_label, keys_label
 from optrun._figures.layout import Entry
-from optrun._store.keys import RATE, Keys, is_decided_by, is_number, only, text_of, varying
 
 _DASHES = (*style.DASHES, (0, (6, 1)), (0, (1, 3)), (0, (4, 1, 1, 1, 1, 1)), (0, (2, 3)))
 _MARKERS = "os^Dv<>P"

@@ -8,13 +8,16 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
+from optrun._analysis.keys import is_decided_by, is_number, only, varying
+from optrun._analysis.pooling import Setting, grouped_by
+from optrun._analysis.ranking import ranked
+from optrun._base.text import show
 from optrun._figures import layout, style, ticks
 from optrun._figures.labels import axis_label, keys_label, value_label
 from optrun._figures.marks import DIVERGED
 from optrun._figures.search import Searches
 from optrun._schema.metrics import Metric
-from optrun._store.keys import is_decided_by, is_number, only, varying
-from optrun._store.table import Setting, grouped_by, ranked, show
+from optrun._store.summary import Status
 
 _MOST_MAPS = 12
 _FONTS_IN_A_CELL = 4  # what its number needs, side by side
@@ -30,18 +33,18 @@ class _Map(NamedTuple):
 
 def _maps_of(label: str, settings: Sequence[Setting], metric: Metric) -> list[_Map]:
     """Numbers take the axes first. Any other name, such as an optimizer's, gets a map for each value."""
-    all_keys = [each.swept for each in settings]
+    all_keys = [each.keys for each in settings]
     values = varying(all_keys)
     names = [key for key in values if not all(map(is_number, values[key]))]
     if len(order := sorted(values, key=lambda key: (key in names, -len(values[key])))) < 2:
         return []
     across, up = order[:2]
     apart, maps = [key for key in names if key not in (across, up)], []
-    for group in grouped_by((each for each in settings if {across, up} <= each.swept.keys()), apart):
+    for group in grouped_by((each for each in settings if {across, up} <= each.keys.keys()), apart):
         cells = [ranked(each, metric)[0] for each in grouped_by(group, [across, up])]
-        own = [each.swept for each in group]
+        own = [each.keys for each in group]
         best_of = [key for key in order[2:] if not is_decided_by(key, [across, up], own)]
-        title = ", ".join(filter(None, [value_label(label), keys_label(only(group[0].swept, apart))]))
+        title = ", ".join(filter(None, [value_label(label), keys_label(only(group[0].keys, apart))]))
         maps.append(_Map(title, across, up, cells, best_of))
     return maps
 
@@ -76,12 +79,12 @@ def heat_maps(searches: Searches, metric: Metric) -> Figure | None:
 
 
 def _is_lost(cell: Setting) -> bool:
-    return cell.count("diverged") == len(cell.trials)
+    return cell.count(Status.DIVERGED) == len(cell.trials)
 
 
 def _draw_map(axes: Axes, heat: _Map, metric: Metric, look: dict[str, Any]) -> Any:
     """As cells where the settings form a grid, and as dots where they were sampled."""
-    columns = [[cell.swept[key] for cell in heat.cells] for key in (heat.across, heat.up)]
+    columns = [[cell.keys[key] for cell in heat.cells] for key in (heat.across, heat.up)]
     is_grid = np.prod([len(set(map(show, each))) for each in columns]) <= 2 * len(heat.cells)
     coordinates = []
     for axis, key, values in zip((axes.xaxis, axes.yaxis), (heat.across, heat.up), columns, strict=True):

@@ -4,10 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from optrun._analysis.keys import FOLDER, TENSOR, describe
 from optrun._schema.metrics import METRICS
-from optrun._store.keys import TENSOR
-from optrun._store.members import FOLDER
-from optrun._store.table import describe
 
 _LABELS = {
     "step": "Step",

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from optrun._analysis.keys import Keys, is_number
+from optrun._base.text import show
 from optrun._figures import style
 from optrun._figures.coding import Coding
 from optrun._figures.labels import keys_label
+from optrun._figures.points import Panel
 from optrun._schema.metrics import METRICS
-from optrun._store.keys import Keys, is_number
-from optrun._store.points import Panel
-from optrun._store.table import show
 
 Entries = dict[str, dict[str, Any]]
 DIVERGED: dict[str, Any] = {"marker": "x", "linestyle": "none", "color": "#B00020"}

@@ -9,10 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
+from optrun._analysis.pooling import Setting
 from optrun._figures import layout, style
 from optrun._figures.coding import Coding
 from optrun._problems.landscapes import Point
-from optrun._store.table import Setting
+from optrun._store.summary import Status
 
 _LEVELS = 16
 _GROUND = LinearSegmentedColormap.from_list("ground", ["#FFFFFF", "#AEB9C4"])  # pale, so that paths stand out
@@ -51,7 +52,7 @@ def paths_figure(terrains: Sequence[Terrain], title: str) -> Figure:
     size = (7, 5.9) if len(terrains) == 1 else (4.4, 3.9)
     figure, panels = layout.grid_of(len(terrains), 2 if len(terrains) == 4 else 3, size, narrowest=2.2)
     settings = [path.setting for terrain in terrains for path in terrain.paths]
-    coding = Coding.chosen([each.swept for each in settings])
+    coding = Coding.chosen([each.keys for each in settings])
     for axes, terrain in zip(panels, terrains, strict=True):
         _draw_ground(axes, terrain)
         _draw_paths(axes, terrain, coding)
@@ -61,7 +62,7 @@ def paths_figure(terrains: Sequence[Terrain], title: str) -> Figure:
     if any(terrain.minima for terrain in terrains):
         points.append(("minimum", _MINIMUM))
     marks = [(label, look | {"linestyle": "none"}) for label, look in points]
-    if any(each.count("diverged") for each in settings):
+    if any(each.count(Status.DIVERGED) for each in settings):
         marks.append(("diverged", _DIVERGED | {"color": "#777777"}))
     layout.caption(figure, title, [*coding.explain(figure, panels), *marks])
     return figure
@@ -98,7 +99,7 @@ def _draw_paths(axes: Axes, terrain: Terrain, coding: Coding) -> None:
     for path, width in zip(terrain.paths, _line_widths(len(terrain.paths)), strict=True):
         if not len(path.points):
             continue
-        coded = coding.look(path.setting.swept)
+        coded = coding.look(path.setting.keys)
         look = {"color": coded["color"], "linestyle": coded["linestyle"], "linewidth": width}
         x, y = path.points.T
         axes.plot(x[0], y[0], zorder=5, **_START)

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 
 from optrun._figures import style, ticks
 from optrun._figures.marks import has_bands
+from optrun._figures.points import OVER_TRAINING, UPDATE_RATIO
 from optrun._schema.metrics import METRICS
-from optrun._store.points import OVER_TRAINING, UPDATE_RATIO
 
 _MARGIN = 0.05
 _ABOVE_THE_START = 10  # a loss that grows beyond this many times its first value is cut off

@@ -5,14 +5,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
+from optrun._analysis.keys import keys_in, varying
+from optrun._analysis.pooling import Setting
 from optrun._figures import layout, style, ticks
 from optrun._figures.chart import Chart, draw
 from optrun._figures.coding import Coding
 from optrun._figures.labels import value_label
+from optrun._figures.points import Logs, Panel, against_key
 from optrun._schema.metrics import Metric
-from optrun._store.keys import varying
-from optrun._store.points import Logs, Panel, against_key
-from optrun._store.table import Setting, keys_in
+from optrun._store.summary import Status
 
 Searches = Mapping[str, Sequence[Setting]]  # the settings tried for each candidate
 _MOST_KEYS = 12
@@ -20,13 +21,13 @@ _MOST_KEYS = 12
 
 def panel_against(settings: Sequence[Setting], key: str, metric: Metric) -> Panel:
     """Every setting is a point, and a line joins those that differ only in `key`."""
-    others = [each for each in keys_in(setting.swept for setting in settings) if each != key]
+    others = [each for each in keys_in(setting.keys for setting in settings) if each != key]
     points = against_key(settings, key, metric.name, others, Logs(points=1))
     return Panel(key, metric.name, points, y_label=f"Final {metric.label.lower()}")
 
 
 def against_options(settings: Sequence[Setting], metric: Metric) -> Figure | None:
-    all_keys = [each.swept for each in settings]
+    all_keys = [each.keys for each in settings]
     panels = [panel_against(settings, key, metric) for key in list(varying(all_keys))[:_MOST_KEYS]]
     return draw(Chart([panels], Coding.chosen(all_keys))) if panels else None
 
@@ -46,7 +47,7 @@ def expected_best(best_first: np.ndarray) -> np.ndarray:
 def against_budget(searches: Searches, metric: Metric, in_order: bool) -> Figure | None:
     """`in_order` is for trials that were chosen by those before them, and could not have come earlier."""
     means = {
-        label: [each.mean(metric) for each in settings if each.values(metric) or each.count("diverged")]
+        label: [each.mean(metric) for each in settings if each.values(metric) or each.count(Status.DIVERGED)]
         for label, settings in searches.items()
     }
     means = {

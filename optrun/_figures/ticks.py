@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import FixedLocator, FuncFormatter, Locator, MaxNLocator, NullLocator
 
+from optrun._analysis.keys import is_number
+from optrun._base.text import show
 from optrun._figures import style
 from optrun._figures.labels import value_label
 from optrun._schema.metrics import Metric
-from optrun._store.keys import is_number
-from optrun._store.table import show
 
 _MOST_TICKS = 7
 _STEPS = (1, 2, 2.5, 5, 10)

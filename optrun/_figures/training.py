@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
+from optrun._analysis.keys import TENSOR, is_number, varying
+from optrun._analysis.pooling import Setting, grouped_by
+from optrun._analysis.ranking import ranked
 from optrun._figures import marks, search, style
 from optrun._figures.chart import Chart, draw
 from optrun._figures.coding import Coding
 from optrun._figures.labels import keys_label
+from optrun._figures.points import UPDATE_RATIO, Logs, Panel, over_training
 from optrun._problems.surface import Surface
 from optrun._schema.metrics import METRICS, NORMS, PROBES, TRAIN_LOSS, Metric
-from optrun._store.keys import TENSOR, is_number, varying
 from optrun._store.log import PROBES_LOG
-from optrun._store.points import UPDATE_RATIO, Logs, Panel, over_training
-from optrun._store.table import Setting, grouped_by, ranked
 
 _MOST_SETTINGS, _MOST_SEEDS, _MOST_KEYS = 64, 16, 3
 _MOST_BY_TENSOR = 4  # settings, each in a column
@@ -21,7 +22,7 @@ _MOST_BY_TENSOR = 4  # settings, each in a column
 
 def overview(settings: Sequence[Setting], metric: Metric, title: str) -> Figure:
     """The picture of a run folder."""
-    return curves(settings, metric, title, list(varying(each.swept for each in settings))[:_MOST_KEYS])
+    return curves(settings, metric, title, list(varying(each.keys for each in settings))[:_MOST_KEYS])
 
 
 def curves(settings: Sequence[Setting], metric: Metric, title: str, keys: Sequence[str] = ()) -> Figure:
@@ -37,12 +38,12 @@ def in_rows(rows: Sequence[tuple[str, Sequence[Setting], Metric]]) -> Figure:
     panels = [_logged_panels(settings[:_MOST_SETTINGS], metric, name) for name, settings, metric in rows]
     every = [each for _, settings, _ in rows for each in settings]
     notes = about_seeds(every, lines=max(len(settings) for _, settings, _ in rows))
-    return draw(Chart(panels, Coding.chosen([each.swept for each in every]), notes=notes))
+    return draw(Chart(panels, Coding.chosen([each.keys for each in every]), notes=notes))
 
 
 def probes(settings: Sequence[Setting], metric: Metric, title: str) -> dict[str, Figure]:
     """By name: a figure of the whole model's probes, and one of each tensor's."""
-    probed = [each for each in settings if each.logs[0].with_name(PROBES_LOG).exists()]
+    probed = [each for each in settings if (each.trials[0].path / PROBES_LOG).exists()]
     if not probed:
         return {}
     chart, shown = _chart_of(probed, metric, title)
@@ -60,7 +61,7 @@ def _by_tensor(settings: Sequence[Setting], metric: Metric, title: str, logs: Lo
     """Of a few settings. From many, the best for each of the names that were swept."""
     shown, notes = settings, []
     if len(settings) > _MOST_BY_TENSOR:
-        values = varying(each.swept for each in settings)
+        values = varying(each.keys for each in settings)
         groups = grouped_by(settings, [key for key in values if not all(map(is_number, values[key]))])
         shown = ranked([ranked(each, metric)[0] for each in groups], metric)[:_MOST_BY_TENSOR]
         notes = [f"{len(shown)} of {len(settings):,} settings, chosen by {metric.label.lower()}."]
@@ -68,7 +69,7 @@ def _by_tensor(settings: Sequence[Setting], metric: Metric, title: str, logs: Lo
     names = dict.fromkeys([*(name for name in (UPDATE_RATIO, *NORMS) if name in found), *found])
     rows = [
         [
-            Panel("step", name, over_training([each], name, logs, by_tensor=True), keys_label(each.swept))
+            Panel("step", name, over_training([each], name, logs, by_tensor=True), keys_label(each.keys))
             for each in shown
         ]
         for name in names
@@ -86,12 +87,12 @@ def _chart_of(settings: Sequence[Setting], metric: Metric, title: str) -> tuple[
     """Without its panels yet, and the settings whose curves it has room for."""
     best = ranked(settings, metric)[0]
     shown = [settings[index] for index in style.evenly_spaced(len(settings), _MOST_SETTINGS)]
-    chart = Chart([], Coding.chosen([each.swept for each in settings]), title)
+    chart = Chart([], Coding.chosen([each.keys for each in settings]), title)
     if len(shown) < len(settings):
         shown = [*(each for each in shown if each is not best), best]
         chart.notes.append(f"The curves are those of {len(shown)} of {len(settings):,} settings.")
     if not marks.has_bands(len(settings)) and best.mean(metric) is not None:
-        chart.best = best.swept
+        chart.best = best.keys
     chart.notes += about_seeds(shown, lines=len(shown))
     return chart, shown
 

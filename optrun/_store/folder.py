@@ -100,8 +100,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 class RunFolder:
-    def __init__(self, path: Path, plan: Plan, rank_by: str | None = None) -> None:
-        self.rank_by = rank_by
+    def __init__(self, path: Path, plan: Plan) -> None:
         self.path, self.plan, self._private = path, plan, path / _PRIVATE
         self._summaries: dict[int, Summary | None] = {}  # each is read once, since only this process writes
 
@@ -153,6 +152,11 @@ class RunFolder:
     @property
     def is_done(self) -> bool:
         return (self._private / "done").exists()
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether every trial that is planned so far has finished."""
+        return all(self.summary(trial).status.is_finished for trial in range(len(self.plan.trials)))
 
     @property
     def is_in_use(self) -> bool:

@@ -13,6 +13,7 @@ COLUMNS = ("step", "lr", TRAIN_LOSS.name, *(each.name for each in VALIDATION))
 METRICS_LOG, PROBES_LOG = "metrics.csv", "probes.csv"
 LOGS = (METRICS_LOG, PROBES_LOG)  # in the order in which a checkpoint has their sizes
 PROBE_COLUMNS = ("step", "name", "tensor", "value")
+LARGEST = 1e30  # of the values that are drawn: a log axis cannot reach the end of the floats
 _CHUNK_BYTES = 2**20
 
 

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from optrun._store.keys import LARGEST
-from optrun._store.log import PROBE_COLUMNS, PROBES_LOG
+from optrun._store.log import LARGEST, PROBE_COLUMNS, PROBES_LOG
 
 _CHUNK_BYTES = 2**20
 # A tensor may be called 0, and a rule may log the name `nan`.

@@ -10,18 +10,20 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
+from optrun._analysis.pooling import Setting, settings_of
+from optrun._analysis.ranking import ranked
 from optrun._base.errors import InputError
 from optrun._config.crossing import Point, ranges_in
 from optrun._config.draft import Draft
 from optrun._config.request import Request
 from optrun._config.resampling import recipe_of, resampled
-from optrun._schema.metrics import Metric
+from optrun._schema.metrics import METRICS, Metric
 from optrun._spec.interval import Interval, sobol_points
 from optrun._spec.maker import SpecMaker
 from optrun._store.folder import RunFolder
 from optrun._store.plan import PlannedTrial
-from optrun._store.table import Setting, ranked, settings_of
-from optrun._study.study import FirstRound
+from optrun._store.trial import trials_in
+from optrun._study.first_round import FirstRound
 
 ROUND = 8  # trials, so that they still make stacks. No budget changes it, so a larger one extends a smaller
 _GROWTH = 4  # a long search has rounds of a quarter of what it has tried
@@ -62,10 +64,18 @@ def begin(first: FirstRound, request: Request, points: Sequence[Point], drafts: 
         start += count
 
 
-def next_round(folder: RunFolder, place: int, metric: Metric, maker: SpecMaker) -> list[PlannedTrial]:
+def next_round(folder: RunFolder, maker: SpecMaker) -> list[PlannedTrial]:
+    return [trial for place in range(len(folder.plan.searches)) for trial in _round_of(folder, place, maker)]
+
+
+def _round_of(folder: RunFolder, place: int, maker: SpecMaker) -> list[PlannedTrial]:
     plan, search = folder.plan, folder.plan.searches[place]
     ranges = {key: Interval(**fields) for key, fields in search["ranges"].items()}
     numbers = [number for number, trial in enumerate(plan.trials) if trial.search == place]
+    candidate = plan.trials[numbers[0]].candidate
+    metric = plan.ranking
+    if plan.comparison and candidate is not None:
+        metric = METRICS[plan.comparison.candidates[candidate].rank_by]
     done = len(numbers) // len(search["seeds"])
     if (count := min(max(ROUND, done // _GROWTH), search["budget"] - done)) <= 0:
         return []
@@ -73,8 +83,11 @@ def next_round(folder: RunFolder, place: int, metric: Metric, maker: SpecMaker) 
     def trials_at(values: Values) -> list[PlannedTrial]:
         return [resampled(plan.trials[each["trial"]], each, values, maker) for each in search["seeds"]]
 
-    settings, trials = ranked(settings_of(folder, numbers), metric), []
-    tried = [{key: each.swept[key] for key in ranges} for each in settings]
+    settings, trials = (
+        ranked(settings_of([trial for trial in trials_in(folder) if trial.planned.search == place]), metric),
+        [],
+    )
+    tried = [{key: each.keys[key] for key in ranges} for each in settings]
     spare = sobol_points(ranges, done + count)[done:]
     proposed = spare if settings[0].mean(metric) is None else _propose(ranges, settings, metric, count, done)
     for values, sobols in zip(proposed, spare, strict=True):
@@ -101,8 +114,8 @@ def _propose(
             )
         study = optuna.create_study(sampler=sampler)
         space = {key: optuna.distributions.FloatDistribution(0, 1) for key in sorted(ranges)}
-        for rank, setting in sorted(enumerate(best_first), key=lambda pair: pair[1].trials[0]):
-            shares = {key: each.middle_of(setting.swept[key]) for key, each in ranges.items()}
+        for rank, setting in sorted(enumerate(best_first), key=lambda pair: pair[1].trials[0].number):
+            shares = {key: each.middle_of(setting.keys[key]) for key, each in ranges.items()}
             value = len(best_first) if setting.mean(metric) is None else rank
             study.add_trial(optuna.create_trial(params=shares, distributions=space, value=value))
         asked = [study.ask(space).params for _ in range(count)]

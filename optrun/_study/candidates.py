@@ -3,17 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from optrun._analysis.keys import WORKLOAD, describe, distinguishing, keys_in
 from optrun._base import limits
 from optrun._base.errors import InputError, shorten, suggest
+from optrun._base.text import show
 from optrun._spec.assignment import spell
-from optrun._store.table import describe, keys_in, show
 
 Name = dict[str, Any]
-WORKLOAD = "workload"
-
-
-def without_workload(name: Name) -> Name:
-    return {key: value for key, value in name.items() if key != WORKLOAD}
 
 
 def grouped(names: Sequence[Name], keys: Sequence[str]) -> list[list[int]]:
@@ -22,22 +18,6 @@ def grouped(names: Sequence[Name], keys: Sequence[str]) -> list[list[int]]:
     for index, name in enumerate(names):
         groups.setdefault(show([name.get(key) for key in keys]), []).append(index)
     return list(groups.values())
-
-
-def distinguishing(names: Sequence[Name]) -> list[Name]:
-    """Each name without the keys in which they all agree."""
-    same = [key for key in names[0] if all(key in name and name[key] == names[0][key] for name in names)]
-    return [{key: value for key, value in name.items() if key not in same} or name for name in names]
-
-
-def short_names(names: Sequence[Name]) -> list[Name]:
-    """By their first keys alone, as far as those tell them apart."""
-    names = distinguishing(names)
-    for count in range(1, max(map(len, names))):
-        short = [dict(list(name.items())[:count]) for name in names]
-        if len(set(map(repr, short))) == len(names):
-            return short
-    return names
 
 
 def check(names: Sequence[Name], group_keys: Sequence[str], trials_each: int) -> None:

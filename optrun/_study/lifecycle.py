@@ -1,13 +1,11 @@
 """From a command to a finished folder: the one loop that runs every study, and resumes it."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from importlib import import_module
 from pathlib import Path
 
 from optrun._base.errors import InputError, listed
-from optrun._base.files import replace_file
 from optrun._config.request import Arguments, read_request
 from optrun._launch import planning, where
 from optrun._launch.driver import Driver, Listener, Run
@@ -15,15 +13,16 @@ from optrun._launch.executors import Executor, InProcess
 from optrun._schema.metrics import common_ranking
 from optrun._schema.settings import Cluster
 from optrun._spec.maker import SpecMaker
+from optrun._spec.spec import TrialSpec
 from optrun._store.folder import RunFolder, Start, check_unused, locked, new_default_folder
-from optrun._store.plan import Plan, title_of
-from optrun._study import flags, reopening, reuse
-from optrun._study.kinds import study_of
+from optrun._store.plan import Plan
+from optrun._study import bayes, comparison, fresh_seeds, reopening, reuse, sweep
 from optrun._study.repair import repair
-from optrun._study.study import Study
 from optrun._user_code import inputs, sources
 from optrun._user_code.modules import NeedsRestart
 from optrun._user_code.watching import Watch
+
+_UNEQUAL = 1.03  # the most examples seen, over the fewest
 
 
 @contextmanager
@@ -36,15 +35,16 @@ def _watching() -> Iterator[Watch]:
         raise InputError(f"Restart Python: {error}.") from error
 
 
-def start(study: type[Study], arguments: Arguments, listener: Listener) -> RunFolder:
+def start(arguments: Arguments, listener: Listener, is_comparison: bool = False) -> None:
     """Check what was asked for, and train it in a new folder."""
     with _watching() as watch:
-        return _start(study, arguments, listener, watch)
+        _start(arguments, listener, is_comparison, watch)
 
 
-def _start(study: type[Study], arguments: Arguments, listener: Listener, watch: Watch) -> RunFolder:
+def _start(arguments: Arguments, listener: Listener, is_comparison: bool, watch: Watch) -> None:
     request, maker = read_request(arguments), SpecMaker()
-    first, cluster = study.first_round(request, maker), request.settings.cluster
+    first_round = comparison.first_round if is_comparison else sweep.first_round
+    first, cluster = first_round(request, maker), request.settings.cluster
     if first.out:
         check_unused(first.out)
     reused_paths = reuse.checked_paths(request.settings.reuse)
@@ -65,28 +65,44 @@ def _start(study: type[Study], arguments: Arguments, listener: Listener, watch: 
         comparison=first.comparison,
         reuse=reused_paths,
         searches=first.searches,
-        caveats=[*first.caveats, *flags.about_examples_seen(first.specs)],
+        caveats=[*first.caveats, *_about_examples_seen(first.specs)],
     )
     plan.code_fingerprints = sources.fingerprints(plan.import_paths())
     reuse.record_files_in_options(first.trials, watch)
     plan.inputs = inputs.concealed(watch.take_inputs(), known={})
     with closing(where.executor_for(plan, cluster, first.specs, maker.datasets)) as executor:
-        import_module("optrun._figures.training")  # now, while the workers are starting
         path = _new_folder(first.out)
         with locked(path):
             check_unused(path)  # again: another process may have taken it meanwhile
             run = Run(RunFolder(path, plan), first.specs, maker.datasets, watch)
             run.folder.save_plan()
             listener.opened(run)
-            run.folder.save_start(Start(time.time(), _words(study, arguments)))
+            run.folder.save_start(Start(time.time(), _words(arguments, is_comparison)))
             for note in (*request.notes, *notes, *plan.caveats):
                 listener.note(note)
             _complete(run, maker, earlier, executor, listener)
-    return run.folder
 
 
-def _words(study: type[Study], arguments: Arguments) -> list[str]:
-    mode = study.command or (["-m"] if arguments.multirun else [])
+def _about_examples_seen(specs: Sequence[TrialSpec]) -> list[str]:
+    """An epoch drops its incomplete batch, so equal epochs are not always equal examples."""
+    seen: dict[tuple[str, float], dict[int, int]] = {}
+    for spec in specs:
+        if spec.train.epochs:
+            batch_sizes = seen.setdefault((spec.data.fingerprint, spec.train.epochs), {})
+            batch_sizes[spec.timing.steps * spec.problem.size.batch] = spec.train.batch_size
+    for (_, epochs), batch_sizes in seen.items():
+        fewest, most = min(batch_sizes), max(batch_sizes)
+        if most > _UNEQUAL * fewest and batch_sizes[fewest] != batch_sizes[most]:
+            return [
+                f"train.epochs={epochs:g} is {fewest:,} examples at train.batch_size={batch_sizes[fewest]}, "
+                f"and {most:,} at {batch_sizes[most]}, since each epoch drops its incomplete batch. For "
+                "equal examples, give train.steps a list too, with search.zip."
+            ]
+    return []
+
+
+def _words(arguments: Arguments, is_comparison: bool) -> list[str]:
+    mode = ["compare"] if is_comparison else ["-m"] * arguments.multirun
     return [*mode, *arguments.config_flags, *arguments.overrides]
 
 
@@ -101,7 +117,7 @@ def _new_folder(out: Path | None) -> Path:
     return path
 
 
-def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder:
+def resume(path: Path, cluster: Cluster | None, listener: Listener) -> None:
     """Finish what was started in `path`. `cluster` replaces the one that it was started with."""
     with locked(path), _watching() as watch:
         folder, maker = RunFolder.open(path), SpecMaker()
@@ -113,13 +129,11 @@ def resume(path: Path, cluster: Cluster | None, listener: Listener) -> RunFolder
             listener.note(note)
         repair(run, listener)
         executor: Executor = InProcess()
-        statuses = {folder.summary(number).status for number in range(len(run.specs))}
-        if plan.has_later_rounds or not all(status.is_finished for status in statuses):
+        if plan.has_later_rounds or not folder.is_trained:
             executor = where.executor_for(plan, cluster, run.specs, run.datasets)
         with closing(executor):
             listener.opened(run)
             _complete(run, maker, reuse.Reuse(plan.reuse, watch.present), executor, listener)
-    return folder
 
 
 def _complete(
@@ -131,7 +145,7 @@ def _complete(
         _place_trials(run, earlier, listener)
         listener.started(run)
         Driver(run, executor, listener).run()
-        if not (trials := study_of(folder).next_round(maker)):
+        if not (trials := bayes.next_round(folder, maker) or fresh_seeds.next_round(folder, maker)):
             break
         plan.trials += trials
         run.specs += [maker.make(trial.config) for trial in trials]
@@ -140,7 +154,7 @@ def _complete(
         listener.note(
             f"Your code ({listed(edited)}) changed during this run, so its trials may mix both versions."
         )
-    _write_outputs(folder)
+    listener.finished(folder)
     folder.mark_done()
 
 
@@ -163,27 +177,3 @@ def _place_trials(run: Run, earlier: reuse.Reuse, listener: Listener) -> None:
         folder.save_plan()
         for note in notes:
             listener.note(note)
-
-
-def _write_outputs(folder: RunFolder) -> None:
-    from optrun._figures import style, training
-    from optrun._study.terrains import figure_of_paths
-
-    study, plan = study_of(folder), folder.plan
-    for name, text in study.tables().items():
-        replace_file(folder.path / name, text)
-    shown = study.shown_settings()
-    if parts := study.parts():
-        rows = [(name, part.shown_settings(), part.ranking) for name, part in parts.items()]
-        style.save(training.in_rows(rows), folder.path / "curves.png")
-        style.save(study.figures()["overall"], folder.path / "overall.png")
-    else:
-        style.save(training.overview(shown, plan.ranking, title_of(plan.trials)), folder.path / "curves.png")
-        for name, figure in training.probes(shown, plan.ranking, title_of(plan.trials)).items():
-            style.save(figure, folder.path / f"{name}.png")
-    if paths := figure_of_paths(folder, shown, may_import=True):
-        style.save(paths, folder.path / "paths.png")
-    if study.ends_with_report:
-        from optrun._study.report import write_report
-
-        write_report([folder], folder.path / "report.html")

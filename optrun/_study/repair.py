@@ -1,12 +1,11 @@
 """What `resume` does again, beyond what is unfinished."""
 
 import re
-from pathlib import Path
 
 from optrun._launch.driver import Listener, Run
 from optrun._store.damage import damaged_trials, lost_descriptions
 from optrun._store.folder import RunFolder
-from optrun._study.kinds import study_of
+from optrun._store.trial import trials_in
 
 _MOST_NAMED = 5
 # Failures of the machine, not of the trial. They are told by their text, which every release stored.
@@ -16,33 +15,13 @@ _WORTH_RETRYING = re.compile(
 
 
 def _worth_retrying(folder: RunFolder) -> list[int]:
-    summaries = map(folder.summary, range(len(folder.plan.trials)))
-    return [
-        number
-        for number, each in enumerate(summaries)
-        if each.status == "failed" and _WORTH_RETRYING.search(str(each.error))
-    ]
+    return [trial.number for trial in trials_in(folder) if _WORTH_RETRYING.search(trial.summary.error or "")]
 
 
-def _lost_tables(folder: RunFolder) -> list[str]:
-    """Judged by their count of lines, since another release may have spelt them otherwise."""
-
-    def is_whole(path: Path, text: str) -> bool:
-        content = path.read_bytes() if path.is_file() else b""
-        return content.count(b"\n") >= text.count("\n") and b"\0" not in content
-
-    return [
-        name for name, text in study_of(folder).tables().items() if not is_whole(folder.path / name, text)
-    ]
-
-
-def is_finished(folder: RunFolder) -> bool:
-    statuses = {folder.summary(number).status for number in range(len(folder.plan.trials))}
-    if not (folder.is_done and all(status.is_finished for status in statuses)):
+def needs_no_work(folder: RunFolder) -> bool:
+    if not (folder.is_done and folder.is_trained):
         return False
-    return not any(
-        find(folder) for find in (damaged_trials, lost_descriptions, _worth_retrying, _lost_tables)
-    )
+    return not (damaged_trials(folder) or lost_descriptions(folder) or _worth_retrying(folder))
 
 
 def repair(run: Run, listener: Listener) -> None:
@@ -56,8 +35,6 @@ def repair(run: Run, listener: Listener) -> None:
     if retried:
         numbers = ", ".join(map(str, retried))
         listener.note(f"These trials ran out of memory or lost their worker, and are tried again: {numbers}.")
-    if folder.is_done and (lost := _lost_tables(folder)):
-        listener.note(f"These files are lost or damaged, and are written again: {', '.join(lost)}.")
     for count, (number, path) in enumerate(lost_descriptions(folder).items()):
         folder.describe_trial(number, run.specs[number].data.encoding)
         if count < _MOST_NAMED:

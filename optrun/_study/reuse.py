@@ -185,11 +185,3 @@ def copy(source: Source, folder: RunFolder, number: int) -> None:
             replace_file(folder.log_path(number, name), (origin / name).read_bytes())
     weights = (origin / "model.pt").read_bytes() if summary.status == "completed" else None
     folder.finish_trial(number, replace(summary, reused_from=str(origin)), weights, traceback=None)
-
-
-def account(folder: RunFolder) -> str | None:
-    """How many trials were copied, for the end of a run."""
-    if not folder.plan.reuse:
-        return None
-    count = sum(bool(folder.summary(number).reused_from) for number in range(len(folder.plan.trials)))
-    return f"{count:,} of {len(folder.plan.trials):,} trials, from {', '.join(folder.plan.reuse)}"

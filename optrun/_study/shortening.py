@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from optrun._analysis.keys import STEPS
 from optrun._base.errors import InputError
 from optrun._spec.assignment import with_values
 from optrun._spec.declared import declared_by, signature_of
@@ -11,7 +12,6 @@ from optrun._spec.spec import TrialSpec
 from optrun._store.plan import Phase, PlannedTrial
 
 DIVISORS = (4, 2)  # of the steps
-STEPS = "train.steps"
 
 
 def shortened(trial: PlannedTrial, spec: TrialSpec, divisor: int) -> PlannedTrial:

@@ -2,22 +2,22 @@
 
 import math
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import yaml
 from scipy import stats
 
+from optrun._analysis.speedup import Budgets, Speedup, geometric_mean, speedup_of, without_progress
+from optrun._analysis.statistics import holm, judge
+from optrun._analysis.verdict import Candidate, Group
 from optrun._config.request import Arguments, read_request
 from optrun._config.trials import make_trial
+from optrun._report.sentences import about_group, interval_text
 from optrun._schema.metrics import TEST_LOSS, VAL_LOSS
 from optrun._spec.maker import SpecMaker
-from optrun._store.table import Setting
 from optrun._study import shortening
-from optrun._study.sentences import about_group
-from optrun._study.speedup import Budgets, Speedup, geometric_mean, speedup_of, without_progress
-from optrun._study.statistics import holm, judge
-from optrun._study.verdict import Candidate, Group
 from tests.support.configs import specs_for
 from tests.support.folders import column, rows, summary
 from tests.support.tasks import SCHEDULES, TINY
@@ -215,7 +215,7 @@ def test_so_does_that_of_the_geometric_mean():
             [("adam", "0"), ("adam", "1")],
         ),
         (["model.hidden=[4,4],[4]"], "[4]", [("[4]",)]),
-        (["optimizer.clip_norm=1,null"], "null", [("",)]),
+        (["optimizer.clip_norm=1,null"], "null", [("null",)]),
     ],
 )
 def test_a_baseline_is_named_by_its_values(cli, sweep, given, expected):
@@ -315,14 +315,14 @@ def test_a_comparison_ends_with_a_sentence(cli, rates, sentence):
 
 def test_a_candidate_with_a_poor_but_uncertain_score_is_not_called_tied():
     scores = np.array([[1, 1.01, 0.99, 1], [2, 2.02, 2, 1.99], [1.5, 9, 1, 8]])
+    planned, final = SimpleNamespace(is_baseline=False), SimpleNamespace(count=lambda status: 4)
     members = [
-        Candidate(index, {"optimizer": name}, {}, False, [], None, list(own), None, judgement)
+        Candidate(index, {"optimizer": name}, planned, [], final, list(own), None, judgement)
         for index, (name, own, judgement) in enumerate(
             zip(("soap", "lion", "mars"), scores, judge(scores, -1), strict=True)
         )
     ]
-    members[0].final = Setting({}, first=None, plan=None, summaries=[{"status": "completed"}])
-    sentence = about_group(Group({}, "val_loss", VAL_LOSS, TEST_LOSS, members))
+    sentence = about_group(Group({}, VAL_LOSS, TEST_LOSS, 4, members))
     assert sentence == "SOAP is ahead of Lion. The seeds of MARS differ too much to tell."
 
 
@@ -339,7 +339,7 @@ def test_a_candidate_with_a_poor_but_uncertain_score_is_not_called_tied():
     ],
 )
 def test_an_end_of_an_interval_that_is_not_known_is_left_open(value, spread, bound, text):
-    assert Speedup(math.log(value), np.array([-spread, spread]), bound).interval_text() == text
+    assert interval_text(Speedup(math.log(value), np.array([-spread, spread]), bound)) == text
 
 
 def test_the_sentence_says_what_makes_a_speedup_doubtful(cli):

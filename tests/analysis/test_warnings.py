@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from optrun._analysis.pooling import settings_of
 from optrun._figures.search import against_options
+from optrun._report.verdict_warnings import about_uneven_seeds
 from optrun._schema.metrics import TEST_LOSS, VAL_LOSS
 from optrun._store.folder import RunFolder
-from optrun._store.table import settings_of
-from optrun._study.flags import about_uneven_seeds
+from optrun._store.trial import trials_in
 from tests.support.folders import summary
 from tests.support.tasks import TINY, TINY_GPT
 
@@ -83,12 +84,14 @@ def test_a_comparison_flags_a_candidate_that_collapsed(cli):
 @pytest.mark.filterwarnings("error")
 def test_a_figure_with_one_score_left_has_a_proper_axis(cli):
     cli("-m", *LEARNS, "optimizer.lr=1e-6,0.01", "seed=0,1", "out=run")
-    low, high = against_options(settings_of(RunFolder.open(Path("run"))), VAL_LOSS).axes[0].get_xlim()
+    low, high = (
+        against_options(settings_of(trials_in(RunFolder.open(Path("run")))), VAL_LOSS).axes[0].get_xlim()
+    )
     assert low < 1e-6 < 0.01 < high
 
 
 def test_a_collapsed_setting_does_not_stretch_the_figures_axis(cli):
     cli("-m", *LEARNS, "optimizer.lr=0,0.01,0.02", "out=run")
-    figure = against_options(settings_of(RunFolder.open(Path("run"))), VAL_LOSS)
+    figure = against_options(settings_of(trials_in(RunFolder.open(Path("run")))), VAL_LOSS)
     assert summary("run/1")["val_loss"] < figure.axes[0].get_ylim()[1] < summary("run/0")["val_loss"]
     assert figure.legends[0].texts[-1].get_text() == "collapsed"

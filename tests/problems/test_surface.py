@@ -8,13 +8,13 @@ import pytest
 import torch
 from scipy.optimize import rosen
 
-from optrun._figures import training
+from optrun._analysis.pooling import settings_of
+from optrun._figures import terrains, training
 from optrun._problems.landscapes import LANDSCAPES
 from optrun._schema.metrics import TRAIN_LOSS
 from optrun._store.folder import RunFolder
 from optrun._store.reading import read_rows
-from optrun._store.table import settings_of
-from optrun._study import terrains
+from optrun._store.trial import trials_in
 from optrun._updates import kernels
 from tests.support.folders import assert_same_results, column, rows, summary, weights
 from tests.support.plans import stacks_in
@@ -242,7 +242,7 @@ def test_a_long_path_keeps_its_first_steps_and_its_end():
 
 def test_a_falling_value_below_zero_stays_in_its_panel(cli):
     cli(*SURFACE, "model.function=saddle", "optimizer=sgd", "out=run")
-    figure = training.overview(settings_of(RunFolder.open(Path("run"))), TRAIN_LOSS, "")
+    figure = training.overview(settings_of(trials_in(RunFolder.open(Path("run")))), TRAIN_LOSS, "")
     low, high = figure.axes[0].get_ylim()
     assert low < min(column("run/metrics.csv", "train_loss")) < 0 < 1 < high
 

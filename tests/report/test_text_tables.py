@@ -6,8 +6,8 @@ import pytest
 from rich.console import Console
 
 from optrun._cli import outcome, terminal
+from optrun._report.text_table import Column, TextTable
 from optrun._schema.metrics import METRICS
-from optrun._store.grid import Grid
 from tests.support.folders import rows
 from tests.support.tasks import TINY
 
@@ -21,11 +21,9 @@ def on_a_terminal(monkeypatch, width):
 
 def test_decimal_points_are_one_below_the_other(monkeypatch):
     cells = ["1.032 ± 0.0063", "12.5 ± 10.1", "0.9123", "+100.25 ± 0.2"]
-    grid, screen = (
-        Grid(["name", "a rather long heading"], [["a", each] for each in cells], 1),
-        on_a_terminal(monkeypatch, 80),
-    )
-    terminal.show_table(grid.header, grid.lined_up().rows, 1)
+    table = TextTable([Column("name", ["a"] * 4, is_text=True), Column("a rather long heading", cells)])
+    screen = on_a_terminal(monkeypatch, 80)
+    terminal.show_table(table.header, table.rows(), 1)
     lines = screen.getvalue().splitlines()[2:]
     assert len({line.index(".") for line in lines}) == 1
     assert len({line.rindex(".") for line in lines if "±" in line}) == 1
@@ -45,8 +43,10 @@ def test_a_narrow_terminal_shows_every_metric(cli, no_figures, monkeypatch, widt
 
 
 def test_text_stays_text_in_markdown_and_latex():
-    grid = Grid(["name", "µs"], [["[a|b] *c*\n5% & \\x_y", "≥1.50 ± 0.1"]], 1)
-    assert r"| \[a\|b\] \*c\* 5% \& \\x_y | ≥1.50 ± 0.1 |" in grid.to_markdown()
-    latex = grid.to_latex()
+    table = TextTable(
+        [Column("name", ["[a|b] *c*\n5% & \\x_y"], is_text=True), Column("µs", ["≥1.50 ± 0.1"])]
+    )
+    assert r"| \[a\|b\] \*c\* 5% \& \\x_y | ≥1.50 ± 0.1 |" in table.to_markdown()
+    latex = table.to_latex()
     assert r"{[}a$|$b{]} *c* 5\% \& \textbackslash{}x\_y & $\geq$1.50 $\pm$ 0.1" in latex
     assert latex.isascii() and all(rule in latex for rule in (r"\toprule", r"\midrule", r"\bottomrule"))

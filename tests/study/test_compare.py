@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from optrun._analysis.statistics import estimate, holm, judge
 from optrun._figures.search import expected_best
-from optrun._study.statistics import estimate, holm, judge
 from tests.support.datasets import data_of
 from tests.support.folders import rows
 from tests.support.plans import first_spec_in

@@ -1,0 +1,1 @@
+"""Results as numbers: the table of trials, pooled seeds, rankings and verdicts. It reads no logs."""

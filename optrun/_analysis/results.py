@@ -1,0 +1,79 @@
+"""The results of one folder, as the terminal, the files in it and a report all show them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from optrun._analysis.keys import WORKLOAD, describe, without
+from optrun._analysis.overall import by_workload
+from optrun._analysis.pooling import Setting, settings_of
+from optrun._analysis.ranking import Ranking, by_scale, rankings_of
+from optrun._analysis.verdict import Candidate, Group, candidates_in, groups_of
+from optrun._schema.metrics import METRICS, Metric
+from optrun._store.folder import RunFolder
+from optrun._store.plan import title_of
+from optrun._store.trial import Trial, trials_in
+
+
+@dataclass
+class Results:
+    """A whole folder, or one workload of a comparison."""
+
+    folder: RunFolder
+    trials: list[Trial]
+    ranking: Metric
+    groups: list[Group]  # the verdicts. A run or a sweep has none
+
+    @property
+    def title(self) -> str:
+        return title_of(trial.planned for trial in self.trials)
+
+    @cached_property
+    def settings(self) -> list[Setting]:
+        return settings_of(self.trials)
+
+    @cached_property
+    def rankings(self) -> list[Ranking]:
+        return rankings_of(self.settings, self.ranking)
+
+    @property
+    def _candidates(self) -> list[Candidate]:
+        """In the order of the plan, so that a candidate has one colour in every figure."""
+        return sorted(candidates_in(self.groups), key=lambda candidate: candidate.index)
+
+    @property
+    def shown_settings(self) -> list[Setting]:
+        """What curves show: each candidate's fresh seeds once there are any, and else every setting."""
+        chosen = [replace(rival.final, keys=rival.keys) for rival in self._candidates if rival.final]
+        return chosen or self.settings
+
+    @property
+    def searches(self) -> dict[str, list[Setting]]:
+        """The settings that competed with each other, under a label for each candidate or scale."""
+        if self.groups:
+            return {describe(candidate.keys): candidate.tuning for candidate in self._candidates}
+        labels = [describe(ranking.keys) for ranking in self.rankings]
+        return dict(zip(labels, by_scale(self.settings, self.ranking), strict=True))
+
+    @cached_property
+    def workloads(self) -> dict[str, "Results"]:
+        """The results on each workload, if a comparison has a list of them."""
+        if not (self.groups and WORKLOAD in self.groups[0].keys):
+            return {}
+        return {name: self._of_workload(groups) for name, groups in by_workload(self.groups).items()}
+
+    def _of_workload(self, groups: list[Group]) -> "Results":
+        indices = {candidate.index for candidate in candidates_in(groups)}
+        trials = [trial for trial in self.trials if trial.planned.candidate in indices]
+        return Results(self.folder, trials, groups[0].ranking, list(map(_without_workload, groups)))
+
+
+def _without_workload(group: Group) -> Group:
+    candidates = [replace(rival, keys=without(rival.keys, WORKLOAD)) for rival in group.candidates]
+    return replace(group, keys=without(group.keys, WORKLOAD), candidates=candidates)
+
+
+def results_of(folder: RunFolder, rank_by: str | None = None) -> Results:
+    """Analyse a folder, ranked as it was planned or by another metric."""
+    trials, comparison = trials_in(folder), folder.plan.comparison
+    groups = groups_of(comparison, trials, rank_by) if comparison else []
+    return Results(folder, trials, METRICS[rank_by or folder.plan.rank_by], groups)

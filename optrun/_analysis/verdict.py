@@ -1,0 +1,165 @@
+"""The verdict of a comparison: each candidate's scores, its place, and its speed-up over the baseline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from optrun._analysis.keys import STEPS, grouped, only, text_of
+from optrun._analysis.pooling import Setting, are_timed_alike, settings_of
+from optrun._analysis.speedup import Budgets, Speedup, speedup_of, without_progress
+from optrun._analysis.statistics import Estimate, Judgement, Verdict, against, judge, judge_exact
+from optrun._analysis.table import by_candidate, fresh_seeds, in_phase
+from optrun._schema.metrics import METRICS, Metric
+from optrun._store.plan import Phase, PlannedCandidate, PlannedComparison, Scoring
+from optrun._store.summary import Status
+from optrun._store.trial import Trial
+
+
+@dataclass(eq=False)
+class Candidate:
+    index: int  # its place in the plan
+    keys: dict[str, Any]
+    planned: PlannedCandidate
+    tuning: list[Setting]
+    final: Setting | None  # the fresh seeds of the setting that was chosen
+    scores: list[float] | None  # None until every seed has a result
+    budgets: Budgets | None  # likewise, and None without shorter runs
+    judgement: Judgement | None = None
+    baseline_difference: Estimate | None = None
+    baseline_p: float | None = None
+    speedup: Speedup | None = None
+    time_speedup: float | None = None
+    without_progress: "Candidate | None" = None  # itself or the baseline, if that is why it has no speed-up
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.planned.is_baseline
+
+    @property
+    def tuned_values(self) -> dict[str, Any]:
+        return only(self.final.planned.swept, self.planned.ranges) if self.final else {}
+
+    @property
+    def has_trained(self) -> bool:
+        """A candidate whose every seed diverged has a score too, but nothing to recommend."""
+        return bool(self.scores and self.final and self.final.count(Status.COMPLETED))
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.judgement.verdict if self.judgement else Verdict.INCONCLUSIVE
+
+    @property
+    def step_seconds(self) -> float | None:
+        return self.final.step_seconds if self.final and self.final.count(Status.COMPLETED) else None
+
+    @property
+    def diverged_in_tuning(self) -> int:
+        return sum(setting.count(Status.DIVERGED) for setting in self.tuning)
+
+    @property
+    def diverged_in_finals(self) -> int:
+        return self.final.count(Status.DIVERGED) if self.final else 0
+
+
+@dataclass
+class Group:
+    """Candidates that get one verdict, best first."""
+
+    keys: dict[str, Any]  # its workload, and its value of compare.by
+    ranking: Metric
+    metric: Metric  # the counterpart of `ranking` that scores the fresh seeds
+    seeds: int
+    candidates: list[Candidate]
+
+    @property
+    def baseline(self) -> Candidate | None:
+        return next((candidate for candidate in self.candidates if candidate.is_baseline), None)
+
+
+def candidates_in(groups: Sequence[Group]) -> list[Candidate]:
+    return [candidate for group in groups for candidate in group.candidates]
+
+
+def groups_of(comparison: PlannedComparison, trials: Sequence[Trial], rank_by: str | None) -> list[Group]:
+    """Judge a comparison. With `rank_by`, the settings stay as they were chosen, and are scored anew."""
+    candidates = []
+    for index, (planned, own) in enumerate(zip(comparison.candidates, by_candidate(trials), strict=True)):
+        scoring = planned.scoring[rank_by or planned.rank_by]
+        candidates.append(_candidate(index, planned, own, scoring, comparison.seeds))
+    groups = []
+    for rivals in grouped(candidates, lambda candidate: text_of(candidate.keys, comparison.group_keys)):
+        first = rivals[0].planned
+        ranking = rank_by or first.rank_by
+        metric = METRICS[first.scoring[ranking].metric]
+        keys = only(first.keys, comparison.group_keys)
+        groups.append(Group(keys, METRICS[ranking], metric, comparison.seeds, rivals))
+        _judge(groups[-1])
+    return groups
+
+
+def _candidate(
+    index: int, planned: PlannedCandidate, trials: Sequence[Trial], scoring: Scoring, seeds: int
+) -> Candidate:
+    fresh = fresh_seeds(trials)
+    final = next(iter(settings_of(in_phase(fresh, Phase.FINAL))), None)
+    scores = _scores(final, scoring, seeds) if final else None
+    shorter, budgets = settings_of(in_phase(fresh, Phase.BUDGET)), None
+    all_scores = [*(_scores(setting, scoring, seeds) for setting in shorter), scores]
+    if shorter and all(all_scores) and (full := shorter[0].planned.shortened_from):
+        steps = [setting.planned.swept[STEPS] for setting in shorter]
+        budgets = Budgets([*steps, full], np.array(all_scores))
+    tuning = settings_of(in_phase(trials, Phase.TUNE))
+    return Candidate(index, planned.keys, planned, tuning, final, scores, budgets)
+
+
+def _scores(setting: Setting, scoring: Scoring, seeds: int) -> list[float] | None:
+    if sum(trial.status.has_result for trial in setting.trials) < seeds:
+        return None
+    scores = [trial.summary.metrics.get(scoring.metric, scoring.diverged_score) for trial in setting.trials]
+    return None if np.isnan(scores).any() else scores
+
+
+def _judge(group: Group) -> None:
+    sign, baseline = group.metric.sign, group.baseline
+    if scored := [candidate for candidate in group.candidates if candidate.scores]:
+        scores = np.array([candidate.scores for candidate in scored])
+        is_exact = _seeds_change_nothing([candidate.final for candidate in scored if candidate.final])
+        judgements = judge_exact(scores[:, 0], sign) if is_exact else judge(scores, sign)
+        for candidate, judgement in zip(scored, judgements, strict=True):
+            # Nothing is best while a rival has no result.
+            is_proven = len(scored) == len(group.candidates) and candidate.has_trained
+            if judgement.verdict is Verdict.BEST and not is_proven:
+                judgement = replace(judgement, verdict=Verdict.INCONCLUSIVE)
+            candidate.judgement = judgement
+        if baseline and baseline.scores:
+            _measure_against(baseline, [rival for rival in scored if rival is not baseline], sign, is_exact)
+    group.candidates.sort(key=lambda rival: -sign * np.mean(rival.scores) if rival.scores else np.inf)
+
+
+def _seeds_change_nothing(finals: Sequence[Setting]) -> bool:
+    """Look at every metric, since accuracies alone may be equal by chance."""
+    if all(len(final.trials) == 1 for final in finals):
+        return True
+    return any(final.count(Status.COMPLETED) for final in finals) and all(
+        trial.summary.metrics == final.trials[0].summary.metrics for final in finals for trial in final.trials
+    )
+
+
+def _measure_against(baseline: Candidate, rivals: list[Candidate], sign: int, is_exact: bool) -> None:
+    baseline.speedup, baseline.time_speedup = Speedup(log=0.0, without_each_seed=np.empty(0)), 1.0
+    if not rivals:
+        return
+    tests = against(np.array(baseline.scores), np.array([rival.scores for rival in rivals]), is_exact)
+    for rival, test in zip(rivals, tests, strict=True):
+        rival.baseline_difference, rival.baseline_p = test
+        if not (rival.budgets and baseline.budgets):
+            continue
+        if stalled := without_progress(rival.budgets, baseline.budgets, sign):
+            rival.without_progress = rival if stalled is rival.budgets else baseline
+            continue
+        rival.speedup = speedup_of(rival.budgets, baseline.budgets, sign, is_exact)
+        finals = filter(None, (rival.final, baseline.final))
+        if rival.step_seconds and baseline.step_seconds and are_timed_alike(finals):
+            rival.time_speedup = rival.speedup.estimate.mean * baseline.step_seconds / rival.step_seconds

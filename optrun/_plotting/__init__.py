@@ -1,1 +1,0 @@
-"""What `optrun plot` draws: schedules, or the results of folders."""

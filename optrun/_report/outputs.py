@@ -1,0 +1,63 @@
+"""The tables and figures that a folder gets when its training ends."""
+
+from pathlib import Path
+
+from optrun._analysis.overall import by_workload
+from optrun._analysis.results import Results
+from optrun._base.files import replace_file
+from optrun._report.trial_tables import results_csv
+from optrun._report.verdict_tables import comparison_csv, overall_table, verdict_tables
+
+
+def write_outputs(results: Results) -> None:
+    from optrun._figures import style, training, verdict_figures
+    from optrun._figures.terrains import figure_of_paths
+
+    path, shown = results.folder.path, results.shown_settings
+    for name, text in _table_files(results).items():
+        replace_file(path / name, text)
+    if results.workloads:
+        rows = [(name, own.shown_settings, own.ranking) for name, own in results.workloads.items()]
+        figures = {"curves": training.in_rows(rows), "overall": verdict_figures.of_workloads(results.groups)}
+    else:
+        figures = {"curves": training.overview(shown, results.ranking, results.title)}
+        figures |= training.probes(shown, results.ranking, results.title)
+    if paths := figure_of_paths(results.folder, shown, may_import=True):
+        figures["paths"] = paths
+    for name, figure in figures.items():
+        style.save(figure, path / f"{name}.png")
+    if results.groups:
+        from optrun._report.page import write_report
+
+        write_report([results], path / "report.html")
+
+
+def _table_files(results: Results) -> dict[str, str]:
+    files = {} if results.folder.plan.kind == "run" else {"results.csv": results_csv(results.trials)}
+    if not results.groups:
+        return files
+    if results.workloads:
+        tables = [
+            table for groups in by_workload(results.groups).values() for table in verdict_tables(groups)
+        ]
+        tables.append(overall_table(results.groups))
+        files["overall.csv"] = tables[-1].to_csv()
+    else:
+        tables = verdict_tables(results.groups)
+    return files | {
+        "comparison.csv": comparison_csv(results),
+        "comparison.md": "\n".join(table.to_markdown() for table in tables),
+        "comparison.tex": "\n".join(table.to_latex() for table in tables),
+    }
+
+
+def lost_tables(results: Results) -> list[str]:
+    """Return the names of the tables that are lost or cut short."""
+    files = _table_files(results)
+    return [name for name, text in files.items() if not _is_whole(results.folder.path / name, text)]
+
+
+def _is_whole(path: Path, expected: str) -> bool:
+    """Count the lines, since another release may have spelt them otherwise."""
+    content = path.read_bytes() if path.is_file() else b""
+    return content.count(b"\n") >= expected.count("\n") and b"\0" not in content

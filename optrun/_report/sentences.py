@@ -1,0 +1,133 @@
+"""A comparison's verdict in plain words."""
+
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
+
+from optrun._analysis.keys import Keys, describe, short_names
+from optrun._analysis.overall import Standing, by_workload, standings_of
+from optrun._analysis.speedup import AT_LEAST, AT_MOST, EITHER, LIMIT, Speedup
+from optrun._analysis.statistics import Verdict
+from optrun._analysis.verdict import Candidate, Group
+from optrun._schema import presets
+
+_COUNTS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
+_BOUNDS = {"": "", AT_LEAST: "at least ", AT_MOST: "at most ", EITHER: "roughly "}
+_MOST_SPEEDUPS = 3  # in one sentence
+
+
+def _name(keys: Keys) -> str:
+    """Return a candidate's name. An optimizer is spelt as its class is, where only the capitals differ."""
+    label = describe(keys)
+    if list(keys) == ["optimizer"] and label in presets.preset_names("optimizer"):
+        spelt = presets.load_preset("optimizer", label).get("_class_", {}).get("name", "")
+        return spelt if spelt.lower() == label else label
+    return f"({label})" if len(keys) > 1 else label
+
+
+def _joined(names: Sequence[str]) -> str:
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def _in_words(count: int) -> str:
+    return _COUNTS[count - 2] if count - 2 < len(_COUNTS) else f"{count:,}"
+
+
+def _opening(keys: Keys) -> str:
+    return f"{describe(keys)}: " if keys else ""
+
+
+def interval_text(speedup: Speedup) -> str:
+    """Return the interval, unless it is a point. An end is open at the limit, or if the value is a bound."""
+    found = speedup.estimate
+    has_low = found.low > 1 / LIMIT and speedup.bound not in (AT_MOST, EITHER)
+    has_high = found.high < LIMIT and speedup.bound not in (AT_LEAST, EITHER)
+    if found.low == found.high:
+        return ""
+    if has_low and has_high:
+        return f"{found.low:.2f} to {found.high:.2f}"
+    if has_low or has_high:
+        return f"{found.low:.2f} or more" if has_low else f"{found.high:.2f} or less"
+    return "too wide to tell"
+
+
+def _about_speedups(speedups: Sequence[tuple[str, Speedup]], baseline: str, opening: str) -> list[str]:
+    """Return a sentence with the three largest speed-ups, if there are any."""
+    parts: list[str] = []
+    for name, speedup in sorted(speedups, key=lambda pair: -pair[1].log)[:_MOST_SPEEDUPS]:
+        interval = f" ({text})" if (text := interval_text(speedup)) else ""
+        times = f"{_BOUNDS[speedup.bound]}{speedup.estimate.mean:.2f} times"
+        claim = times if parts else f"is {times} as fast as {baseline}"
+        parts.append(f"{name} {claim}{interval}")
+    if len(parts) > 1:
+        parts[-1] = f"and {parts[-1]}"
+    return [f"{opening}, {', '.join(parts)}."] if parts else []
+
+
+def about_group(group: Group) -> str:
+    names = short_names([candidate.keys for candidate in group.candidates])
+    name_of = dict(zip(group.candidates, map(_name, names), strict=True))
+    sentences = [_who_leads(group, name_of)]
+    if baseline := group.baseline:
+        rivals = [candidate for candidate in group.candidates if candidate is not baseline]
+        speedups = [(name_of[rival], rival.speedup) for rival in rivals if rival.speedup]
+        sentences += _about_speedups(speedups, name_of[baseline], "In steps")
+        if speedups and not baseline.has_trained:
+            sentences.append(f"But every seed of {name_of[baseline]} diverged.")
+        lengths = sorted({candidate.budgets.steps[-1] for candidate in name_of if candidate.budgets})
+        if len(lengths) > 1:
+            sentences.append(f"The full runs differ in length, from {lengths[0]:,} to {lengths[-1]:,} steps.")
+    return _opening(group.keys) + " ".join(sentences)
+
+
+def _who_leads(group: Group, name_of: Mapping[Candidate, str]) -> str:
+    def named(candidates: Sequence[Candidate]) -> str:
+        return _joined([name_of[candidate] for candidate in candidates])
+
+    if missing := [candidate for candidate in group.candidates if not candidate.judgement]:
+        return f"There is no verdict without a result for {named(missing)}."
+    leader = group.candidates[0]
+    if not any(candidate.has_trained for candidate in group.candidates):
+        return "There is no winner: every seed diverged."
+    if not leader.has_trained:
+        return f"There is no winner: {name_of[leader]} scores best, but all its seeds diverged."
+    tied = list(takewhile(lambda candidate: candidate.verdict is not Verdict.WORSE, group.candidates))
+    behind = [candidate for candidate in group.candidates if candidate.verdict is Verdict.WORSE]
+    # These score below a candidate that is worse, so to call them tied would mislead.
+    unplaced = [candidate for candidate in group.candidates if candidate not in (*tied, *behind)]
+    if not behind:
+        if leader.judgement and leader.judgement.is_exact:
+            return f"{named(tied)} are tied."
+        return f"{named(tied)} are tied: no final score clearly trails the leader's."
+    if len(behind) == 1:
+        rest = named(behind)
+    else:
+        rest = f"{_in_words(len(behind))} others" if unplaced else f"the other {_in_words(len(behind))}"
+    if len(tied) == 1:
+        sentence = f"{name_of[leader]} is ahead of {rest}."
+    elif all(candidate.judgement and candidate.judgement.beats_the_worse for candidate in tied):
+        sentence = f"{named(tied)} are tied, and ahead of {rest}."
+    else:
+        sentence = f"{named(tied)} are tied, and {name_of[leader]} is ahead of {rest}."
+    return f"{sentence} The seeds of {named(unplaced)} differ too much to tell." if unplaced else sentence
+
+
+def about_workloads(groups: Sequence[Group]) -> list[str]:
+    """Return a sentence on the mean ranks, for each value of compare.by."""
+    count = len(by_workload(groups))
+    return [
+        _opening(standings[0].among) + _about_standings(standings, count)
+        for standings in standings_of(groups)
+        if count > 1 and standings[0].mean_rank
+    ]
+
+
+def _about_standings(standings: Sequence[Standing], workloads: int) -> str:
+    names = map(_name, short_names([standing.keys for standing in standings]))
+    named = list(zip(names, standings, strict=True))
+    over = f"Over the {_in_words(workloads)} workloads"
+    leaders = [name for name, standing in named if standing.mean_rank == standings[0].mean_rank]
+    sentences = [f"{over}, {_joined(leaders)} {'has' if len(leaders) == 1 else 'share'} the best mean rank."]
+    if baseline := next((name for name, standing in named if standing.is_baseline), None):
+        speedups = [(name, own.speedup) for name, own in named if own.speedup and not own.is_baseline]
+        sentences += _about_speedups(speedups, baseline, "By the geometric mean")
+    return " ".join(sentences)

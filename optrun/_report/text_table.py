@@ -1,0 +1,131 @@
+"""A table that is built once, for the terminal, HTML, CSV, Markdown and LaTeX."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from optrun._analysis.keys import Keys, keys_in, short_key
+from optrun._base.text import show, to_csv
+
+NONE = "–"  # a cell without a value
+_GAP = 2  # characters between columns
+_BEFORE_THE_POINT = re.compile(r"[^\d]*[\d,]*")
+# What tabulate leaves as it is, and LaTeX would misread or lack.
+_LATEX = str.maketrans(
+    {"[": "{[}", "]": "{]}", "|": "$|$", "–": "--", "±": r"$\pm$", "µ": r"$\mu$", "×": r"$\times$"}
+    | {"≥": r"$\geq$", "≤": r"$\leq$", "≈": r"$\approx$"}
+)
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: str  # empty for a column that only the CSV file has
+    cells: list[str]
+    values: dict[str, list[Any]] = field(default_factory=dict)  # its columns in the CSV file, unrounded
+    is_text: bool = False  # text stands before the numbers, flush left
+    is_key: bool = False  # it names the row, so every part of a split table has it
+    is_detail: bool = False  # it is the first to move to a second table
+
+
+def key_columns(all_keys: Sequence[Keys]) -> list[Column]:
+    """Return a column for each key. A row that lacks the key is empty there, and a null is spelt out."""
+    names, columns = keys_in(all_keys), []
+    for name in names:
+        cells = [show(keys.get(name, "")) for keys in all_keys]
+        values = [show(None) if keys.get(name, "") is None else keys.get(name) for keys in all_keys]
+        columns.append(Column(short_key(name, names), cells, {name: values}, is_text=True, is_key=True))
+    return columns
+
+
+@dataclass(frozen=True)
+class TextTable:
+    columns: list[Column]
+    title: str = ""
+    note: str = ""
+    commands: Sequence[str] = ()  # that repeat each row
+    marked: Sequence[int] = ()  # the rows that stand out
+
+    @property
+    def shown(self) -> list[Column]:
+        return sorted((column for column in self.columns if column.heading), key=lambda own: not own.is_text)
+
+    @property
+    def header(self) -> list[str]:
+        return [column.heading for column in self.shown]
+
+    @property
+    def text_columns(self) -> int:
+        return sum(column.is_text for column in self.shown)
+
+    def rows(self, space: str = " ") -> list[list[str]]:
+        """Return the cells, with the decimal points of a column one below the other."""
+        columns = (own.cells if own.is_text else _lined_up(own.cells, space) for own in self.shown)
+        return [list(row) for row in zip(*columns, strict=True)]
+
+    def split(self, width: int) -> list["TextTable"]:
+        """Return tables of at most `width` characters, if headings wrap, that together show every column."""
+        return [replace(self, columns=part) for part in _split(self.shown, width, _width_in_a_terminal)]
+
+    def to_csv(self) -> str:
+        columns = {name: values for column in self.columns for name, values in column.values.items()}
+        return to_csv([list(columns), *zip(*columns.values(), strict=True)])
+
+    def to_markdown(self) -> str:
+        def escaped(cell: str) -> str:
+            # An underscore inside a word is plain text already.
+            return re.sub(r"[\\`*\[\]<>|$&~]|\b_|_\b", r"\\\g<0>", cell)
+
+        return _tabulated(self.shown, "pipe", escaped)
+
+    def to_latex(self) -> str:
+        return _tabulated(self.shown, "latex_booktabs").translate(_LATEX)
+
+
+def _tabulated(columns: Sequence[Column], form: str, escaped: Callable[[str], str] = str) -> str:
+    from tabulate import tabulate
+
+    texts = [[escaped(" ".join(cell.split())) for cell in (own.heading, *own.cells)] for own in columns]
+    header, *rows = zip(*texts, strict=True)
+    sides = ["left" if column.is_text else "right" for column in columns]
+    return tabulate(rows, header, form, disable_numparse=True, colalign=sides) + "\n"
+
+
+def _width_in_a_terminal(column: Column) -> int:
+    cells = column.cells if column.is_text else _lined_up(column.cells, " ")
+    return max(map(len, (*column.heading.split(), *cells)))
+
+
+def _split(columns: list[Column], room: int, width_of: Callable[[Column], int]) -> list[list[Column]]:
+    def width(part: Sequence[Column]) -> int:
+        return sum(map(width_of, part)) + _GAP * (len(part) - 1)
+
+    if width(columns) <= room:
+        return [columns]
+    keys = [column for column in columns if column.is_key]
+    if width(keys) > room * 2 / 3:
+        keys = keys[:1]
+    others = [column for column in columns if not any(column is key for key in keys)]
+    parts: list[list[Column]] = []
+    for column in sorted(others, key=lambda column: column.is_detail):
+        if not parts or column.is_detail != parts[-1][-1].is_detail or width([*parts[-1], column]) > room:
+            parts.append(list(keys))
+        parts[-1].append(column)
+    return parts
+
+
+def _lined_up(cells: Sequence[str], space: str) -> list[str]:
+    """Line up the values, and also the numbers after their ±."""
+    values, signs, spreads = zip(*(cell.partition(" ± ") for cell in cells), strict=True)
+    if not any(signs):
+        return _at_the_point(values, space)
+    parts = zip(_at_the_point(values, space), signs, _at_the_point(spreads, space), strict=True)
+    return [value + (sign or space * len(" ± ")) + spread for value, sign, spread in parts]
+
+
+def _at_the_point(numbers: Sequence[str], space: str) -> list[str]:
+    heads = [len(match[0]) if (match := _BEFORE_THE_POINT.match(number)) else 0 for number in numbers]
+    widest_head = max(heads)
+    padded = [space * (widest_head - head) + number for number, head in zip(numbers, heads, strict=True)]
+    width = max(map(len, padded))
+    return [number.ljust(width, space) for number in padded]

@@ -1,0 +1,186 @@
+"""A comparison's tables: the verdicts, the speed-ups, and the standings over several workloads."""
+
+from collections.abc import Sequence
+from dataclasses import astuple
+from typing import Any
+
+from optrun._analysis.keys import describe
+from optrun._analysis.overall import by_workload, is_a_win, standings_of
+from optrun._analysis.results import Results
+from optrun._analysis.speedup import AT_LEAST, AT_MOST, EITHER, Speedup
+from optrun._analysis.statistics import Estimate
+from optrun._analysis.verdict import Candidate, Group, candidates_in
+from optrun._base.text import show
+from optrun._report.sentences import interval_text
+from optrun._report.text_table import NONE, Column, TextTable, key_columns
+from optrun._schema.metrics import Metric
+
+_BOUND_NAMES = {AT_LEAST: "at least", AT_MOST: "at most", EITHER: "mixed"}
+_WIN = "*"
+_ABOUT_SPEEDUPS = (
+    "A speed-up is how many times more steps the baseline needs for the same score, by complete runs of a "
+    "half and a quarter of the steps. It is limited to ¼ and 4."
+)
+
+
+def verdict_tables(groups: Sequence[Group]) -> list[TextTable]:
+    """Return the verdicts of one workload, and with a baseline its speed-ups."""
+    candidates, metric = candidates_in(groups), groups[0].metric
+    keys = key_columns([candidate.keys for candidate in candidates])
+    commands = [candidate.final.command if candidate.final else "" for candidate in candidates]
+    tables = [TextTable(keys + _verdict_columns(candidates, metric), "Verdict", _legend(groups), commands)]
+    if groups[0].baseline:
+        differences, speedups = _baseline_columns(candidates, metric)
+        tables.append(TextTable(keys + speedups + differences, "Against the baseline", _ABOUT_SPEEDUPS))
+    return tables
+
+
+def comparison_csv(results: Results) -> str:
+    groups = results.groups
+    candidates, metric = candidates_in(groups), groups[0].metric
+    columns = key_columns([candidate.keys for candidate in candidates]) + _verdict_columns(candidates, metric)
+    if groups[0].baseline:
+        differences, speedups = _baseline_columns(candidates, metric)
+        columns += differences + speedups
+    if results.workloads:
+        names = [group.metric.name for group in groups for _ in group.candidates]
+        columns.append(Column("", [], {"metric": names}))
+    return TextTable(columns).to_csv()
+
+
+def _verdict_columns(candidates: Sequence[Candidate], metric: Metric) -> list[Column]:
+    judgements = [candidate.judgement for candidate in candidates]
+    scores = [judgement.score if judgement else None for judgement in judgements]
+    gaps = [judgement.difference if judgement else None for judgement in judgements]
+    verdicts = [candidate.verdict.value for candidate in candidates]
+    seconds = [candidate.step_seconds for candidate in candidates]
+    in_tuning = [candidate.diverged_in_tuning for candidate in candidates]
+    in_finals = [candidate.diverged_in_finals for candidate in candidates]
+    tuned = [candidate.tuned_values for candidate in candidates]
+    typed = [" ".join(f"{key}={show(value)}" for key, value in values.items()) for values in tuned]
+    score_cells = [
+        metric.format(score.mean, _margin(candidate, score)) if score else NONE
+        for candidate, score in zip(candidates, scores, strict=True)
+    ]
+    return [
+        Column(metric.heading, score_cells, _estimates(("mean", "ci_low", "ci_high"), scores)),
+        Column("verdict", verdicts, {"verdict": verdicts}, is_text=True),
+        Column(
+            "from leader",
+            _difference_cells(candidates, gaps, metric),
+            _estimates(("difference", "difference_low", "difference_high"), gaps),
+        ),
+        _p_column("p_value", [judgement.p_value if judgement else None for judgement in judgements]),
+        Column(
+            "µs/step",
+            [NONE if step is None else f"{step * 1e6:,.0f}" for step in seconds],
+            {"seconds_per_step": seconds},
+            is_detail=True,
+        ),
+        Column(
+            "diverged",
+            [f"{tuning} + {finals}" for tuning, finals in zip(in_tuning, in_finals, strict=True)],
+            {"diverged_tune": in_tuning, "diverged_final": in_finals},
+            is_detail=True,
+        ),
+        Column("settings", list(map(describe, tuned)), {"settings": typed}, is_text=True, is_detail=True),
+    ]
+
+
+def _baseline_columns(candidates: Sequence[Candidate], metric: Metric) -> tuple[list[Column], list[Column]]:
+    """Return the columns of the differences, and those of the speed-ups."""
+    gaps = [candidate.baseline_difference for candidate in candidates]
+    means = {"baseline_difference": [gap and gap.mean for gap in gaps]}
+    differences = [
+        Column("from baseline", _difference_cells(candidates, gaps, metric), means),
+        _p_column("baseline_p", [candidate.baseline_p for candidate in candidates]),
+    ]
+    in_time = Column(
+        "in time",
+        [_times(candidate.time_speedup, candidate.speedup) for candidate in candidates],
+        {"time_speedup": [candidate.time_speedup for candidate in candidates]},
+    )
+    return differences, [*_speedup_columns([candidate.speedup for candidate in candidates]), in_time]
+
+
+def _margin(candidate: Candidate, estimate: Estimate) -> float | None:
+    return None if candidate.judgement and candidate.judgement.is_exact else estimate.margin
+
+
+def _difference_cells(
+    candidates: Sequence[Candidate], gaps: Sequence[Estimate | None], metric: Metric
+) -> list[str]:
+    return [
+        metric.format_difference(gap.mean, _margin(candidate, gap)) if gap else NONE
+        for candidate, gap in zip(candidates, gaps, strict=True)
+    ]
+
+
+def _estimates(names: Sequence[str], estimates: Sequence[Estimate | None]) -> dict[str, list[Any]]:
+    """Return the means, the low ends and the high ends under these three names."""
+    rows = [astuple(estimate) if estimate else (None, None, None) for estimate in estimates]
+    return {name: [row[place] for row in rows] for place, name in enumerate(names)}
+
+
+def _p_column(name: str, p_values: list[float | None]) -> Column:
+    def text(p: float) -> str:
+        return "<0.001" if p < 0.001 else f"{p:.3f}"
+
+    return Column("p (Holm)", [NONE if p is None else text(p) for p in p_values], {name: p_values})
+
+
+def _times(factor: float | None, speedup: Speedup | None) -> str:
+    return f"{speedup.bound}{factor:.2f}×" if speedup and factor else NONE
+
+
+def _speedup_columns(speedups: Sequence[Speedup | None]) -> list[Column]:
+    estimates = [speedup.estimate if speedup else None for speedup in speedups]
+    values = _estimates(("speedup", "speedup_low", "speedup_high"), estimates)
+    values["speedup_bound"] = [speedup and _BOUND_NAMES.get(speedup.bound) for speedup in speedups]
+    return [
+        Column("speed-up", list(map(_times, values["speedup"], speedups)), values),
+        Column("95% interval", [(speedup and interval_text(speedup)) or NONE for speedup in speedups]),
+    ]
+
+
+def _legend(groups: Sequence[Group]) -> str:
+    candidates = candidates_in(groups)
+    seeds = groups[0].seeds
+    chosen = f"Settings were chosen by {candidates[0].planned.rank_by}"
+    are_exact = [candidate.judgement.is_exact for candidate in candidates if candidate.judgement]
+    if seeds == 1 or (are_exact and all(are_exact)):
+        return (
+            f"{chosen}. Seeds change nothing here, so candidates are ranked by their values, without "
+            "intervals or tests. Diverged: in tuning + in the final run."
+        )
+    legend = (
+        f"{chosen}, then trained on {seeds} fresh seeds. ± is a 95% interval, and differences "
+        "are paired by seed. Diverged: in tuning + among those seeds."
+    )
+    if any(are_exact):
+        legend += " Where there is no ±, seeds change nothing, so candidates are ranked by their values."
+    return legend
+
+
+def overall_table(groups: Sequence[Group]) -> TextTable:
+    standings = [standing for rivals in standings_of(groups) for standing in rivals]
+    columns = key_columns([standing.keys for standing in standings])
+    for workload, (group, *_) in by_workload(groups).items():
+        cells = [_score_on(standing.entries.get(workload), group.metric) for standing in standings]
+        columns.append(Column(f"{workload} {group.metric.heading}", cells))
+    ranks = [standing.mean_rank for standing in standings]
+    wins = [standing.wins for standing in standings]
+    columns += [
+        Column("mean rank", [f"{rank:.2f}" if rank else NONE for rank in ranks], {"mean_rank": ranks}),
+        Column("wins", list(map(str, wins)), {"wins": wins}),
+    ]
+    if groups[0].baseline:
+        columns += _speedup_columns([standing.speedup for standing in standings])
+    note = f"{_WIN} marks a win: a workload on which it is not worse."
+    return TextTable(columns, "Candidates by workloads", note)
+
+
+def _score_on(entry: Candidate | None, metric: Metric) -> str:
+    if not (entry and entry.judgement):
+        return NONE
+    return metric.format(entry.judgement.score.mean) + (_WIN if is_a_win(entry) else "")
