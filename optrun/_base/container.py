@@ -11,7 +11,7 @@ _GROUPS = Path("/sys/fs/cgroup")
 
 @cache
 def cpu_quota() -> float:
-    """In cores. It is infinite where none is set."""
+    """Return the cores that this process may use, or infinity where no quota is set."""
     quotas = [math.inf]
     for group in _groups("cpu"):
         words = _words(group, "cpu.max") or _words(group, "cpu.cfs_quota_us", "cpu.cfs_period_us")
@@ -22,7 +22,7 @@ def cpu_quota() -> float:
 
 @cache
 def memory_limit() -> float:
-    """In bytes. It is infinite where none is set."""
+    """Return the bytes that this process may use, or infinity where no limit is set."""
     limits = [math.inf]
     for group in _groups("memory"):
         words = _words(group, "memory.max") or _words(group, "memory.limit_in_bytes")
@@ -32,7 +32,7 @@ def memory_limit() -> float:
 
 
 def _groups(controller: str) -> list[Path]:
-    """This process's group and those around it. A container may see only the outermost, as its own."""
+    """Return this process's group and its parents. A container may see only the outermost, as its own."""
     groups = []
     with suppress(OSError):
         for line in _MEMBERSHIPS.read_text().splitlines():
@@ -41,7 +41,7 @@ def _groups(controller: str) -> list[Path]:
             if controller in controllers.split(",") or not controllers:
                 top = _GROUPS / controller if controllers else _GROUPS
                 own = Path(name.lstrip("/"))
-                groups += [top / each for each in (own, *own.parents)]
+                groups += [top / path for path in (own, *own.parents)]
     return groups
 
 

@@ -11,7 +11,7 @@ _LONGEST = 1e15
 
 
 def parse(value: object) -> int | str:
-    """The duration in its normal form: an int, or text such as `10%` or `3ep`."""
+    """Return the duration in its normal form: an int, or text such as `10%` or `3ep`."""
     match = _DURATION.fullmatch(str(value)) if isinstance(value, str | Real) else None
     if not match or float(match[1]) > _LONGEST:
         raise ValueError

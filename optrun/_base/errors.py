@@ -13,7 +13,7 @@ class Misfit(InputError):
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:
-    """A sentence with the choice nearest to `word`, or with the choices if none is near."""
+    """Return a sentence with the choice nearest to `word`, or with the choices if none is near."""
     by_lowercase = {choice.lower(): choice for choice in choices}
     if nearest := get_close_matches(str(word).lower(), by_lowercase, n=1):
         return f"Did you mean {by_lowercase[nearest[0]]}?"
@@ -24,14 +24,14 @@ def suggest(word: object, choices: Iterable[str]) -> str:
 
 
 def listed(names: Iterable[str], most: int = 30) -> str:
-    """Each once, and of those past `most` only the count."""
+    """Join the distinct names with commas. Those after the first `most` are only counted."""
     distinct = list(dict.fromkeys(names))
     more = len(distinct) - most
     return ", ".join(distinct[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def shorten(value: object) -> str:
-    """A value as the command line spells it, cut to fit in a message."""
+    """Return a value as the command line spells it, cut to fit in a message."""
     if value is None:
         return "null"
     text = str(value).lower() if isinstance(value, bool) else str(value)
@@ -39,5 +39,5 @@ def shorten(value: object) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """An exception as the cause in a message."""
+    """Return an exception's type and the first line of its message."""
     return f"{type(error).__name__}: {error}".strip().split("\n")[0]

@@ -42,7 +42,7 @@ def _sync(path: Path, flags: int) -> None:
 
 
 def _move(source: Path, target: Path) -> None:
-    """Windows refuses while any program has the target open, as a report or a virus scanner briefly does."""
+    """Rename a file, with retries on Windows, which refuses while another program has the target open."""
     for pause in _PAUSES if sys.platform == "win32" else ():
         with suppress(PermissionError):
             source.replace(target)
@@ -52,13 +52,13 @@ def _move(source: Path, target: Path) -> None:
 
 
 def cache_folder(name: str) -> Path:
-    """To read from. It may not exist."""
+    """Return a folder of the cache to read from. It may not exist."""
     return Path(os.environ.get("OPTRUN_CACHE") or platformdirs.user_cache_dir("optrun")) / name
 
 
 @contextmanager
 def writable_cache(name: str) -> Iterator[Path]:
-    """The cache folder, or where that cannot be written, one that lasts for this block."""
+    """Yield a folder of the cache, or a temporary one if the cache cannot be written."""
     folder = cache_folder(name)
     with ExitStack() as stack:
         try:

@@ -21,12 +21,12 @@ YAML_EXPANSION = 10_000  # values that aliases or interpolations may add to thos
 
 
 def installed_memory() -> int:
-    """In bytes. In a container, its limit."""
+    """Return the bytes of memory of this machine, or of its container."""
     return int(min(psutil.virtual_memory().total, container.memory_limit()))
 
 
 def memory() -> int:
-    """The bytes that one model or one data set may take."""
+    """Return the bytes that one model or one data set may take."""
     return installed_memory() // 2
 
 

@@ -10,7 +10,7 @@ import torch
 
 
 class Occasion(IntEnum):
-    """Each has numbers of its own, so that evaluating more often does not change training."""
+    """What random numbers are for. Each has its own, so that evaluating more does not change training."""
 
     START = 0
     STEP = 1
@@ -21,40 +21,40 @@ class Occasion(IntEnum):
 
 def seed_all(seed: int, device: torch.device | None = None) -> None:
     if device and device.type != "cpu":
-        torch.manual_seed(seed)  # which is slow, since it visits every kind of device
+        torch.manual_seed(seed)  # this is slow, since it visits every kind of device
     torch.default_generator.manual_seed(seed)
     np.random.seed(seed)
     random.seed(seed)
 
 
 def reseed(seed: int, occasion: Occasion, *counts: int, device: torch.device | None = None) -> None:
-    """What is drawn next depends on these numbers alone, so it is the same after a resume."""
+    """Seed the generators from these numbers alone, so that they draw the same after a resume."""
     seed_all(int(np.random.SeedSequence([seed, occasion, *counts]).generate_state(1)[0]), device)
 
 
 @contextmanager
 def borrowed_generators() -> Iterator[Callable[[], bool]]:
-    """Leave the generators as they were. Gives a function that says whether any has been used so far."""
-    of_torch, of_numpy, of_python = torch.get_rng_state(), np.random.get_state(), random.getstate()
+    """Restore the generators after the block. Yield a function that says whether any has been used."""
+    torch_state, numpy_state, python_state = torch.get_rng_state(), np.random.get_state(), random.getstate()
 
     def were_used() -> bool:
         return not (
-            torch.equal(of_torch, torch.get_rng_state())
-            and all(map(np.array_equal, of_numpy, np.random.get_state()))
-            and of_python == random.getstate()
+            torch.equal(torch_state, torch.get_rng_state())
+            and all(map(np.array_equal, numpy_state, np.random.get_state()))
+            and python_state == random.getstate()
         )
 
     try:
         yield were_used
     finally:
-        torch.set_rng_state(of_torch)
-        np.random.set_state(of_numpy)
-        random.setstate(of_python)
+        torch.set_rng_state(torch_state)
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
 
 
 @contextmanager
 def fixed_generators() -> Iterator[None]:
-    """For a call of the user's code outside training, which must give the same each time."""
+    """Seed the generators with 0 for the block, so that the user's code gives the same each time."""
     with borrowed_generators():
         seed_all(0)
         yield

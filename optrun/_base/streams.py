@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 
 class Outliving:
-    """Stands for `sys.stdout` or `sys.stderr`, so that the user's `print` is safe too."""
+    """A stand-in for `sys.stdout` or `sys.stderr` that discards output, the user's too, once it closes."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream

@@ -11,14 +11,14 @@ from optrun._schema import presets
 
 @cache
 def built_in_rules() -> dict[str, Rule]:
-    """Every rule in this package, by name: a new one needs no registration."""
+    """Return every rule in this package, by name. A new one needs no registration."""
     modules = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
     found = [value for module in modules for value in vars(module).values() if isinstance(value, Rule)]
-    return {each.update.__name__: each for each in found if each not in FALLBACKS}
+    return {rule.update.__name__: rule for rule in found if rule not in FALLBACKS}
 
 
 def find_rule(target: str) -> Rule | None:
-    """The rule that a `_target_` names. None for a torch optimizer, and for code that fails to import."""
+    """Return the rule that a `_target_` names, or None for a torch optimizer or a failed import."""
     try:
         found = presets.find_target("optimizer", target, built_in_rules())
     except presets.UserCodeError:

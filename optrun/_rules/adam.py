@@ -17,7 +17,7 @@ def moments(p: Param, beta1: Any, beta2: Any) -> tuple[Tensor, Tensor]:
 
 
 def normalized(m: Tensor, v: Tensor, c1: Any, c2: Any, eps: Any) -> Tensor:
-    """(m/c1)/(√(v/c2) + eps), with the corrections folded into the numbers to save passes over memory."""
+    """Return (m/c1)/(√(v/c2) + eps). Folding c1 and c2 into the numbers saves passes over memory."""
     return m / v.sqrt().mul_(c1 / c2**0.5).add_(eps * c1)
 
 

@@ -94,7 +94,7 @@ def adafactor(
     update = p.grad / v.sqrt().clamp_(min=eps1)
     clipping = (p.mean(update.square()).sqrt() / d).clamp(min=1)
     weight_scale = p.mean(p.w.square()).sqrt().clamp(min=eps2)
-    excess = p.lr * p.t**0.5  # of the rate over 1/√t
+    excess = p.lr * p.t**0.5  # the factor by which the rate exceeds 1/√t
     return update.mul_(weight_scale / clipping / where(excess > 1, excess, 1.0))
 
 

@@ -1,25 +1,18 @@
-"""What a rule is."""
+"""A rule: the function that computes an update, with its options and what optrun may assume of it."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple, overload
 
 from optrun._base.errors import InputError
 from optrun._rules.shared import BANKS, LAYERWISE, LAZY, RATE, SHARED
-from optrun._schema.options import (
-    REQUIRED,
-    Option,
-    Options,
-    check_values,
-    defaults,
-    options_of,
-)
+from optrun._schema.options import REQUIRED, Option, Options, check_values, defaults, options_of
 
 
 class Values(NamedTuple):
-    """Numbers may differ within a stack, and switches may not. A null number is a switch."""
+    """A rule's options, split: numbers may differ within a stack, and switches, null too, may not."""
 
     numbers: dict[str, float]
     switches: dict[str, Any]
@@ -34,18 +27,18 @@ class Rule:
     # The fields below serve built-in rules, and are private.
     trust: Callable[..., Any] | None = None  # (p, ‖w‖, ‖direction‖, **options) -> a factor on the direction
     averaged: Callable[..., Any] | None = None  # the weights to evaluate, where they are not p.w
-    follow_beta1: Callable[..., None] | None = None  # (p, old, new) keeps those when beta1 changes
+    follow_beta1: Callable[..., None] | None = None  # (p, old, new) keeps `averaged` when beta1 changes
     places_decay: bool = False  # the rule itself applies p.weight_decay
     decays_last: bool = False  # decoupled decay follows the rule, at the p.lr that the rule leaves
     common_state: tuple[str, ...] = ()  # scalar states that are the same in all tensors, idle ones too
     common_options: tuple[str, ...] = ()  # those that the common state is computed with
     layerwise: bool = False  # the rule reads p.adapt
     on_matrices: bool = False  # the rule sees each expert of a bank as a trial of its own
-    lazy: bool = False
-    noisy: bool = False
+    lazy: bool = False  # the rule can leave out the rows that a sparse gradient lacks
+    noisy: bool = False  # the rule reads p.noise
     falls_back: bool = False  # the rule gives some tensors to AdamW, whatever `adamw_for` says
     on_with_warmup: tuple[str, ...] = ()  # switches that a warmup turns on, where they are null
-    why_constant: Mapping[str, str] = field(default_factory=dict)  # of the numbers that cannot vary
+    why_constant: Mapping[str, str] = field(default_factory=dict)  # why each of these numbers cannot vary
     # Where a later option's default is not what the rule did before, the value that older state keeps.
     earlier: Mapping[str, Any] = field(default_factory=dict)
 
@@ -74,11 +67,12 @@ class Rule:
     def own_options(self) -> Options:
         options = dict(options_of(self.update, 1))
         options |= options_of(self.trust, 3) if self.trust else {}
-        for name, option in options_of(self.after_step, 1).items() if self.after_step else ():
-            options.setdefault(name, option)
+        if self.after_step:
+            for name, option in options_of(self.after_step, 1).items():
+                options.setdefault(name, option)
         options |= LAYERWISE if self.layerwise else {}
         options |= BANKS if self.on_matrices else {}
-        return options | dict(LAZY if self.lazy else {})
+        return options | (LAZY if self.lazy else {})
 
     @cached_property
     def options(self) -> Options:
@@ -97,21 +91,20 @@ class Rule:
         return taken
 
     def options_for(self, function: Callable[..., Any], skip: int) -> Options:
-        """Those that one of the rule's functions takes after `skip` parameters."""
+        """Return the options that one of the rule's functions takes after its first `skip` parameters."""
         return self.own_options if _takes_any(function) else options_of(function, skip)
 
     def is_due(self, t: Any, values: Mapping[str, Any]) -> bool:
-        """In a compiled step `t` is a tensor, and nothing is due. A period of 0 or null never comes round."""
-        if not (self.period and values[self.period] and isinstance(t, int)):
-            return False
-        return t % values[self.period] == 0
+        """Return whether step `t` ends a period. In a compiled step `t` is a tensor, and nothing is due."""
+        period = values[self.period] if self.period else 0  # 0 and null never come round
+        return bool(period) and isinstance(t, int) and t % period == 0
 
     def shared_values(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The values for the stages around the rule. An option that the rule declares is its own alone."""
+        """Return the values for the stages around the rule, without those that the rule declares itself."""
         return {**values, **self._switched_off} if self._switched_off else values
 
     def shares_estimate(self, values: Mapping[str, Any]) -> bool:
-        """Whether the common state also serves other parameter groups, and the tensors that get AdamW."""
+        """Return whether the common state also serves other groups, and the tensors that get AdamW."""
         return bool(self.common_state and values.get("share_estimate"))
 
     def switched_on_by_warmup(self, values: Mapping[str, Any]) -> dict[str, bool]:
@@ -119,7 +112,7 @@ class Rule:
         return {name: True for name in self.on_with_warmup if values[name] is None}
 
     def later_options(self, stored: Collection[str]) -> dict[str, Any]:
-        """A value for each option that was added after the names in `stored` were saved."""
+        """Return a value for each option that was added after the names in `stored` were saved."""
         values = defaults(self.options) | dict(self.earlier)
         return {name: value for name, value in values.items() if name not in stored}
 
@@ -140,20 +133,23 @@ class Rule:
         return checked
 
     def split(self, values: Mapping[str, Any]) -> Values:
-        is_number = {
-            name: self.options[name].kind.is_number and values[name] is not None for name in self.options
-        }
-        numbers = {name: values[name] for name in self.options if is_number[name]}
-        return Values(numbers, {name: values[name] for name in self.options if not is_number[name]})
+        numbers, switches = {}, {}
+        for name, option in self.options.items():
+            if option.kind.is_number and values[name] is not None:
+                numbers[name] = values[name]
+            else:
+                switches[name] = values[name]
+        return Values(numbers, switches)
 
 
 @cache
 def _takes_any(function: Callable[..., Any]) -> bool:
-    return any(each.kind is each.VAR_KEYWORD for each in inspect.signature(function).parameters.values())
+    parameters = inspect.signature(function).parameters.values()
+    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
 
 def _in_place_of(shared: Option, own: Option) -> Option:
-    """A rule's option of a shared name. `weight_decay=0` declares a number, though 0 is an int."""
+    """Return the option that a rule declares under a shared name. `weight_decay=0` declares a float."""
     if not shared.kind.is_number or isinstance(own.default, bool | str | list | tuple):
         return own
     default = shared.default if own.default is REQUIRED else own.default
@@ -179,8 +175,4 @@ def rule(update: Callable[..., Any] | None = None, /, **fields: Any) -> Any:
     `after_step(p, **options)` runs after each step, and is never compiled. `period` names a whole-number
     option k: at every k-th step `p.is_due` is true, and that step is not compiled.
     """
-
-    def decorate(function: Callable[..., Any]) -> Rule:
-        return Rule(function, **fields)
-
-    return decorate(update) if update else decorate
+    return Rule(update, **fields) if update else partial(Rule, **fields)

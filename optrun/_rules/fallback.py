@@ -19,7 +19,7 @@ def adamw_direction(p: Param, beta1: Fraction = 0.9, beta2: Fraction = 0.999) ->
 def adamw_at_estimate(
     p: Param, beta1: Fraction = 0.9, beta2: Fraction = 0.999, d0: Positive = 1e-6
 ) -> Tensor:
-    """Prodigy's lr is only a factor on its estimate d, of which these tensors get a copy after each step."""
+    """AdamW at the rate lr·d. These tensors get a copy of Prodigy's estimate d after each step."""
     p.lr = p.lr * p.scalar_state("d", d0)
     return adamw_direction(p, beta1, beta2)
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from optrun._rules.adam import normalized
 from optrun._rules.base import rule
 from optrun._rules.fallback import adamw_direction
-from optrun._rules.numbers import debias, off_mps, where
+from optrun._rules.numbers import debias, for_matrices, off_mps, where
 from optrun._rules.view import Param, Tensor
 from optrun._schema.options import Fraction, Positive, PositiveCount, integer
 
@@ -98,7 +98,7 @@ def _as_matrix(x: Tensor) -> Tensor:
 
 
 def _preconditioners(p: Param, max_dimension: int) -> list[tuple[int, Tensor, Tensor]]:
-    """For each side of the matrix that is small enough: its axis, gradient covariance and eigenbasis."""
+    """Return the axis, gradient covariance and eigenbasis of each side that is within `max_dimension`."""
     sizes = _as_matrix(p.w).shape[1:] if len(p.shape) > 1 else ()
     return [
         (axis, p.state(f"covariance{axis}", shape=(size, size)), p.state(f"basis{axis}", shape=(size, size)))
@@ -149,15 +149,16 @@ def soap(
     The first step only measures the bases; a power iteration then refreshes them every
     `precondition_frequency` steps. Vectors, and sides longer than `max_dimension`, are not rotated.
     """
-    sides, started, t = _preconditioners(p, max_dimension), p.t > 1, where(p.t > 1, p.t - 1, 1)
+    sides, started = _preconditioners(p, max_dimension), p.t > 1
+    t = where(started, p.t - 1, 1)
     m = p.state("m").lerp_(p.grad, (1 - beta1) * started)
     v = p.state("v").lerp_(_rotate(p.grad, sides).square(), (1 - beta2) * started)
     c1, c2 = debias(beta1, t), debias(beta2, t)
     direction = _rotate(normalized(_rotate(m, sides), v, c1, c2, eps / c2**0.5), sides, back=True)
     for axis, covariance, _ in sides:
         g = _as_matrix(p.grad) if axis == 1 else _as_matrix(p.grad).mT
-        covariance.lerp_(g @ g.mT, 1 - (beta2 if isinstance(beta2, float) else beta2.reshape(-1, 1, 1)))
+        covariance.lerp_(g @ g.mT, 1 - for_matrices(beta2))
     if p.is_expert:
-        # One that got no token stands still. After a change of basis, m may lie where its v is still 0.
+        # An expert that got no token stands still: after a change of basis, m may lie where v is still 0.
         direction *= p.norm(p.grad) > 0
     return direction

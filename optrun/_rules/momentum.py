@@ -101,7 +101,7 @@ def dgc(
 
 
 def _largest(v: Tensor, sparsity: list[float], phase: Any) -> Tensor:
-    """Marks each trial's largest elements. `phase` may be a tensor, so k is a mask and never a shape."""
+    """Mark each trial's largest elements. `phase` may be a tensor, so k is a mask and never a shape."""
     import torch
     from numpy import float32
 

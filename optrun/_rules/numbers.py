@@ -10,7 +10,7 @@ _LARGEST_FACTOR = 1e38
 
 
 def is_zero(number: Any) -> bool:
-    """Whether a number is known to be 0 for every trial, so that work can be skipped."""
+    """Return whether a number is known to be 0 for every trial, so that work can be skipped."""
     return isinstance(number, int | float) and number == 0
 
 
@@ -27,24 +27,27 @@ def log(number: Any) -> Any:
 
 
 def off_mps(x: Any) -> Any:
-    """Apple's GPUs have no float64 and few factorisations, so those are left to the CPU."""
+    """Move a tensor from Apple's GPU, which has no float64 and few factorisations, to the CPU."""
     return x.cpu() if getattr(x, "is_mps", False) else x
 
 
+def for_matrices(number: Any) -> Any:
+    """Make a number broadcast against [trials, rows, columns]."""
+    return number if isinstance(number, float) else number.reshape(-1, 1, 1)
+
+
 def debias(beta: Any, t: Any) -> Any:
-    """1 − beta^t, without the cancellation that float32 suffers for a beta near 1."""
+    """Return 1 − beta^t, without the cancellation that float32 suffers for a beta near 1."""
     return 1 - beta**t if isinstance(beta, int | float) else -(beta.log() * t).expm1()
 
 
 def add_scaled(target: Tensor, source: Tensor, factor: Any) -> Tensor:
     """target += factor·source, in place and in one pass."""
-    if isinstance(factor, int | float):
-        return (
-            target.add_(source, alpha=factor)
-            if abs(factor) < _LARGEST_FACTOR
-            else target.add_(source * factor)
-        )
-    return target.addcmul_(source, factor)
+    if not isinstance(factor, int | float):
+        return target.addcmul_(source, factor)
+    if abs(factor) < _LARGEST_FACTOR:
+        return target.add_(source, alpha=factor)
+    return target.add_(source * factor)
 
 
 def add_ratio(target: Tensor, numerator: Tensor, denominator: Tensor, factor: Any) -> Tensor:
@@ -56,9 +59,9 @@ def add_ratio(target: Tensor, numerator: Tensor, denominator: Tensor, factor: An
 
 def average_square(v: Tensor, g: Tensor, beta: Any) -> Tensor:
     """v = beta·v + (1 − beta)·g², in place."""
-    return (
-        v.mul_(beta).addcmul_(g, g, value=1 - beta) if isinstance(beta, float) else v.lerp_(g * g, 1 - beta)
-    )
+    if isinstance(beta, float):
+        return v.mul_(beta).addcmul_(g, g, value=1 - beta)
+    return v.lerp_(g * g, 1 - beta)
 
 
 def accumulate(m: Tensor, g: Tensor, momentum: Any, share: Any = 1.0) -> Tensor:
@@ -66,4 +69,5 @@ def accumulate(m: Tensor, g: Tensor, momentum: Any, share: Any = 1.0) -> Tensor:
     if isinstance(momentum, int | float):
         return add_scaled(m.mul_(momentum), g, share) if momentum else g
     is_on = momentum > 0
-    return m.mul_(momentum.where(is_on, 1)).addcmul_(g, momentum.sign() * share).where(is_on, g)
+    m.mul_(momentum.where(is_on, 1)).addcmul_(g, momentum.sign() * share)
+    return m.where(is_on, g)

@@ -4,7 +4,7 @@ from typing import Any
 
 from optrun._rules.adam import normalized
 from optrun._rules.base import rule
-from optrun._rules.numbers import average_square, debias, off_mps, where
+from optrun._rules.numbers import average_square, debias, for_matrices, off_mps, where
 from optrun._rules.view import Param, Tensor
 from optrun._schema.options import Fraction, Positive, PositiveCount
 
@@ -34,7 +34,7 @@ def shampoo(
     sizes = {axis: size for axis, size in enumerate(p.shape, 1) if size <= max_dimension}
     if not sizes:
         return adam
-    beta2, eps = _for_matrices(beta2), _for_matrices(eps)
+    beta2, eps = for_matrices(beta2), for_matrices(eps)
     update = m
     for axis, size in sizes.items():
         g = _unfold(p.grad, axis)
@@ -48,12 +48,8 @@ def shampoo(
     return where(p.t >= precondition_frequency, grafted, adam)
 
 
-def _for_matrices(number: Any) -> Any:
-    return number if isinstance(number, float) else number.reshape(-1, 1, 1)
-
-
 def _unfold(x: Tensor, axis: int) -> Tensor:
-    """[trials, that axis, all the others]"""
+    """Return x as [trials, that axis, all the others]."""
     return x.movedim(axis, 1)[..., None].flatten(2)
 
 

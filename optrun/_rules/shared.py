@@ -4,9 +4,13 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from optrun._schema.options import (
+    BOOLEAN,
+    NON_NEGATIVE,
+    PATTERNS,
     Fraction,
     Multipliers,
     NonNegative,
+    Option,
     Patterns,
     Positive,
     PositiveCount,
@@ -44,30 +48,13 @@ class Shared:
     average_window: PositiveCount = 100
 
 
-@dataclass
-class _Layerwise:
-    exclude_from_layer_adaptation: Patterns = ()
-    share_exclusions: bool = False
-
-
-@dataclass
-class _Lazy:
-    lazy: bool = False
-
-
-@dataclass
-class _Banks:
-    split_banks: bool = True
-
-
-@dataclass
-class _Rate:
-    lr: NonNegative = 1e-3
-
-
-RATE = options_of(_Rate)
-LAYERWISE = options_of(_Layerwise)
-LAZY = options_of(_Lazy)
-BANKS = options_of(_Banks)
 SHARED = options_of(Shared)
 CLIPPING = {name: option for name, option in SHARED.items() if name.startswith("clip_")}
+RATE = {"lr": Option(NON_NEGATIVE, 1e-3)}
+# A rule gets these by setting `layerwise`, `lazy` or `on_matrices`.
+LAYERWISE = {
+    "exclude_from_layer_adaptation": Option(PATTERNS, ()),
+    "share_exclusions": Option(BOOLEAN, False),
+}
+LAZY = {"lazy": Option(BOOLEAN, False)}
+BANKS = {"split_banks": Option(BOOLEAN, True)}

@@ -10,7 +10,7 @@ else:
 
 
 class Param(Protocol):
-    """Tensors have a leading trial axis. Numbers are floats, or tensors that broadcast against `w`."""
+    """One weight, with a leading trial axis. Numbers are floats, or tensors that broadcast against `w`."""
 
     w: Tensor
     grad: Tensor
@@ -21,19 +21,19 @@ class Param(Protocol):
     is_due: bool  # whether the rule's `period` has come round
 
     def state(self, name: str, initial: Any = 0.0, shape: tuple[int, ...] | None = None) -> Tensor:
-        """A tensor that persists between steps, shaped like the weight unless `shape` says otherwise."""
+        """Return a tensor that persists between steps, shaped like the weight unless `shape` is given."""
 
     def scalar_state(self, name: str, initial: Any = 0.0) -> Tensor:
-        """A state of one number for each trial, shaped as `sum` gives it."""
+        """Return a state of one number for each trial, shaped as `sum` gives it."""
 
     def norm(self, x: Tensor, order: float = 2) -> Tensor:
-        """Each trial's norm of `x`, shaped to broadcast against it."""
+        """Return each trial's norm of `x`, shaped to broadcast against it."""
 
     def sum(self, x: Tensor) -> Tensor:
-        """Each trial's sum, shaped likewise."""
+        """Return each trial's sum, shaped likewise."""
 
     def mean(self, x: Tensor) -> Tensor:
-        """Each trial's mean, shaped likewise."""
+        """Return each trial's mean, shaped likewise."""
 
     def log(self, name: str, x: Any) -> None:
         """Record a number for each trial in probes.csv, if this step is probed."""

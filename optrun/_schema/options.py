@@ -34,7 +34,7 @@ class Kind:
 class Option:
     kind: Kind
     default: Any
-    nullable: bool
+    nullable: bool = False
 
     def check(self, key: str, value: Any) -> Any:
         if value is None and self.nullable:
@@ -62,7 +62,8 @@ def _to_float(value: Any) -> float:
 
 def number(description: str, accepts: Callable[[float], bool], is_number: bool = True) -> Kind:
     def convert(value: Any) -> float:
-        if not accepts(result := _to_float(value)):
+        result = _to_float(value)
+        if not accepts(result):
             raise ValueError
         return result
 
@@ -82,10 +83,10 @@ def integer(lowest: int, highest: int = 10**15) -> Kind:
 
 
 def choice(*choices: Any) -> Kind:
-    names = [shorten(each) for each in choices]
+    names = [shorten(allowed) for allowed in choices]
 
     def convert(value: Any) -> Any:
-        if not any(value == each and type(value) is type(each) for each in choices):
+        if not any(value == allowed and type(value) is type(allowed) for allowed in choices):
             hint = suggest(shorten(value), names)
             raise ValueError(hint if hint.endswith("?") else "")
         return value
@@ -95,22 +96,20 @@ def choice(*choices: Any) -> Kind:
 
 
 def items_in(value: Any) -> list[Any]:
-    """Of any sequence, Hydra's too. A lone value stands for a list of one: model.hidden=64."""
+    """Return the items of any sequence, Hydra's too. A lone value, as in model.hidden=64, is one item."""
     is_sequence = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
     return list(value) if is_sequence and getattr(value, "ndim", None) != 0 else [value]
 
 
-def list_of(item: Kind, lengths: range = range(10**9)) -> Kind:
+def list_of(kind: Kind, lengths: range = range(10**9)) -> Kind:
     def convert(value: Any) -> list[Any]:
         items = items_in(value)
         if len(items) not in lengths:
             raise ValueError(f"It cannot have {len(items):,} items.")
-        return [item.convert(each) for each in items]
+        return [kind.convert(item) for item in items]
 
-    annotation = GenericAlias(Sequence, item.annotation)
-    return Kind(
-        f"a list, each {item.description}", convert, is_duration=item.is_duration, annotation=annotation
-    )
+    description, annotation = f"a list, each {kind.description}", GenericAlias(Sequence, kind.annotation)
+    return Kind(description, convert, is_duration=kind.is_duration, annotation=annotation)
 
 
 def _to_text(value: Any) -> str:
@@ -130,7 +129,8 @@ def _to_pattern(value: Any) -> str:
 
 
 def _to_multipliers(value: Any) -> list[list[Any]]:
-    pairs = [items_in(each) for each in (value.items() if isinstance(value, Mapping) else items_in(value))]
+    entries = value.items() if isinstance(value, Mapping) else items_in(value)
+    pairs = [items_in(entry) for entry in entries]
     if any(len(pair) != 2 for pair in pairs):
         raise ValueError
     return [[_to_pattern(pattern), NON_NEGATIVE.convert(factor)] for pattern, factor in pairs]
@@ -146,6 +146,7 @@ def _to_period(value: Any) -> int | str:
 FINITE = number("a number", math.isfinite)
 NON_NEGATIVE = number("a number, 0 or more", lambda x: 0 <= x < math.inf)
 FRACTION = number("a number from 0 to below 1", lambda x: 0 <= x < 1)
+BOOLEAN = choice(True, False)
 TEXT = Kind("text", _to_text)
 DURATION = Kind("a duration, such as 500, 10% or 3ep", durations.parse, is_duration=True)
 PATTERNS = list_of(Kind("a regular expression or role:ROLE", _to_pattern, annotation=str))
@@ -169,7 +170,7 @@ Texts = Annotated[Any, list_of(TEXT)]
 Patterns = Annotated[Any, PATTERNS]
 Multipliers = Annotated[Any, Kind("a list of [pattern, factor] pairs", _to_multipliers)]
 
-_PLAIN_KINDS = {float: FINITE, int: integer(-(10**15)), bool: choice(True, False), str: TEXT}
+_PLAIN_KINDS = {float: FINITE, int: integer(-(10**15)), bool: BOOLEAN, str: TEXT}
 
 
 def _option(annotation: Any, default: Any) -> Option:
@@ -188,14 +189,17 @@ def _option(annotation: Any, default: Any) -> Option:
 
 @cache
 def options_of(function: Callable[..., Any], skip: int = 0) -> Options:
-    """The options that a function, or a dataclass, declares after its first `skip` parameters."""
+    """Return the options that a function, or a dataclass, declares after its first `skip` parameters."""
     parameters = list(inspect.signature(function, eval_str=True).parameters.values())[skip:]
-    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-    return {each.name: _option(each.annotation, each.default) for each in named}
+    return {
+        parameter.name: _option(parameter.annotation, parameter.default)
+        for parameter in parameters
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
 
 
 def defaults(options: Options) -> dict[str, Any]:
-    """The default of each option, and None for those that have none."""
+    """Return the default of each option, and None for those that have none."""
     return {name: None if option.default is REQUIRED else option.default for name, option in options.items()}
 
 
@@ -240,10 +244,10 @@ def suggest_synonym(key: str, known: Iterable[str]) -> str | None:
 
 
 def check_values(options: Options, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Every option's checked value, with defaults filled in. `prefix` precedes names in messages."""
+    """Return every option's checked value, with defaults filled in. `prefix` precedes names in messages."""
     for name, value in values.items():
         if name not in options:
-            key, known = f"{prefix}{name}", [prefix + each for each in options]
+            key, known = f"{prefix}{name}", [prefix + option_name for option_name in options]
             hint = suggest_synonym(key, known) or suggest(key, known)
             raise InputError(f"{key}={shorten(value)}: there is no such option. {hint}")
     checked = {}

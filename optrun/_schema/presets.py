@@ -38,7 +38,7 @@ def _read(group: str, name: str) -> dict[str, Any]:
 
 
 def load_preset(group: str, name: str) -> dict[str, Any]:
-    """A shipped preset, or the empty preset of an import path."""
+    """Return a shipped preset, or the empty preset of an import path."""
     return {"_target_": name} if is_import_path(name) else copy.deepcopy(_read(group, name))
 
 
@@ -51,12 +51,12 @@ def is_import_path(name: object) -> bool:
 
 
 def names_an_optimizer(option: str, value: object) -> bool:
-    """Say whether an option stands for the class that a wrapper wraps, as SAM's `base_optimizer` does."""
+    """Return whether an option stands for the class that a wrapper wraps, as SAM's `base_optimizer` does."""
     return "optimizer" in option and is_import_path(value)
 
 
 def name_or_import_path(names: Collection[str], signature: str) -> Kind:
-    """An option that takes a built-in function by its name, or the user's by its import path."""
+    """Return the kind of option that takes a built-in function by name, or the user's by import path."""
     built_in = choice(*names)
     return Kind(
         f"{', '.join(names)}, or the import path of {signature}",
@@ -102,6 +102,7 @@ def import_target(path: str) -> Any:
         if watch and watch.modules.replaces_one(module_name):
             # It may register something that a process can have only once.
             raise NeedsRestart(f"importing {module_name} again raised {first_line(error)}") from error
+        # The missing module may be this one or its package, or else one that the user's code imports.
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
             raise InputError(f"{path}: no module {error.name} is installed or in this folder.") from None
         raise UserCodeError(f"importing {module_name} raised {type(error).__name__}: {error}") from error
@@ -112,7 +113,7 @@ def import_target(path: str) -> Any:
 
 
 def find_target(group: str, target: object, built_in: dict[str, Any]) -> Any:
-    """What a `_target_` names: a built-in by its plain name, or the user's code by import path."""
+    """Return what a `_target_` names: a built-in by its plain name, or the user's code by import path."""
     if is_import_path(target):
         return import_target(str(target))
     if not isinstance(target, str) or target not in built_in:

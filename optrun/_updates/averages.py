@@ -16,7 +16,7 @@ def add_step(p: Param) -> None:
     elif p.shared["average"] == "window":
         block, previous = p.state("average_block").add_(_rule_weights(p)), p.state("average_previous")
         is_full = steps % p.shared["average_window"] == 0
-        if is_full is not False:
+        if is_full is not False:  # in a compiled step it is a tensor
             previous.copy_(where(is_full, block, previous))
             block.copy_(where(is_full, torch.zeros_like(block), block))
 
@@ -26,8 +26,11 @@ def _has_average(p: Param) -> bool:
 
 
 def begin(p: Param) -> None:
-    """A late start is as if the average had been kept over the steps in which the weight stood still."""
-    if not p.shared["average"] or _has_average(p) or not (steps := int(p.t) + p.idle_steps - 1):
+    """Start the average of a tensor that joins late, as if it had been kept while the weight stood still."""
+    if not p.shared["average"] or _has_average(p):
+        return
+    steps = int(p.t) + p.idle_steps - 1
+    if not steps:
         return
     if p.shared["average"] == "ema":
         p.state("average", p.w)
@@ -38,7 +41,7 @@ def begin(p: Param) -> None:
 
 
 def stand_still(p: Param) -> None:
-    """In place of an update, for a tensor without a gradient: its average goes on."""
+    """Advance the average of a tensor that has no gradient in this step."""
     if _has_average(p):
         add_step(p)
 
@@ -48,7 +51,7 @@ def _rule_weights(p: Param) -> Tensor:
 
 
 def evaluated_weights(p: Param) -> Tensor:
-    """The weights to evaluate and save after `p.t` steps."""
+    """Return the weights to evaluate and save after `p.t` steps."""
     if not _has_average(p):
         weights = _rule_weights(p)
     elif p.shared["average"] == "ema":

@@ -31,13 +31,13 @@ _SETTINGS = {
 
 
 def build(program: "Program") -> bytes:
-    """Inductor's fusion of outer loops can fail on state with one value for each row, such as NorMuon's."""
     with warnings.catch_warnings(action="ignore"), _without_input_checks(), _compiling_side_by_side():
         try:
             return _package(program)
         except InductorError as error:
             if not isinstance(error.inner_exception, KeyError):
                 raise
+        # Fusing outer loops can fail on state with one value for each row, such as NorMuon's.
         with mock.patch.object(CppScheduling, "can_fuse_vertical_outer_loop", return_value=False):
             return _package(program)
 
@@ -45,16 +45,13 @@ def build(program: "Program") -> bytes:
 def _package(program: "Program") -> bytes:
     graph, examples = program.trace()
     compute_once(graph, program.numbers)
-    shapes = tuple(
-        None if axis is None else {axis: torch.export.Dim.DYNAMIC} for axis in program.dynamic_axes
-    )
-    exported = torch.export.export(graph, tuple(examples), dynamic_shapes=shapes)
+    shapes = [None if axis is None else {axis: torch.export.Dim.DYNAMIC} for axis in program.dynamic_axes]
+    exported = torch.export.export(graph, tuple(examples), dynamic_shapes=tuple(shapes))
     settings = _SETTINGS | {"cpp.threads": torch.get_num_threads()}
     with tempfile.TemporaryDirectory() as folder:
-        path = aoti_compile_and_package(
-            exported, package_path=f"{folder}/model.pt2", inductor_configs=settings
-        )
-        return Path(path).read_bytes()
+        path = Path(folder, "model.pt2")
+        aoti_compile_and_package(exported, package_path=str(path), inductor_configs=settings)
+        return path.read_bytes()
 
 
 def compute_once(graph: torch.fx.GraphModule, is_number_input: list[bool]) -> None:
@@ -62,10 +59,10 @@ def compute_once(graph: torch.fx.GraphModule, is_number_input: list[bool]) -> No
     inputs = graph.graph.find_nodes(op="placeholder")
     numbers = {node for node, is_number in zip(inputs, is_number_input, strict=True) if is_number}
     for node in graph.graph.nodes:
-        tensors = [each for each in node.all_input_nodes if isinstance(each.meta.get("val"), Tensor)]
-        if tensors and all(each in numbers for each in tensors):
+        tensors = [source for source in node.all_input_nodes if isinstance(source.meta.get("val"), Tensor)]
+        if tensors and numbers.issuperset(tensors):
             numbers.add(node)
-    for node in [each for each in graph.graph.nodes if each.op == "call_function"]:
+    for node in [node for node in graph.graph.nodes if node.op == "call_function"]:
         value, readers = node.meta.get("val"), [user for user in node.users if user not in numbers]
         is_costly = node in numbers or node.target is torch.ops.aten.index_select.default
         if is_costly and readers and isinstance(value, Tensor) and value.is_floating_point():
@@ -78,7 +75,7 @@ def compute_once(graph: torch.fx.GraphModule, is_number_input: list[bool]) -> No
 
 
 def _without_input_checks() -> Any:
-    """They run only on request, but are most of the C++ that calls the kernels."""
+    """Leave out the checks of inputs. They run only on request, but are most of the wrapper's C++."""
     write_checks = CppWrapperCpu.generate_input_output_runtime_checks
 
     def for_no_inputs(wrapper: CppWrapperCpu) -> None:
@@ -89,7 +86,7 @@ def _without_input_checks() -> Any:
 
 
 def _compiling_side_by_side() -> Any:
-    """Inductor compiles the wrapper that calls the kernels, and straight after that the kernels."""
+    """Compile the kernels and the wrapper that calls them in parallel. Inductor does one after the other."""
     compile_now: Callable[[CppBuilder], None] = CppBuilder.build
     wrappers: list[CppBuilder] = []
 

@@ -39,10 +39,9 @@ class Program:
         mode = FakeTensorMode(shape_env=ShapeEnv())
 
         def stand_in(tensor: Tensor, dynamic_axis: int | None) -> Tensor:
-            """Only the size that varies is a symbol. Arithmetic on symbols takes most of a trace's time."""
-            sizes = [
-                DimDynamic.DUCK if at == dynamic_axis else DimDynamic.STATIC for at in range(tensor.ndim)
-            ]
+            # Only the size that varies is a symbol. Arithmetic on symbols takes most of a trace's time.
+            axes = range(tensor.ndim)
+            sizes = [DimDynamic.DUCK if axis == dynamic_axis else DimDynamic.STATIC for axis in axes]
             return mode.from_tensor(tensor, symbolic_context=StatelessSymbolicContext(sizes))
 
         examples = self.examples()
@@ -57,18 +56,19 @@ class Program:
             # The user's rule may call anything, so only its trace says what it computes today.
             graph, _ = self.trace()
             key += [graph.code, [buffer.tolist() for buffer in graph.buffers()]]
-        return hashlib.sha256(json.dumps(key, sort_keys=True, default=str).encode()).hexdigest()[:32]
+        return _digest(json.dumps(key, sort_keys=True, default=str).encode())
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
 
 
 @cache
 def _environment() -> list[str]:
-    package = Path(__file__).parents[1]
-    sources = [
-        path
-        for name in ("_updates", "_rules", "_models", "_problems", "_engine")
-        for path in sorted((package / name).glob("*.py"))
-    ]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    """Return what a kernel depends on besides its program: optrun's source, torch and the processor."""
+    root, packages = Path(__file__).parents[1], ("_updates", "_rules", "_models", "_problems", "_engine")
+    sources = [path for package in packages for path in sorted((root / package).rglob("*.py"))]
+    digest = _digest(b"".join(path.read_bytes() for path in sources))
     # Kernels are built for this very processor, and home folders are often shared between machines.
     processor = [platform.machine(), str(torch.cpu.get_capabilities())]
     return [digest, torch.__version__, *processor]
@@ -82,40 +82,37 @@ def _intact_package(name: str) -> Path | None:
     # Loading damaged machine code could crash the process, so the file name carries its checksum.
     with suppress(OSError):
         for path in cache_folder("kernels").glob(f"{name}.*.pt2"):
-            if path.name.split(".")[1] == hashlib.sha256(path.read_bytes()).hexdigest()[:32]:
+            if path.name.split(".")[1] == _digest(path.read_bytes()):
                 return path
     return None
 
 
 def load(name: str, program: Program, device: torch.device) -> Callable[[Sequence[Tensor]], Any]:
-    """The compiled program, built first if the cache lacks it. Its inputs must be contiguous."""
+    """Return the compiled program, built first if the cache lacks it. Its inputs must be contiguous."""
     if name not in _loaded:
         with ExitStack() as held:
             if not (path := _intact_package(name)):
                 folder = held.enter_context(writable_cache("kernels"))
                 held.enter_context(FileLock(folder / f"{name}.lock"))
                 # Another process may have built it meanwhile.
-                path = _intact_package(name) or _save(folder, name, _build(program))
+                path = _intact_package(name) or _build(program, folder, name)
             # The public loader imports dynamo, which takes longer than most runs.
             index = -1 if device.index is None else device.index
             _loaded[name] = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, index)
     return _loaded[name].run
 
 
-def _save(folder: Path, name: str, package: bytes) -> Path:
-    path = folder / f"{name}.{hashlib.sha256(package).hexdigest()[:32]}.pt2"
-    replace_file(path, package)
-    return path
-
-
-def _build(program: Program) -> bytes:
+def _build(program: Program, folder: Path, name: str) -> Path:
     # The compiler makes millions of objects, and collecting among them finds next to nothing.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
         from optrun._updates import inductor
 
-        return inductor.build(program)
+        package = inductor.build(program)
     finally:
         if was_collecting:
             gc.enable()
+    path = folder / f"{name}.{_digest(package)}.pt2"
+    replace_file(path, package)
+    return path

@@ -16,19 +16,17 @@ from optrun._rules.patterns import Treatment
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
-    """State and arithmetic are at least float32."""
+    """Return the dtype of state and arithmetic, which is at least float32."""
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
 def gaussian_noise(seed: int, t: int, index: int, like: Tensor) -> Tensor:
-    """The noise of step `t` for tensor number `index`. Nothing needs saving to draw it again."""
+    """Return the noise of step `t` for tensor number `index`. Nothing needs saving to draw it again."""
     entropy = np.random.SeedSequence([seed, t, index]).generate_state(1, np.uint64)
     generator = torch.Generator().manual_seed(int(entropy[0]))
-    # From pinned memory, the copy does not wait for the GPU's earlier steps.
-    is_pinned = like.is_cuda
-    noise = torch.randn(
-        like.shape, generator=generator, dtype=working_dtype(like.dtype), pin_memory=is_pinned
-    )
+    is_pinned = like.is_cuda  # from pinned memory, the copy does not wait for the GPU's earlier steps
+    dtype = working_dtype(like.dtype)
+    noise = torch.randn(like.shape, generator=generator, dtype=dtype, pin_memory=is_pinned)
     return noise.to(like.device, non_blocking=is_pinned)
 
 
@@ -42,8 +40,8 @@ class Param:
     where = staticmethod(numbers.where)
     noise: Tensor
     is_expert = False
-    idle_steps = 0  # without a gradient, where `t` does not count those. Averages count them
-    logged: dict[str, Any] | None = None  # which a probed step sets
+    idle_steps = 0  # steps without a gradient that `t` leaves out. Averages count them
+    logged: dict[str, Any] | None = None  # a probed step sets it, to collect what the rule logs
 
     def __init__(
         self,
@@ -64,10 +62,9 @@ class Param:
         self.treatment, self.adapt, self.role = treatment, treatment.adapt, treatment.role
         self.base_lr = lr
         self.lr = _times(lr, treatment.lr_factor)
-        # A plain 0 lets the stages skip the work.
-        self.decay = (
-            _times(options["weight_decay"], treatment.decay_factor) if treatment.decay_factor else 0.0
-        )
+        self.decay: Any = 0.0  # a plain 0 lets the stages skip the work
+        if treatment.decay_factor:
+            self.decay = _times(options["weight_decay"], treatment.decay_factor)
         self.weight_decay = self.decay if self.shared["weight_decay_mode"] == "in_rule" else 0.0
         self.clip_factor: Tensor | None = None
 
@@ -87,7 +84,7 @@ class Param:
 
     @cached_property
     def grad(self) -> Tensor:
-        """Reached only once the gradient has been deleted."""
+        """Explain the absence of the gradient. The instance's own `grad` hides this until it is deleted."""
         raise AttributeError("after_step has no p.grad. Let the rule keep what is needed in p.state.")
 
     @cached_property
@@ -109,9 +106,8 @@ class Param:
         if name not in self.buffers:
             full_shape = self.weight.shape if shape is None else (self.weight.shape[0], *shape)
             buffer = self.weight.new_empty(full_shape, dtype=working_dtype(self.weight.dtype))
-            self.buffers[name] = (
-                buffer.copy_(initial) if isinstance(initial, Tensor) else buffer.fill_(initial)
-            )
+            fill = buffer.copy_ if isinstance(initial, Tensor) else buffer.fill_
+            self.buffers[name] = fill(initial)
         return self.buffers[name]
 
     def scalar_state(self, name: str, initial: Any = 0.0) -> Tensor:
@@ -141,7 +137,7 @@ class Param:
         return number.reshape(-1, *[1] * len(self.shape)).to(self.w)
 
     def spread(self, factor: Tensor) -> Tensor:
-        """Make something computed from norms broadcast against the weight."""
+        """Make a factor from norms broadcast against the weight. Only a flat stack has to do anything."""
         return factor
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:

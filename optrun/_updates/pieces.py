@@ -1,4 +1,4 @@
-"""Ways to run a rule on a library's tensors with few passes over memory and few calls."""
+"""The library's faster ways to run a rule: large tensors in blocks, small ones bundled, and lazy rows."""
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -18,30 +18,31 @@ SMALL = 2**13  # elements: below this, calls cost more than copying
 
 
 def may_cut(rule: Rule) -> bool:
-    """Even an elementwise rule of the user's may read its tensor's shape, so it sees tensors whole."""
+    """Return whether a rule may see parts of tensors. The user's may read the shape, even if elementwise."""
     return rule.elementwise and rule.is_built_in
 
 
 def may_bundle(p: Param) -> bool:
-    """A rule of the user's may reduce over the trial axis, which in a bundle would mix tensors."""
+    """Return whether a tensor may join a bundle. The user's rule may reduce over the axis that joins them."""
     return p.rule.is_built_in and p.weight.numel() <= SMALL
+
+
+def gains_from_blocks(p: Param) -> bool:
+    return may_cut(p.rule) and p.weight.is_cpu and p.weight.numel() > BLOCK and not p.is_cautious
+
+
+def extra_inputs(p: Param) -> dict[str, Tensor]:
+    """Return the tensors that a step reads besides the weight, the gradient and the state."""
+    return {name: getattr(p, name) for name in ("clip_factor", "noise") if getattr(p, name, None) is not None}
 
 
 class _Part(Param):
     """A part of a tensor, with the same part of its gradient and state."""
 
     def __init__(self, whole: Param, take: Callable[[Tensor], Tensor], old_state: Collection[str]) -> None:
-        super().__init__(
-            whole.rule,
-            take(whole.w),
-            take(whole.grad),
-            {},
-            whole.options,
-            whole.treatment,
-            whole.base_lr,
-            whole.t,
-        )
-        self.whole, self.take, self.old_state, self.w = whole, take, old_state, self.weight
+        weight, grad = take(whole.w), take(whole.grad)
+        super().__init__(whole.rule, weight, grad, {}, whole.options, whole.treatment, whole.base_lr, whole.t)
+        self.whole, self.take, self.old_state, self.w = whole, take, old_state, weight
         if whole.clip_factor is not None:
             self.clip_factor = whole.clip_factor.reshape(())
         if hasattr(whole, "noise"):
@@ -50,9 +51,8 @@ class _Part(Param):
     def state(self, name: str, initial: Any = 0.0, shape: tuple[int, ...] | None = None) -> Tensor:
         if name not in self.buffers:
             # A starting value computed from this part says nothing of the others.
-            self.buffers[name] = self.take(
-                self.whole.state(name, 0.0 if isinstance(initial, Tensor) else initial)
-            )
+            whole_state = self.whole.state(name, 0.0 if isinstance(initial, Tensor) else initial)
+            self.buffers[name] = self.take(whole_state)
             if isinstance(initial, Tensor) and name not in self.old_state:
                 self.buffers[name].copy_(initial)
         return self.buffers[name]
@@ -96,7 +96,7 @@ def descend_in_blocks(p: Param, scratch: Scratch) -> None:
 
 
 def descend_on_rows(p: Param, rows: Tensor) -> None:
-    """A lazy update: the other rows keep their weights and state."""
+    """Update only these rows, lazily: the others keep their weights and state."""
     part = _Part(p, lambda x: x[:, rows], set(p.buffers))
     stages.descend(part)
     p.w[:, rows] = part.w
@@ -121,13 +121,11 @@ def descend_together(members: Sequence[Param]) -> None:
     buffers = {name: torch.cat([p.buffers[name] for p in members]) for name in first.buffers}
     weight, grad = torch.cat([p.weight for p in members]), torch.cat([p.grad for p in members])
     stack = Param(first.rule, weight, grad, buffers, first.options, first.treatment, first.base_lr, first.t)
-    for name in ("clip_factor", "noise"):
-        if getattr(first, name, None) is not None:
-            setattr(stack, name, torch.cat([getattr(p, name) for p in members]))
+    for name in extra_inputs(first):
+        setattr(stack, name, torch.cat([getattr(p, name) for p in members]))
     stages.descend(stack)
     for name, buffer in buffers.items():
-        torch.split_with_sizes_copy(
-            buffer, [1] * len(members), out=[p.state(name, shape=buffer.shape[1:]) for p in members]
-        )
+        states = [p.state(name, shape=buffer.shape[1:]) for p in members]
+        torch.split_with_sizes_copy(buffer, [1] * len(members), out=states)
     # Last, because a master copy is both a buffer and the weight.
     torch.split_with_sizes_copy(stack.w, [1] * len(members), out=weights)

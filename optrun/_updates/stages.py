@@ -1,8 +1,8 @@
 """The stages around every rule. The eager stack, the compiled step and the library all run these.
 
-    gradient → BEFORE_NORMS → AFTER_NORMS → decoupled decay → the rule → caution → AFTER_RULE
+    scale → clip → decay → the rule → caution → lookahead → average
 
-The norms that clipping needs are taken between the first two lists, over all the tensors.
+Clipping by norm needs the norms of all the tensors, so `set_clip_factors` runs before any of them moves.
 """
 
 from collections.abc import Sequence
@@ -15,11 +15,11 @@ from optrun._rules.numbers import add_scaled, is_zero, where
 from optrun._updates import averages, sums
 from optrun._updates.param import Param, working_dtype
 
-_LEAST_SHARE_KEPT = 1e-3  # a tensor may keep nothing
+_LEAST_SHARE_KEPT = 1e-3  # `cautious` divides by the share of elements that it keeps, which may be 0
 
 
 def update(params: Sequence[Param], idle: Sequence[Param]) -> None:
-    """One step of all the tensors, except for the rule's `after_step`. The `idle` ones have no gradient."""
+    """Step all the tensors, up to the rule's `after_step`. The `idle` ones have no gradient."""
     set_clip_factors(params)
     for p in params:
         begin(p)
@@ -31,63 +31,28 @@ def update(params: Sequence[Param], idle: Sequence[Param]) -> None:
         p.buffers.update(sums.common_state_for(p, params))
 
 
-def _to_working_precision(p: Param, grad: Tensor) -> Tensor:
-    return grad if grad.dtype == working_dtype(grad.dtype) else grad.float()
-
-
-def _scale(p: Param, grad: Tensor) -> Tensor:
-    scale = p.shared["grad_scale"]
-    return grad * scale if isinstance(scale, Tensor) or scale != 1 else grad
-
-
-def _with_decay(p: Param, grad: Tensor, mode: str) -> Tensor:
+def _with_coupled_decay(p: Param, grad: Tensor, mode: str) -> Tensor:
     if p.shared["weight_decay_mode"] != mode or is_zero(p.decay):
         return grad
     return grad.add(p.w, alpha=p.decay) if isinstance(p.decay, float) else grad.addcmul(p.w, p.decay)
 
 
-def _decay_before_clipping(p: Param, grad: Tensor) -> Tensor:
-    return _with_decay(p, grad, "coupled_before_clip")
-
-
-def _clip_values(p: Param, grad: Tensor) -> Tensor:
-    limit = p.shared["clip_value"]
+def _gradient_to_clip(p: Param) -> Tensor:
+    """Return the gradient whose norm is measured for clipping."""
+    scale, limit = p.shared["grad_scale"], p.shared["clip_value"]
+    grad = p.grad if p.grad.dtype == working_dtype(p.grad.dtype) else p.grad.float()
+    if isinstance(scale, Tensor) or scale != 1:
+        grad = grad * scale
+    grad = _with_coupled_decay(p, grad, "coupled_before_clip")
     return grad if limit is None else grad.clamp(-limit, limit)
 
 
-def _clip_norms(p: Param, grad: Tensor) -> Tensor:
-    return grad if p.clip_factor is None else grad * p.clip_factor
-
-
-def _decay_after_clipping(p: Param, grad: Tensor) -> Tensor:
-    return _with_decay(p, grad, "coupled")
-
-
-def _look_ahead(p: Param) -> None:
-    period = p.shared["lookahead_steps"]
-    if period and (is_due := p.t % period == 0) is not False:  # in a compiled step it is a tensor
-        slow = p.state("lookahead").lerp_(p.w, p.shared["lookahead_alpha"] * is_due)
-        p.w.copy_(where(is_due, slow, p.w))
-
-
-BEFORE_NORMS = (_to_working_precision, _scale, _decay_before_clipping, _clip_values)
-AFTER_NORMS = (_clip_norms, _decay_after_clipping)
-AFTER_RULE = (_look_ahead, averages.add_step)
-
-
-def _gradient_to_clip(p: Param) -> Tensor:
-    grad = p.grad
-    for stage in BEFORE_NORMS:
-        grad = stage(p, grad)
-    return grad
-
-
 def prepared_gradient(p: Param) -> Tensor:
-    """The gradient that the rule gets. `set_clip_factors` comes first."""
+    """Return the gradient that the rule gets. Call `set_clip_factors` first."""
     grad = _gradient_to_clip(p)
-    for stage in AFTER_NORMS:
-        grad = stage(p, grad)
-    return grad
+    if p.clip_factor is not None:
+        grad = grad * p.clip_factor
+    return _with_coupled_decay(p, grad, "coupled")
 
 
 def set_clip_factors(params: Sequence[Param]) -> None:
@@ -106,8 +71,8 @@ def set_clip_factors(params: Sequence[Param]) -> None:
     factors = torch.ones_like(norms) if tensor_limit is None else factor(norms, tensor_limit)
     if total_limit is not None:
         factors = factors * factor(torch.linalg.vector_norm(norms * factors, order, dim=0), total_limit)
-    for p, each in zip(params, factors, strict=True):
-        p.clip_factor = p.from_trials(each)
+    for p, by_trial in zip(params, factors, strict=True):
+        p.clip_factor = p.from_trials(by_trial)
 
 
 def begin(p: Param) -> None:
@@ -117,10 +82,10 @@ def begin(p: Param) -> None:
     averages.begin(p)
 
 
-def _decay(p: Param, is_allowed: Tensor | None = None) -> None:
+def _decay(p: Param, where_allowed: Tensor | None = None) -> None:
     if p.shared["weight_decay_mode"] == "decoupled" and not is_zero(p.decay):
         share = p.lr * p.decay
-        p.w.mul_(1 - (share if is_allowed is None else is_allowed * share))
+        p.w.mul_(1 - (share if where_allowed is None else where_allowed * share))
 
 
 def _prepare(p: Param) -> None:
@@ -131,14 +96,15 @@ def _prepare(p: Param) -> None:
 
 def descend(*params: Param) -> None:
     """Run the rule and move the weights. A rule's sums are over the tensors that are given together."""
-    if any(p.rule.sums_over_tensors for p in params):
-        sums.run_together({p: _descent(p) for p in params})
-        for follower in (p for p in params if not p.rule.sums_over_tensors):
-            for name, value in sums.common_state_for(follower, params).items():
-                follower.buffers[name].copy_(value)
+    if not any(p.rule.sums_over_tensors for p in params):
+        for p in params:
+            next(_descent(p), None)  # without sums it never pauses, so this runs it to its end
         return
+    sums.run_together({p: _descent(p) for p in params})
     for p in params:
-        next(_descent(p), None)  # it never pauses
+        if not p.rule.sums_over_tensors:  # it gets AdamW in place of the rule
+            for name, value in sums.common_state_for(p, params).items():
+                p.buffers[name].copy_(value)
 
 
 def _descent(p: Param) -> sums.Descent:
@@ -160,8 +126,8 @@ def _rate_along(p: Param, direction: Tensor) -> Any:
 
 
 def _descend_cautiously(p: Param, start: Tensor, direction: Tensor | None) -> None:
-    """The update is what the rule has done in place since `start`, and the step along its direction."""
-    update = start - p.w
+    """Take the step from `start` again, with the update or the decay masked where signs disagree."""
+    update = start - p.w  # what the rule has done in place
     if direction is not None:
         add_scaled(update, direction, _rate_along(p, direction))
     p.w.copy_(start)
@@ -170,14 +136,14 @@ def _descend_cautiously(p: Param, start: Tensor, direction: Tensor | None) -> No
         is_kept = (update.sign() * p.grad > 0).to(update.dtype)
         update.mul_(is_kept).div_(p.mean(is_kept).clamp(min=_LEAST_SHARE_KEPT))
     if p.shared["cautious_decay"]:
-        _decay(p, is_allowed=(update.sign() * p.w >= 0).to(update.dtype))
+        _decay(p, where_allowed=(update.sign() * p.w >= 0).to(update.dtype))
     elif p.rule.decays_last:
         _decay(p)
     p.w.sub_(update)
 
 
 def direction_of(p: Param) -> Tensor:
-    """For a rule with a trust ratio, whose caller gathers the norms for `trusted_rate` in its own way."""
+    """Run a rule that has a trust ratio, and leave the norms and the step along it to the caller."""
     _prepare(p)
     return p.call(p.rule.update)
 
@@ -188,13 +154,18 @@ def trusted_rate(p: Param, weight_norm: Tensor, direction_norm: Tensor) -> Tenso
 
 
 def finish(p: Param) -> None:
-    for stage in AFTER_RULE:
-        stage(p)
+    """Run the stages that follow the rule, and write the weight back in its own precision."""
+    if period := p.shared["lookahead_steps"]:
+        is_due = p.t % period == 0
+        if is_due is not False:  # in a compiled step it is a tensor
+            slow = p.state("lookahead").lerp_(p.w, p.shared["lookahead_alpha"] * is_due)
+            p.w.copy_(where(is_due, slow, p.w))
+    averages.add_step(p)
     p.commit()
 
 
 def after_step(p: Param) -> None:
-    """Follows `finish`. A compiled step keeps no gradients, so none is given here."""
+    """Run the rule's hook after `finish`. It gets no gradient, since a compiled step keeps none."""
     del p.grad
     if p.rule.after_step:
         p.call(p.rule.after_step)

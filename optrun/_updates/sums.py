@@ -28,40 +28,38 @@ def run_together(descents: Mapping[Param, Descent]) -> None:
                 terms[p] = _checked(descents[p].send(answer), descents[p])
         if were_apart and 0 < len(terms) < len(answers):
             descents[next(iter(terms))].throw(TypeError(_UNEVEN))
-        were_apart |= len({_place_of(descents[p]) for p in terms}) > 1
+        were_apart |= len({_paused_at(descents[p]) for p in terms}) > 1
         total = _sum_of(terms)
         # Each gets a copy, which its rule may change in place.
         answers = {p: p.from_trials(total.clone() if isinstance(total, Tensor) else total) for p in terms}
 
 
 def _checked(term: Any, descent: Descent) -> Any:
-    """The error is raised at the rule's own `yield`, so that its traceback shows that line."""
+    """Return a term of a sum, or raise at the rule's own `yield`, so that the traceback shows that line."""
     if isinstance(term, Real | SymInt | SymFloat):  # in a trace, sizes are symbols
         return term
     if isinstance(term, Tensor) and all(size == 1 for size in term.shape[1:]):
         return term.flatten()
     given = f"a tensor of shape {list(term.shape)}" if isinstance(term, Tensor) else shorten(repr(term))
-    return descent.throw(
-        TypeError(f"A rule yields one number for each trial, such as p.sum(x), not {given}.")
-    )
+    error = TypeError(f"A rule yields one number for each trial, such as p.sum(x), not {given}.")
+    return descent.throw(error)
 
 
-def _place_of(generator: Any) -> tuple[int, ...]:
-    inner = _place_of(generator.gi_yieldfrom) if generator.gi_yieldfrom else ()
+def _paused_at(generator: Any) -> tuple[int, ...]:
+    """Return the instruction at which a generator waits, and those of the generators that it yields from."""
+    inner = _paused_at(generator.gi_yieldfrom) if generator.gi_yieldfrom else ()
     return (generator.gi_frame.f_lasti, *inner)
 
 
 def _sum_of(terms: Mapping[Param, Any]) -> Any:
     device = next((p.weight.device for p in terms), None)
-    return sum(each.to(device) if isinstance(each, Tensor) else each for each in terms.values())
+    return sum(term.to(device) if isinstance(term, Tensor) else term for term in terms.values())
 
 
 def common_state_for(p: Param, others: Iterable[Param]) -> dict[str, Tensor]:
     """Return what a tensor that had no part in the sums takes over, to stay in step with the rest."""
     names = p.rule.common_state
-    sources = (
-        other for other in others if other.rule.sums_over_tensors and other.buffers.keys() >= set(names)
-    )
-    if not (source := next(sources, None)):
-        return {}
-    return {name: p.from_trials(source.buffers[name].clone()) for name in names}
+    for other in others:
+        if other.rule.sums_over_tensors and other.buffers.keys() >= set(names):
+            return {name: p.from_trials(other.buffers[name].clone()) for name in names}
+    return {}

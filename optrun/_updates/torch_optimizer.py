@@ -14,10 +14,13 @@ _TAKEN_FOR_A_GROUP = "Tensor.__contains__ only supports"  # torch's words, for `
 
 
 def make_optimizer(choice: Choice, module: nn.Module, params: list[Any]) -> Any:
-    """A maker that names `model` gets the module. `params` is its first argument, unless `model` is."""
+    """Call the class or function with `params` first, and with the module if it has a parameter `model`."""
     maker = presets.import_target(choice.target)
     parameters = inspect.signature(maker).parameters
-    arguments = {name: _value_of(name, value) for name, value in choice.options.items()}
+    arguments = {
+        name: presets.import_target(value) if presets.names_an_optimizer(name, value) else value
+        for name, value in choice.options.items()
+    }
     if "model" in parameters:
         arguments["model"] = module
     if next(iter(parameters), None) == "model":
@@ -26,14 +29,9 @@ def make_optimizer(choice: Choice, module: nn.Module, params: list[Any]) -> Any:
         return maker(params, **arguments)
     except RuntimeError as error:
         if _TAKEN_FOR_A_GROUP in str(error):
-            raise TypeError(
-                "It needs parameter groups. Make them in a function that names `model`."
-            ) from error
+            message = "It needs parameter groups. Make them in a function that names `model`."
+            raise TypeError(message) from error
         raise
-
-
-def _value_of(name: str, value: Any) -> Any:
-    return presets.import_target(value) if presets.names_an_optimizer(name, value) else value
 
 
 def group_without_a_rate(target: str, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from optrun.optim._scheduler import LRScheduler
 
 
 def create(name: str | _Rule, params: _Any, **options: _Any) -> _Optimizer:
-    """An optimizer from a preset's name, a rule, or a rule's import path.
+    """Return an optimizer from a preset's name, a rule, or a rule's import path.
 
     `params` is what torch's optimizers take, or a module, whose tensors then have names and roles.
     """

@@ -11,31 +11,29 @@ from optrun._schema import presets
 from optrun._schema.options import defaults
 from optrun.optim._optimizer import Optimizer
 
-_OPTIONAL = ("betas", "seed")
-_BETAS = ("beta1", "beta2", "beta3")
-
 
 def define_classes() -> dict[str, type]:
-    shipped = {name: presets.load_preset("optimizer", name) for name in presets.preset_names("optimizer")}
-    return {
-        each["_class_"]["name"]: _define_class(name, each)
-        for name, each in shipped.items()
-        if "_class_" in each
-    }
+    classes = {}
+    for name in presets.preset_names("optimizer"):
+        preset = presets.load_preset("optimizer", name)
+        if "_class_" in preset:
+            classes[preset["_class_"]["name"]] = _define_class(name, preset)
+    return classes
 
 
 def _define_class(name: str, preset: dict[str, Any]) -> type:
     rule, default_lr = built_in_rules()[preset["_target_"]], preset["_class_"]["lr"]
     keywords = _keywords(rule, preset)
-    default_of = {each.name: each.default for each in keywords}
+    default_of = {keyword.name: keyword.default for keyword in keywords}
 
     def __init__(self: Optimizer, params: Any, lr: float = default_lr, **options: Any) -> None:
         # A tool that reads the signature passes every default back, also for both ways to give the betas.
-        options = {key: each for key, each in options.items() if each is not None or key not in _OPTIONAL}
-        if "betas" in options:
-            options = {
-                key: each for key, each in options.items() if key not in _BETAS or each != default_of.get(key)
-            }
+        for key in ("betas", "seed"):
+            if key in options and options[key] is None:
+                del options[key]
+        for key in ("beta1", "beta2", "beta3"):
+            if "betas" in options and key in options and options[key] == default_of.get(key):
+                del options[key]
         Optimizer.__init__(self, params, name, lr=lr, **options)
 
     self_and_positional = list(inspect.signature(__init__).parameters.values())[:3]
@@ -50,17 +48,17 @@ def _define_class(name: str, preset: dict[str, Any]) -> type:
 
 def _keywords(rule: Rule, preset: dict[str, Any]) -> list[Parameter]:
     values = defaults(rule.options) | presets.option_values(preset)
-    declared: dict[str, tuple[Any, Any]] = {
-        name: (values[name], option.kind.annotation | None if option.nullable else option.kind.annotation)
-        for name, option in rule.options.items()
-        if name != "lr"
-    }
+    declared: list[tuple[str, Any, Any]] = []  # name, default, annotation
+    for name, option in rule.options.items():
+        annotation = option.kind.annotation
+        declared.append((name, values[name], annotation | None if option.nullable else annotation))
     if "beta2" in rule.options:
-        declared["betas"] = (None, Sequence[float] | None)
+        declared.append(("betas", None, Sequence[float] | None))
     if rule.noisy:
-        declared["seed"] = (None, int | None)
-    declared["fused"] = (False, bool)
+        declared.append(("seed", None, int | None))
+    declared.append(("fused", False, bool))
     return [
         Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
-        for name, (default, annotation) in declared.items()
+        for name, default, annotation in declared
+        if name != "lr"
     ]

@@ -1,6 +1,6 @@
-"""A parameter group's keys: the options of its rule, torch's own, and those that other code keeps there."""
+"""Checks parameter groups, whose keys are the rule's options, torch's own, and those of other code."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from itertools import chain, repeat
@@ -8,10 +8,13 @@ from typing import Any
 
 from torch import Tensor
 
-from optrun._base.errors import InputError, shorten
+from optrun._base.errors import InputError, listed, shorten
 from optrun._rules.base import Rule
+from optrun._rules.patterns import PATTERN_OPTIONS, patterns_in
 from optrun._schema.options import Option, choice, items_in
-from optrun._schema.roles import ROLES
+from optrun._schema.roles import ROLES, matches, role_in
+
+Group = Mapping[str, Any]
 
 # torch.distributed.checkpoint keeps only the state and the groups, so the groups hold these too.
 RULE_KEY = "optrun_rule"
@@ -19,9 +22,10 @@ SEED_KEY = "optrun_seed"
 EVALUATING_KEY = "optrun_evaluating"
 TRAINING_WEIGHTS = "training_weights"  # in the state of each tensor, while its group is evaluating
 _ROLE = Option(choice(*ROLES), default=None, nullable=True)
-_NEARNESS = 0.8  # `weight_deacy` is nearer than this to an option, and layer decay's `lr_scale` is not
+_TYPO_SIMILARITY = 0.8  # `weight_deacy` is more like an option than this, and layer decay's `lr_scale` less
+_LISTED_TENSORS = 12
 _TUPLES = {"betas": "beta", "eps": "eps"}
-_ELSEWHERE_CALLED = {
+_SYNONYMS = {
     "learning_rate": "lr",
     "epsilon": "eps",
     "momentum": "beta1",
@@ -30,7 +34,7 @@ _ELSEWHERE_CALLED = {
 }
 
 
-def described_tensors(group: Mapping[str, Any]) -> Iterator[tuple[Tensor, str | None, str | None, bool]]:
+def described_tensors(group: Group) -> Iterator[tuple[Tensor, str | None, str | None, bool]]:
     """Yield each tensor with its name, its role and whether it is a bank, as far as the group knows them."""
     keys = ("param_names", "param_roles", "param_banks")
     # Tensors that were appended to a group are in none of these lists.
@@ -39,8 +43,8 @@ def described_tensors(group: Mapping[str, Any]) -> Iterator[tuple[Tensor, str | 
         yield tensor, name, group.get("role") or role, bool(is_bank)
 
 
-def checked_group(group: Mapping[str, Any], defaults: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
-    """Every option's checked value, and the group's other keys as they are."""
+def checked_group(group: Group, defaults: Group, rule: Rule) -> dict[str, Any]:
+    """Return every option's checked value, and the group's other keys as they are."""
     given = spread_tuples(group, rule)
     others = {key: value for key, value in given.items() if key not in rule.options}
     for key, value in others.items():
@@ -56,14 +60,18 @@ def checked_group(group: Mapping[str, Any], defaults: Mapping[str, Any], rule: R
 
 
 def checked_options(values: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
-    """As a group holds them. A rate that is a tensor stays one, since its owner may change it in place."""
+    """Return the checked options as a group holds them, with beta1 and beta2 as torch's `betas`."""
     _refuse_vary(values, rule)
-    checked = gather_betas(rule.check(values))
-    return checked | {"lr": values["lr"]} if isinstance(values.get("lr"), Tensor) else checked
+    checked = rule.check(values)
+    if "beta1" in checked and "beta2" in checked:
+        checked["betas"] = (checked.pop("beta1"), checked.pop("beta2"))
+    if isinstance(values.get("lr"), Tensor):
+        checked["lr"] = values["lr"]  # its owner may change it in place
+    return checked
 
 
 def refuse_a_second_estimate(groups: list[dict[str, Any]], rule: Rule) -> None:
-    """Groups that share an estimate must compute it alike."""
+    """Refuse groups that share an estimate, such as Prodigy's d, and would compute it differently."""
     sharing = [spread_tuples(group, rule) for group in groups if rule.shares_estimate(group)]
     for name in rule.common_options:
         if len({values[name] for values in sharing}) > 1:
@@ -81,18 +89,18 @@ def _refuse_vary(values: Mapping[str, Any], rule: Rule) -> None:
 
 
 def _option_meant_by(key: str, value: Any, rule: Rule) -> str | None:
-    """None for a key that other code keeps in the group."""
-    if (name := _ELSEWHERE_CALLED.get(key)) in rule.options:
+    """Return the option that `key` is a typo or a synonym of, or None if it is a key of other code."""
+    if (name := _SYNONYMS.get(key)) in rule.options:
         return name
     names = [*rule.options, "betas"] if "beta2" in rule.options else list(rule.options)
-    for name in get_close_matches(key.lower(), names, cutoff=_NEARNESS):
+    for name in get_close_matches(key.lower(), names, cutoff=_TYPO_SIMILARITY):
         # A further word shows another meaning, as in `weight_decay_end`.
         if set(name.split("_")) < set(key.lower().split("_")):
             continue
         # So does a value that the option could not take, as in `lr_multiplier: 0.5`.
         with suppress(InputError):
-            for each, number in spread_tuples({name: value}, rule).items():
-                rule.options[each].check(key, number)
+            for option, number in spread_tuples({name: value}, rule).items():
+                rule.options[option].check(key, number)
             return name
     return None
 
@@ -103,7 +111,8 @@ def spread_tuples(options: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
     for key, stem in _TUPLES.items():
         if key not in values or key in rule.options or f"{stem}2" not in rule.options:
             continue
-        items = items_in(given := values.pop(key))
+        given = values.pop(key)
+        items = items_in(given)
         if len(items) < 2 or f"{stem}{len(items)}" not in rule.options:
             raise InputError(f"{key}={given}: expected ({stem}1, {stem}2).")
         for index, item in enumerate(items, 1):
@@ -113,7 +122,31 @@ def spread_tuples(options: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
     return values
 
 
-def gather_betas(values: dict[str, Any]) -> dict[str, Any]:
-    if "beta1" in values and "beta2" in values:
-        values["betas"] = (values.pop("beta1"), values.pop("beta2"))
-    return values
+def refuse_idle_patterns(groups: Sequence[Group], rule: Rule, exempt: Sequence[Group]) -> None:
+    """Refuse a list of patterns that picks no tensor of its groups, unless one of `exempt` has it too."""
+    for option in PATTERN_OPTIONS:
+        exempt_lists = [_patterns_of(values, option, rule) for values in exempt]
+        tensors_by_list: dict[tuple[str, ...], list[tuple[str | None, str | None]]] = {}
+        for group in groups:
+            if patterns := _patterns_of(group, option, rule):
+                for _, name, role, _ in described_tensors(group):
+                    tensors_by_list.setdefault(patterns, []).append((name, role))
+        for patterns, tensors in tensors_by_list.items():
+            names = [name for name, _ in tensors if name]
+            asks_for_names = not all(map(role_in, patterns))
+            if asks_for_names and not names:
+                raise InputError(
+                    f"{option}={list(patterns)} matches names, and these tensors have none. Pass the model "
+                    f"or model.named_parameters(), or set {option}=[]."
+                )
+            picks_any = any(matches(pattern, name, role) for pattern in patterns for name, role in tensors)
+            if picks_any or patterns in exempt_lists:
+                continue
+            reason = "no tensor has a role. Pass the model itself, or set a group's role."
+            if offered := (names if asks_for_names else [f"role:{role}" for _, role in tensors if role]):
+                reason = f"it matches none of {listed(offered, _LISTED_TENSORS)}."
+            raise InputError(f"{option}={list(patterns)}: {reason}")
+
+
+def _patterns_of(group: Group, option: str, rule: Rule) -> tuple[str, ...]:
+    return tuple(patterns_in(rule.shared_values(group).get(option, [])))

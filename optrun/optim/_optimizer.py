@@ -24,30 +24,41 @@ from optrun.optim._groups import (
     checked_group,
     checked_options,
     refuse_a_second_estimate,
+    refuse_idle_patterns,
     spread_tuples,
 )
-from optrun.optim._patterns import refuse_idle_patterns
 from optrun.optim._stepper import GroupStepper
 
 
 @contextmanager
 def _without_autocast(groups: list[dict[str, Any]]) -> Iterator[None]:
     with ExitStack() as stack:
-        for kind in {tensor.device.type for group in groups for tensor in group["params"]}:
-            if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
-                stack.enter_context(torch.autocast(kind, enabled=False))
+        for device_type in {tensor.device.type for group in groups for tensor in group["params"]}:
+            if torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type):
+                stack.enter_context(torch.autocast(device_type, enabled=False))
         yield
 
 
-def _without_own_keys(defaults: dict[str, Any]) -> dict[str, Any]:
+def _options_from_defaults(defaults: dict[str, Any]) -> dict[str, Any]:
     kept = {key: value for key, value in defaults.items() if key not in (EVALUATING_KEY, "differentiable")}
     return {"seed" if key == SEED_KEY else key: value for key, value in kept.items()}
 
 
 def _group_of(module: torch.nn.Module) -> dict[str, Any]:
     named, banks = list(module.named_parameters()), banks_of(module)
-    group = {"params": named, "param_roles": list(roles_of(module).values())}
-    return group | {"param_banks": [name in banks for name, _ in named]} if banks else group
+    group: dict[str, Any] = {"params": named, "param_roles": list(roles_of(module).values())}
+    if banks:
+        group["param_banks"] = [name in banks for name, _ in named]
+    return group
+
+
+def _without_repeats(params: Any) -> list[Any]:
+    """List each tensor once: a tied weight is given once for each use, and must be stepped once."""
+    entries: dict[int, Any] = {}
+    for entry in [params] if isinstance(params, Tensor) else params:
+        tensor = entry[1] if isinstance(entry, tuple) else entry  # it may come with its name
+        entries.setdefault(id(tensor), entry)
+    return list(entries.values())
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -61,11 +72,11 @@ class Optimizer(torch.optim.Optimizer):
     def __init__(self, params: Any, name: str | Rule, /, **options: Any) -> None:
         self._name = name
         if options.pop(RULE_KEY, None):  # these are another optimizer's `defaults`
-            options = _without_own_keys(options)
+            options = _options_from_defaults(options)
         self._fused = options.pop("fused", False)
         if not isinstance(self._fused, bool):
             raise InputError(f"fused={self._fused}: expected True or False.")
-        self._attach()
+        self._find_rule()
         if self._fused and self._rule.sums_over_tensors:
             warnings.warn(
                 "fused=True: the step is not compiled, since this rule sums over all tensors.", stacklevel=3
@@ -88,8 +99,8 @@ class Optimizer(torch.optim.Optimizer):
         seed = {SEED_KEY: self._seed} if self._rule.noisy else {}
         return {RULE_KEY: self._rule.update.__name__, EVALUATING_KEY: False, **seed}
 
-    def _attach(self) -> None:
-        """Set up what is not pickled."""
+    def _find_rule(self) -> None:
+        """Set up what is not pickled: the rule, its preset's options and the scratch buffer."""
         node = {} if isinstance(self._name, Rule) else presets.load_preset("optimizer", self._name)
         rule = presets.find_target("optimizer", node["_target_"], built_in_rules()) if node else self._name
         if not isinstance(rule, Rule):
@@ -104,7 +115,7 @@ class Optimizer(torch.optim.Optimizer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_name" in state:  # load_state_dict comes here too, without it
-            self._attach()
+            self._find_rule()
         self._add_later_options()
 
     def _add_later_options(self) -> None:
@@ -114,23 +125,17 @@ class Optimizer(torch.optim.Optimizer):
         group = checked_group(param_group, self.defaults, self._rule)
         refuse_a_second_estimate([*self.param_groups, group], self._rule)
         params = param_group["params"]
-        if not isinstance(params, set):  # which torch refuses, for its order
-            # A tied weight is listed once for each use, and must be stepped once.
-            listed = [params] if isinstance(params, Tensor) else list(params)
-            unique: dict[int, Any] = {}
-            for each in listed:
-                unique.setdefault(id(each[1] if isinstance(each, tuple) else each), each)
-            params = list(unique.values())
+        if not isinstance(params, set):  # left for torch to refuse, since a set has no fixed order
+            params = _without_repeats(params)
         super().add_param_group(group | {"params": params})
         if not self._is_being_made:
             added = self.param_groups.pop()  # it comes back unless it is refused
-            refuse_idle_patterns(
-                [added], self._rule, exempt=[self._preset, self.defaults, *self.param_groups]
-            )
+            accepted = [self._preset, self.defaults, *self.param_groups]
+            refuse_idle_patterns([added], self._rule, exempt=accepted)
             self.param_groups.append(added)
 
     def _follow_schedule(self, has_warmup: bool) -> None:
-        """An LRScheduler calls this when it is made."""
+        """Note that a schedule now sets the rate, and turn on the options that a warmup asks for."""
         self._is_scheduled = True
         if has_warmup:
             for values in (self.defaults, *self.param_groups):
@@ -151,18 +156,18 @@ class Optimizer(torch.optim.Optimizer):
 
     @torch._disable_dynamo  # as torch's own methods are: a trace would be redone for every step and tensor
     def _step_groups(self) -> None:
-        first_index, sharing = 0, []
+        first_index, sharing_steppers = 0, []
         with torch.no_grad(), _without_autocast(self.param_groups):
             for group in self.param_groups:
                 stepper = self._stepper(group)
                 stepper.take_gradients(first_index)
                 first_index += len(group["params"])
                 if self._rule.shares_estimate(group):
-                    sharing.append(stepper)
+                    sharing_steppers.append(stepper)
                 else:
                     stepper.update(self._fused)
-            if sharing:
-                sharing[0].update(self._fused, sharing[1:])
+            if sharing_steppers:
+                sharing_steppers[0].update(self._fused, sharing_steppers[1:])
 
     def eval(self) -> None:
         """Put any averaged weights in the model: those of `average=` or of schedule-free."""
@@ -198,7 +203,7 @@ class Optimizer(torch.optim.Optimizer):
             )
 
     def get_lr(self) -> float:
-        """The rate of the first parameter group."""
+        """Return the rate of the first parameter group."""
         return float(self.param_groups[0]["lr"])
 
     def set_lr(self, lr: float) -> None:
@@ -210,11 +215,10 @@ class Optimizer(torch.optim.Optimizer):
             group.update({key: lr for key in ("lr", "initial_lr") if key in group})
 
     def get_config(self) -> dict[str, Any]:
-        """The name and the first group's options, as strict JSON, for `create(params=..., **config)`."""
+        """Return the name and the first group's options as strict JSON, to pass to `create` as keywords."""
         rule, group = self._rule, spread_tuples(self.param_groups[0], self._rule)
-        name = (
-            self._name if isinstance(self._name, str) else f"{rule.update.__module__}.{rule.update.__name__}"
-        )
+        import_path = f"{rule.update.__module__}.{rule.update.__name__}"
+        name = self._name if isinstance(self._name, str) else import_path
         values = {key: "inf" if group[key] == math.inf else copy.deepcopy(group[key]) for key in rule.options}
         values["lr"] = float(group["initial_lr" if self._is_scheduled and "initial_lr" in group else "lr"])
         seed = {"seed": group[SEED_KEY]} if rule.noisy else {}

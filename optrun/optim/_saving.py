@@ -45,11 +45,9 @@ class LoadingHooks:
         """Return the state dict, migrated. Refuse one of another rule, or for tensors of other shapes."""
         self.saved = _migrations.optimizer_state_dict(state_dict, self.rule)
         header, groups = self.saved.get("optrun", {}), self.saved["param_groups"] or [{}]
-        saved_rule = header.get("rule") or groups[0].get(RULE_KEY, "another library")
-        if saved_rule != optimizer.defaults[RULE_KEY]:
-            raise InputError(
-                f"This state dict is from {saved_rule}, not from {optimizer.defaults[RULE_KEY]}."
-            )
+        source = header.get("rule") or groups[0].get(RULE_KEY, "another library")
+        if source != optimizer.defaults[RULE_KEY]:
+            raise InputError(f"This state dict is from {source}, not from {optimizer.defaults[RULE_KEY]}.")
         if "shapes" in header and header["shapes"] != _shapes_of(optimizer) and not self.has_user_hooks:
             raise InputError(f"This state dict is for tensors of other shapes: {shorten(header['shapes'])}.")
         return self.saved

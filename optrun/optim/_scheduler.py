@@ -14,16 +14,16 @@ from optrun.optim import _migrations
 from optrun.optim._optimizer import Optimizer
 from optrun.schedules._schedule import Schedule, find_curve
 
-_GIVEN = "_optrun_scheduled_rates"  # on the optimizer: the rates that any of our schedulers gave it last
+_LATEST_RATES = "_optrun_scheduled_rates"  # the optimizer's attribute for the rates that optrun set last
 
 
 @cache
-def _holds_its_rates(name: str) -> bool:
+def _has_absolute_rates(name: str) -> bool:
     return find_curve(presets.load_preset("scheduler", name)["_target_"]).absolute
 
 
 def _is_start_of_a_chain(optimizer: torch.optim.Optimizer) -> bool:
-    """Whether one of torch's schedulers was made for this optimizer, and no step was taken since."""
+    """Return whether one of torch's schedulers was made for this optimizer, with no step since."""
     return hasattr(optimizer.step, "_wrapped_by_lr_sched") and not hasattr(optimizer, "_opt_called")
 
 
@@ -43,7 +43,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
         if "lr" in options:
             raise InputError(f"lr={options['lr']}: the peak is each parameter group's own lr.")
         peaks = [group.get("initial_lr", group["lr"]) for group in optimizer.param_groups]
-        if _holds_its_rates(name) and not any(peaks):
+        if _has_absolute_rates(name) and not any(peaks):
             raise InputError(
                 f"lr=0 freezes a group, so {name} would train nothing. Give the optimizer any rate above 0."
             )
@@ -59,9 +59,9 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
         self._was_overruled = False  # whether the last step found another scheduler's rates
         self._factors: dict[int, float] = {}  # on the rates of the groups that other code has changed
         if last_epoch == -1 and _is_start_of_a_chain(optimizer):
-            groups = enumerate(zip(optimizer.param_groups, peaks, strict=True))
-            self._factors = {index: float(group["lr"] / peak) for index, (group, peak) in groups if peak}
-        self._apply()
+            rates = [group["lr"] for group in optimizer.param_groups]
+            self._factors = {index: float(rates[index] / peak) for index, peak in enumerate(peaks) if peak}
+        self._set_rates()
         # Kept until the first step or load. Loading the optimizer's state replaces its groups.
         self._first_group: dict[str, Any] | None = optimizer.param_groups[0]
         if self._schedules[0].plateau and type(self) is LRScheduler:
@@ -72,8 +72,9 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(_migrations.scheduler_attributes(attributes))
 
-    def _create(self, peak: float) -> Schedule:
-        return schedules.create(self._name, None if _holds_its_rates(self._name) else peak, **self._options)
+    def _new_schedule(self, peak: float) -> Schedule:
+        lr = None if _has_absolute_rates(self._name) else peak
+        return schedules.create(self._name, lr, **self._options)
 
     def get_lr(self) -> list[Any]:
         # All the groups at first, and then any that were added.
@@ -87,38 +88,40 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
         ]
 
     def _follow_peaks(self) -> None:
-        """As in torch, other code may change `base_lrs`. A plateau keeps its cuts."""
+        """Remake the schedules whose `base_lrs` other code changed, as torch allows. Plateaus keep cuts."""
         for index, peak in enumerate(map(float, self.base_lrs)):
             if index == len(self._schedules):
-                self._schedules.append(self._create(peak))
-            elif (old := self._schedules[index]).peak != peak and not _holds_its_rates(self._name):
-                new = self._schedules[index] = self._create(peak)
+                self._schedules.append(self._new_schedule(peak))
+            elif self._schedules[index].peak != peak and not _has_absolute_rates(self._name):
+                old, new = self._schedules[index], self._new_schedule(peak)
+                self._schedules[index] = new
                 if new.plateau and old.plateau and old.peak:
                     rates = [rate * peak / old.peak for rate in old.plateau.rates]
                     new.plateau.restore(old.plateau.state() | {"rates": rates})
 
-    def _apply(self) -> None:
+    def _set_rates(self) -> None:
         for group, rate in zip(self.optimizer.param_groups, self.get_lr(), strict=False):
             if isinstance(group["lr"], torch.Tensor):
                 group["lr"].fill_(rate)
             else:
                 group["lr"] = rate
         self._last_lr = [float(group["lr"]) for group in self.optimizer.param_groups]
-        setattr(self.optimizer, _GIVEN, self._last_lr)
+        setattr(self.optimizer, _LATEST_RATES, self._last_lr)
 
     def _follow_rates(self) -> None:
         """Where other code has set a group's rate, the rest of its schedule changes by the same factor."""
         groups, first_group, self._first_group = self.optimizer.param_groups, self._first_group, None
         if first_group is not None and first_group is not groups[0]:
             return  # only the optimizer's state was loaded, and the schedule starts from its beginning
-        given = getattr(self.optimizer, _GIVEN, self._last_lr)
-        for index, (group, *known) in enumerate(zip(groups, given, self._last_lr, strict=False)):
-            if (rate := float(group["lr"])) in known:
+        latest_rates = getattr(self.optimizer, _LATEST_RATES, self._last_lr)
+        for index, (group, latest, own) in enumerate(zip(groups, latest_rates, self._last_lr, strict=False)):
+            rate = float(group["lr"])
+            if rate in (latest, own):
                 continue
             self.base_lrs[index] = self.base_lrs[index] or rate  # a frozen group thaws
             self._follow_peaks()
             if scheduled := self._schedules[index](self.last_epoch):
-                self._factors = {**self._factors, index: rate / scheduled}
+                self._factors = self._factors | {index: rate / scheduled}
             elif rate:
                 raise RuntimeError(
                     f"A group's lr was set to {rate:g} where {self._name} is at 0, so it cannot go on from "
@@ -126,8 +129,8 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
                 )
 
     def _refuse_a_rival(self) -> None:
-        """Other rates than its own may be found once, after a load or when its turn begins."""
-        is_overruled = getattr(self.optimizer, _GIVEN, self._last_lr) != self._last_lr
+        """Raise if another scheduler's rates are found twice running. Once may be a load or a new turn."""
+        is_overruled = getattr(self.optimizer, _LATEST_RATES, self._last_lr) != self._last_lr
         if is_overruled and self._was_overruled:
             raise RuntimeError(
                 f"{self._name} and another optrun LRScheduler replace each other's rates. Keep one, which "
@@ -136,7 +139,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
         self._was_overruled = is_overruled
 
     def _is_in_charge(self) -> bool:
-        """Whether the groups have the rates that this scheduler gave them last."""
+        """Return whether the groups have the rates that this scheduler gave them last."""
         pairs = zip(self.optimizer.param_groups, self._last_lr, strict=False)
         return all(math.isclose(group["lr"], rate, rel_tol=1e-6, abs_tol=1e-37) for group, rate in pairs)
 
@@ -145,11 +148,11 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
         if self.last_epoch >= 0 and self._schedules[0].plateau:
             self._follow_rates()
             self._report(metric)
-            self._apply()
+            self._set_rates()
 
     def _report(self, metric: Any) -> None:
         self._has_observed = True
-        self.get_lr()  # which gives any added group its schedule
+        self.get_lr()  # gives any added group its schedule
         for schedule in self._schedules:
             schedule.observe(self.last_epoch - 1, metric)
 
@@ -168,18 +171,19 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
             self._follow_rates()
         self.last_epoch = self.last_epoch + 1 if epoch is None else int(epoch)
         self._step_count += 1
-        if (observed := metric if value is None else value) is not None:
+        observed = metric if value is None else value
+        if observed is not None:
             self._report(observed)
-        self._apply()
-        self._warn_if_blind()
+        self._set_rates()
+        self._warn_if_never_observed()
 
     def _update_lr(self, epoch: int | None = None) -> None:
-        """SequentialLR begins a scheduler's turn with this."""
+        """Begin this scheduler's turn, when SequentialLR says so."""
         self.step(epoch=epoch)
 
-    def _warn_if_blind(self) -> None:
-        schedule = self._schedules[0]
-        if not (plateau := schedule.plateau) or self._has_observed or math.isfinite(plateau.best):
+    def _warn_if_never_observed(self) -> None:
+        schedule, plateau = self._schedules[0], self._schedules[0].plateau
+        if not plateau or self._has_observed or math.isfinite(plateau.best):
             return
         earliest_cut = (plateau.patience + 2) * (self._options.get("steps_per_epoch") or 1)
         if self.last_epoch > schedule.warmup_steps + earliest_cut and not self._has_warned:
@@ -216,15 +220,15 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
         self.last_epoch, self.base_lrs = state_dict["step"], list(state_dict["peaks"])
         self._factors = dict(enumerate(state_dict.get("factors", ())))
         self._was_overruled, self._first_group = False, None
-        self._schedules = [self._create(peak) for peak in self.base_lrs]
+        self._schedules = [self._new_schedule(peak) for peak in self.base_lrs]
         for schedule, plateau in zip(self._schedules, state_dict["plateaus"], strict=True):
             if schedule.plateau:
                 schedule.plateau.restore(plateau)
         self._last_lr = self.get_lr()
         # Within SequentialLR it may be another scheduler's turn.
         if self.last_epoch >= 0 and (self._factors or state_dict["is_in_charge"]):
-            self._apply()
+            self._set_rates()
 
 
 class _PlateauScheduler(LRScheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):  # type: ignore[misc]
-    """Lightning and other trainers give their metric only to a scheduler of torch's plateau class."""
+    """A plateau under torch's plateau class, the only one to which Lightning and others give a metric."""

@@ -20,7 +20,7 @@ def local_part(tensor: Any) -> Tensor:
 
 
 def sharded_like(whole: Tensor, weight: Any) -> Tensor:
-    """State of another shape than its weight stays whole in every process."""
+    """Return a tensor sharded as `weight` is. One of another shape stays whole in every process."""
     if is_sharded(whole) or not is_sharded(weight) or whole.shape != weight.shape:
         return whole
     from torch.distributed.tensor import distribute_tensor
@@ -32,15 +32,13 @@ def sharded_like(whole: Tensor, weight: Any) -> Tensor:
 class Shard(Param):
     """This process's part of a weight. Its norms, sums and means are those of the whole."""
 
-    tensor: Any
+    tensor: Any  # the weight as a DTensor
 
     def distributed(self, part: Tensor) -> Any:
         from torch.distributed.tensor import DTensor
 
-        like = self.tensor
-        return DTensor.from_local(
-            part[0], like.device_mesh, like.placements, shape=like.shape, stride=like.stride()
-        )
+        w = self.tensor
+        return DTensor.from_local(part[0], w.device_mesh, w.placements, shape=w.shape, stride=w.stride())
 
     def part_of(self, grad: Any) -> Tensor:
         return grad.redistribute(placements=self.tensor.placements).to_local()
@@ -48,7 +46,7 @@ class Shard(Param):
     def _over_shards(self, local: Tensor, reduction: str) -> Tensor:
         from torch.distributed.tensor import DTensor, Partial
 
-        places = [each if each.is_replicate() else Partial(reduction) for each in self.tensor.placements]
+        places = [place if place.is_replicate() else Partial(reduction) for place in self.tensor.placements]
         return DTensor.from_local(local, self.tensor.device_mesh, places).full_tensor()
 
     def norm(self, x: Tensor, order: float = 2) -> Tensor:
@@ -61,12 +59,11 @@ class Shard(Param):
         return self._over_shards(super().sum(x), "sum")
 
     def mean(self, x: Tensor) -> Tensor:
-        """`x` is shaped like this part of the weight."""
-        return self.sum(x) / self.tensor.numel()
+        return self.sum(x) / self.tensor.numel()  # x is shaped like this part of the weight
 
     def gathered(self, state: dict[str, Any]) -> Param:
-        """The whole weight, gradient and state, for a rule in which elements depend on each other."""
-        weight, grad = (self.distributed(each).full_tensor()[None] for each in (self.weight, self.grad))
+        """Return the whole weight, gradient and state, for a rule whose elements depend on each other."""
+        weight, grad = (self.distributed(part).full_tensor()[None] for part in (self.weight, self.grad))
         buffers = {
             name: (state[name].full_tensor() if is_sharded(state[name]) else state[name])[None]
             for name in self.buffers
@@ -76,6 +73,6 @@ class Shard(Param):
         whole.clip_factor, whole.idle_steps = self.clip_factor, self.idle_steps
         return whole
 
-    def take_from(self, whole: Param, state: dict[str, Any]) -> None:
+    def take_part_of(self, whole: Param, state: dict[str, Any]) -> None:
         self.weight.copy_(local_part(sharded_like(whole.weight[0], self.tensor)))
         state.update({name: sharded_like(buffer[0], self.tensor) for name, buffer in whole.buffers.items()})

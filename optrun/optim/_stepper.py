@@ -17,7 +17,7 @@ from optrun.optim._sharding import Shard, is_sharded, local_part, sharded_like
 
 
 def _elements(tensor: Tensor) -> Tensor:
-    """Of a sparse parameter, the only kind to which torch gives a CSR gradient, just the stored values."""
+    """Return the elements to update: the local shard, or the stored values of a sparse parameter."""
     return local_part(tensor) if tensor.layout == torch.strided else tensor.values()
 
 
@@ -41,23 +41,23 @@ class GroupStepper:
             group["momentum"] = group["betas"][0]
         self.options = spread_tuples(group, rule)
         self.shared = rule.shared_values(self.options)
-        self.stepped: dict[Tensor, Param] = {}
+        self.with_grad: dict[Tensor, Param] = {}
         self.idle: dict[Tensor, Param] = {}  # those without a gradient
         self.lazy_rows: dict[Param, Tensor] = {}
 
     def views(self) -> Iterator[tuple[Tensor, Param]]:
-        """Each tensor that has elements, as its last step left it."""
+        """Yield each tensor that has elements, and the rule's view of it as its last step left it."""
         for tensor, name, role, is_bank in described_tensors(self.group):
             if tensor.numel():
                 yield tensor, self._view(tensor, treatment(name, role, self.shared, is_bank))
 
     def _view(self, tensor: Tensor, treated: Treatment) -> Param:
         state, weight = self.state.get(tensor, {}), _elements(tensor.detach())[None]
-        kept = {key: each for key, each in state.items() if isinstance(each, Tensor) and key != "step"}
-        buffers = {key: local_part(each)[None] for key, each in kept.items()}
+        kept = {key: value for key, value in state.items() if isinstance(value, Tensor) and key != "step"}
+        buffers = {key: local_part(value)[None] for key, value in kept.items()}
         lr, t = float(self.group["lr"]), int(state.get("step", 0))
-        kind = Shard if is_sharded(tensor) else Param
-        p = kind(self.rule, weight, weight, buffers, self.options, treated, lr, t)
+        view_class = Shard if is_sharded(tensor) else Param
+        p = view_class(self.rule, weight, weight, buffers, self.options, treated, lr, t)
         if isinstance(p, Shard):
             p.tensor = tensor
         p.idle_steps = state.get("idle_steps", 0)
@@ -66,7 +66,7 @@ class GroupStepper:
         return p
 
     def switch_to_average(self) -> None:
-        """The weights are put aside in the state, so that a checkpoint that is saved meanwhile resumes."""
+        """Load the averaged weights. The others wait in the state, so a checkpoint saved now resumes."""
         if self.group.get(EVALUATING_KEY) or not (self.rule.averaged or self.shared["average"]):
             return
         for tensor, p in self.views():
@@ -98,26 +98,29 @@ class GroupStepper:
                 self._stand_still(tensor, p)
                 self.idle[tensor] = p
                 continue
-            is_only_grad_sparse = grad.layout != torch.strided and tensor.layout == torch.strided
-            if is_only_grad_sparse and self.options.get("lazy"):
+            grad_is_sparse, weight_is_dense = grad.layout != torch.strided, tensor.layout == torch.strided
+            if grad_is_sparse and weight_is_dense and self.options.get("lazy"):
                 self.lazy_rows[p] = grad.to_sparse_coo().coalesce().indices()[0].unique()
             self._take_gradient(p, tensor, grad)
             if self.rule.noisy:
                 p.noise = self._noise(p, index)
-            self.stepped[tensor] = p
-        if self.stepped:
-            stages.set_clip_factors(list(self.stepped.values()))
+            self.with_grad[tensor] = p
+        if self.with_grad:
+            stages.set_clip_factors(list(self.with_grad.values()))
 
     def update(self, is_fused: bool, sharing: Sequence["GroupStepper"] = ()) -> None:
-        """End the step, also that of the groups with which this one is `sharing` its rule's sums."""
+        """Update the weights of this group, and of the groups in `sharing`, which share its rule's sums."""
         groups = [self, *sharing]
-        params = [p for group in groups for p in group.stepped.values()]
+        params = [p for group in groups for p in group.with_grad.values()]
         if params and self.rule.sums_over_tensors:
-            self._update_together(params, {tensor: p for group in groups for tensor, p in group.idle.items()})
+            idle = {tensor: p for group in groups for tensor, p in group.idle.items()}
+            self._update_together(params, idle)
         elif params:
-            self._update(params, FusedStep(self.rule, self.options, self.scratch) if is_fused else None)
+            self._update_separately(
+                params, FusedStep(self.rule, self.options, self.scratch) if is_fused else None
+            )
         for group in groups:
-            for tensor, p in group.stepped.items():
+            for tensor, p in group.with_grad.items():
                 group._store(tensor, p)
 
     def _noise(self, p: Param, index: int) -> Tensor:
@@ -147,7 +150,7 @@ class GroupStepper:
         if tensor.is_complex():
             raise TypeError("optrun's optimizers do not take complex parameters.")
         grad = p.part_of(grad) if isinstance(p, Shard) else grad.to_dense()
-        if tensor.layout != torch.strided:
+        if tensor.layout != torch.strided:  # the only kind of parameter to which torch gives a CSR gradient
             grad = _elements(grad.sparse_mask(tensor))
         p.grad = grad[None]
         p.t += 1
@@ -168,19 +171,22 @@ class GroupStepper:
             for name, buffer in sums.common_state_for(p, wholes).items():
                 self.state[tensor][name] = sharded_like(buffer[0], tensor)
 
-    def _update(self, params: list[Param], fused: FusedStep | None) -> None:
+    def _update_separately(self, params: list[Param], fused: FusedStep | None) -> None:
         plain = [p for p in params if p not in self.lazy_rows and not isinstance(p, Shard)]
-        small = dict.fromkeys(filter(pieces.may_bundle, plain))
+        small = dict.fromkeys(filter(pieces.may_bundle, plain))  # a set that keeps its order
         for members in pieces.bundles(list(small)):
             with _stages_around(members):
-                self._descend(members, None, fused)
+                if len(members) > 1:
+                    pieces.descend_together(members)
+                else:
+                    self._descend(members[0], fused)
         for p in (p for p in params if p not in small):
             if isinstance(p, Shard) and not pieces.may_cut(p.rule):
                 with self._gathered([p]) as wholes, _stages_around(wholes):
-                    self._descend(wholes, None, fused)
+                    self._descend(wholes[0], fused)
             else:
                 with _stages_around([p]):
-                    self._descend([p], self.lazy_rows.get(p), fused)
+                    self._descend(p, fused)
 
     @contextmanager
     def _gathered(self, params: list[Param]) -> Iterator[list[Param]]:
@@ -188,30 +194,17 @@ class GroupStepper:
         wholes = {p: p.gathered(self.state[p.tensor]) for p in params if isinstance(p, Shard)}
         yield [wholes[p] if isinstance(p, Shard) else p for p in params]
         for shard, whole in wholes.items():
-            shard.take_from(whole, self.state[shard.tensor])
+            shard.take_part_of(whole, self.state[shard.tensor])
 
-    def _descend(self, members: list[Param], rows: Tensor | None, fused: FusedStep | None) -> None:
-        p = members[0]
-        if len(members) > 1:
-            pieces.descend_together(members)
-        elif rows is not None:
-            pieces.descend_on_rows(p, rows)
+    def _descend(self, p: Param, fused: FusedStep | None) -> None:
+        """Run the rule on one tensor, in the fastest way that suits it."""
+        if p in self.lazy_rows:
+            pieces.descend_on_rows(p, self.lazy_rows[p])
         elif isinstance(p, Shard) and (p.rule.trust or p.is_cautious):
             stages.descend(p)  # the faster ways would take the norms and means of this part alone
-        elif (
-            fused
-            and p.rule is fused.rule
-            and not p.weight.is_mps  # a kernel takes its step count as a float64
-            and p.weight.numel() > pieces.SMALL
-            and not p.rule.is_due(p.t, p.options)
-        ):
+        elif fused and fused.suits(p):
             fused.descend(p)
-        elif (
-            pieces.may_cut(p.rule)
-            and p.weight.is_cpu
-            and p.weight.numel() > pieces.BLOCK
-            and not p.is_cautious
-        ):
+        elif pieces.gains_from_blocks(p):
             pieces.descend_in_blocks(p, self.scratch)
         else:
             stages.descend(p)

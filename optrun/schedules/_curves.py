@@ -31,9 +31,10 @@ def _progress(step: float, start: float, end: float) -> float:
 
 
 def _anneal(start: float, end: float, x: float, shape: str) -> float:
-    remaining = (
-        (1 + math.cos(math.pi * x)) / 2 if shape == "cos" else 1 - (x if shape == "linear" else x**0.5)
-    )
+    if shape == "cos":
+        remaining = (1 + math.cos(math.pi * x)) / 2
+    else:
+        remaining = 1 - (x if shape == "linear" else x**0.5)
     # Weighting both ends, rather than adding their difference to one, makes both exact.
     return start * remaining + end * (1 - remaining)
 
@@ -228,4 +229,4 @@ CURVES = (
     *(constant, cosine, linear, polynomial, step, multistep, piecewise, table, exponential, natural_exp),
     *(inverse_sqrt, cosine_restarts, wsd, one_cycle, cyclic, range_test, expression),
 )
-ABSOLUTE = (piecewise, table)
+ABSOLUTE = (piecewise, table)  # these hold their own rates, and take no lr

@@ -1,4 +1,4 @@
-"""The one curve with state."""
+"""The plateau schedule, which is the only curve that has state."""
 
 import math
 from bisect import bisect_right

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import pairwise
 from typing import Any, Literal
 
 from optrun._base.durations import to_steps
@@ -22,11 +21,11 @@ from optrun._schema.options import (
     check_values,
     options_of,
 )
-from optrun.schedules._curves import ABSOLUTE, CURVES
+from optrun.schedules._curves import ABSOLUTE, CURVES, piecewise
 from optrun.schedules._plateau import Plateau
 
 _BUILT_IN = {function.__name__: function for function in CURVES} | {"plateau": Plateau}
-_SUPPLIED = ("step", "lr", "floor", "warmup_steps", "total_steps")
+_NOT_OPTIONS = ("step", "lr", "floor", "warmup_steps", "total_steps")
 
 
 @dataclass
@@ -54,7 +53,7 @@ class Curve:
     @cached_property
     def options(self) -> Options:
         parameters = options_of(self.function)
-        own = {name: option for name, option in parameters.items() if name not in _SUPPLIED}
+        own = {name: option for name, option in parameters.items() if name not in _NOT_OPTIONS}
         return {**own, **(options_of(_Floor) if "floor" in parameters else {}), **options_of(_Warmup)}
 
 
@@ -128,12 +127,12 @@ class Schedule:
     def _after_warmup(self, steps: range) -> list[float]:
         if self._plateau:
             return [self._plateau(step) for step in steps]
-        function, scale, arguments, rates = self._function, self._scale, dict(self._arguments), []
+        arguments, rates = dict(self._arguments), []
         for step in steps:
             if "step" in arguments:
                 arguments["step"] = step
             try:
-                rate = float(scale * function(**arguments))
+                rate = float(self._scale * self._function(**arguments))
             except OverflowError:
                 rate = math.inf
             if not 0 <= rate < math.inf:
@@ -153,25 +152,25 @@ def build(
     prefix: str = "",
 ) -> Schedule:
     """Check the options, count their durations in updates, and bind them to the curve."""
-    lr = Option(NON_NEGATIVE, REQUIRED, False).check("lr", lr)
+    lr = Option(NON_NEGATIVE, REQUIRED).check("lr", lr)
     checked = check_values(curve.options, values, prefix)
     total = training_steps
     if checked["total_steps"] is not None:
         total = to_steps(f"{prefix}total_steps", checked["total_steps"], training_steps, steps_per_epoch)
-    needs_total = options_of(curve.function).get("total_steps")
-    if total is None and needs_total and needs_total.default is REQUIRED:
+    total_parameter = options_of(curve.function).get("total_steps")
+    if total is None and total_parameter and total_parameter.default is REQUIRED:
         raise InputError("total_steps is required: this schedule has a length.")
     counted = checked | {"total_steps": total}
     for name, value in counted.items():
         if curve.options[name].kind.is_duration and value is not None:
             durations = value if isinstance(value, list) else [value]
-            steps = [to_steps(prefix + name, each, total, steps_per_epoch) for each in durations]
+            steps = [to_steps(prefix + name, duration, total, steps_per_epoch) for duration in durations]
             counted[name] = steps if isinstance(value, list) else steps[0]
-    _check_together(curve, lr, counted, checked, prefix)
+    _refuse_conflicts(curve, lr, counted, checked, prefix)
     return Schedule(curve, lr, counted)
 
 
-def _check_together(
+def _refuse_conflicts(
     curve: Curve, lr: float, counted: dict[str, Any], given: dict[str, Any], prefix: str
 ) -> None:
     def refuse(name: str, reason: str) -> None:
@@ -184,15 +183,12 @@ def _check_together(
         refuse("min_ratio", f"min_lr={given['min_lr']} is a floor too. Set one of them to 0")
     if 0 < lr < counted.get("min_lr", 0):
         refuse("min_lr", f"the floor is above the peak, lr={lr:g}")
-    if curve.function not in CURVES:
+    if curve.function not in CURVES:  # in the user's curve, the names below may mean something else
         return
     if "decay_steps" in counted and warmup + counted["decay_steps"] > total:
         refuse("decay_steps", f"warmup and decay together are longer than the schedule's {total:,} steps")
-    if any(earlier > later for earlier, later in pairwise(counted.get("milestones", ()))):
+    milestones = counted.get("milestones", [])
+    if milestones != sorted(milestones):
         refuse("milestones", "they must be in rising order")
-    if (
-        "milestones" in counted
-        and curve.absolute
-        and len(counted["values"]) != len(counted["milestones"]) + 1
-    ):
-        refuse("values", f"expected {len(counted['milestones']) + 1} rates, one more than the milestones")
+    if curve.function is piecewise and len(counted["values"]) != len(milestones) + 1:
+        refuse("values", f"expected {len(milestones) + 1} rates, one more than the milestones")
