@@ -14,7 +14,7 @@ from tests.support.tasks import CORE
 
 def test_each_core_preset_has_a_class():
     classes = [getattr(optim, name) for name in optim.__all__[2:]]
-    assert len(classes) == len(CORE) and all(issubclass(each, torch.optim.Optimizer) for each in classes)
+    assert len(classes) == len(CORE) and all(issubclass(made, torch.optim.Optimizer) for made in classes)
     assert inspect.signature(optim.LAMB).parameters["eps"].default == 1e-6
     assert optim.LAMB(small_net().parameters()).get_lr() == 1e-3
     assert optim.create("lamb", small_net().parameters()).get_lr() == 0.01
@@ -160,7 +160,7 @@ def plateau_setup(lr=0.1):
 def test_optimizer_and_scheduler_load_in_either_order(order, pause):
     expected = train_with_plateau(*plateau_setup(), range(14))
     train_with_plateau(*(first := plateau_setup()), range(pause))
-    torch.save([each.state_dict() for each in first], file := io.BytesIO())
+    torch.save([part.state_dict() for part in first], file := io.BytesIO())
     saved, second = torch.load(io.BytesIO(file.getvalue()), weights_only=True), plateau_setup(lr=9)
     for index in order:
         second[index].load_state_dict(saved[index])
@@ -170,8 +170,8 @@ def test_optimizer_and_scheduler_load_in_either_order(order, pause):
 def test_format_1_state_dicts_still_continue():
     saved = torch.load(FIXTURES / "state_dicts_format_1.pt", weights_only=True)
     setup = plateau_setup(lr=9)
-    for each, state in zip(setup, saved, strict=True):
-        each.load_state_dict(state)
+    for part, state in zip(setup, saved, strict=True):
+        part.load_state_dict(state)
     torch.testing.assert_close(
         train_with_plateau(*setup, range(8, 14)), train_with_plateau(*plateau_setup(), range(14))
     )

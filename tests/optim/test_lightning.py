@@ -54,7 +54,7 @@ def test_options_of_every_type_and_the_scheduler():
         "--lr_scheduler.total_steps=4",
     )
     [made], [scheduler] = configured(
-        "--optimizer=optrun.optim.LAMB", *(f"--optimizer.{each}" for each in options), *schedule
+        "--optimizer=optrun.optim.LAMB", *(f"--optimizer.{option}" for option in options), *schedule
     )
     expected = {"beta1": 0.5, "beta2": 0.75, "always_adapt": False, "average": "ema", "lookahead_steps": 3}
     expected |= {"weight_decay": 0.25}

@@ -173,8 +173,8 @@ def test_a_cycled_momentum_reaches_the_rule(name, cycle):
             group["betas"] = (momentum, group["betas"][1])
         assert_equal(train(net, optimizer, [step]), train(by_hand, manual, [step]))
         lead.step()
-        for each in schedulers:
-            each.step()
+        for scheduler in schedulers:
+            scheduler.step()
 
 
 def test_schedule_free_still_evaluates_its_average_when_beta1_changes():

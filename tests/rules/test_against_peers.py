@@ -88,7 +88,7 @@ def test_soap_equals_its_peer():
 def test_schedule_free_equals_its_peer_at_the_averaged_weights():
     def ours(optimizer, params):
         with optimizer.averaged():
-            return [each.clone() for each in params]
+            return [param.clone() for param in params]
 
     def theirs(optimizer, params):
         optimizer.eval()

@@ -32,8 +32,8 @@ def test_every_number_may_differ_within_a_stack(name):
     first, second = (
         as_overrides({key: value * FACTORS.get(key, 1) for key in numbers}) for value in (0.6, 0.8)
     )
-    alone = [trainer_for(*task, *each) for each in (first, second)]
-    together = finish(trainer_of([each.specs[0] for each in alone]))
+    alone = [trainer_for(*task, *overrides) for overrides in (first, second)]
+    together = finish(trainer_of([trainer.specs[0] for trainer in alone]))
     for trial, trainer in enumerate(alone):
         torch.testing.assert_close(together[trial], finish(trainer)[0], rtol=1e-7, atol=1e-7)
 
@@ -45,12 +45,12 @@ def test_nan_in_one_trial_changes_no_other(name):
             *TINY, f"optimizer={name}", *as_overrides(WRAPPED), "seed=0,1,2", "train.eval_every=20"
         )
         trainer._drop_ended = lambda: None  # the bad trial stays in the stack throughout
-        for each in trainer.runner.stack.weights.values() if poisoned else ():
-            each[1] = torch.nan
+        for stacked in trainer.runner.stack.weights.values() if poisoned else ():
+            stacked[1] = torch.nan
         while trainer.step < 20:
             trainer.run_segment()
         assert trainer.progress.outcomes[1].summary["status"] == ("diverged" if poisoned else "completed")
-        return [each[::2] for each in trainer.runner.stack.weights.values()]
+        return [stacked[::2] for stacked in trainer.runner.stack.weights.values()]
 
     torch.testing.assert_close(final_weights(True), final_weights(False), rtol=0, atol=0)
 
@@ -134,7 +134,7 @@ def test_every_option_changes_the_result(name):
     inert = set(options)
     for setting in [*SETTINGS, WITH_A_BANK] if rule_of(name).on_matrices else SETTINGS:
         base, config = list(weights_by_step(setting)), made(setting).get_config()
-        assert all(each.isfinite().all() for each in base[-1])
+        assert all(tensor.isfinite().all() for tensor in base[-1])
         inert = {option for option in inert if not matters(option, config[option], setting, base)}
     assert not inert
 
@@ -170,7 +170,7 @@ def test_rate_of_zero_changes_nothing(name):
     optimizer = create(name, params, lr=0, weight_decay=0.1)
     torch.testing.assert_close(take_steps(optimizer, range(3)), list(make_params().values()), rtol=0, atol=0)
     optimizer.set_lr(0.01)
-    assert all(each.isfinite().all() for each in take_steps(optimizer, range(3)))
+    assert all(tensor.isfinite().all() for tensor in take_steps(optimizer, range(3)))
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
@@ -222,13 +222,13 @@ def test_sparse_gradients_equal_dense_ones(name):
 
 @pytest.mark.parametrize("name", CORE)
 def test_state_stays_on_the_weights_device(name):
-    params = {key: each.to("meta") for key, each in make_params(torch.float32).items()}
+    params = {key: tensor.to("meta") for key, tensor in make_params(torch.float32).items()}
     optimizer = create(name, params, **WRAPPED)
-    for each in params.values():
-        each.grad = torch.ones_like(each)
+    for tensor in params.values():
+        tensor.grad = torch.ones_like(tensor)
     optimizer.step()
-    state = [value for each in optimizer.state.values() for value in each.values() if torch.is_tensor(value)]
-    assert state and all(each.is_meta for each in state)
+    state = [value for kept in optimizer.state.values() for value in kept.values() if torch.is_tensor(value)]
+    assert state and all(value.is_meta for value in state)
 
 
 def test_every_preset_runs(cli):

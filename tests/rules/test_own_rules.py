@@ -175,11 +175,13 @@ def test_in_the_library_a_rule_sees_each_tensor_whole_and_alone(monkeypatch, is_
     monkeypatch.setattr(kernels, "load", run_trace)
     params = [torch.zeros(shape) for shape in ((2, 3), (2, 3), (600, 500))]
     optimizer = optim.create(unit_over_fan_in, params, lr=1, fused=is_fused)
-    for index, each in enumerate(params, 1):
-        each.grad = torch.full_like(each, index)
+    for index, param in enumerate(params, 1):
+        param.grad = torch.full_like(param, index)
     optimizer.step()
-    for each in params:
-        torch.testing.assert_close(each, -each.grad / each.grad.norm() / each.shape[-1], rtol=1e-3, atol=0)
+    for param in params:
+        torch.testing.assert_close(
+            param, -param.grad / param.grad.norm() / param.shape[-1], rtol=1e-3, atol=0
+        )
 
 
 @pytest.mark.parametrize(

@@ -129,9 +129,9 @@ def prodigy_path(make, rates=(1,), is_idle=lambda step, index: False):
     optimizer = make(params)
     for step in range(40):
         optimizer.param_groups[0]["lr"] = rates[step % len(rates)]
-        for index, each in enumerate(params):
-            noise = torch.randn(each.shape, generator=generator, dtype=torch.float64)
-            each.grad = None if is_idle(step, index) else (each - 3 + noise / 2) * (step > 0)
+        for index, param in enumerate(params):
+            noise = torch.randn(param.shape, generator=generator, dtype=torch.float64)
+            param.grad = None if is_idle(step, index) else (param - 3 + noise / 2) * (step > 0)
         optimizer.step()
     return params, optimizer
 
@@ -178,11 +178,11 @@ class ShampooOfParts(torch.optim.Adam):
 
     def __init__(self, params, frequency, beta2, **options):
         super().__init__(params, **options)
-        self.frequency, self.parts = frequency, {each: preconditioner(each, beta2) for each in params}
+        self.frequency, self.parts = frequency, {param: preconditioner(param, beta2) for param in params}
 
     @torch.no_grad()
     def step(self):
-        before = {each: each.clone() for each in self.parts}
+        before = {param: param.clone() for param in self.parts}
         super().step()
         for w, part in self.parts.items():
             part.add_statistics(w.grad)

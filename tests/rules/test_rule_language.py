@@ -70,13 +70,13 @@ def my_rules(empty_folder, no_figures):
 
 def stepped(rule, grads, steps=1, **options):
     """Weights that start at 0, after steps at a rate of 1."""
-    params = [torch.zeros_like(each) for each in grads]
+    params = [torch.zeros_like(grad) for grad in grads]
     optimizer = optim.create(rule, params, lr=1, **options)
-    for each, grad in zip(params, grads, strict=True):
-        each.grad = grad
+    for param, grad in zip(params, grads, strict=True):
+        param.grad = grad
     for _ in range(steps):
         optimizer.step()
-    return [each.tolist() for each in params]
+    return [param.tolist() for param in params]
 
 
 @pytest.mark.parametrize("options", [{}, WRAPPED], ids=["plain", "wrapped"])
@@ -106,11 +106,11 @@ def test_tensors_of_one_shape_keep_their_own_roles(monkeypatch, is_fused):
     monkeypatch.setattr(pieces, "SMALL", 0)
     net = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(3)))
     optimizer = optim.create("my_rules.by_role", net, lr=1, fused=is_fused)
-    for each in net.parameters():
-        each.data, each.grad = torch.zeros_like(each), torch.ones_like(each)
+    for param in net.parameters():
+        param.data, param.grad = torch.zeros_like(param), torch.ones_like(param)
     optimizer.step()
     optimizer.step()
-    assert [each.mean().item() for each in net.parameters()] == [-2, -8, -4, -8, -6, -8]
+    assert [param.mean().item() for param in net.parameters()] == [-2, -8, -4, -8, -6, -8]
 
 
 def test_a_bare_parameter_has_no_role():
@@ -132,8 +132,10 @@ def test_sum_and_mean_of_tensors_of_any_rank():
 
 def test_sums_are_over_all_tensors():
     grads = [torch.tensor(1.0), torch.tensor([[2.0, 3], [5, 9]]), torch.tensor([4.0])]
-    together = torch.cat([each.flatten() for each in grads])
-    moved = torch.cat([torch.tensor(each).flatten() for each in stepped("my_rules.standardized", grads)])
+    together = torch.cat([grad.flatten() for grad in grads])
+    moved = torch.cat(
+        [torch.tensor(weights).flatten() for weights in stepped("my_rules.standardized", grads)]
+    )
     torch.testing.assert_close(-moved, (together - together.mean()) / together.std(correction=0))
 
 
@@ -153,7 +155,7 @@ def test_a_sum_leaves_out_other_groups_and_tensors_that_do_not_yield():
     for name in shapes.keys() - {"idle"}:
         params[name].grad = torch.full(shapes[name], 2.0)
     optimizer.step()
-    assert [-each.mean().item() for each in params.values()] == pytest.approx([0.25, 0.25, 2, 1, 0, 0.5])
+    assert [-param.mean().item() for param in params.values()] == pytest.approx([0.25, 0.25, 2, 1, 0, 0.5])
 
 
 def test_a_rule_that_sums_says_that_it_is_not_fused():

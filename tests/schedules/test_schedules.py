@@ -81,7 +81,7 @@ def test_any_options_give_finite_rates_or_a_message(name, data):
         rates = [rate(step) for step in range(70)]
     except InputError:
         return
-    assert all(isinstance(each, float) and 0 <= each < math.inf for each in rates)
+    assert all(isinstance(value, float) and 0 <= value < math.inf for value in rates)
 
 
 @pytest.mark.parametrize("name", SCHEDULES)

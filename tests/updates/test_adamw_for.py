@@ -73,7 +73,7 @@ def test_muon_gives_embeddings_and_the_head_to_adamw_in_a_stack_and_in_the_libra
             loss_on(net, torch.from_numpy(windows).view(4, 7)).backward()
             optimizer.step()
         torch.testing.assert_close(actual, dict(net.state_dict()), rtol=1e-7, atol=1e-7)
-        with_adamw = {name for name, each in net.named_parameters() if "v" in optimizer.state[each]}
+        with_adamw = {name for name, param in net.named_parameters() if "v" in optimizer.state[param]}
         matrices = {name for name in with_adamw if ".ln_" not in name}
         assert matrices == {"transformer.wte.weight", "transformer.wpe.weight", "lm_head.weight"}
 

@@ -67,7 +67,7 @@ def test_eval_and_train_switch_weights_and_change_no_result(name, options):
     optimizer.eval()
     training = train(net, optimizer, range(5))
     with optimizer.averaged():
-        averaged = [each.clone() for each in net.parameters()]
+        averaged = [param.clone() for param in net.parameters()]
     assert not torch.equal(averaged[0], training["0.weight"])
     for _ in range(2):
         optimizer.eval()
@@ -90,8 +90,8 @@ def test_a_checkpoint_that_is_saved_after_eval_resumes(name, options):
     first.eval()
     torch.save([net.state_dict(), first.state_dict()], file := io.BytesIO())
     second = optim.create(name, resumed, **options)
-    for each, saved in zip((resumed, second), torch.load(io.BytesIO(file.getvalue())), strict=True):
-        each.load_state_dict(saved)
+    for part, saved in zip((resumed, second), torch.load(io.BytesIO(file.getvalue())), strict=True):
+        part.load_state_dict(saved)
     second.train()
     assert_equal(
         train(resumed, second, range(5, 8)), train(plain, optim.create(name, plain, **options), range(8))

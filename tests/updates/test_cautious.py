@@ -23,9 +23,9 @@ def next_update(optimizer, **options):
     optimizer = copy.deepcopy(optimizer)
     [group] = optimizer.param_groups
     group.update(options)
-    before, generator = [each.clone() for each in group["params"]], torch.Generator().manual_seed(9)
-    for each in group["params"]:
-        each.grad = torch.randn(each.shape, generator=generator, dtype=each.dtype) / 20
+    before, generator = [param.clone() for param in group["params"]], torch.Generator().manual_seed(9)
+    for param in group["params"]:
+        param.grad = torch.randn(param.shape, generator=generator, dtype=param.dtype) / 20
     optimizer.step()
     return [(old, new.grad, old - new) for old, new in zip(before, group["params"], strict=True)]
 

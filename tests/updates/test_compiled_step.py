@@ -191,7 +191,7 @@ def test_a_diverged_trial_leaves_its_stack():
     trainer = trainer_for(*TINY, "optimizer=sgd", "optimizer.lr=0.1,1e30,0.2")
     while trainer.step < 10:
         trainer.run_segment()
-    assert trainer.live == [0, 2] and all(len(each) == 2 for each in trainer.runner.stack.weights.values())
+    assert trainer.live == [0, 2] and all(len(w) == 2 for w in trainer.runner.stack.weights.values())
 
 
 def test_whatever_shapes_a_step_changes_its_cache_key():

@@ -28,7 +28,7 @@ def torch_loop(trainer, trial, make, options_at):
     net = torch.nn.Sequential(torch.nn.Linear(6, 6), torch.nn.Tanh(), torch.nn.Linear(6, 6))
     net.load_state_dict(trainer.objective.initial_weights(spec.seed))
     optimizer, schedule = make(net.double().parameters()), spec.schedule()
-    x, y = (torch.from_numpy(each) for each in data_of(spec).train)
+    x, y = (torch.from_numpy(array) for array in data_of(spec).train)
     for step, batch in enumerate(batch_rows(len(y), spec.seed, 32, 0, 20)):
         lr = schedule(step)
         optimizer.param_groups[0].update(lr=lr, **options_at(step, lr / spec.optimizer.lr))
@@ -84,7 +84,7 @@ def test_every_number_may_vary_alone_and_in_a_stack(name):
             ]
     alone = finish(trainer_for(*task))[0]
     torch.testing.assert_close(finish(trainer_for(*task, "seed=0,1"))[0], alone)
-    steady = finish(trainer_for(*(each for each in task if ".vary." not in each)))[0]
+    steady = finish(trainer_for(*(text for text in task if ".vary." not in text)))[0]
     assert not torch.equal(alone["0.weight"], steady["0.weight"])
 
 
@@ -127,7 +127,7 @@ def test_rate_follows_a_plateaus_cuts(cli):
     cli(*TINY, *schedule, "optimizer.vary.weight_decay=rate", "out=run")
     rates = column("run/metrics.csv", "lr")
     assert rates[-1] < rates[0]
-    assert column("run/metrics.csv", "weight_decay") == pytest.approx([each / rates[0] for each in rates])
+    assert column("run/metrics.csv", "weight_decay") == pytest.approx([rate / rates[0] for rate in rates])
 
 
 def test_a_workload_or_a_preset_may_vary_an_option(cli):
