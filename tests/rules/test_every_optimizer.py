@@ -49,7 +49,7 @@ def test_nan_in_one_trial_changes_no_other(name):
             stacked[1] = torch.nan
         while trainer.step < 20:
             trainer.run_segment()
-        assert trainer.progress.outcomes[1].summary["status"] == ("diverged" if poisoned else "completed")
+        assert trainer.progress.outcomes[1].summary.status == ("diverged" if poisoned else "completed")
         return [stacked[::2] for stacked in trainer.runner.stack.weights.values()]
 
     torch.testing.assert_close(final_weights(True), final_weights(False), rtol=0, atol=0)
