@@ -15,7 +15,7 @@ from optrun._user_code.variables import INTERPOLATION, conceal, reveal
 Inputs = dict[str, dict[str, str]]
 EVERY_TRIAL = ""  # in place of a package
 EVERY_VARIABLE = "*"
-ABSENT, UNSTEADY = "absent", "unsteady"  # an unsteady input has had two states in one run
+ABSENT, NO_FILE, UNSTEADY = "absent", "no file", "unsteady"  # unsteady: it has had two states in one run
 _SHELL_VARIABLES = ("_", "OLDPWD")
 _HASH_ROUNDS = 100_000  # a variable may hold a secret, and these make guessing it from its checksum slow
 
@@ -111,8 +111,6 @@ def _checksum(content: object) -> str:
 class Present:
     """Finds the present state of any input, for one command. It reads a file again only after a change."""
 
-    NO_FILE = "no file"
-
     def __init__(self) -> None:
         self.libraries, self._environment = libraries.Libraries(), dict(os.environ)
         self._files: dict[tuple[int, ...], str] = {}
@@ -160,7 +158,7 @@ class Present:
     def content_of(self, file: Path) -> str:
         status = file.stat()
         if not stat.S_ISREG(status.st_mode):  # reading a pipe would take its content from the user's code
-            return self.NO_FILE
+            return NO_FILE
         signature = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         if signature not in self._files:
             with file.open("rb") as content:

@@ -16,7 +16,7 @@ from types import FrameType
 from typing import Any
 
 from optrun._user_code import modules, signs, sources
-from optrun._user_code.inputs import EVERY_TRIAL, Inputs, Kind, Present, key_of, merge
+from optrun._user_code.inputs import EVERY_TRIAL, NO_FILE, Inputs, Kind, Present, key_of, merge
 from optrun._user_code.libraries import Library
 
 _PYTHON_AND_OPTRUN = (f"{Path(os.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}")
@@ -179,7 +179,7 @@ class Watch:
         if Path.cwd() != self._working_directory:
             path = path.absolute()
         self.record(owner, kind, str(path))
-        if kind is Kind.FILE and self.present.state(kind, str(path)) == Present.NO_FILE and not path.is_dir():
+        if kind is Kind.FILE and self.present.state(kind, str(path)) == NO_FILE and not path.is_dir():
             self._record_unseen(owner, f"{owner} opens {path}, which is no ordinary file")
         if kind is not Kind.WRITTEN and path.is_absolute() and not sources.is_installed(path):
             # The path may have been made from a module's folder, or from the working directory.
