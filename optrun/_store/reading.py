@@ -12,8 +12,10 @@ import pandas as pd
 from optrun._store.log import LARGEST, PROBE_COLUMNS, PROBES_LOG
 
 _CHUNK_BYTES = 2**20
+# Before 3.1, pandas rounds the last digits unless it is asked not to. Since then, asking is deprecated.
+_EVERY_DIGIT = {"float_precision": "round_trip"} if pd.__version__.startswith(("2.", "3.0.")) else {}
 # A tensor may be called 0, and a rule may log the name `nan`.
-_OF_PROBES = {"dtype": {"name": str, "tensor": str}, "keep_default_na": False, "na_values": {"value": [""]}}
+_FOR_PROBES = {"dtype": {"name": str, "tensor": str}, "keep_default_na": False, "na_values": {"value": [""]}}
 
 
 class Curve(NamedTuple):
@@ -43,7 +45,7 @@ def chunks(path: Path) -> Iterator[pd.DataFrame]:
 
 
 def _parsed(content: bytes, is_probes: bool) -> pd.DataFrame | None:
-    options: dict[str, Any] = _OF_PROBES if is_probes else {}
+    options: dict[str, Any] = _EVERY_DIGIT | (_FOR_PROBES if is_probes else {})
     try:
         frame = pd.read_csv(
             io.BytesIO(content),
