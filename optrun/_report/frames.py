@@ -66,9 +66,10 @@ class Frames:
 
 
 def _keys_of(trial: Trial) -> dict[str, Any]:
-    """Return its keys, with a list as text, so that rows can be grouped by it."""
+    """Return its keys, with lists and nulls as text: pandas cannot group by a list, and drops a null."""
     keys = {
-        key: show(value) if isinstance(value, list | dict) else value for key, value in trial.keys.items()
+        key: show(value) if isinstance(value, list | dict | None) else value
+        for key, value in trial.keys.items()
     }
     keys |= {"trial": trial.number, SEED: trial.seed}
     return keys | {PHASE: trial.planned.phase.value} if trial.planned.phase else keys

@@ -100,3 +100,11 @@ def test_a_log_that_was_saved_in_another_form_is_named_and_repaired(cli, name, o
     assert name in cli("plot", "run").out and name in cli("export", "run").out
     cli("resume", "run")
     assert log.read_text() == before
+
+
+def test_a_swept_null_is_a_group_of_its_own(cli):
+    cli("-m", *TINY, "optimizer.clip_norm=null,0.1,1", "out=run")
+    results = optrun.load("run")
+    assert results.trials.groupby("optimizer.clip_norm").size().to_dict() == {"null": 1, 0.1: 1, 1: 1}
+    assert results.metrics.groupby("optimizer.clip_norm").size().to_dict() == {"null": 20, 0.1: 20, 1: 20}
+    assert [row["optimizer.clip_norm"] for row in rows("run/results.csv")] == ["null", "0.1", "1"]
