@@ -126,10 +126,13 @@ class RunFolder:
         return folder
 
     def _only(self, trial: int, path: Path) -> "RunFolder":
-        """One trial of a sweep, to be read as a run of its own."""
+        """Return one trial of a sweep, to be read as a run of its own."""
         if trial >= len(self.plan.trials):
-            raise InputError(f"{path}: the sweep has no such trial.")
-        plan = replace(self.plan, kind="run", trials=[self.plan.trials[trial]], stacks=[], comparison=None)
+            raise InputError(f"{path}: {self.path.name} has no such trial.")
+        if self.plan.kind == "run":  # its table calls it trial 0, but it has no folder of that name
+            return RunFolder(path.parent, self.plan)
+        planned = replace(self.plan.trials[trial], candidate=None, search=None)
+        plan = replace(self.plan, kind="run", trials=[planned], stacks=[], comparison=None, searches=[])
         folder = RunFolder(path, plan)
         folder._summaries[0] = self.stored_summary(trial)
         return folder

@@ -80,3 +80,10 @@ def test_a_folder_called_latest_is_itself(cli):
     cli(*TINY, "out=latest")
     cli(*TINY)
     assert "Output: latest\n" in cli("report", "latest").out
+
+
+def test_trial_0_of_a_single_run_is_that_run(cli, refused, no_figures):
+    cli(*TINY, "out=run")
+    assert "pending" not in cli("report", "run/0").out
+    assert Path("run/report.html").exists() and not Path("run/0").exists()
+    assert "run has no such trial" in refused("report", "run/1")
