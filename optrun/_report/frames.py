@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from optrun._analysis.keys import FOLDER, PHASE, SEED, keys_in
+from optrun._analysis.pooling import settings_of
 from optrun._analysis.table import table_of
 from optrun._base.text import show
 from optrun._schema.metrics import METRICS
@@ -29,13 +30,18 @@ class Frames:
 
     @cached_property
     def trials(self) -> pd.DataFrame:
-        """A row for each trial, with its status and final metrics."""
+        """A row for each trial, with its status, its final metrics and the number of its setting."""
         summaries = [trial.summary for trial in self._table]
         results: dict[str, Any] = {"status": [summary.status.value for summary in summaries]}
         for name in METRICS:
             results[name] = np.array([summary.metrics.get(name) for summary in summaries], float)
         results["steps"] = [summary.steps for summary in summaries]
         results["seconds"] = np.array([summary.seconds for summary in summaries], float)
+        settings = settings_of(self._table)
+        numbers = {trial: number for number, own in enumerate(settings) for trial in own.trials + own.repeats}
+        repeats = {trial for setting in settings for trial in setting.repeats}
+        results["setting"] = [numbers[trial] for trial in self._table]
+        results["is_repeat"] = [trial in repeats for trial in self._table]
         return self._keys.assign(**results)
 
     @cached_property
