@@ -86,3 +86,28 @@ def test_refusals(cli, refused, monkeypatch):
     assert "takes only out=" in refused("export", "run", "format=csv")
     monkeypatch.setattr(export, "find_spec", lambda name: None)
     assert "pip install tensorboard" in refused("export", "run")
+
+
+def test_an_export_replaces_its_own_runs_and_no_others(cli):
+    for out in ("sweep", "other/sweep"):
+        cli("-m", *TINY, "seed=0,1,2", f"out={out}")
+    cli("export", "other/sweep/1", "out=board")
+    cli("export", "sweep", "out=board")
+    cli("export", "sweep", "other/sweep/1", "out=board")
+    assert list(runs_in("board")) == ["sweep/1_seed=1", *(f"sweep_2/{seed}_seed={seed}" for seed in range(3))]
+    shutil.rmtree("sweep")
+    cli("-m", *TINY, "seed=0,7", "out=sweep")
+    cli("export", "sweep", "out=board")
+    cli("export", "sweep/0", "out=board")
+    assert list(runs_in("board")) == ["sweep/1_seed=1", "sweep_2/0_seed=0", "sweep_2/1_seed=7"]
+    assert len(list(Path("board").rglob("*tfevents*"))) == 3
+
+
+def test_a_reader_that_has_the_run_open_sees_the_next_export(cli, interrupted):
+    interrupted(*TINY, "train.checkpoint_every=5", "out=run")
+    cli("export", "run", "out=board")
+    [reader] = runs_in("board").values()
+    assert len(reader.Scalars("lr")) == 10
+    cli("resume", "run")
+    cli("export", "run", "out=board")
+    assert [event.step for event in reader.Reload().Scalars("lr")] == list(range(20))
