@@ -83,10 +83,11 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return np.minimum(adjusted, 1).tolist()
 
 
-def judge(scores: np.ndarray, sign: int) -> list[Judgement]:
+def judge(scores: np.ndarray, sign: int, is_lost: np.ndarray | None = None) -> list[Judgement]:
     """Test each candidate against the leader. `scores` is [candidates, seeds]; `sign` is 1 if higher wins.
 
     The data picks the leader, so the correction covers all pairs and not only the leader's.
+    A candidate that `is_lost` learnt nothing on any seed, so no test is needed to put it behind one that did.
     """
     gains, count = sign * scores.mean(1), len(scores)
     leader, pairs = int(gains.argmax()), list(combinations(range(count), 2))
@@ -95,6 +96,8 @@ def judge(scores: np.ndarray, sign: int) -> list[Judgement]:
     for (first, second), p_value in zip(pairs, adjusted, strict=True):
         p_values[first, second] = p_values[second, first] = p_value
     beats = (p_values < LEVEL) & (gains[:, None] > gains)  # [winner, loser]
+    if is_lost is not None:
+        beats |= ~is_lost[:, None] & is_lost & (gains[:, None] > gains)
     is_worse = beats[leader]
     return [
         Judgement(

@@ -24,6 +24,7 @@ class Candidate:
     planned: PlannedCandidate
     tuning: list[Setting]
     final: Setting | None  # the fresh seeds of the setting that was chosen
+    diverged_score: float
     scores: list[float] | None  # None until every seed has a result
     budgets: Budgets | None  # likewise, and None without shorter runs
     judgement: Judgement | None = None
@@ -43,8 +44,8 @@ class Candidate:
 
     @property
     def has_trained(self) -> bool:
-        """A candidate whose every seed diverged has a score too, but nothing to recommend."""
-        return bool(self.scores and self.final and self.final.count(Status.COMPLETED))
+        """Whether a seed beat the score of a diverged one. Otherwise there is nothing to recommend."""
+        return any(score != self.diverged_score for score in self.scores or ())
 
     @property
     def verdict(self) -> Verdict:
@@ -111,14 +112,18 @@ def _candidate(
         steps = [setting.planned.swept[STEPS] for setting in shorter]
         budgets = Budgets([*steps, full], np.array(all_scores))
     tuning = settings_of(in_phase(trials, Phase.TUNE))
-    return Candidate(index, planned.keys, planned, tuning, final, scores, budgets)
+    return Candidate(index, planned.keys, planned, tuning, final, scoring.diverged_score, scores, budgets)
 
 
 def _scores(setting: Setting, scoring: Scoring, seeds: int) -> list[float] | None:
     if sum(trial.status.has_result for trial in setting.trials) < seeds:
         return None
     scores = [trial.summary.metrics.get(scoring.metric, scoring.diverged_score) for trial in setting.trials]
-    return None if np.isnan(scores).any() else scores
+    if np.isnan(scores).any():
+        return None
+    # No seed scores worse than a diverged one. A loss of 1e16 would give an interval that holds every rival.
+    sign = METRICS[scoring.metric].sign
+    return (sign * np.fmax(sign * np.array(scores), sign * scoring.diverged_score)).tolist()
 
 
 def _judge(group: Group) -> None:
@@ -126,7 +131,8 @@ def _judge(group: Group) -> None:
     if scored := [candidate for candidate in group.candidates if candidate.scores]:
         scores = np.array([candidate.scores for candidate in scored])
         is_exact = _seeds_change_nothing([candidate.final for candidate in scored if candidate.final])
-        judgements = judge_exact(scores[:, 0], sign) if is_exact else judge(scores, sign)
+        is_lost = np.array([not candidate.has_trained for candidate in scored])
+        judgements = judge_exact(scores[:, 0], sign) if is_exact else judge(scores, sign, is_lost)
         for candidate, judgement in zip(scored, judgements, strict=True):
             # Nothing is best while a rival has no result.
             is_proven = len(scored) == len(group.candidates) and candidate.has_trained

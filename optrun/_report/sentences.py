@@ -72,7 +72,7 @@ def about_group(group: Group) -> str:
         speedups = [(name_of[rival], rival.speedup) for rival in rivals if rival.speedup]
         sentences += _about_speedups(speedups, name_of[baseline], "In steps")
         if speedups and not baseline.has_trained:
-            sentences.append(f"But every seed of {name_of[baseline]} diverged.")
+            sentences.append(f"But no seed of {name_of[baseline]} learnt anything.")
         lengths = sorted({candidate.budgets.steps[-1] for candidate in name_of if candidate.budgets})
         if len(lengths) > 1:
             sentences.append(f"The full runs differ in length, from {lengths[0]:,} to {lengths[-1]:,} steps.")
@@ -86,10 +86,10 @@ def _who_leads(group: Group, name_of: Mapping[Candidate, str]) -> str:
     if missing := [candidate for candidate in group.candidates if not candidate.judgement]:
         return f"There is no verdict without a result for {named(missing)}."
     leader = group.candidates[0]
-    if not any(candidate.has_trained for candidate in group.candidates):
+    if all(candidate.diverged_in_finals == group.seeds for candidate in group.candidates):
         return "There is no winner: every seed diverged."
     if not leader.has_trained:
-        return f"There is no winner: {name_of[leader]} scores best, but all its seeds diverged."
+        return "There is no winner: even the best score is that of a seed that diverged."
     tied = list(takewhile(lambda candidate: candidate.verdict is not Verdict.WORSE, group.candidates))
     behind = [candidate for candidate in group.candidates if candidate.verdict is Verdict.WORSE]
     # These score below a candidate that is worse, so to call them tied would mislead.
@@ -125,6 +125,8 @@ def _about_standings(standings: Sequence[Standing], workloads: int) -> str:
     names = map(_name, short_names([standing.keys for standing in standings]))
     named = list(zip(names, standings, strict=True))
     over = f"Over the {_in_words(workloads)} workloads"
+    if not any(standing.wins for standing in standings):
+        return f"{over}, there is no winner."
     leaders = [name for name, standing in named if standing.mean_rank == standings[0].mean_rank]
     sentences = [f"{over}, {_joined(leaders)} {'has' if len(leaders) == 1 else 'share'} the best mean rank."]
     if baseline := next((name for name, standing in named if standing.is_baseline), None):

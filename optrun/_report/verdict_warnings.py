@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from optrun._analysis.keys import describe
 from optrun._analysis.pooling import Setting
 from optrun._analysis.verdict import Candidate, Group, candidates_in
+from optrun._base.text import counted
 from optrun._report.run_warnings import COLLAPSED, about_overfitting
 from optrun._schema.metrics import Metric
 from optrun._spec.interval import Interval
@@ -28,6 +29,7 @@ def about_verdicts(groups: Sequence[Group]) -> list[str]:
         scores = {describe(candidate.keys): candidate.scores for candidate in trained if candidate.scores}
         warnings += about_uneven_seeds(scores, group.metric)
         for candidate in group.candidates:
+            warnings += _about_capped_scores(candidate, group.metric)
             if group.baseline and candidate.scores and not candidate.speedup:
                 reason = _why_no_speedup(candidate, group.metric)
                 warnings.append(f"{describe(candidate.keys)} has no speed-up: {reason}.")
@@ -58,6 +60,17 @@ def _about_candidate(candidate: Candidate) -> list[str]:
     return warnings
 
 
+def _about_capped_scores(candidate: Candidate, metric: Metric) -> list[str]:
+    values, cap = candidate.final.values(metric) if candidate.final else [], candidate.diverged_score
+    if not (capped := [value for value in values if metric.sign * (value - cap) < 0]):
+        return []
+    worst = min(capped, key=lambda value: metric.sign * value)
+    return [
+        f"{describe(candidate.keys)}: {counted(len(capped), 'seed')} ended with a {metric.heading} as poor "
+        f"as {metric.format(worst)}. The verdict counts {metric.format(cap)}, as for a seed that diverged."
+    ]
+
+
 def _hardly_decays(setting: Setting) -> bool:
     options = setting.planned.config["optimizer"]
     steps = max(trial.summary.steps for trial in setting.trials)
@@ -82,7 +95,7 @@ def _why_no_speedup(candidate: Candidate, metric: Metric) -> str:
         return "its shorter runs, or the baseline's, failed or are not finished"
     whose = "its" if stalled.index == candidate.index else "the baseline's"
     if not stalled.has_trained:
-        return f"all {whose} seeds diverged"
+        return f"none of {whose} seeds learnt anything"
     steps, means = stalled.budgets.steps, stalled.budgets.scores.mean(1)
     shortest, full = (f"{metric.format(means[end])} after {steps[end]:,}" for end in (0, -1))
     return f"more steps do not improve {whose} {metric.heading} ({shortest} and {full})"

@@ -14,6 +14,7 @@ from optrun._analysis.statistics import holm, judge
 from optrun._analysis.verdict import Candidate, Group
 from optrun._config.request import Arguments, read_request
 from optrun._config.trials import make_trial
+from optrun._problems.supervised import Supervised
 from optrun._report.sentences import about_group, interval_text
 from optrun._schema.metrics import TEST_LOSS, VAL_LOSS
 from optrun._spec.maker import SpecMaker
@@ -39,7 +40,9 @@ def by(key, path):
     return {row[key]: row for row in rows(path)}
 
 
-def test_at_a_tiny_rate_k_times_the_rate_is_k_times_as_fast(cli):
+def test_at_a_tiny_rate_k_times_the_rate_is_k_times_as_fast(cli, monkeypatch):
+    # These runs do not yet beat a constant predictor, whose score they would all get.
+    monkeypatch.setattr(Supervised, "diverged_score", lambda *_: 100.0)
     rates = "optimizer.lr=0.001,0.002,0.003,0.0005,0.008,0.0001"
     # With large batches, it hardly matters that a shorter run sees fewer of them.
     output = cli(*SLOW_SGD, "train.batch_size=1024", *QUICK, rates, "compare.baseline=1e-3", "out=run").out
@@ -315,9 +318,9 @@ def test_a_comparison_ends_with_a_sentence(cli, rates, sentence):
 
 def test_a_candidate_with_a_poor_but_uncertain_score_is_not_called_tied():
     scores = np.array([[1, 1.01, 0.99, 1], [2, 2.02, 2, 1.99], [1.5, 9, 1, 8]])
-    planned, final = SimpleNamespace(is_baseline=False), SimpleNamespace(count=lambda status: 4)
+    planned = SimpleNamespace(is_baseline=False)
     members = [
-        Candidate(index, {"optimizer": name}, planned, [], final, list(own), None, judgement)
+        Candidate(index, {"optimizer": name}, planned, [], None, 10, list(own), None, judgement)
         for index, (name, own, judgement) in enumerate(
             zip(("soap", "lion", "mars"), scores, judge(scores, -1), strict=True)
         )
@@ -352,7 +355,7 @@ def test_the_sentence_says_what_makes_a_speedup_doubtful(cli):
         "optimizer.lr=0.05",
         "only.sgd.optimizer.lr=1e30",
     )
-    assert "But every seed of SGD diverged." in said(*diverging)
+    assert "But no seed of SGD learnt anything." in said(*diverging)
     assert "no winner: every seed diverged" in said(*diverging, "only.adamw.optimizer.lr=1e30")
     assert "differ in length, from 20 to 40 steps" in said("train.steps=20,40", "compare.baseline=40")
     Path("my_rates.py").write_text("def held(step, total_steps, hold=8): return 1 if step < hold else 0.1")

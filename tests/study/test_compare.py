@@ -7,6 +7,7 @@ from scipy import stats
 
 from optrun._analysis.statistics import estimate, holm, judge
 from optrun._figures.search import expected_best
+from optrun._store.folder import RunFolder
 from tests.support.datasets import data_of
 from tests.support.folders import rows
 from tests.support.plans import first_spec_in
@@ -45,7 +46,9 @@ def test_protocol_and_files(cli, all_workers):
         )
         best = max(tuning, key=lambda row: (float(row["val_accuracy"]), -float(row["val_loss"])))
         assert {row["optimizer.lr"] for row in final} == {best["optimizer.lr"]}
-        interval = stats.ttest_1samp([float(row["test_accuracy"]) for row in final], 0).confidence_interval()
+        constant = RunFolder.open(Path("run")).plan.comparison.candidates[0].scoring["val_accuracy"]
+        scores = [max(float(row["test_accuracy"]), constant.diverged_score) for row in final]
+        interval = stats.ttest_1samp(scores, 0).confidence_interval()
         assert (float(line["ci_low"]), float(line["ci_high"])) == pytest.approx(tuple(interval))
     assert "|adamw|best|" in Path("run/comparison.md").read_text().replace(" ", "")
     assert r"weight\_decay" in Path("run/comparison.tex").read_text() and Path("run/report.html").exists()
@@ -136,3 +139,23 @@ def test_a_range_of_null_leaves_the_rate_untuned(cli, no_figures):
     cli("compare", *TINY, "optimizer=sgd,fixed", "search.trials=2", "compare.seeds=2", "out=run")
     settings = {row["optimizer"]: row["settings"] for row in rows("run/comparison.csv")}
     assert "lr=" in settings["sgd"] and not settings["fixed"]
+
+
+BLOWS_UP = ("compare", "data=regression", "model=linear", "train.batch_size=2", "train.steps=60")
+
+
+@pytest.mark.parametrize("seeds", [2, 8])
+def test_a_candidate_that_blows_up_without_overflowing_is_worse(cli, no_figures, seeds):
+    rates = ("only.sgd.optimizer.lr=0.4", "only.adamw.optimizer.lr=0.05", "optimizer.weight_decay=0")
+    printed = cli(*BLOWS_UP, "optimizer=adamw,sgd", *rates, f"compare.seeds={seeds}", "out=run").out
+    assert all(float(row["test_loss"]) > 1e6 for row in rows("run/results.csv")[-seeds:])
+    leader, blown_up = rows("run/comparison.csv")
+    assert (leader["verdict"], blown_up["verdict"]) == ("best", "worse") and float(blown_up["mean"]) < 100
+    assert f"{seeds} seeds ended with a test loss as poor as" in printed
+
+
+def test_where_all_blow_up_on_every_workload_nobody_wins(cli, no_figures):
+    task = ("workload=rosenbrock,teacher", "optimizer=sgd,momentum", "optimizer.lr=1e9", "train.steps=30")
+    printed = cli("compare", *task, "search.trials=1", "compare.seeds=2", "out=run", status=1).out
+    assert [row["wins"] for row in rows("run/overall.csv")] == ["0", "0"]
+    assert printed.splitlines()[-1] == "Over the two workloads, there is no winner."
