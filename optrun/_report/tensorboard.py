@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -32,22 +33,33 @@ _LONGEST_NAME = 60  # characters, which stay within any file system's limit on b
 def export(folders: Sequence[RunFolder], out: Path) -> int:
     """Write a run out/FOLDER/TRIAL for each trial, in place of those that it had. Return their count."""
     trials = table_of(folders)
-    # A running TensorBoard keeps a file open, and never sees it replaced. It does go on to a later name.
-    file_name = _EVENTS.format(time.time_ns())
     homes = {folder: _home_of(folder, out) for folder in folders}
-    older = {file for folder, home in homes.items() for file in _events_of(folder, home)}
-    for trial, settings in zip(trials, _settings_of(trials), strict=True):
-        run = homes[trial.folder] / _name_of(trial)
-        run.mkdir(exist_ok=True)
+    runs = [homes[trial.folder] / _name_of(trial) for trial in trials]
+    for trial, settings, run in zip(trials, _settings_of(trials), runs, strict=True):
         writer = RecordWriter(content := io.BytesIO())
         for event in _events(trial, settings, run.relative_to(out).as_posix()):
             writer.write(event.SerializeToString())
-        replace_file(run / file_name, content.getvalue())
-    for file in older:
-        with suppress(OSError):  # the run has newer events, or on Windows TensorBoard has the file open
+        _write_run(run, content.getvalue())
+    exported = {file for folder, home in homes.items() for file in _events_of(folder, home)}
+    for run in {file.parent for file in exported}.difference(runs):
+        for file in run.glob(_EVENTS.format("*")):
             file.unlink()
-            file.parent.rmdir()
+        with suppress(OSError):  # it holds files of someone else's
+            run.rmdir()
     return len(trials)
+
+
+def _write_run(run: Path, content: bytes) -> None:
+    """Write under a later name, since a running TensorBoard never sees a file that was replaced."""
+    older = sorted(run.glob(_EVENTS.format("*")))
+    if older and older[-1].read_bytes() == content:
+        return
+    run.mkdir(exist_ok=True)
+    replace_file(run / _EVENTS.format(time.time_ns()), content)
+    for file in older[:-1]:
+        file.unlink()
+    if older:  # TensorBoard's reader in Python stops for good if the file that it is at disappears
+        older[-1].write_bytes(b"")
 
 
 def _home_of(folder: RunFolder, out: Path) -> Path:
@@ -64,7 +76,7 @@ def _home_of(folder: RunFolder, out: Path) -> Path:
 
 
 def _events_of(folder: RunFolder, home: Path) -> list[Path]:
-    """Return the files of a folder's earlier exports. One trial of a sweep leaves the others alone."""
+    """Return the files that were exported from a folder. One trial of a sweep leaves the others alone."""
     files = home.glob(f"*/{_EVENTS.format('*')}")
     if not folder.is_part_of_a_sweep:
         return list(files)
@@ -99,7 +111,10 @@ def _events(trial: Trial, settings: dict[str, Any], name: str) -> Iterator[Event
     yield Event(wall_time=began, file_version="brain.Event:2")
     # This makes a running TensorBoard forget the steps that it has read before.
     yield Event(wall_time=began, step=0, session_log=SessionLog(status=SessionLog.START))
-    yield Event(wall_time=began, summary=hparams_pb(settings, trial_id=name, start_time_secs=began))
+    hparams = hparams_pb(settings, trial_id=name, start_time_secs=began)
+    plugin = hparams.value[0].metadata.plugin_data  # its settings come in another order in each process
+    plugin.content = HParamsPluginData.FromString(plugin.content).SerializeToString(deterministic=True)
+    yield Event(wall_time=began, summary=hparams)
     for step, values in _scalars(trial):
         event = Event(wall_time=began + (step + 1) * step_seconds, step=step)
         for tag, value in values.items():
