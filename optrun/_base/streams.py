@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 
-class Outliving:
+class PipeSafeStream:
     """A stand-in for `sys.stdout` or `sys.stderr` that discards output, the user's too, once it closes."""
 
     def __init__(self, stream: TextIO) -> None:

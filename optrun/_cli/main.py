@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import optrun
 from optrun._base.errors import InputError, suggest
-from optrun._base.streams import Outliving
+from optrun._base.streams import PipeSafeStream
 from optrun._cli.help import COMMANDS, help_text
 from optrun._launch.process import head_start
 
@@ -84,7 +84,7 @@ def _dispatch(argv: Sequence[str]) -> int:
 def program() -> NoReturn:
     # Collecting finds nothing while libraries load, and costs a fifth of the time.
     gc.set_threshold(100_000)
-    sys.stdout, sys.stderr = Outliving(sys.stdout), Outliving(sys.stderr)
+    sys.stdout, sys.stderr = PipeSafeStream(sys.stdout), PipeSafeStream(sys.stderr)
     if hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # which a terminal sends as it closes
     status = main()

@@ -14,7 +14,7 @@ import threading
 import warnings
 from typing import Any, BinaryIO
 
-from optrun._base.streams import Outliving
+from optrun._base.streams import PipeSafeStream
 
 
 def _read_jobs(source: BinaryIO, jobs: queue.SimpleQueue[Any]) -> None:
@@ -48,7 +48,7 @@ def main() -> None:
     # On Windows, a library that looks at standard input as it loads would wait for the thread that reads it.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what the user's code prints must not mix with the results
-    sys.stdout = sys.stderr = Outliving(sys.stderr)
+    sys.stdout = sys.stderr = PipeSafeStream(sys.stderr)
     gc.disable()  # collecting while torch loads finds nothing, and takes a fifth of the time
     from optrun._engine.job import advance
     from optrun._user_code.watching import Watch

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated
 
-from optrun._schema.options import choice
+from optrun._schema.options import one_of
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ METRICS = {each.name: each for each in (TRAIN_LOSS, VAL_LOSS, VAL_ACCURACY, TEST
 VALIDATION = [each for each in METRICS.values() if each.split == "val"]
 # What may rank trials or drive a schedule, the most telling first, and its counterpart in the test split.
 RANKINGS = {VAL_ACCURACY: TEST_ACCURACY, VAL_LOSS: TEST_LOSS, TRAIN_LOSS: TEST_LOSS}
-RankingName = Annotated[str, choice(*(each.name for each in RANKINGS))]
+RankingName = Annotated[str, one_of(*(each.name for each in RANKINGS))]
 DEFAULT_RANKING = next(iter(RANKINGS))
 
 NORMS = ("grad_norm", "update_norm", "weight_norm")

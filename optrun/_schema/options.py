@@ -82,7 +82,7 @@ def integer(lowest: int, highest: int = 10**15) -> Kind:
     return Kind(f"a whole number{lower}{upper}", convert, annotation=int)
 
 
-def choice(*choices: Any) -> Kind:
+def one_of(*choices: Any) -> Kind:
     names = [shorten(allowed) for allowed in choices]
 
     def convert(value: Any) -> Any:
@@ -146,7 +146,7 @@ def _to_period(value: Any) -> int | str:
 FINITE = number("a number", math.isfinite)
 NON_NEGATIVE = number("a number, 0 or more", lambda x: 0 <= x < math.inf)
 FRACTION = number("a number from 0 to below 1", lambda x: 0 <= x < 1)
-BOOLEAN = choice(True, False)
+BOOLEAN = one_of(True, False)
 TEXT = Kind("text", _to_text)
 DURATION = Kind("a duration, such as 500, 10% or 3ep", durations.parse, is_duration=True)
 PATTERNS = list_of(Kind("a regular expression or role:ROLE", _to_pattern, annotation=str))
@@ -180,7 +180,7 @@ def _option(annotation: Any, default: Any) -> Option:
     if typing.get_origin(annotation) is Annotated and isinstance(annotation.__metadata__[0], Kind):
         kind = annotation.__metadata__[0]
     elif typing.get_origin(annotation) is Literal:
-        kind = choice(*typing.get_args(annotation))
+        kind = one_of(*typing.get_args(annotation))
     else:
         plain = type(default) if annotation is REQUIRED else annotation
         kind = _PLAIN_KINDS.get(plain, Kind("any value", lambda value: value))

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from optrun._base.errors import InputError, first_line, suggest
-from optrun._schema.options import Kind, choice
+from optrun._schema.options import Kind, one_of
 from optrun._user_code import watching
 from optrun._user_code.modules import NeedsRestart
 
@@ -57,7 +57,7 @@ def names_an_optimizer(option: str, value: object) -> bool:
 
 def name_or_import_path(names: Collection[str], signature: str) -> Kind:
     """Return the kind of option that takes a built-in function by name, or the user's by import path."""
-    built_in = choice(*names)
+    built_in = one_of(*names)
     return Kind(
         f"{', '.join(names)}, or the import path of {signature}",
         lambda value: value if is_import_path(value) else built_in.convert(value),

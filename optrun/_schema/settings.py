@@ -15,10 +15,10 @@ from optrun._schema.options import (
     PositiveCount,
     Seed,
     Texts,
-    choice,
     integer,
     list_of,
     number,
+    one_of,
     options_of,
 )
 from optrun._schema.presets import name_or_import_path
@@ -62,7 +62,7 @@ class Train:
     create_graph: bool = False
     log_norms: bool = False
     loss: Annotated[str, _LOSS] = "auto"
-    probes: Annotated[Any, list_of(choice(*PROBES, RULES_LOG))] = ()
+    probes: Annotated[Any, list_of(one_of(*PROBES, RULES_LOG))] = ()
     probe_every: Period | None = None
     probe_examples: Annotated[int, integer(2)] = 1024
 

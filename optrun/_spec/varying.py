@@ -13,12 +13,12 @@ from optrun._rules.base import Rule
 from optrun._schema.metrics import NORMS
 from optrun._schema.options import TEXT, Kind, Option
 from optrun._store import log
-from optrun.schedules._expression import OF_A_SCHEDULE, parse
+from optrun.schedules._expression import SCHEDULE_VARIABLES, parse
 from optrun.schedules._over_arrays import evaluate_over
 from optrun.schedules._schedule import Schedule
 
 VARY = "vary"
-_VARIABLES = (*OF_A_SCHEDULE, "rate", "value")
+_VARIABLES = (*SCHEDULE_VARIABLES, "rate", "value")
 _STEPS_AT_ONCE = 2**16
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from optrun._base.errors import InputError, listed, shorten
 from optrun._rules.base import Rule
 from optrun._rules.patterns import PATTERN_OPTIONS, patterns_in
-from optrun._schema.options import Option, choice, items_in
+from optrun._schema.options import Option, items_in, one_of
 from optrun._schema.roles import ROLES, matches, role_in
 
 Group = Mapping[str, Any]
@@ -21,7 +21,7 @@ RULE_KEY = "optrun_rule"
 SEED_KEY = "optrun_seed"
 EVALUATING_KEY = "optrun_evaluating"
 TRAINING_WEIGHTS = "training_weights"  # in the state of each tensor, while its group is evaluating
-_ROLE = Option(choice(*ROLES), default=None, nullable=True)
+_ROLE = Option(one_of(*ROLES), default=None, nullable=True)
 _TYPO_SIMILARITY = 0.8  # `weight_deacy` is more like an option than this, and layer decay's `lr_scale` less
 _LISTED_TENSORS = 12
 _TUPLES = {"betas": "beta", "eps": "eps"}

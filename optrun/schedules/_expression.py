@@ -49,7 +49,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 }
 _NODES = ast.Constant | ast.Name | ast.Call | ast.IfExp | ast.BinOp | ast.UnaryOp | ast.BoolOp | ast.Compare
 _CONSTANTS = {"pi": math.pi, "e": math.e}
-OF_A_SCHEDULE = ("step", "warmup_steps", "total_steps")
+SCHEDULE_VARIABLES = ("step", "warmup_steps", "total_steps")
 _FAILURES = (ArithmeticError, ValueError, RecursionError)
 _EXACT_INTEGERS = 2**53
 
@@ -118,7 +118,7 @@ class Evaluator:
 
 def _checked_text(value: Any) -> str:
     text = TEXT.convert(value)
-    parse(text, OF_A_SCHEDULE)
+    parse(text, SCHEDULE_VARIABLES)
     return text
 
 
@@ -131,7 +131,7 @@ def evaluate(text: str, step: int, warmup_steps: int, total_steps: int) -> float
     if total_steps:
         variables["total_steps"] = total_steps
     try:
-        return float(Evaluator(variables).value(parse(text, OF_A_SCHEDULE)))
+        return float(Evaluator(variables).value(parse(text, SCHEDULE_VARIABLES)))
     except KeyError as missing:
         cause = f"{missing} is not defined for expression '{text}'"
     except _FAILURES as error:

@@ -8,7 +8,7 @@ import pytest
 
 from optrun import schedules
 from optrun._base.errors import InputError
-from optrun.schedules._expression import OF_A_SCHEDULE, compute, evaluate, parse
+from optrun.schedules._expression import SCHEDULE_VARIABLES, compute, evaluate, parse
 from optrun.schedules._over_arrays import evaluate_over
 
 
@@ -30,7 +30,7 @@ def test_arrays_give_what_a_schedules_expression_does():
     for text in ["log(step + 1, 2)", *(random_expression(r, 2) for _ in range(400))]:
         variables = {"step": np.arange(6), "warmup_steps": 3, "total_steps": 7}
         for step, actual in enumerate(
-            np.broadcast_to(evaluate_over(parse(text, OF_A_SCHEDULE), variables), 6)
+            np.broadcast_to(evaluate_over(parse(text, SCHEDULE_VARIABLES), variables), 6)
         ):
             try:
                 expected = evaluate(text, step, 3, 7)
