@@ -19,8 +19,7 @@ from optrun._engine.probes.moment import Moment, Readings
 from optrun._engine.rehearsal.problem import rehearse_problem
 from optrun._engine.runner import Runner, StepDetails, Varied, has_survivors
 from optrun._models.protocol import Weights
-from optrun._problems.base import Placement
-from optrun._problems.sample import Sample
+from optrun._problems.base import Placement, Sample
 from optrun._schema.metrics import PROBES
 from optrun._spec.spec import TrialSpec
 from optrun._updates.param import working_dtype

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from optrun._analysis.pooling import Setting
 from optrun._figures import layout, style
 from optrun._figures.coding import Coding
-from optrun._problems.landscapes import Point
+from optrun._problems.surface import Point
 from optrun._store.summary import Status
 
 _LEVELS = 16

@@ -13,8 +13,7 @@ from optrun._analysis.pooling import Setting
 from optrun._base.files import replace_file
 from optrun._figures.paths import Descent, Terrain, paths_figure
 from optrun._figures.style import evenly_spaced
-from optrun._problems.landscapes import LANDSCAPES
-from optrun._problems.surface import Surface, surface
+from optrun._problems.surface import LANDSCAPES, Surface, surface
 from optrun._schema.presets import choice_in
 from optrun._store.folder import RunFolder
 from optrun._store.plan import title_of

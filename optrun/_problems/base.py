@@ -8,7 +8,6 @@ import numpy as np
 
 from optrun._data.dataset import Dataset
 from optrun._models.size import Size
-from optrun._problems.sample import Sample
 from optrun._schema.metrics import METRICS, RANKINGS, Metric
 from optrun._schema.presets import Choice
 from optrun._schema.settings import Train
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
-    from optrun._models.own.real import RealModule
+    from optrun._models.own.model import RealModule
     from optrun._models.protocol import Weights
 
 
@@ -66,6 +65,26 @@ class Objective(ABC):
     def state_dict(self, weights: "Weights") -> "Weights":
         """Return what `model.pt` holds, given one trial's tensors."""
         return weights
+
+
+class Sample(ABC):
+    """The training loss on some fixed examples, for probes to differentiate.
+
+    The defaults suit a problem that is one function, without examples.
+    """
+
+    count = 1  # of examples
+    population = 1  # from which those were taken
+    together = 1  # examples that have a loss only as a batch, as under batch normalisation
+    is_stackable = True  # whether `losses` takes any number of trials
+    added_variance = 0.0  # of noise that training adds to a gradient, summed over its elements
+
+    @abstractmethod
+    def losses(self, weights: "Weights", indices: "Tensor") -> tuple["Tensor", list["Tensor"]]:
+        """Return each trial's loss on the examples `indices` [trials or 1, count], and the graph's leaves."""
+
+    def follow(self, trained: Objective) -> None:  # noqa: B027
+        """Catch up with anything beside the weights that training has changed."""
 
 
 class Problem(ABC):

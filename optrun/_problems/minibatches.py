@@ -7,12 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from optrun._models.own.real import RealModule
+from optrun._models.own.model import RealModule
 from optrun._models.protocol import Model, Weights
-from optrun._problems.base import Gradients, Objective
+from optrun._problems.base import Gradients, Objective, Sample
 from optrun._problems.feeds import Feed
 from optrun._problems.losses import find_loss, why_outputs_misfit
-from optrun._problems.sample import Sample
 from optrun._updates.param import working_dtype
 
 if TYPE_CHECKING:

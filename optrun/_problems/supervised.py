@@ -15,9 +15,8 @@ from optrun._models import architecture
 from optrun._models.own import Inspection, Traits
 from optrun._models.size import FLOAT_BYTES, Shape, Size
 from optrun._models.transformer import Transformer, gpt
-from optrun._problems.base import Placement, Problem
+from optrun._problems.base import Placement, Problem, Sample
 from optrun._problems.losses import constant_score, why_outputs_misfit
-from optrun._problems.sample import Sample
 from optrun._schema import presets
 from optrun._schema.metrics import TEST_ACCURACY, VAL_ACCURACY, Metric
 from optrun._schema.presets import Choice
@@ -135,8 +134,7 @@ class Supervised(Problem):
         if not self.model.user_code:
             return self._built_in_model(self._architecture(self.model, data))
         from optrun._models.own.factory import factory_for
-        from optrun._models.own.real import RealModule
-        from optrun._models.own.stacked import StackedModule
+        from optrun._models.own.model import RealModule, StackedModule
 
         factory = factory_for(self.model, data, self.batch_size, self.traits)
         kind = RealModule if placement.trials == 1 else StackedModule

@@ -1,17 +1,16 @@
 """A function of two numbers to minimise, on which an optimizer's path can be drawn."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from optrun._base.errors import InputError
 from optrun._data.dataset import Dataset
 from optrun._models.size import Size
-from optrun._problems.base import Gradients, Objective, Placement, Problem
-from optrun._problems.landscapes import LANDSCAPES, USUAL_START, Point
-from optrun._problems.sample import Sample
+from optrun._problems.base import Gradients, Objective, Placement, Problem, Sample
 from optrun._rules.view import Tensor
 from optrun._schema import presets
 from optrun._schema.metrics import TRAIN_LOSS, Metric
@@ -19,8 +18,48 @@ from optrun._schema.options import FINITE, NonNegative, list_of
 from optrun._schema.presets import Choice
 from optrun._schema.settings import Train
 
+Point = tuple[float, float]
+_USUAL_START = (-2.0, 2.0)
 _POINT = "point"  # the name of the one tensor
 _NOISE_BLOCK = 1024  # steps that share a generator, so that training can go on from any step
+
+
+class Landscape(NamedTuple):
+    function: Callable[[Any, Any], Any]  # it takes tensors or arrays
+    start: Point
+    view: tuple[Point, Point]  # the corners of the part that is worth drawing
+    minima: Sequence[Point]
+
+
+def _rosenbrock(x: Any, y: Any) -> Any:
+    return (1 - x) ** 2 + 100 * (y - x**2) ** 2
+
+
+def _rastrigin(x: Any, y: Any) -> Any:
+    def ripples(z: Any) -> Any:
+        angle = 2 * math.pi * z
+        return 10 + z**2 - 10 * (angle.cos() if hasattr(angle, "cos") else np.cos(angle))
+
+    return ripples(x) + ripples(y)
+
+
+def _beale(x: Any, y: Any) -> Any:
+    return (1.5 - x + x * y) ** 2 + (2.25 - x + x * y**2) ** 2 + (2.625 - x + x * y**3) ** 2
+
+
+def _himmelblau(x: Any, y: Any) -> Any:
+    return (x**2 + y - 11) ** 2 + (x + y**2 - 7) ** 2
+
+
+_HIMMELBLAU_MINIMA = [(3.0, 2.0), (-2.805118, 3.131312), (-3.779310, -3.283186), (3.584428, -1.848126)]
+LANDSCAPES = {
+    "rosenbrock": Landscape(_rosenbrock, _USUAL_START, ((-2.3, -0.6), (2.0, 3.0)), [(1, 1)]),
+    "rastrigin": Landscape(_rastrigin, (-2.3, 3.4), ((-4.5, -2.5), (4.5, 4.5)), [(0, 0)]),
+    "beale": Landscape(_beale, (1.0, 1.5), ((-0.5, -1.0), (4.0, 2.0)), [(3, 0.5)]),
+    "himmelblau": Landscape(_himmelblau, (0.0, 0.0), ((-5, -4.5), (5, 4.5)), _HIMMELBLAU_MINIMA),
+    "saddle": Landscape(lambda x, y: x**2 - y**2, (-1.0, 0.001), ((-1.3, -1), (1.3, 1)), []),
+    "quadratic": Landscape(lambda x, y: x**2 + 10 * y**2, (-2.0, 1.0), ((-2.4, -1.2), (1.2, 1.2)), [(0, 0)]),
+}
 
 
 def surface(
@@ -37,7 +76,7 @@ def surface(
 
     A function of yours starts from (−2, 2). `noise` is the spread of Gaussian noise on the gradient.
     """
-    x, y = start or (LANDSCAPES[function].start if function in LANDSCAPES else USUAL_START)
+    x, y = start or (LANDSCAPES[function].start if function in LANDSCAPES else _USUAL_START)
     return Surface(function, (x, y), noise)
 
 

@@ -15,7 +15,7 @@ from optrun._schema import presets
 from optrun._spec.assignment import as_if_typed
 from optrun._spec.declared import declared_by
 from optrun._spec.nested import map_texts, texts_in
-from optrun._user_code.variables import INTERPOLATION, conceal, reveal, secret_values
+from optrun._user_code.inputs import INTERPOLATION, conceal, reveal, secret_values
 
 TEMPLATE, DIGEST = "_from_environment_", "_digest_"
 _DIGEST_ROUNDS = 200_000  # which makes guessing a password from its digest slow

@@ -3,19 +3,21 @@
 import hashlib
 import os
 import platform
+import re
 import stat
 from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 
 from optrun._user_code import libraries, sources
-from optrun._user_code.variables import INTERPOLATION, conceal, reveal
 
 # For each top-level package, the state of each input that it depends on, under the key "KIND:NAME".
 Inputs = dict[str, dict[str, str]]
 EVERY_TRIAL = ""  # in place of a package
 EVERY_VARIABLE = "*"
 ABSENT, NO_FILE, UNSTEADY = "absent", "no file", "unsteady"  # unsteady: it has had two states in one run
+INTERPOLATION = re.compile(r"\$\{oc\.env:([^}]+)\}")  # in stored text, it stands for what may be a secret
+_SHORTEST_CONCEALED = 4  # a shorter value would be found all over a path or a traceback
 _SHELL_VARIABLES = ("_", "OLDPWD")
 _HASH_ROUNDS = 100_000  # a variable may hold a secret, and these make guessing it from its checksum slow
 
@@ -62,6 +64,23 @@ def merge(into: Inputs, more: Inputs) -> bool:
             known[key] = state if before is None else UNSTEADY
             has_changed = True
     return has_changed
+
+
+def secret_values(variables: Iterable[str]) -> dict[str, str]:
+    """Return the values of these variables that are long enough to look for in a text."""
+    values = {variable: os.environ.get(variable, "") for variable in sorted(variables)}
+    return {variable: value for variable, value in values.items() if len(value) >= _SHORTEST_CONCEALED}
+
+
+def conceal(text: str, variables: Iterable[str]) -> str:
+    for variable, value in secret_values(variables).items():
+        text = text.replace(value, f"${{oc.env:{variable}}}")
+    return text
+
+
+def reveal(text: str) -> str:
+    """Put in the value of each variable that is set."""
+    return INTERPOLATION.sub(lambda found: os.environ.get(found[1], found[0]), text)
 
 
 def concealed(found: Inputs, known: Inputs) -> Inputs:

@@ -10,7 +10,7 @@ from scipy.optimize import rosen
 
 from optrun._analysis.pooling import settings_of
 from optrun._figures import terrains, training
-from optrun._problems.landscapes import LANDSCAPES
+from optrun._problems.surface import LANDSCAPES
 from optrun._schema.metrics import TRAIN_LOSS
 from optrun._store.folder import RunFolder
 from optrun._store.reading import read_rows

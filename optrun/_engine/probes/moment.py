@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from optrun._models.protocol import Weights
-from optrun._problems.sample import Sample
+from optrun._problems.base import Sample
 
 WHOLE_MODEL = ""  # in place of a tensor's name
 Readings = dict[tuple[str, str], Tensor]  # [trials], by name and tensor

@@ -16,9 +16,8 @@ from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Findings
 from optrun._engine.runner import Setup
 from optrun._models.own import instances
-from optrun._models.own.fingerprint import plain_state
-from optrun._models.own.real import RealModule
-from optrun._models.own.stacked import TEMPLATE_SEED
+from optrun._models.own.instances import plain_state
+from optrun._models.own.model import TEMPLATE_SEED, RealModule
 from optrun._models.protocol import Weights
 from optrun._problems.base import Placement
 from optrun._schema.metrics import METRICS

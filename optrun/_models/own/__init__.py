@@ -1,8 +1,4 @@
-"""The user's `torch.nn.Module` as a model.
-
-A lone trial trains a real instance (real.py). Trials are stacked under `vmap` (stacked.py) only where a
-rehearsal has shown that this gives the same numbers.
-"""
+"""The user's `torch.nn.Module`: making it, trying it, and training it as a model."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,12 +1,16 @@
 """Reads and changes an instance of the user's module: its tensors, hooks and attributes."""
 
+import io
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from types import FunctionType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from optrun._models.own.pickling import TENSOR_HOOKS
+from optrun._models.own.pickling import TENSOR_HOOKS, Pickler
 
 # `Module.to(dtype)` would also make complex buffers real.
 _CASTS = {torch.float32: "float", torch.float64: "double", torch.bfloat16: "bfloat16", torch.float16: "half"}
@@ -74,3 +78,35 @@ def undoing_changes(module: nn.Module) -> Iterator[None]:
         for layer, attributes in before:
             vars(layer).clear()
             vars(layer).update(attributes)
+
+
+def plain_state(module: nn.Module) -> bytes:
+    """Describe all but the parameters and buffers, which is what the trials of a stack would share.
+
+    Equal bytes mean equal attributes. This raises if the module cannot be pickled.
+    """
+    content = io.BytesIO()
+    _ComparablePickler(content, module).dump(module)
+    return content.getvalue()
+
+
+class _ComparablePickler(Pickler):
+    """A pickler that leaves out what differs between equal instances: addresses, and the ids of hooks."""
+
+    def __init__(self, file: io.BytesIO, module: nn.Module) -> None:
+        super().__init__(file)
+        self.names = {id(tensor): name for name, tensor in tensors_of(module).items()}
+        self.hook_dicts = {
+            id(value) for layer in module.modules() for key, value in vars(layer).items() if "_hooks" in key
+        }
+
+    def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return self.names.get(id(value)) or repr(value.tolist())
+        if id(value) in self.hook_dicts and isinstance(value, dict):
+            return list(value.values())
+        if isinstance(value, type):
+            return value.__qualname__
+        if isinstance(value, FunctionType) and not value.__closure__:
+            return value.__qualname__, value.__defaults__
+        return "reference" if isinstance(value, weakref.ref) else None
