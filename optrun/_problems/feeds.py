@@ -30,7 +30,7 @@ class Feed(Protocol):
     def draw_evenly(self, limit: int) -> Tensor:
         """Draw at most so many evenly spaced training examples, as [examples, numbers]."""
 
-    def evaluated(self, split: str, chunk: int) -> Iterator[Batch]:
+    def evaluation_batches(self, split: str, chunk: int) -> Iterator[Batch]:
         """Yield the examples that evaluation uses, `chunk` at a time."""
 
     def training_batches(self, count: int) -> Iterator[Batch]:
@@ -86,7 +86,7 @@ class Rows:
     def draw_evenly(self, limit: int) -> Tensor:
         return torch.from_numpy(evenly_spaced(self.population, limit))[:, None].to(self.device)
 
-    def evaluated(self, split: str, chunk: int) -> Iterator[Batch]:
+    def evaluation_batches(self, split: str, chunk: int) -> Iterator[Batch]:
         all_x, all_y = self.splits[split]
         if self.eval_examples:
             rows = evenly_spaced(len(all_y), self.eval_examples)
@@ -139,7 +139,7 @@ class Windows:
     def _on_device(self, windows: np.ndarray) -> Batch:
         return self.batch((), torch.from_numpy(windows)[None].to(self.device))
 
-    def evaluated(self, split: str, chunk: int) -> Iterator[Batch]:
+    def evaluation_batches(self, split: str, chunk: int) -> Iterator[Batch]:
         starts = self.context * evenly_spaced(len(self.splits[split].x) // self.context, self.eval_examples)
         for first in range(0, len(starts), chunk):
             yield self._on_device(self._tokens_at(split, starts[first : first + chunk]))

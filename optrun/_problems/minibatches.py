@@ -79,7 +79,7 @@ class Minibatches(Objective):
 
     def _predictions(self, split: str, weights: Weights) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield outputs with their targets, in parts over which the loss may be averaged."""
-        chunks = self.feed.evaluated(split, self.chunk)
+        chunks = self.feed.evaluation_batches(split, self.chunk)
         parts = ((self.model.predict(weights, x), y) for x, y in chunks)
         if self.problem.loss_is_mean:
             yield from parts

@@ -11,7 +11,7 @@ from optrun._spec.spec import TrialSpec, data_source
 from optrun._store.folder import RunFolder
 from optrun._store.plan import Plan
 from optrun._user_code import inputs, sources
-from optrun._user_code.inputs import Kind, Present
+from optrun._user_code.inputs import Kind, PresentState
 
 _HAS_CHANGED = "has changed since this run started. Restore it, or start a new run."
 
@@ -32,7 +32,7 @@ def follow_move(folder: RunFolder, listener: Listener) -> None:
             break
 
 
-def _changed_files(plan: Plan, present: Present) -> list[str]:
+def _changed_files(plan: Plan, present: PresentState) -> list[str]:
     """Return the user's modules, and the files that those read, which now have another content."""
     now, before = sources.fingerprints(plan.import_paths()), plan.code_fingerprints
     changed = [name for name in now if before.get(name, now[name]) != now[name]]
@@ -46,7 +46,7 @@ def _changed_files(plan: Plan, present: Present) -> list[str]:
     return changed
 
 
-def import_user_code(folder: RunFolder, present: Present, listener: Listener) -> None:
+def import_user_code(folder: RunFolder, present: PresentState, listener: Listener) -> None:
     plan = folder.plan
     if not (paths := plan.import_paths()):
         return

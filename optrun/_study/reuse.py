@@ -17,7 +17,7 @@ from optrun._store.folder import RunFolder
 from optrun._store.log import LOGS
 from optrun._store.plan import NOT_OF_THE_SETTING, PlannedTrial
 from optrun._user_code import inputs, sources
-from optrun._user_code.inputs import Inputs, Kind, Present
+from optrun._user_code.inputs import Inputs, Kind, PresentState
 from optrun._user_code.watching import Watch
 
 _MOST_KEYS = 4
@@ -83,7 +83,7 @@ def _identity(trial: PlannedTrial) -> str:
 class Reuse:
     """It only reads the folders. One that has gone since the run began has nothing to give."""
 
-    def __init__(self, paths: Sequence[str], present: Present) -> None:
+    def __init__(self, paths: Sequence[str], present: PresentState) -> None:
         self.sources: dict[str, list[Source]] = {}
         self.present, self.fingerprints = present, cache(sources.fingerprints)
         self._what_changed = cache(self._find_change)

@@ -127,7 +127,7 @@ def _checksum(content: object) -> str:
     return hashlib.sha256(repr(content).encode()).hexdigest()
 
 
-class Present:
+class PresentState:
     """Finds the present state of any input, for one command. It reads a file again only after a change."""
 
     def __init__(self) -> None:

@@ -16,7 +16,7 @@ from types import FrameType
 from typing import Any
 
 from optrun._user_code import modules, signs, sources
-from optrun._user_code.inputs import EVERY_TRIAL, NO_FILE, Inputs, Kind, Present, key_of, merge
+from optrun._user_code.inputs import EVERY_TRIAL, NO_FILE, Inputs, Kind, PresentState, key_of, merge
 from optrun._user_code.libraries import Library
 
 _PYTHON_AND_OPTRUN = (f"{Path(os.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}")
@@ -27,7 +27,7 @@ class Watch:
     """One command's view of the user's code, in one process."""
 
     def __init__(self) -> None:
-        self.present, self.modules = Present(), modules.PrivateModules()
+        self.present, self.modules = PresentState(), modules.PrivateModules()
         self._found: Inputs = {}
         self._working_directory = Path.cwd()
         self._named: set[str] = set()  # the top-level packages of the import paths that the user typed

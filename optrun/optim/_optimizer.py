@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from optrun._base.errors import InputError
-from optrun._models.roles import banks_of, roles_of
+from optrun._models.infer_roles import banks_of, roles_of
 from optrun._rules import built_in_rules
 from optrun._rules.base import Rule
 from optrun._schema import presets

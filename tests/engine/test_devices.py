@@ -68,7 +68,7 @@ def test_the_transformer_stays_on_its_device(monkeypatch, overrides):
     stack.step(stack.operands(1), runner.tables.drawn[0], runner.options, runner.tables.rates[0], 1)
     tensors = [each.tensor for each in runner.arguments()]
     runner.step(*tensors)
-    [batch] = stack.objective.feed.evaluated("val", 100)
+    [batch] = stack.objective.feed.evaluation_batches("val", 100)
     assert all(tensor.is_meta for tensor in (*tensors, *batch))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from optrun._models.roles import roles_of
+from optrun._models.infer_roles import roles_of
 from optrun._updates import kernels
 from tests.support.configs import specs_for
 from tests.support.datasets import data_of

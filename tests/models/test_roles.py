@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.nn.utils import prune
 
 from optrun import optim
-from optrun._models.roles import banks_of, roles_of
+from optrun._models.infer_roles import banks_of, roles_of
 from tests.support.configs import specs_for
 from tests.support.folders import assert_same_results
 from tests.support.tasks import TASK, TINY

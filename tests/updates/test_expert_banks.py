@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from optrun import optim
-from optrun._models.roles import banks_of
+from optrun._models.infer_roles import banks_of
 from optrun._rules import built_in_rules
 from optrun._rules.patterns import Treatment
 from optrun._schema.options import defaults

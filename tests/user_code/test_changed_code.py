@@ -303,12 +303,12 @@ def test_a_path_from_the_environment_is_checked_but_not_stored(monkeypatch):
     monkeypatch.setenv("MY_FOLDER", "private")
     write("private/rate", "0.5")
     known = {"my_rate": {"option:${oc.env:MY_FOLDER}": inputs.ABSENT}}
-    state = inputs.Present().state(inputs.Kind.FILE, "private/rate")
+    state = inputs.PresentState().state(inputs.Kind.FILE, "private/rate")
     stored = inputs.concealed({"my_rate": {"file:private/rate": state}}, known)
     [key] = stored["my_rate"]
-    assert "private" not in key and inputs.Present().state(*inputs.split_key(key)) == state
+    assert "private" not in key and inputs.PresentState().state(*inputs.split_key(key)) == state
     write("private/rate", "0.25")
-    assert inputs.Present().state(*inputs.split_key(key)) != state
+    assert inputs.PresentState().state(*inputs.split_key(key)) != state
 
 
 def test_a_copied_project_reads_its_own_files(runs, monkeypatch, tmp_path):

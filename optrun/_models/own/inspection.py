@@ -11,9 +11,9 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from optrun._base.randomness import borrowed_generators
+from optrun._models.infer_roles import banks_of, roles_of
 from optrun._models.own import Inspection, Traits, dependence, instances
 from optrun._models.own.factory import Factory, TextFactory, call
-from optrun._models.roles import banks_of, roles_of
 from optrun._models.size import Size
 
 
