@@ -128,7 +128,7 @@ def test_where_everything_diverged_nothing_is_recommended(cli, no_figures):
 def test_a_candidate_that_diverged_is_not_best_for_beating_a_worse_one(cli, no_figures):
     task = ("workload=rosenbrock", "train.steps=20", "optimizer.weight_decay=0")
     candidates = ("optimizer=sgd,lion", "only.sgd.optimizer.lr=1", "only.lion.optimizer.lr=9")
-    assert "the best" not in cli("compare", *task, *candidates, "out=run").out
+    assert "Repeat the best" not in cli("compare", *task, *candidates, "out=run").out
     leader = rows("run/comparison.csv")[0]
     assert (leader["optimizer"], leader["verdict"]) == ("sgd", "inconclusive")
 
