@@ -100,7 +100,7 @@ def test_an_export_replaces_its_own_runs_and_no_others(cli):
     cli("export", "sweep", "out=board")
     cli("export", "sweep/0", "out=board")
     assert list(runs_in("board")) == ["sweep/1_seed=1", "sweep_2/0_seed=0", "sweep_2/1_seed=7"]
-    assert len(list(Path("board").rglob("*tfevents*"))) == 3
+    assert sum(file.stat().st_size > 0 for file in Path("board").rglob("*tfevents*")) == 3
 
 
 def test_a_reader_that_has_the_run_open_sees_the_next_export(cli, interrupted):
