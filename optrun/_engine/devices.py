@@ -1,9 +1,10 @@
-"""Which devices torch can use, and which GPU a worker takes."""
+"""Which devices torch can use, which GPU a worker takes, and which clock times the work on a device."""
 
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -26,6 +27,13 @@ def resolve(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     return torch.device(name)
+
+
+def clock_for(device: torch.device) -> Callable[[], float]:
+    """Return this thread's CPU clock if it does all the work, since that leaves out other programs' turns."""
+    is_fine = len({time.thread_time() for _ in range(8)}) > 2  # on Windows it ticks only every 16 ms
+    is_one_thread = device.type == "cpu" and torch.get_num_threads() == 1
+    return time.thread_time if is_fine and is_one_thread else time.perf_counter
 
 
 @contextmanager

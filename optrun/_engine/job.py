@@ -1,5 +1,6 @@
 """The unit of work: advance a stack from a checkpoint for a while, and return the next one."""
 
+import importlib
 import pickle
 import time
 import traceback
@@ -11,6 +12,7 @@ from optrun._base.errors import first_line
 from optrun._base.randomness import borrowed_generators
 from optrun._data.dataset import Dataset
 from optrun._engine import devices
+from optrun._engine.lone_time import time_as_if_alone
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._engine.trainer import Trainer
 from optrun._schema import presets
@@ -24,14 +26,16 @@ _LONGEST_FOR_TRAVEL = 15.0
 
 
 def advance(job: Job, data: Dataset, is_worker: bool = False) -> Progress:
-    """Has no effect but its result, so a job that is lost or abandoned can simply run again."""
+    """Run a job. It has no effect but its result, so one that is lost or abandoned can simply run again."""
     threads = torch.get_num_threads()
     torch.set_num_threads(job.stack.threads)
-    # The moments of dead units decay into subnormal numbers, which are slow. The flag is one thread's.
+    # The moments of dead units decay into subnormal numbers, which are slow. The flag affects one thread.
     torch.set_flush_denormal(job.stack.threads == 1)
     try:
         with borrowed_generators(), devices.borrowed(job.specs[0].device, is_worker):
-            return _advance(job, data)
+            progress = _advance(job, data)
+            time_as_if_alone(progress.outcomes.values(), job, data)
+            return progress
     except (Exception, SystemExit) as error:
         return Progress(failure=_failure(error))
     finally:
@@ -50,9 +54,8 @@ def _advance(job: Job, data: Dataset) -> Progress:
         _train_until(trainer, deadline=began + max(job.seconds, _TRAINING_PER_LOADING * loading, for_travel))
     except (Exception, SystemExit) as error:
         if len(job.specs) > 1:
-            progress = (
-                _train_again(job, data, progress.step) if progress.step > first_step else Progress(first_step)
-            )
+            has_advanced = progress.step > first_step
+            progress = _train_again(job, data, progress.step) if has_advanced else Progress(first_step)
         progress.failure = _failure(error)
     return progress
 
@@ -77,7 +80,7 @@ def _train_until(trainer: Trainer, deadline: float) -> None:
 
 
 def _train_again(job: Job, data: Dataset, stop: int) -> Progress:
-    """An exception leaves the tensors half updated, so this repeats the job up to the segment that raised.
+    """Repeat the job up to the segment that raised an exception, which left the tensors half updated.
 
     The stack is divided there. Dividing it where the job began would make rounding depend on the clock.
     """
@@ -93,16 +96,10 @@ def _failure(error: BaseException) -> Outcome:
     error = error.__cause__ if isinstance(error, presets.UserCodeError) and error.__cause__ else error
     report = traceback.TracebackException.from_exception(error)
     # Start at the user's own code, if the error came through it.
-    ours = (
-        str(Path(__file__).parents[1]),
-        str(Path(torch.__file__).parent),
-        "<frozen",
-        str(Path(pickle.__file__).parent / "importlib"),
-    )
-    first = next(
-        (index for index, frame in enumerate(report.stack) if not frame.filename.startswith(ours)), 0
-    )
-    del report.stack[:first]
+    folders = (Path(__file__).parents[1], Path(torch.__file__).parent, Path(importlib.__file__).parent)
+    libraries = ("<frozen", *map(str, folders))
+    users = (index for index, frame in enumerate(report.stack) if not frame.filename.startswith(libraries))
+    del report.stack[: next(users, 0)]
     cause = first_line(error)
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in cause:
         cause = f"It ran out of memory. Try a smaller model or train.batch_size. {cause}"

@@ -4,7 +4,6 @@ The segment keeps its ends and its steps their arithmetic, so probing never chan
 """
 
 import math
-import time
 from functools import cache, partial
 from importlib import import_module
 from itertools import pairwise
@@ -15,6 +14,7 @@ from optrun._base.errors import first_line
 from optrun._base.randomness import Occasion
 from optrun._base.text import to_csv
 from optrun._data.dataset import Dataset
+from optrun._engine import devices
 from optrun._engine.probes.moment import Moment, Readings
 from optrun._engine.rehearsal.problem import rehearse_problem
 from optrun._engine.runner import Runner, StepDetails, Varied, has_survivors
@@ -29,7 +29,7 @@ _MOST_STACKED_PARAMETERS = 2**19  # beyond this, one example's gradient is mostl
 
 class Prober:
     def __init__(self, spec: TrialSpec, data: Dataset, placement: Placement, notes: set[str]) -> None:
-        self.spec, self.notes = spec, notes
+        self.spec, self.notes, self.clock = spec, notes, devices.clock_for(placement.device)
         self.sample = cache(lambda: _sample_of(spec, data, placement))
         self.probes = [name for name in PROBES if name in spec.train.probes]
         # Each trial's readings after each probed step of the last segment, and the time that they took.
@@ -62,7 +62,7 @@ class Prober:
         return np.concatenate(pieces)
 
     def _probe(self, runner: Runner, count: int, before: Weights, details: StepDetails) -> None:
-        began = time.perf_counter()
+        began = self.clock()
         moment = Moment(
             before=before,
             weights=_working_copies(runner.weights()),
@@ -81,7 +81,7 @@ class Prober:
                 self.notes.add(f"The probe {name} fails, and training goes on without it. {cause}")
         readings |= self._logged(details, len(runner.setup.specs))
         self.found[count] = {key: values.tolist() for key, values in readings.items()}
-        self.seconds += time.perf_counter() - began
+        self.seconds += self.clock() - began
 
     def _sample_for(self, runner: Runner) -> Sample:
         self.sample().follow(runner.setup.objective)

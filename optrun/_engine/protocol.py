@@ -29,6 +29,7 @@ class Job:
     checkpoint: bytes | None
     seconds: float  # return at the first chance after this long
     command: str | None = None  # shared by the jobs of one command, for which a worker may remember things
+    lone_runner: str = "eager"  # the one that a trial of this stack would get alone, on a CPU
 
 
 @dataclass

@@ -7,7 +7,6 @@ a diverged trial, happens only there, so it does not matter where training is pa
 import math
 import pickle
 import platform
-import time
 from functools import partial
 
 import numpy as np
@@ -72,6 +71,7 @@ class Trainer:
         self.schedules = {trial: spec.schedule() for trial, spec in self.specs.items()}
         self.placement = _placement(first, len(self.specs))
         device, size = self.placement.device, first.problem.size
+        self.clock = devices.clock_for(device)
         self.runner_name = self.plan.cuda_runner if device.type == "cuda" else self.plan.runner
         self.objective = first.problem.objective(data, self.placement)
         self.prober = Prober(first, data, self.placement, self.progress.notes) if first.is_probed else None
@@ -128,7 +128,7 @@ class Trainer:
         return min(timing.steps, *((self.step // period + 1) * period for period in periods))
 
     def run_segment(self) -> None:
-        began, start, stop = time.perf_counter(), self.step, self._segment_end()
+        began, start, stop = self.clock(), self.step, self._segment_end()
         rates = [self._rates(trial, start, stop) for trial in self.live]
         varied = [
             self.specs[trial].optimizer.varied(self.schedules[trial], start, trial_rates)
@@ -148,7 +148,7 @@ class Trainer:
         weights = self.runner.evaluated_weights(stop) if splits else {}
         scores = self.objective.evaluate(weights, splits)
         self.step = stop
-        share_of_seconds = (time.perf_counter() - began) / len(self.live)
+        share_of_seconds = (self.clock() - began) / len(self.live)
         for position, trial in enumerate(self.live):
             self.seconds[trial] += share_of_seconds
             score = {name: values[position] for name, values in scores.items()}

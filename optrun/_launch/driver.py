@@ -13,6 +13,7 @@ from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._launch.executors import Executor
 from optrun._launch.process import WorkerLost
+from optrun._launch.running import runner_alone
 from optrun._spec.environment import redacted, secrets_of
 from optrun._spec.spec import TrialSpec
 from optrun._store.folder import Checkpoint, DamagedCheckpoint, LogSizes, RunFolder
@@ -134,7 +135,8 @@ class Driver:
 
     def _submit(self, stack: _Active) -> None:
         checkpoint = stack.latest.state if stack.latest else None
-        job = Job(stack.plan, stack.specs, checkpoint, self.executor.job_seconds, self.command)
+        lone_runner = runner_alone(stack.plan, stack.specs[0])
+        job = Job(stack.plan, stack.specs, checkpoint, self.executor.job_seconds, self.command, lone_runner)
         self.running[self.executor.submit(job, stack.data)] = stack
 
     def _receive(self, stack: _Active, future: Future[Progress]) -> None:

@@ -10,6 +10,7 @@ from optrun._launch import machine
 from optrun._launch.cost import Cost
 from optrun._rules.patterns import PATTERN_OPTIONS
 from optrun._spec.spec import TrialSpec
+from optrun._store.plan import StackPlan
 
 _MOST_FLAT_ELEMENTS = 2**19  # in the whole stack; beyond this, the calls that flattening saves do not matter
 _TELL_TENSORS_APART = (*PATTERN_OPTIONS, "clip_norm", "clip_norm_per_tensor", "cautious")
@@ -29,6 +30,12 @@ def suits_flat(spec: TrialSpec, trials: int) -> bool:
         and 1 < len(size.tensors) < size.parameters
         and size.parameters * trials <= _MOST_FLAT_ELEMENTS
     )
+
+
+def runner_alone(stack: StackPlan, spec: TrialSpec) -> str:
+    """Return the runner that one of the stack's trials would get alone on a CPU, without compiling."""
+    rehearsal_refused = stack.runner == "eager" and suits_flat(spec, len(stack.trials))
+    return "flat" if suits_flat(spec, trials=1) and not rehearsal_refused else "eager"
 
 
 class Running:
