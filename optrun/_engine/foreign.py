@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from optrun import optim
+from optrun._base.errors import InputError
 from optrun._base.randomness import Occasion
 from optrun._engine.group_rates import GroupRates
 from optrun._engine.runner import Runner, RunnerState, Setup, StepDetails, Varied
@@ -31,6 +32,10 @@ from optrun._updates.torch_optimizer import make_optimizer
 from optrun.optim._optimizer import Optimizer
 
 _NO_GRAPH = "does not require grad and does not have a grad_fn"  # torch's words
+
+
+class NeedsOwnModule(InputError):
+    """A built-in model's layers only hold its tensors, so hooks on them would never be called."""
 
 
 class Foreign(Runner):
@@ -63,7 +68,9 @@ class Foreign(Runner):
         self.setup.reseed(Occasion.START, 0)
         self.optimizer = make_optimizer(Choice(choice.target, options), self.module, self._params_for(maker))
         if not real and (instances.has_gradient_hooks(self.module) or instances.has_call_hooks(self.module)):
-            raise ValueError(f"{choice.target} puts hooks on the model, so it needs a module of your own.")
+            raise NeedsOwnModule(
+                f"optimizer={choice.target}: it puts hooks on the model, so it needs a module of your own."
+            )
         if isinstance(self.optimizer, Optimizer):
             self.optimizer._follow_schedule(has_warmup=self.spec.schedule().warmup_steps > 0)
         self.rates = GroupRates.of(self.optimizer, options.get("lr", 1.0))

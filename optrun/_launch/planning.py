@@ -41,9 +41,10 @@ def plan_stacks(
     # Trials of one seed stand together, so that they can share their batches.
     groups = [sorted(members, key=lambda number: specs[number].seed) for members in alike.values()]
     if foreign := [specs[number] for number in numbers if specs[number].optimizer.rule is None]:
-        from optrun._engine.rehearsal.optimizer import refuse_dropped_options
+        from optrun._engine.rehearsal import optimizer
 
-        refuse_dropped_options(foreign, datasets)
+        optimizer.refuse_hooks_on_built_in_models(foreign, datasets)
+        optimizer.refuse_dropped_options(foreign, datasets)
     choices = [Running([specs[number] for number in members], datasets, is_local) for members in groups]
     seconds = [choice.cost.seconds(choice.count, "eager") for choice in choices]
     total = sum(seconds)

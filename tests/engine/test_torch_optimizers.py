@@ -206,7 +206,10 @@ def test_an_optimizer_may_listen_to_a_module_of_the_users(cli):
     torch.manual_seed(0)
     net = mine("net")()
     PlainLoop(first_spec_in("run"), net).train(mine("Listening")(net.parameters(), net)).assert_equals("run")
-    assert "needs a module of your own" in cli(*TINY, "optimizer=my_code.Listening", status=1).err
+
+
+def test_an_optimizer_that_would_listen_to_a_built_in_model_is_refused(refused):
+    assert "needs a module of your own" in refused(*TINY, "optimizer=my_code.Listening")
 
 
 def test_a_built_in_model_has_layers_of_torchs_classes(cli):

@@ -1,4 +1,4 @@
-"""Refuses an option that a torch optimizer takes among its **kwargs, and then drops."""
+"""Refuses a torch optimizer that cannot work on the model, or that silently drops an option."""
 
 import inspect
 import warnings
@@ -12,7 +12,7 @@ from optrun._base.errors import InputError
 from optrun._base.randomness import borrowed_generators
 from optrun._data import Datasets
 from optrun._data.dataset import Dataset
-from optrun._engine.foreign import Foreign
+from optrun._engine.foreign import Foreign, NeedsOwnModule
 from optrun._engine.rehearsal.problem import setup_on_cpu
 from optrun._models.protocol import Weights
 from optrun._rules.shared import SHARED
@@ -24,8 +24,23 @@ _STEPS = 12
 _NUDGES = {"lr": 0.01, "weight_decay": 0.5}
 
 
+def refuse_hooks_on_built_in_models(specs: Sequence[TrialSpec], datasets: Datasets) -> None:
+    """Make each optimizer that is given the model once, to see whether it puts hooks on it."""
+    for spec in {(spec.optimizer.target, repr(spec.problem)): spec for spec in specs}.values():
+        if "model" not in signature_of(spec.optimizer.target).names:
+            continue
+        try:
+            with borrowed_generators(), warnings.catch_warnings(action="ignore"):
+                setup = setup_on_cpu(spec, datasets.get(spec.data.choice), [spec.seed])
+                if not setup.objective.real:
+                    Foreign(setup, None)
+        except (Exception, SystemExit) as error:  # training will show any other, with the traceback
+            if isinstance(error, NeedsOwnModule):
+                raise
+
+
 def refuse_dropped_options(specs: Sequence[TrialSpec], datasets: Datasets) -> None:
-    """For each class and option, the trials with its lowest and its highest rate stand for all."""
+    """Try each option that goes into **kwargs, in the trials with the lowest and the highest rate."""
     in_doubt: dict[tuple[str, str], list[TrialSpec]] = {}
     for spec in sorted(specs, key=lambda spec: spec.optimizer.lr):
         for name in _unnamed_options(spec):
