@@ -1,8 +1,10 @@
 """One trial of a torch optimizer that is not a rule, stepped as a torch loop would step it."""
 
 import inspect
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from optrun import optim
 from optrun._base.errors import InputError
 from optrun._base.randomness import Occasion
-from optrun._engine.group_rates import GroupRates
 from optrun._engine.runner import Runner, RunnerState, Setup, StepDetails, Varied
 from optrun._engine.stack import copies_of, total_norm
 from optrun._models.as_module import as_module
@@ -196,3 +197,39 @@ class Foreign(Runner):
         # Many optimizers keep more than `state_dict()` gives. One pickle also keeps shared tensors shared.
         weights, rates = self.weights(), vars(self.rates)
         return RunnerState(weights, module=self.module, optimizer=self.optimizer, rates=rates)
+
+
+@dataclass
+class GroupRates:
+    """Puts a schedule on the groups of an optimizer, which may have rates of their own, or change them."""
+
+    scheduled: float  # the schedule's last rate
+    ratios: dict[int, float]  # each group's rate over the schedule's, remembered for when that is 0
+    first_ratio: float  # that of the first group, when the optimizer was made
+
+    @staticmethod
+    def of(optimizer: Any, given: float) -> "GroupRates":
+        """Read the rates of a new optimizer, which was made with the rate `given`."""
+        groups = _groups_with_a_rate(optimizer)
+        ratios = {index: float(group["lr"]) / given if given else 1.0 for index, group in groups.items()}
+        return GroupRates(given, ratios, next(iter(ratios.values()), 1.0))
+
+    def follow(self, optimizer: Any, lr: float) -> float | None:
+        """Scale each group's rate as the schedule's has changed. Return the rate in effect, if it differs."""
+        groups = _groups_with_a_rate(optimizer)
+        if lr != self.scheduled:
+            if not groups:
+                raise ValueError("The optimizer has no rate, so neither optimizer.lr nor a schedule can act.")
+            for index, group in groups.items():
+                if self.scheduled:
+                    self.ratios[index] = float(group["lr"]) / self.scheduled
+                group["lr"] = lr * self.ratios.get(index, 1.0)
+            self.scheduled = lr
+        if not (groups and self.first_ratio):
+            return None
+        in_effect = float(next(iter(groups.values()))["lr"]) / self.first_ratio
+        return None if math.isclose(in_effect, lr, rel_tol=1e-6) else in_effect
+
+
+def _groups_with_a_rate(optimizer: Any) -> dict[int, dict[str, Any]]:
+    return {index: group for index, group in enumerate(optimizer.param_groups) if group.get("lr") is not None}

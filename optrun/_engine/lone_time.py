@@ -22,7 +22,7 @@ from optrun._spec.spec import Timing, TrialSpec
 _RATE_FACTOR = 1e-3  # steps cost the same at any rate, unless they diverge
 _FEWEST_TIMINGS, _MOST_TIMINGS, _ENOUGH_SECONDS = 3, 10, 0.01
 _DRAWN_STEPS = 32  # batches are drawn for many steps at once
-_USUAL_PERIOD = 10
+_USUAL_PERIOD = 10  # assumed for a rule of the user's that declares none
 
 
 class _Pace(NamedTuple):
@@ -112,7 +112,7 @@ def _period_of(spec: TrialSpec) -> int:
     """Return the steps from one refresh of a preconditioner to the next, or 0 if the rule has none."""
     rule = spec.optimizer.rule
     assert rule
-    # SOAP declares no period, and counts the steps itself. So may a rule of the user's.
+    # SOAP declares no period, and counts the steps by this option itself.
     period = spec.optimizer.options.get(rule.period or "precondition_frequency")
     if isinstance(period, int) and period >= 0:
         return period

@@ -29,7 +29,7 @@ _ATTEMPTS = 3
 
 @dataclass
 class Run:
-    """A folder in training."""
+    """A folder that is being trained, with all that one command needs for that."""
 
     folder: RunFolder
     specs: list[TrialSpec]  # one for each trial of its plan
@@ -38,7 +38,7 @@ class Run:
     command: str = field(default_factory=lambda: uuid.uuid4().hex)  # as in `Job`
 
     def store_inputs(self, more: inputs.Inputs | None = None) -> None:
-        """Store what the user's code was seen to depend on. That must precede any result which does."""
+        """Store what the user's code was seen to depend on. Call it before storing that code's results."""
         known = self.folder.plan.inputs
         parts = (self.watch.take_inputs(), more or {})
         changes = [inputs.merge(known, inputs.concealed(part, known)) for part in parts]
@@ -47,10 +47,10 @@ class Run:
 
 
 class Listener:
-    """Hears how training goes. This one keeps quiet."""
+    """Is told how training goes. This base class shows nothing."""
 
     def note(self, text: str) -> None:
-        pass
+        """There is something that the user should know."""
 
     def opened(self, run: Run) -> None:
         """From now on the folder can be resumed."""
@@ -59,7 +59,7 @@ class Listener:
         """A round of training begins."""
 
     def advanced(self, trials: list[int], step: int, ended: list[int], is_compiling: bool) -> None:
-        pass
+        """A job has brought these trials to `step`, and has finished those in `ended`."""
 
     def finished(self, folder: RunFolder) -> None:
         """The last round has trained. The folder is still locked, and not yet marked as done."""
@@ -67,7 +67,7 @@ class Listener:
 
 @dataclass(eq=False)
 class _Active:
-    """A stack in training."""
+    """A stack that is being trained."""
 
     plan: StackPlan
     specs: list[TrialSpec]
@@ -76,7 +76,7 @@ class _Active:
     log_sizes: dict[int, LogSizes]
     latest: Checkpoint | None
     saved_at: float = field(default_factory=time.monotonic)
-    losses: int = 0  # of workers, in a row
+    workers_lost: int = 0  # in a row
 
     @property
     def step(self) -> int:
@@ -141,10 +141,10 @@ class Driver:
 
     def _receive(self, stack: _Active, future: Future[Progress]) -> None:
         try:
-            progress, stack.losses = future.result(), 0
+            progress, stack.workers_lost = future.result(), 0
         except WorkerLost as error:
-            stack.losses += 1
-            if stack.losses < _ATTEMPTS:
+            stack.workers_lost += 1
+            if stack.workers_lost < _ATTEMPTS:
                 return self._submit(stack)
             cause = f"{error}, {_ATTEMPTS} times in a row. It may have run out of memory."
             failure = Outcome(Summary(Status.FAILED, error=cause), traceback=cause)
@@ -178,15 +178,11 @@ class Driver:
 
     def _finish(self, stack: _Active, outcomes: dict[int, Outcome]) -> None:
         for trial, outcome in outcomes.items():
-            config, error = self.folder.plan.trials[trial].config, outcome.summary.error
-            summary = replace(
-                outcome.summary,
-                probe_bytes=stack.log_sizes[trial].get(PROBES_LOG),
-                error=error and redacted(error, config),
-            )
-            self.folder.finish_trial(
-                trial, summary, outcome.weights, redacted(outcome.traceback or "", config)
-            )
+            config, sizes = self.folder.plan.trials[trial].config, stack.log_sizes[trial]
+            error = outcome.summary.error and redacted(outcome.summary.error, config)
+            summary = replace(outcome.summary, probe_bytes=sizes.get(PROBES_LOG), error=error)
+            traceback = redacted(outcome.traceback or "", config)
+            self.folder.finish_trial(trial, summary, outcome.weights, traceback)
             stack.unfinished.remove(trial)
 
     def _save(self, stack: _Active) -> None:
@@ -195,7 +191,7 @@ class Driver:
         stack.saved_at = time.monotonic()
 
     def _holds_a_secret(self, plan: StackPlan, checkpoint: Checkpoint) -> bool:
-        """A module or an optimizer is pickled whole, with any token that it keeps."""
+        """Return whether a pickled module or optimizer keeps a secret, such as a token, and tell the user."""
         for variable, value in secrets_of(self.folder.plan.trials[plan.trials[0]].config).items():
             if value.encode() in checkpoint.state:
                 self.listener.note(f"Your code keeps the value of {variable}, so no checkpoint is written.")
@@ -210,14 +206,14 @@ class Driver:
             self.listener.advanced([], step, [trial], False)
         else:
             self.listener.note(
-                f"A stack stopped after {stack.step:,} steps. Its trials go on from there in smaller stacks, "
-                f"until the one at fault is alone. {failure.summary.error}"
+                f"Trials that were trained together stopped after {stack.step:,} steps. They go on from "
+                f"there in smaller groups, until the one at fault is alone. {failure.summary.error}"
             )
             self._divide(stack)
         self.active.remove(stack)
 
     def _divide(self, stack: _Active) -> None:
-        """In halves, so that most of the other trials still train together."""
+        """Divide a failed stack in halves, so that most of the sound trials still train together."""
         middle = len(stack.unfinished) // 2
         halves = [
             replace(stack.plan, trials=trials, part_of=stack.plan.name)
@@ -225,13 +221,13 @@ class Driver:
             if trials
         ]
         stacks = self.folder.plan.stacks
-        at = stacks.index(stack.plan)
-        stacks[at : at + 1] = halves
+        place = stacks.index(stack.plan)
+        stacks[place : place + 1] = halves
         self.folder.save_plan()
         self.waiting.extendleft(reversed(halves))
 
     def _suspend(self) -> None:
-        """Keep what can be kept. The disk may be the reason for stopping, so this may fail."""
+        """Save each stack's last checkpoint if possible. A full disk may be the reason for stopping."""
         for stack in self.active:
             with suppress(OSError):
                 self._save(stack)

@@ -74,7 +74,7 @@ def statuses(folder):
 
 def test_a_stack_is_divided_where_it_stopped_and_says_so(cli):
     result = cli(*SWEEP, "scheduler.at=-1,-2,-3,12", "train.checkpoint_every=5", "out=run", status=1)
-    assert result.out.count("A stack stopped after 10 steps") == 1 and "no schedule today" in result.out
+    assert result.out.count("together stopped after 10 steps") == 1 and "no schedule today" in result.out
     assert statuses("run") == ["completed", "completed", "completed", "failed"] * 2
     assert [stack.trials for stack in stacks_in("run")] == [[0, 1], [2], [3], [4, 5], [6], [7]]
     import my_code

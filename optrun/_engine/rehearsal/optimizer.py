@@ -20,7 +20,8 @@ from optrun._spec.declared import signature_of
 from optrun._spec.spec import TrialSpec
 
 _STEPS = 12
-# These are raised, not left out. A usual weight decay may move a weight by less than its rounding.
+# These options are tested by adding so much, since a usual weight decay may move a weight by less than its
+# rounding. Any other is tested by leaving it out.
 _NUDGES = {"lr": 0.01, "weight_decay": 0.5}
 
 
@@ -64,8 +65,8 @@ def _unnamed_options(spec: TrialSpec) -> list[str]:
 
 
 def _has_taken(runner: Foreign, name: str) -> bool:
-    """Say whether the option has reached a class that knows it. Some act only after many steps."""
-    if name == "lr":  # which is 1 for an optimizer without a rate
+    """Return whether the option has reached a class that knows it. Some act only after many steps."""
+    if name == "lr":  # for an optimizer without a rate, optimizer.lr is 1
         return runner.rates.first_ratio == 1 if runner.rates.ratios else runner.spec.optimizer.lr == 1
     # Being in the groups shows nothing, since many classes copy all their **kwargs there.
     wrapped = [value for value in vars(runner.optimizer).values() if isinstance(value, torch.optim.Optimizer)]
@@ -74,7 +75,7 @@ def _has_taken(runner: Foreign, name: str) -> bool:
 
 
 def _is_dropped(name: str, spec: TrialSpec, data: Dataset) -> bool:
-    """An option acts if a few steps end elsewhere without it."""
+    """Return whether a few steps end at the same weights with the option and without it."""
     options = dict(spec.optimizer.options)
     other = {key: value for key, value in options.items() if key != name}
     if name in _NUDGES:
