@@ -22,7 +22,6 @@ from optrun._cli.finishing import Finisher
 from optrun._cli.outcome import show_results
 from optrun._launch.driver import Listener, Run
 from optrun._launch.executors import ClusterLost
-from optrun._spec.spec import data_source
 from optrun._store.plan import title_of
 from optrun.schedules._schedule import find_curve
 
@@ -71,13 +70,13 @@ class Display(Finisher):
         title = title_of(plan.trials)
         if len(plan.trials) > 1:
             stacks = counted(len(plan.stacks), "stack")
-            title += f" ({'so far ' if plan.searches else ''}{len(plan.trials):,} trials in {stacks})"
+            title += f" ({'so far ' if plan.is_adaptive else ''}{len(plan.trials):,} trials in {stacks})"
         terminal.say(title, "bold")
         if rates := _unswept_rates(run):
             terminal.say(f"Peak learning rate: {rates}", "dim")
         described = {
-            spec.data.fingerprint: f"{data_source(trial, spec)}: {spec.data.description}"
-            for trial, spec in zip(plan.trials, run.specs, strict=True)
+            spec.data.fingerprint: f"{spec.data_source}: {spec.data.description}"
+            for spec in run.specs
             if spec.data.description
         }
         for line in list(described.values())[:_MOST_DATA_LINES]:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from optrun._base import limits
 from optrun._base.errors import InputError, shorten, suggest
+from optrun._schema.interval import Interval
 from optrun._spec.assignment import Assignment, spell
-from optrun._spec.interval import Interval
 
 Point = list[Assignment]  # one value for each key, or an interval still to be sampled
 

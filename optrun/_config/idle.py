@@ -2,25 +2,21 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from optrun._base.errors import InputError
 from optrun._config.draft import Draft
 from optrun._config.overrides import parse
 from optrun._config.request import Request
-from optrun._spec.idle import Idle as Idle
-from optrun._spec.idle import keys_in_schedule as keys_in_schedule
-from optrun._spec.idle import keys_in_trial as keys_in_trial
+from optrun._spec.idle import Idle
 from optrun._spec.nested import texts_in
 from optrun._spec.varying import VARY
-from optrun._store.plan import PlannedTrial
 
 _ONLY_PREFIX = re.compile(r"^only\..+?\.(?=(optimizer|scheduler|train)\b)")
 _LAST_NAME_IN_REFERENCE = re.compile(r"\$\{\s*[\w.]*?(\w+)\s*\}")  # the lr of ${optimizer.lr}
 
 
-def refuse(request: Request, drafts: Sequence[Draft], idle: Iterable[Idle]) -> None:
+def refuse_idle(request: Request, drafts: Sequence[Draft], idle: Iterable[Idle]) -> None:
     """Refuse a typed key that is idle in each trial that has it. A key from a file gets a note."""
     circumstances: Idle = {}
     active: set[str] = set()
@@ -41,11 +37,10 @@ def refuse(request: Request, drafts: Sequence[Draft], idle: Iterable[Idle]) -> N
             request.notes.append(f"{key} has no effect {circumstances[key]}.")
 
 
-def without(trial: PlannedTrial, idle: Idle, written: object) -> PlannedTrial:
+def without_idle(overrides: list[str], idle: Idle, written: object) -> list[str]:
     """Take idle keys out of the command that repeats a trial, since alone that command would be refused."""
     keys = [key for key, circumstance in _unless_interpolated(idle, written).items() if circumstance]
-    kept = (_override_without(text, keys) for text in trial.overrides)
-    return replace(trial, overrides=list(filter(None, kept)))
+    return list(filter(None, (_override_without(text, keys) for text in overrides)))
 
 
 def _override_without(text: str, keys: Collection[str]) -> str | None:

@@ -13,8 +13,8 @@ from hydra.errors import HydraException
 from optrun._base import limits
 from optrun._base.errors import InputError, shorten
 from optrun._config.interpolation import EVAL
+from optrun._schema.interval import Interval
 from optrun._spec.assignment import Assignment
-from optrun._spec.interval import Interval
 
 # These keys take one path or text, whose commas and spaces are not syntax.
 PATH_KEYS = ("out", "hydra.run.dir", "hydra.sweep.dir", "plot.metrics", "plot.title")

@@ -15,9 +15,9 @@ from optrun._config.draft import Draft, compose_draft
 from optrun._config.interpolation import EVAL, is_interpolated
 from optrun._config.overrides import PATH_KEYS, parse
 from optrun._schema import presets
+from optrun._schema.interval import sobol_points
 from optrun._schema.settings import Cluster, CommandSettings, Compare, Plot, Search
 from optrun._spec.assignment import Assignment, spell
-from optrun._spec.interval import sobol_points
 from optrun._spec.nested import texts_in
 
 _COMMAND_SECTIONS = ("search", "compare", "plot", "cluster")
@@ -135,19 +135,12 @@ class Request:
         swept = [spell(assignment.values[0]) for assignment in fixed if assignment.is_sweep]
         return [name for name in (*choices.values(), *swept) if isinstance(name, str)]
 
-    def sample(self, point: Point) -> list[Point]:
-        """Replace intervals by `search.trials` quasi-random values, the same each time."""
-        if not (ranges := ranges_in(point)):
-            return [point]
-        return [
-            [each.fixed(values[each.key]) if each.interval else each for each in point]
-            for values in sobol_points(ranges, self.settings.search.trials)
-        ]
-
-    def drafts(self, points: Sequence[Point]) -> list[Draft]:
+    def drafts(self, points: Sequence[Point], samples: int | None = None) -> list[Draft]:
+        """Return a draft for each point, or for one with intervals, for Sobol's first `samples` values."""
         trials = self.settings.search.trials
         check_count(sum(trials if ranges_in(point) else 1 for point in points))
-        drafts = [compose_draft(self.composer, sample) for point in points for sample in self.sample(point)]
+        fixed = [sample for point in points for sample in _sampled(point, samples or trials)]
+        drafts = [compose_draft(self.composer, point) for point in fixed]
         for draft in drafts:
             self._check_same_command(draft)
         return drafts
@@ -160,6 +153,15 @@ class Request:
                     _check_may_vary(f"{section}.{key}")
         if "experiment" in draft.swept and _sweeper_params(draft.config):
             raise InputError(f"experiment={draft.choices['experiment']} is a sweep itself, so run it alone.")
+
+
+def _sampled(point: Point, count: int) -> list[Point]:
+    if not (ranges := ranges_in(point)):
+        return [point]
+    return [
+        [swept.fixed(values[swept.key]) if swept.interval else swept for swept in point]
+        for values in sobol_points(ranges, count)
+    ]
 
 
 def _assignments_for(names: Iterable[str], conditional: Sequence[Assignment]) -> dict[str, Assignment]:

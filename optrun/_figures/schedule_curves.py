@@ -8,13 +8,14 @@ from pathlib import Path
 from optrun._analysis.keys import describe
 from optrun._base import limits
 from optrun._base.errors import InputError
-from optrun._config import idle
 from optrun._config.draft import Draft
+from optrun._config.idle import refuse_idle
 from optrun._config.request import Request
 from optrun._config.trials import schedule_to_plot
 from optrun._data.tables import read_table
 from optrun._figures.schedules import Drawn
 from optrun._schema import presets
+from optrun._spec import idle
 from optrun._spec.assignment import Assignment
 from optrun._spec.maker import SpecMaker, optimizer_of
 from optrun._spec.spec import Timing
@@ -51,7 +52,7 @@ def schedule_curves(request: Request, drafts: Sequence[Draft]) -> list[Drawn]:
         raise InputError(
             f"This plot has {points:,} points, and the limit is {limits.PLOT_POINTS:,}. Lower train.steps."
         )
-    idle.refuse(request, drafts, map(_idle_keys, drafts, timings, lengths))
+    refuse_idle(request, drafts, map(_idle_keys, drafts, timings, lengths))
     if metrics and not any(each.plateau for each in schedules):
         raise InputError("plot.metrics drives a plateau schedule, and this plot has none.")
     curves = []

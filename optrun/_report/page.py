@@ -92,7 +92,7 @@ def _figures_of(results: Results) -> dict[str, Figure | None]:
         **training.probes(shown, metric, results.title),
         "options": search.against_options(tried, metric),
         "heatmap": heat.heat_maps(searches, metric),
-        "budget": search.against_budget(searches, metric, in_order=bool(results.folder.plan.searches)),
+        "budget": search.against_budget(searches, metric, in_order=results.folder.plan.is_adaptive),
     }
 
 

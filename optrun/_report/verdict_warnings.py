@@ -9,7 +9,6 @@ from optrun._analysis.verdict import Candidate, Group, candidates_in
 from optrun._base.text import counted
 from optrun._report.run_warnings import COLLAPSED, about_overfitting
 from optrun._schema.metrics import Metric
-from optrun._spec.interval import Interval
 from optrun._store.summary import Status
 
 _EDGE = 0.05  # the share of a range, at each end, that counts as its edge
@@ -38,7 +37,7 @@ def about_verdicts(groups: Sequence[Group]) -> list[str]:
 
 def _about_candidate(candidate: Candidate) -> list[str]:
     name, final = describe(candidate.keys), candidate.final
-    ranges = {key: Interval(**fields) for key, fields in candidate.planned.ranges.items()}
+    ranges = candidate.planned.ranges
     if not (candidate.scores and final):
         return [f"{name} has no result: its trials failed or are not finished."]
     if ranges and not any(setting.count(Status.COMPLETED) for setting in candidate.tuning):

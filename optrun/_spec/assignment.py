@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -13,12 +13,11 @@ from hydra.errors import HydraException
 
 from optrun._base.errors import InputError, shorten, suggest
 from optrun._schema import presets
+from optrun._schema.interval import Interval
 from optrun._schema.options import TEXT, Option, suggest_synonym
 from optrun._spec.declared import declared_by
-from optrun._spec.interval import Interval
 from optrun._spec.nested import leaf_keys, merge
 from optrun._spec.varying import VARY
-from optrun._store.plan import PlannedTrial
 
 _NAME_OR_DURATION = re.compile(r"[A-Za-z_/][\w./-]*|[\d.]+(%|ep)", re.ASCII)  # these need no quotes
 _SWEEPER_PARAMS = "hydra.sweeper.params."
@@ -130,15 +129,3 @@ def _unknown_key(config: dict[str, Any], assignment: Assignment, names: Mapping[
     else:
         hint = suggest(key, [*config, *presets.BUNDLES, *known])
     return InputError(f"{shorten(assignment)}: there is no such key{owner}. {hint}")
-
-
-def with_values(trial: PlannedTrial, values: Mapping[str, Any]) -> PlannedTrial:
-    """The trial as if these had been typed too. They are not checked, and nothing is interpolated again."""
-    config, overrides = copy.deepcopy(trial.config), list(trial.overrides)
-    for key, value in values.items():
-        assign(config, Assignment(key, [value]), trial.names)
-        earlier = [each for each in overrides if each.lstrip("+").startswith(f"{key}=")]
-        needs_plus = any(each.startswith("+") for each in earlier)
-        overrides = [each for each in overrides if each not in earlier]
-        overrides.append(str(Assignment(key, [value], prefix="+" if needs_plus else "")))
-    return replace(trial, config=config, overrides=overrides)

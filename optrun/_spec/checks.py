@@ -1,6 +1,6 @@
 """Checks that a trial's options fit each other and its problem. Each one alone has been checked before.
 
-`names` holds the choice in each group, for messages. `given` and `swept` are keys that the user set.
+`names` holds the choice in each group, for messages. `given` has the keys that the user set.
 """
 
 import math
@@ -20,9 +20,8 @@ _SAMPLED_STEPS = 2000  # at which a schedule's expression is tried
 _LISTED_TENSORS = 12
 
 
-def check_trial(
-    spec: TrialSpec, names: Mapping[str, str], given: Collection[str], swept: Collection[str]
-) -> None:
+def check_trial(spec: TrialSpec, given: Collection[str]) -> None:
+    names, swept = spec.planned.names, spec.planned.swept
     if spec.device == "mps" and spec.train.precision == "float64":
         raise InputError("train.precision=float64: device=mps has no float64. Use device=cpu.")
     # A schedule whose module fails to import fails only its own trials, when they start.

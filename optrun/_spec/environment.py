@@ -21,7 +21,7 @@ TEMPLATE, DIGEST = "_from_environment_", "_digest_"
 _DIGEST_ROUNDS = 200_000  # which makes guessing a password from its digest slow
 
 
-def is_placeholder(value: Any) -> bool:
+def _is_placeholder(value: Any) -> bool:
     return isinstance(value, dict) and value.keys() == {TEMPLATE, DIGEST}
 
 
@@ -59,7 +59,7 @@ def _hidden_variables(stored: dict[str, Any]) -> list[str]:
 
 def placeholders_in(config: dict[str, Any]) -> Iterator[tuple[str, str, dict[str, Any]]]:
     for group in presets.GROUPS:
-        yield from ((group, name, value) for name, value in config[group].items() if is_placeholder(value))
+        yield from ((group, name, value) for name, value in config[group].items() if _is_placeholder(value))
 
 
 def variables_in(template: Any) -> list[str]:

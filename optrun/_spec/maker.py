@@ -16,12 +16,7 @@ from optrun._spec.declared import declared_by
 from optrun._spec.environment import revealed
 from optrun._spec.spec import DataSpec, OptimizerSpec, TrialSpec, timing_of
 from optrun._spec.varying import VARY, Variation
-
-# Options whose default reads data otherwise than before they existed. A stored plan that lacks one gets this.
-_BEFORE_THEY_EXISTED: dict[str, dict[str, Any]] = {
-    "data": {"strict": False},
-    "model": {"layout": "channels_first"},
-}
+from optrun._store.plan import PlannedTrial
 
 
 class SpecMaker:
@@ -32,14 +27,14 @@ class SpecMaker:
         self._described: dict[str, tuple[Problem, DataSpec]] = {}
         self._constant_scores: dict[tuple[str, str], dict[str, float]] = {}
 
-    def make(self, config: dict[str, Any]) -> TrialSpec:
-        """Return the spec. An option that is newer than `config` gets the value that keeps its meaning."""
-        config, train = revealed(config), Train(**config["train"])
+    def make(self, planned: PlannedTrial) -> TrialSpec:
+        config, train = revealed(planned.config), Train(**planned.config["train"])
         key = json.dumps([config["model"], config["data"], config["train"]], sort_keys=True)
         if key not in self._described:
             self._described[key] = self._describe(_choice(config, "model"), _choice(config, "data"), train)
         problem, data = self._described[key]
         spec = TrialSpec(
+            planned=planned,
             problem=problem,
             data=data,
             optimizer=optimizer_of(config),
@@ -66,9 +61,7 @@ class SpecMaker:
 
 def _choice(config: dict[str, Any], group: str) -> Choice:
     stored = choice_in(config[group])
-    options = defaults(declared_by(group, stored.target).options)
-    options |= {name: value for name, value in _BEFORE_THEY_EXISTED.get(group, {}).items() if name in options}
-    return Choice(stored.target, options | dict(stored.options))
+    return Choice(stored.target, defaults(declared_by(group, stored.target).options) | dict(stored.options))
 
 
 def _with_warmup_switches(spec: TrialSpec) -> OptimizerSpec:
@@ -85,7 +78,7 @@ def optimizer_of(config: dict[str, Any]) -> OptimizerSpec:
     stored = choice_in(config["optimizer"])
     options = dict(stored.options)
     if rule := find_rule(stored.target):
-        options |= rule.later_options(options)
+        options |= {name: value for name, value in defaults(rule.options).items() if name not in options}
         # A rule of the user's may have an option of its own that is called `vary`.
         texts = None if VARY in rule.options else options.pop(VARY, None)
         variations = tuple(Variation(key, text, options.get(key)) for key, text in (texts or {}).items())

@@ -113,6 +113,7 @@ class DataSpec:
 
 @dataclass(frozen=True)
 class TrialSpec:
+    planned: PlannedTrial  # the same trial, as the plan stores it
     problem: Problem
     data: DataSpec
     optimizer: OptimizerSpec
@@ -125,6 +126,11 @@ class TrialSpec:
     def schedule(self) -> Schedule:
         """Return a new schedule each time, because a plateau schedule has state."""
         return schedule_of(self.scheduler, self.optimizer.lr, self.timing)
+
+    @property
+    def data_source(self) -> str:
+        """The name of its data, for messages."""
+        return self.data.choice.options.get("path") or self.planned.names["data"]
 
     @property
     def further_columns(self) -> tuple[str, ...]:
@@ -176,8 +182,3 @@ def schedule_of(scheduler: Choice, lr: float, timing: Timing) -> Schedule:
     """Return the schedule that training applies, and that `plot` draws."""
     curve = find_curve(scheduler.target)
     return build(curve, lr, scheduler.options, timing.steps, timing.steps_per_epoch, "scheduler.")
-
-
-def data_source(trial: PlannedTrial, spec: TrialSpec) -> str:
-    """Return the name of a trial's data, for messages."""
-    return spec.data.choice.options.get("path") or trial.names["data"]

@@ -109,6 +109,7 @@ def _plan_from_format_1(plan: Fields) -> None:
     if not plan.get("inputs"):
         cause = inputs.key_of(inputs.Kind.UNSEEN, "an earlier version of optrun began that run")
         plan["inputs"] = {inputs.EVERY_TRIAL: {cause: ""}}
+    plan["searches"] = [_search_from_format_1(search, plan["trials"]) for search in plan.get("searches", [])]
     plan["comparison"] = _comparison_from_format_1(plan) if plan["comparison"] else None
 
 
@@ -121,6 +122,17 @@ def _trial_from_format_1(trial: Fields) -> None:
         config["data"]["examples"] = PUBLISHED_EXAMPLES
         # Without this, the command that repeats it would train on today's default.
         trial["overrides"].append(f"data.examples={PUBLISHED_EXAMPLES}")
+
+
+def _search_from_format_1(search: Fields, trials: list[Fields]) -> Fields:
+    """Only Bayesian searches were stored. They kept the formulas that a trial now keeps itself."""
+    recipes = search.pop("seeds")
+    templates = [recipe["trial"] for recipe in recipes]
+    for recipe in recipes:
+        formulas = {"written": recipe["written"], "choices": recipe["choices"]}
+        trials[recipe["trial"]] |= {"formulas": formulas, "typed": recipe.get("overrides")}
+    planned = sum(trial["search"] == trials[templates[0]]["search"] for trial in trials)
+    return search | {"method": "bayes", "tried": planned // len(templates), "templates": templates}
 
 
 def _comparison_from_format_1(plan: Fields) -> Fields:

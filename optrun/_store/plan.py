@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from optrun._data import TEXTS
+from optrun._schema.interval import Interval
 from optrun._schema.metrics import METRICS, Metric
 from optrun._schema.presets import GROUPS
 from optrun._schema.settings import Cluster
@@ -27,14 +28,24 @@ class Phase(StrEnum):
 
 
 @dataclass
+class Formulas:
+    """A configuration before its `${...}` were resolved, so that they can follow new values."""
+
+    written: dict[str, Any]
+    choices: dict[str, Any]  # the name that was chosen in each group
+
+
+@dataclass
 class PlannedTrial:
     config: dict[str, Any]  # checked and resolved
     overrides: list[str]  # the words that repeat it
     swept: dict[str, Any]
     names: dict[str, str]  # of its presets, by group
-    data_fingerprint: str
+    data_fingerprint: str = ""
     user_code: list[str] = field(default_factory=list)  # import paths
     constant_scores: dict[str, float] = field(default_factory=dict)  # of the best constant predictor
+    formulas: Formulas | None = None  # only if it has any
+    typed: list[str] | None = None  # its overrides with the idle ones, if it has any. They may act elsewhere
     search: int | None = None  # its place in the plan's `searches`
     candidate: int | None = None  # its place in the comparison's `candidates`
     phase: Phase | None = None
@@ -86,6 +97,17 @@ class StackPlan:
 
 
 @dataclass
+class PlannedSearch:
+    method: str
+    ranges: dict[str, Interval]
+    budget: int  # of points
+    tried: int = 0  # how many of them are planned so far
+    templates: list[int] = field(
+        default_factory=list
+    )  # the trials whose values it changes: one for each seed
+
+
+@dataclass
 class Scoring:
     """How the fresh seeds of a candidate are scored."""
 
@@ -96,7 +118,7 @@ class Scoring:
 @dataclass
 class PlannedCandidate:
     keys: dict[str, Any]  # the swept values that name it
-    ranges: dict[str, Any]  # of the keys that are tuned
+    ranges: dict[str, Interval]  # of the keys that are tuned
     is_baseline: bool
     rank_by: str  # the metric that chooses its setting
     scoring: dict[str, Scoring]  # for each metric that may rank it
@@ -107,13 +129,6 @@ class PlannedComparison:
     candidates: list[PlannedCandidate]
     group_keys: list[str]  # candidates that agree in these get one verdict
     seeds: int  # fresh ones, for each candidate
-
-    @staticmethod
-    def from_json(fields: dict[str, Any]) -> "PlannedComparison":
-        for candidate in fields["candidates"]:
-            candidate["scoring"] = {name: Scoring(**stored) for name, stored in candidate["scoring"].items()}
-        fields["candidates"] = [PlannedCandidate(**candidate) for candidate in fields["candidates"]]
-        return PlannedComparison(**fields)
 
 
 @dataclass
@@ -126,7 +141,7 @@ class Plan:
     repeat_with: list[str]  # the flags that a command needs, beside a trial's overrides, to repeat it
     cluster: Cluster
     comparison: PlannedComparison | None = None
-    searches: list[dict[str, Any]] = field(default_factory=list)  # of search.method=bayes
+    searches: list[PlannedSearch] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)  # why its trials may not compare fairly
     reuse: list[str] = field(default_factory=list)  # folders whose finished trials are copied
     code_fingerprints: dict[str, str] = field(default_factory=dict)  # of the user's files
@@ -137,8 +152,13 @@ class Plan:
         return METRICS[self.rank_by]
 
     @property
+    def is_adaptive(self) -> bool:
+        """Whether the results of trials chose the values of later ones."""
+        return any(search.method != "sobol" for search in self.searches)
+
+    @property
     def has_later_rounds(self) -> bool:
-        return bool(self.comparison or self.searches)
+        return bool(self.comparison) or any(search.tried < search.budget for search in self.searches)
 
     def import_paths(self, numbers: Iterable[int] | None = None) -> list[str]:
         """Return those of the user's code in these trials, or in all. This imports nothing."""
@@ -158,12 +178,21 @@ class Plan:
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Plan":
+        comparison = fields["comparison"]
+        candidates = comparison["candidates"] if comparison else []
         for trial in fields["trials"]:
             trial["phase"] = trial["phase"] and Phase(trial["phase"])
-        fields["trials"] = [PlannedTrial(**trial) for trial in fields["trials"]]
-        fields["stacks"] = [StackPlan(**stack) for stack in fields["stacks"]]
+            trial["formulas"] = trial.get("formulas") and Formulas(**trial["formulas"])
+        for searched in (*fields["searches"], *candidates):
+            searched["ranges"] = {key: Interval(**ends) for key, ends in searched["ranges"].items()}
+        for candidate in candidates:
+            candidate["scoring"] = {name: Scoring(**stored) for name, stored in candidate["scoring"].items()}
+        if comparison:
+            comparison["candidates"] = [PlannedCandidate(**candidate) for candidate in candidates]
+            fields["comparison"] = PlannedComparison(**comparison)
+        for name, part in (("trials", PlannedTrial), ("stacks", StackPlan), ("searches", PlannedSearch)):
+            fields[name] = [part(**stored) for stored in fields[name]]
         fields["cluster"] = Cluster(**fields["cluster"])
-        fields["comparison"] = fields["comparison"] and PlannedComparison.from_json(fields["comparison"])
         return Plan(**fields)
 
 

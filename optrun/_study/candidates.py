@@ -3,24 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from optrun._analysis.keys import WORKLOAD, describe, distinguishing, keys_in
+from optrun._analysis.keys import WORKLOAD, describe, distinguishing, grouped, keys_in, text_of
 from optrun._base import limits
 from optrun._base.errors import InputError, shorten, suggest
-from optrun._base.text import show
 from optrun._spec.assignment import spell
 
 Name = dict[str, Any]
 
 
-def grouped(names: Sequence[Name], keys: Sequence[str]) -> list[list[int]]:
-    """The places of the names that agree in these keys."""
-    groups: dict[str, list[int]] = {}
-    for index, name in enumerate(names):
-        groups.setdefault(show([name.get(key) for key in keys]), []).append(index)
-    return list(groups.values())
+def places_by(names: Sequence[Name], keys: Sequence[str]) -> list[list[int]]:
+    """Return the places of the names that agree in these keys."""
+    return grouped(range(len(names)), lambda place: text_of(names[place], keys))
 
 
-def check(names: Sequence[Name], group_keys: Sequence[str], trials_each: int) -> None:
+def check(names: Sequence[Name], group_keys: Sequence[str], trials_for_one: int) -> None:
     keys = keys_in(names)
     if "seed" in keys:
         raise InputError("seed: a comparison picks fresh seeds itself. Set how many with compare.seeds.")
@@ -31,17 +27,17 @@ def check(names: Sequence[Name], group_keys: Sequence[str], trials_each: int) ->
         raise InputError(
             f"This comparison has {len(names):,} candidates, and the limit is {limits.CANDIDATES}."
         )
-    if any(len(group) < 2 for group in grouped(names, group_keys)):
+    if any(len(group) < 2 for group in places_by(names, group_keys)):
         aside = " Workloads are not candidates." if WORKLOAD in group_keys else ""
         raise InputError(
             f"A comparison needs two candidates or more, as in: optrun compare optimizer=adamw,lamb.{aside}"
         )
-    if len(names) * trials_each > limits.TRIALS:
+    if len(names) * trials_for_one > limits.TRIALS:
         raise InputError(f"This comparison has more trials than the limit of {limits.TRIALS:,}.")
 
 
 def find_baseline(given: Any, names: Sequence[Name]) -> int:
-    """By all its values in order, or else by any of them that no other candidate has."""
+    """Find a candidate by all its values in order, or else by any of them that no other candidate has."""
     names = distinguishing(names)
     readings = [[given], given] if isinstance(given, list) and given else [[given]]
     for fits in (_is_exactly, _includes):
@@ -66,7 +62,7 @@ def _is_exactly(name: Mapping[str, Any], values: list[Any]) -> bool:
 
 
 def _includes(name: Mapping[str, Any], values: list[Any]) -> bool:
-    return all(values.count(each) <= list(name.values()).count(each) for each in values)
+    return all(values.count(value) <= list(name.values()).count(value) for value in values)
 
 
 def _spelt(name: Name) -> str:

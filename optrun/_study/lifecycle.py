@@ -16,7 +16,7 @@ from optrun._spec.maker import SpecMaker
 from optrun._spec.spec import TrialSpec
 from optrun._store.folder import RunFolder, Start, check_unused, locked, new_default_folder
 from optrun._store.plan import Plan
-from optrun._study import bayes, comparison, fresh_seeds, reopening, reuse, sweep
+from optrun._study import comparison, fresh_seeds, reopening, reuse, rounds
 from optrun._study.repair import repair
 from optrun._user_code import inputs, sources
 from optrun._user_code.modules import NeedsRestart
@@ -43,22 +43,23 @@ def start(arguments: Arguments, listener: Listener, is_comparison: bool = False)
 
 def _start(arguments: Arguments, listener: Listener, is_comparison: bool, watch: Watch) -> None:
     request, maker = read_request(arguments), SpecMaker()
-    first_round = comparison.first_round if is_comparison else sweep.first_round
+    first_round = comparison.first_round if is_comparison else rounds.first_round_of_sweep
     first, cluster = first_round(request, maker), request.settings.cluster
+    trials = [spec.planned for spec in first.specs]
     if first.out:
         check_unused(first.out)
     reused_paths = reuse.checked_paths(request.settings.reuse)
-    earlier, numbers = reuse.Reuse(reused_paths, watch.present), range(len(first.trials))
-    found = earlier.find(first.trials, numbers)
+    earlier, numbers = reuse.Reuse(reused_paths, watch.present), range(len(trials))
+    found = earlier.find(trials, numbers)
     to_train = [number for number in numbers if number not in found]
     stacks, notes = planning.plan_stacks(first.specs, to_train, maker.datasets, cluster.is_local)
     if reused_paths and not found:
-        notes.append(f"None of these trials can be reused: {earlier.why_none(first.trials)}.")
+        notes.append(f"None of these trials can be reused: {earlier.why_none(trials)}.")
     plan = Plan(
-        kind=first.kind,
-        trials=first.trials,
+        kind="comparison" if is_comparison else "sweep" if request.is_sweep else "run",
+        trials=trials,
         stacks=stacks,
-        rank_by=common_ranking(trial.rank_by for trial in first.trials).name,
+        rank_by=common_ranking(trial.rank_by for trial in trials).name,
         working_directory=str(Path.cwd()),
         repeat_with=request.repeat_with,
         cluster=cluster,
@@ -68,7 +69,7 @@ def _start(arguments: Arguments, listener: Listener, is_comparison: bool, watch:
         caveats=[*first.caveats, *_about_examples_seen(first.specs)],
     )
     plan.code_fingerprints = sources.fingerprints(plan.import_paths())
-    reuse.record_files_in_options(first.trials, watch)
+    reuse.record_files_in_options(trials, watch)
     plan.inputs = inputs.concealed(watch.take_inputs(), known={})
     with closing(where.executor_for(plan, cluster, first.specs, maker.datasets)) as executor:
         path = _new_folder(first.out)
@@ -145,10 +146,10 @@ def _complete(
         _place_trials(run, earlier, listener)
         listener.started(run)
         Driver(run, executor, listener).run()
-        if not (trials := bayes.next_round(folder, maker) or fresh_seeds.next_round(folder, maker)):
+        if not (specs := rounds.next_round(run, maker) or fresh_seeds.next_round(run, maker)):
             break
-        plan.trials += trials
-        run.specs += [maker.make(trial.config) for trial in trials]
+        plan.trials += [spec.planned for spec in specs]
+        run.specs += specs
         folder.save_plan()
     if edited := inputs.unsteady_modules(plan.inputs):
         listener.note(

@@ -7,7 +7,7 @@ from optrun._base.errors import InputError, listed
 from optrun._launch.driver import Listener
 from optrun._schema import presets
 from optrun._spec.maker import SpecMaker
-from optrun._spec.spec import TrialSpec, data_source
+from optrun._spec.spec import TrialSpec
 from optrun._store.folder import RunFolder
 from optrun._store.plan import Plan
 from optrun._user_code import inputs, sources
@@ -68,8 +68,8 @@ def import_user_code(folder: RunFolder, present: PresentState, listener: Listene
 
 
 def stored_specs(plan: Plan, maker: SpecMaker) -> list[TrialSpec]:
-    specs = [maker.make(trial.config) for trial in plan.trials]
-    for trial, spec in zip(plan.trials, specs, strict=True):
-        if spec.data.fingerprint != trial.data_fingerprint:
-            raise InputError(f"The data ({data_source(trial, spec)}) {_HAS_CHANGED}")
+    specs = list(map(maker.make, plan.trials))
+    for spec in specs:
+        if spec.data.fingerprint != spec.planned.data_fingerprint:
+            raise InputError(f"The data ({spec.data_source}) {_HAS_CHANGED}")
     return specs

@@ -1,20 +1,20 @@
 """The shorter runs from which a speed-up comes. Each is complete, with its whole schedule."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 from optrun._analysis.keys import STEPS
 from optrun._base.errors import InputError
-from optrun._spec.assignment import with_values
+from optrun._config.trials import with_values
 from optrun._spec.declared import declared_by, signature_of
 from optrun._spec.maker import SpecMaker
 from optrun._spec.spec import TrialSpec
-from optrun._store.plan import Phase, PlannedTrial
+from optrun._store.plan import Phase
 
 DIVISORS = (4, 2)  # of the steps
 
 
-def shortened(trial: PlannedTrial, spec: TrialSpec, divisor: int) -> PlannedTrial:
+def shortened(spec: TrialSpec, divisor: int, maker: SpecMaker) -> TrialSpec:
     full, steps = spec.timing.steps, spec.timing.steps // divisor
     options = declared_by("scheduler", spec.scheduler.target).options
     durations = {
@@ -28,17 +28,13 @@ def shortened(trial: PlannedTrial, spec: TrialSpec, divisor: int) -> PlannedTria
     if spec.train.epochs is not None:
         values["train.epochs"] = None
     values |= _gamma_for(spec, scaled.get("scheduler.step_size"), steps / full)
-    return replace(
-        with_values(trial, values),
-        swept=trial.swept | {STEPS: steps},
-        phase=Phase.BUDGET,
-        shortened_from=full,
-    )
+    swept = spec.planned.swept | {STEPS: steps}
+    return with_values(spec, values, maker, swept=swept, phase=Phase.BUDGET, shortened_from=full)
 
 
 def _scaled(duration: Any, steps: int, full: int) -> Any:
     if isinstance(duration, list):
-        return [_scaled(each, steps, full) for each in duration]
+        return [_scaled(part, steps, full) for part in duration]
     if isinstance(duration, int):
         return duration and max(1, duration * steps // full)  # rounded down, so that the parts still fit
     if isinstance(duration, str) and duration.endswith("ep"):
@@ -57,16 +53,20 @@ def _gamma_for(spec: TrialSpec, step_size: Any, share: float) -> dict[str, Any]:
     return {"scheduler.gamma": gamma**excess if target == "exponential" else gamma * excess}
 
 
-def check(trial: PlannedTrial, spec: TrialSpec, maker: SpecMaker) -> None:
-    if spec.timing.steps < max(DIVISORS):
-        raise InputError(f"compare.baseline: a quarter of {spec.timing.steps} steps cannot be trained.")
-    if spec.scheduler.user_code:
-        return  # an error in it fails only its own trials
-    for divisor in DIVISORS:
-        try:
-            maker.make(shortened(trial, spec, divisor).config).schedule()
-        except InputError as error:
-            raise InputError(f"compare.baseline: at 1/{divisor} of the steps, {error}") from None
+def check(specs: Sequence[TrialSpec], maker: SpecMaker) -> list[str]:
+    """Refuse trials that have no valid shorter runs. Return what the user should know of the others."""
+    distinct = {repr((spec.scheduler, spec.timing)): spec for spec in specs}.values()
+    for spec in distinct:
+        if spec.timing.steps < max(DIVISORS):
+            raise InputError(f"compare.baseline: a quarter of {spec.timing.steps} steps cannot be trained.")
+        if spec.scheduler.user_code:
+            continue  # an error in it fails only its own trials
+        for divisor in DIVISORS:
+            try:
+                shortened(spec, divisor, maker).schedule()
+            except InputError as error:
+                raise InputError(f"compare.baseline: at 1/{divisor} of the steps, {error}") from None
+    return list(dict.fromkeys(filter(None, map(why_cut_off, distinct))))
 
 
 def why_cut_off(spec: TrialSpec) -> str | None:
@@ -74,7 +74,7 @@ def why_cut_off(spec: TrialSpec) -> str | None:
     target, options = spec.scheduler.target, spec.scheduler.options
     if spec.scheduler.user_code:
         declared = declared_by("scheduler", target).options
-        counts = [name for name, each in declared.items() if each.kind.annotation is int]
+        counts = [name for name, option in declared.items() if option.kind.annotation is int]
         is_cut = "total_steps" not in signature_of(target).names
         if counts and not is_cut:
             return (

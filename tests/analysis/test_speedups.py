@@ -13,7 +13,7 @@ from optrun._analysis.speedup import Budgets, Speedup, geometric_mean, speedup_o
 from optrun._analysis.statistics import holm, judge
 from optrun._analysis.verdict import Candidate, Group
 from optrun._config.request import Arguments, read_request
-from optrun._config.trials import make_trial
+from optrun._config.trials import spec_of
 from optrun._problems.supervised import Supervised
 from optrun._report.sentences import about_group, interval_text
 from optrun._schema.metrics import TEST_LOSS, VAL_LOSS
@@ -125,8 +125,8 @@ CUT_OFF = ("table", "expression", "lambda")
 )
 def test_a_shortened_schedule_has_the_shape_of_the_full_one(overrides):
     request, maker = read_request(Arguments([*TINY, "train.steps=4000", *overrides])), SpecMaker()
-    trial, spec = make_trial(request.drafts(request.points())[0], maker)
-    short = maker.make(shortening.shortened(trial, spec, 4).config)
+    spec = spec_of(request.drafts(request.points())[0], maker)
+    short = shortening.shortened(spec, 4, maker)
     assert short.timing.steps == spec.timing.steps // 4 and not shortening.why_cut_off(spec)
     full = np.array(spec.schedule().rates(0, 4 * short.timing.steps))
     assert np.abs(short.schedule().rates(0, short.timing.steps) - full[::4]).mean() < 0.005 * full.max()

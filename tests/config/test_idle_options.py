@@ -8,8 +8,8 @@ import torch
 import yaml
 
 from optrun._base.errors import InputError
-from optrun._config import idle
 from optrun._rules.shared import SHARED
+from optrun._spec import idle
 from optrun._spec.declared import declared_by
 from optrun._store.folder import RunFolder
 from tests.support.configs import specs_for

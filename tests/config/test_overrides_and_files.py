@@ -15,7 +15,7 @@ from omegaconf import OmegaConf
 from optrun._base.errors import InputError
 from optrun._config.compose import Composer
 from optrun._config.overrides import parse
-from optrun._config.trials import make_trial
+from optrun._config.trials import spec_of
 from optrun._spec.assignment import spell
 from optrun._spec.maker import SpecMaker
 from optrun._spec.nested import leaf_keys
@@ -167,7 +167,7 @@ KEYS = [
 def test_any_override_is_applied_or_refused(prefix, key, text):
     try:
         found = drafts("data=blobs", f"{prefix}{key}={text}")
-        trials = [make_trial(draft, SpecMaker())[0] for draft in found]
+        trials = [spec_of(draft, SpecMaker()).planned for draft in found]
     except InputError:
         return
     value = parse(f"{prefix}{key}={text}", Composer().choices).values[:1]

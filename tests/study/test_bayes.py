@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from optrun._study import bayes
+from optrun._study import searches
+from optrun._study.searches import bayes
+from optrun._study.searches.base import Search
 from tests.support.folders import assert_same_results, rows, summary
 from tests.support.plans import stacks_in, trained_rows, untimed_verdict
 from tests.support.tasks import TINY
@@ -38,10 +40,12 @@ def test_it_repeats_trains_rounds_as_stacks_and_closes_in(cli, all_workers):
 
 
 def test_a_long_search_goes_on_by_tpe(cli, monkeypatch):
+    cli(*BOTH, "search.trials=20", "out=gaussian")
     monkeypatch.setattr(bayes, "_MOST_FOR_A_GAUSSIAN_PROCESS", 0)
     for out in ("first", "second"):
         cli(*BOTH, "search.trials=20", f"out={out}")
     assert values("first") == values("second") and len(set(values("first"))) == 20
+    assert values("first")[8:] != values("gaussian")[8:]
 
 
 def test_it_keeps_away_from_where_trials_diverged(cli):
@@ -99,7 +103,9 @@ def test_seeds_share_one_search_and_other_lists_get_their_own(cli):
 
 
 def test_a_proposal_that_is_no_valid_value_gives_way_to_sobols(cli, monkeypatch):
-    monkeypatch.setattr(bayes, "_propose", lambda *_: [{"optimizer.lr": 0.1, "optimizer.momentum": 1.0}] * 2)
+    monkeypatch.setattr(
+        bayes.Bayes, "_ask_optuna", lambda *_, seed: [{"optimizer.lr": 0.1, "optimizer.momentum": 1.0}] * 2
+    )
     for method in ("bayes", "sobol"):
         cli(*BOTH, f"search.method={method}", "search.trials=10", f"out={method}")
     assert values("bayes") == values("sobol")
@@ -131,3 +137,24 @@ def test_what_it_cannot_do_is_said(cli, refused, monkeypatch):
     assert "no effect" in refused("-m", "seed=0,1", "search.method=bayes")
     monkeypatch.setattr(bayes, "find_spec", lambda name: None)
     assert "extra `bayes`" in refused(*SEARCH)
+
+
+def test_a_search_is_a_plug_in_that_proposes_and_chooses(cli, monkeypatch):
+    class Halving(Search):
+        def propose(self, best_first, tried):
+            return [{"optimizer.lr": 0.5 / 2**tried}]
+
+        def choose(self, best_first):
+            return max(best_first, key=lambda result: result.trial)
+
+    monkeypatch.setitem(searches.SEARCHES, "bayes", Halving)
+    task = ("optimizer=sgd,momentum", "optimizer.weight_decay=0", "compare.seeds=2")
+    cli("compare", *TINY, *task, "search.method=bayes", "search.trials=3", "out=run")
+    assert values("run") == [0.5, 0.5, 0.25, 0.25, 0.125, 0.125, *[0.125] * 4]
+
+
+def test_a_search_does_not_choose_among_data_sets(cli, refused):
+    noises = "data.noise=interval(0.5,2)"
+    assert "Give it a list, not an interval" in refused(*SEARCH, noises)
+    assert "Give it a list, not an interval" in refused("compare", *TINY, "optimizer=sgd,adam", noises)
+    assert "Add compare.by=data.noise" in refused("compare", *TINY, "optimizer=sgd,adam", "data.noise=1,2")

@@ -159,3 +159,17 @@ def test_where_all_blow_up_on_every_workload_nobody_wins(cli, no_figures):
     printed = cli("compare", *task, "search.trials=1", "compare.seeds=2", "out=run", status=1).out
     assert [row["wins"] for row in rows("run/overall.csv")] == ["0", "0"]
     assert printed.splitlines()[-1] == "Over the two workloads, there is no winner."
+
+
+def test_formulas_follow_the_values_of_every_round_as_in_the_command_that_repeats_it(cli, no_figures):
+    formulas = ("data.seed=${seed}", "optimizer.weight_decay='${eval:${optimizer.lr}/${train.steps}}'")
+    cli(*SMALL, "optimizer=sgd,adam", *formulas, "compare.baseline=sgd", "compare.seeds=2", "out=run")
+    trials = RunFolder.open(Path("run")).plan.trials
+    assert {trial.phase for trial in trials} == {"tune", "final", "budget"}
+    for trial in trials:
+        values = trial.values()
+        assert values["data.seed"] == values["seed"]
+        assert values["optimizer.weight_decay"] == values["optimizer.lr"] / values["train.steps"]
+    cli(*trials[-1].overrides, "out=again")
+    assert RunFolder.open(Path("again")).plan.trials[0].setting_key() == trials[-1].setting_key()
+    assert all(row["mean"] for row in rows("run/comparison.csv"))

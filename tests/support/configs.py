@@ -5,7 +5,7 @@ from pathlib import Path
 from hypothesis import HealthCheck, settings
 
 from optrun._config.request import Arguments, read_request
-from optrun._config.trials import make_trial
+from optrun._config.trials import spec_of
 from optrun._spec.maker import SpecMaker
 
 # Under these settings Hypothesis tries the same examples in every session.
@@ -24,4 +24,4 @@ def drafts(*overrides):
 
 def specs_for(*overrides, maker=None):
     maker = maker or SpecMaker()
-    return [make_trial(draft, maker)[1] for draft in drafts(*overrides)]
+    return [spec_of(draft, maker) for draft in drafts(*overrides)]

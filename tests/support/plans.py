@@ -12,7 +12,7 @@ def stacks_in(folder):
 
 
 def first_spec_in(folder):
-    return SpecMaker().make(RunFolder.open(Path(folder)).plan.trials[0].config)
+    return SpecMaker().make(RunFolder.open(Path(folder)).plan.trials[0])
 
 
 def trained_rows(folder):
