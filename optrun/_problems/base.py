@@ -116,10 +116,6 @@ class Problem(ABC):
         """Return what a diverged trial scores in a comparison."""
 
     @abstractmethod
-    def scale_of(self, metric: Metric) -> dict[str, str]:
-        """What gives a score its meaning, under the key that sets it. Only equal scales compare."""
-
-    @abstractmethod
     def check(self, train: Train) -> None:
         """Refuse a new trial that should not start. A stored one is not checked again."""
 

@@ -212,10 +212,6 @@ class Supervised(Problem):
             return "regression has no accuracy"
         return None
 
-    def scale_of(self, metric: Metric) -> dict[str, str]:
-        task = {"data": "classification" if self.classifies else "regression"}
-        return task if metric == TEST_ACCURACY else task | {"train.loss": self.loss}
-
     def diverged_score(self, metric: Metric, data: Dataset) -> float:
         return constant_score(metric, self.loss, data, fitted_on="train")
 
@@ -252,9 +248,6 @@ class Language(Supervised):
     def steps_per_epoch(self) -> float:
         """Windows are drawn at random, so an epoch is as many tokens as the training split has."""
         return self.splits["train"] / (self.size.batch * self.size.predictions)
-
-    def scale_of(self, metric: Metric) -> dict[str, str]:
-        return super().scale_of(metric) | {"data": "text"}
 
     def notes(self, steps: int, validations: int) -> list[str]:
         evaluated = sum(self.splits.values()) + validations * self.splits.get("val", 0)

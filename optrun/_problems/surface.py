@@ -130,9 +130,6 @@ class Surface(Problem):
     def score_for(self, ranking: Metric) -> Metric:
         return TRAIN_LOSS
 
-    def scale_of(self, metric: Metric) -> dict[str, str]:
-        return {"model.function": self.function}
-
     def diverged_score(self, metric: Metric, data: Dataset) -> float:
         return float(self.heights(np.array([self.start]))[0])
 
