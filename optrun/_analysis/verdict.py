@@ -106,7 +106,7 @@ def _candidate(
     fresh = fresh_seeds(trials)
     final = next(iter(settings_of(in_phase(fresh, Phase.FINAL))), None)
     scores = _scores(final, scoring, seeds) if final else None
-    shorter, budgets = settings_of(in_phase(fresh, Phase.BUDGET)), None
+    shorter, budgets = settings_of(in_phase(fresh, Phase.BUDGET)) if planned.can_be_shortened else [], None
     all_scores = [*(_scores(setting, scoring, seeds) for setting in shorter), scores]
     if shorter and all(all_scores) and (full := shorter[0].planned.shortened_from):
         steps = [setting.planned.swept[STEPS] for setting in shorter]

@@ -30,7 +30,7 @@ def about_verdicts(groups: Sequence[Group]) -> list[str]:
         for candidate in group.candidates:
             warnings += _about_capped_scores(candidate, group.metric)
             if group.baseline and candidate.scores and not candidate.speedup:
-                reason = _why_no_speedup(candidate, group.metric)
+                reason = _why_no_speedup(candidate, group.baseline, group.metric)
                 warnings.append(f"{describe(candidate.keys)} has no speed-up: {reason}.")
     return warnings
 
@@ -88,7 +88,10 @@ def about_uneven_seeds(scores: Mapping[str, Sequence[float]], metric: Metric) ->
     ]
 
 
-def _why_no_speedup(candidate: Candidate, metric: Metric) -> str:
+def _why_no_speedup(candidate: Candidate, baseline: Candidate, metric: Metric) -> str:
+    for whose, own in (("its", candidate), ("the baseline's", baseline)):
+        if not own.planned.can_be_shortened:
+            return f"{whose} schedule does not use total_steps, so a shorter run would only cut it off"
     stalled = candidate.without_progress
     if not (stalled and stalled.budgets):
         return "its shorter runs, or the baseline's, failed or are not finished"

@@ -151,4 +151,11 @@ def _comparison_from_format_1(plan: Fields) -> Fields:
                 for ranking, counterpart in RANKINGS.items()
             }
             candidate["scoring"][plan["rank_by"]] = score
+    # 0.2 gave a speed-up to a schedule that it could not shorten, and said so in a caveat.
+    caveats = " ".join(plan.get("caveats", []))
+    for trial in plan["trials"]:
+        scheduler = trial["config"]["scheduler"]
+        is_named = f"scheduler={scheduler['_target_']} does not use total_steps" in caveats
+        if is_named and "total_steps" not in scheduler.get("expression", ""):
+            comparison["candidates"][trial["candidate"]]["can_be_shortened"] = False
     return comparison

@@ -122,6 +122,7 @@ class PlannedCandidate:
     is_baseline: bool
     rank_by: str  # the metric that chooses its setting
     scoring: dict[str, Scoring]  # for each metric that may rank it
+    can_be_shortened: bool = True  # only then has it shorter runs, and a speed-up
 
 
 @dataclass

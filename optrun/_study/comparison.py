@@ -39,6 +39,7 @@ def first_round(request: Request, maker: SpecMaker) -> rounds.FirstRound:
     for place, (name, point, (spec, *_)) in enumerate(zip(names, points, tunings, strict=True)):
         scoring, rank_by = _scoring(spec, maker), rankings[place].name
         planned.append(PlannedCandidate(name, ranges_in(point), place in baselines, rank_by, scoring))
+        planned[-1].can_be_shortened = shortening.can_be_shortened(spec)
     for places in groups:
         candidate = planned[places[0]]
         metric = METRICS[candidate.scoring[candidate.rank_by].metric]

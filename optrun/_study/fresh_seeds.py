@@ -20,7 +20,8 @@ _SEEDS = 2**32
 def next_round(run: Run, maker: SpecMaker) -> list[TrialSpec]:
     if not (comparison := run.folder.plan.comparison):
         return []
-    has_baseline, specs = any(candidate.is_baseline for candidate in comparison.candidates), []
+    measures_speedups = any(rival.is_baseline and rival.can_be_shortened for rival in comparison.candidates)
+    specs = []
     for candidate, trials in zip(comparison.candidates, by_candidate(trials_in(run.folder)), strict=True):
         # If every setting diverged, the first stands in, and its seeds get the score of a diverged trial.
         usable = [trial for trial in in_phase(trials, Phase.TUNE) if trial.status is not Status.FAILED]
@@ -31,7 +32,7 @@ def next_round(run: Run, maker: SpecMaker) -> list[TrialSpec]:
         if any(trial.keys == chosen.planned.swept for trial in in_phase(trials, Phase.FINAL)):
             continue
         lengths = [with_values(chosen, {}, maker, phase=Phase.FINAL, search=None)]
-        if has_baseline:
+        if measures_speedups and candidate.can_be_shortened:
             lengths += [shortening.shortened(lengths[0], divisor, maker) for divisor in shortening.DIVISORS]
         seeds = [(chosen.seed + offset) % _SEEDS for offset in range(1, comparison.seeds + 1)]
         specs += [with_values(spec, {SEED: seed}, maker) for spec in lengths for seed in seeds]

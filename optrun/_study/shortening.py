@@ -55,7 +55,9 @@ def _gamma_for(spec: TrialSpec, step_size: Any, share: float) -> dict[str, Any]:
 
 def check(specs: Sequence[TrialSpec], maker: SpecMaker) -> list[str]:
     """Refuse trials that have no valid shorter runs. Return what the user should know of the others."""
-    distinct = {repr((spec.scheduler, spec.timing)): spec for spec in specs}.values()
+    distinct = {
+        repr((spec.scheduler, spec.timing)): spec for spec in filter(can_be_shortened, specs)
+    }.values()
     for spec in distinct:
         if spec.timing.steps < max(DIVISORS):
             raise InputError(f"compare.baseline: a quarter of {spec.timing.steps} steps cannot be trained.")
@@ -66,26 +68,23 @@ def check(specs: Sequence[TrialSpec], maker: SpecMaker) -> list[str]:
                 shortened(spec, divisor, maker).schedule()
             except InputError as error:
                 raise InputError(f"compare.baseline: at 1/{divisor} of the steps, {error}") from None
-    return list(dict.fromkeys(filter(None, map(why_cut_off, distinct))))
+    return list(dict.fromkeys(filter(None, map(_about_unscaled_options, distinct))))
 
 
-def why_cut_off(spec: TrialSpec) -> str | None:
-    """Of a schedule that cannot be shortened as a whole."""
-    target, options = spec.scheduler.target, spec.scheduler.options
+def can_be_shortened(spec: TrialSpec) -> bool:
+    """Return whether the schedule follows the length of a run. Otherwise a shorter run just cuts it off."""
+    target = spec.scheduler.target
     if spec.scheduler.user_code:
-        declared = declared_by("scheduler", target).options
-        counts = [name for name, option in declared.items() if option.kind.annotation is int]
-        is_cut = "total_steps" not in signature_of(target).names
-        if counts and not is_cut:
-            return (
-                f"The shorter runs of a speed-up scale total_steps of {target}, but not {', '.join(counts)}."
-            )
-    elif target == "expression":
-        is_cut = "total_steps" not in options["expression"]
-    else:
-        is_cut = target == "table"
-    if not is_cut:
-        return None
-    return (
-        f"scheduler={target} does not use total_steps, so the shorter runs of a speed-up just stop earlier."
-    )
+        return "total_steps" in signature_of(target).names
+    if target == "expression":
+        return "total_steps" in spec.scheduler.options["expression"]
+    return target != "table"
+
+
+def _about_unscaled_options(spec: TrialSpec) -> str | None:
+    """A whole number among the options of the user's schedule may be a count of steps."""
+    target = spec.scheduler.target
+    options = declared_by("scheduler", target).options if spec.scheduler.user_code else {}
+    if counts := [name for name, option in options.items() if option.kind.annotation is int]:
+        return f"The shorter runs of a speed-up scale total_steps of {target}, but not {', '.join(counts)}."
+    return None

@@ -19,7 +19,6 @@ from optrun._report.sentences import about_group, interval_text
 from optrun._schema.metrics import TEST_LOSS, VAL_LOSS
 from optrun._spec.maker import SpecMaker
 from optrun._study import shortening
-from tests.support.configs import specs_for
 from tests.support.folders import column, rows, summary
 from tests.support.tasks import SCHEDULES, TINY
 
@@ -127,16 +126,25 @@ def test_a_shortened_schedule_has_the_shape_of_the_full_one(overrides):
     request, maker = read_request(Arguments([*TINY, "train.steps=4000", *overrides])), SpecMaker()
     spec = spec_of(request.drafts(request.points())[0], maker)
     short = shortening.shortened(spec, 4, maker)
-    assert short.timing.steps == spec.timing.steps // 4 and not shortening.why_cut_off(spec)
+    assert short.timing.steps == spec.timing.steps // 4 and shortening.can_be_shortened(spec)
     full = np.array(spec.schedule().rates(0, 4 * short.timing.steps))
     assert np.abs(short.schedule().rates(0, short.timing.steps) - full[::4]).mean() < 0.005 * full.max()
 
 
-def test_a_schedule_that_cannot_be_shortened_is_named(cli):
-    sweep = ("optimizer=adamw,sgd", "compare.baseline=sgd", "search.trials=1", "compare.seeds=2")
-    assert "just stop earlier" in cli("compare", *TINY, *sweep, "scheduler=expression").out
-    [spec] = specs_for("scheduler=expression", "scheduler.expression=1-step/total_steps")
-    assert not shortening.why_cut_off(spec)
+@pytest.mark.parametrize("baseline", ["cosine", "my_rates.fixed"])
+def test_a_schedule_that_cannot_be_shortened_gets_no_speedup(cli, baseline):
+    Path("my_rates.py").write_text("def fixed(step, lr): return lr * (1 - step / 20)")
+    task = (
+        "scheduler=cosine,linear,expression,my_rates.fixed",
+        "only.expression.scheduler.expression=1-step/20",
+    )
+    fixed = ("optimizer.lr=0.03", "optimizer.weight_decay=0", "compare.seeds=2")
+    printed = cli("compare", *TINY, *task, *fixed, f"compare.baseline={baseline}", "out=run").out
+    measured = {name for name, row in by("scheduler", "run/comparison.csv").items() if row["speedup"]}
+    shortened = {row["scheduler"] for row in rows("run/results.csv") if row["phase"] == "budget"}
+    assert shortened == ({"cosine", "linear"} if baseline == "cosine" else set())
+    assert measured == shortened | {baseline}
+    assert "has no speed-up: its schedule does not use total_steps" in printed
 
 
 def budgets(*means):
