@@ -58,6 +58,10 @@ def lost_tables(results: Results) -> list[str]:
 
 
 def _is_whole(path: Path, expected: str) -> bool:
-    """Count the lines, since another release may have spelt them otherwise."""
+    """Count the rows, since another release may have spelt them otherwise, or laid out its LaTeX."""
     content = path.read_bytes() if path.is_file() else b""
-    return content.count(b"\n") >= expected.count("\n") and b"\0" not in content
+    if b"\0" in content:
+        return False
+    if path.suffix == ".tex":
+        return content.rstrip().endswith(rb"\end{tabular}")
+    return content.count(b"\n") >= expected.count("\n")

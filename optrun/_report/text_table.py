@@ -1,8 +1,10 @@
 """A table that is built once, for the terminal, HTML, CSV, Markdown and LaTeX."""
 
 import re
-from collections.abc import Callable, Sequence
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any
 
 from optrun._analysis.keys import Keys, keys_in, short_key
@@ -10,6 +12,7 @@ from optrun._base.text import show, to_csv
 
 NONE = "–"  # a cell without a value
 _GAP = 2  # characters between columns
+_PAGE_WIDTH, _PAGE_LINES, _WIDEST_CELL = 70, 40, 30  # of LaTeX's article class, in characters of 10 points
 _BEFORE_THE_POINT = re.compile(r"[^\d]*[\d,]*")
 # What tabulate leaves as it is, and LaTeX would misread or lack.
 _LATEX = str.maketrans(
@@ -76,19 +79,34 @@ class TextTable:
             # An underscore inside a word is plain text already.
             return re.sub(r"[\\`*\[\]<>|$&~]|\b_|_\b", r"\\\g<0>", cell)
 
-        return _tabulated(self.shown, "pipe", escaped)
+        rows = zip(*(map(escaped, column.cells) for column in self.shown), strict=True)
+        return _tabulated(self.shown, list(map(escaped, self.header)), rows, "pipe")
 
     def to_latex(self) -> str:
-        return _tabulated(self.shown, "latex_booktabs").translate(_LATEX)
+        """Return one tabular, or as many as it takes to fit the page of an article."""
+        tabulars = []
+        for part in _split(self.shown, _PAGE_WIDTH, _width_on_a_page):
+            header, lines = [column.heading for column in part], []
+            for row in zip(*(column.cells for column in part), strict=True):
+                wrapped = (textwrap.wrap(cell, _WIDEST_CELL) or [""] for cell in row)
+                lines += zip_longest(*wrapped, fillvalue="")
+            for start in range(0, len(lines), _PAGE_LINES):
+                tabulars.append(
+                    _tabulated(part, header, lines[start : start + _PAGE_LINES], "latex_booktabs")
+                )
+        return "\n".join(f"\\medskip\\noindent\n{tabular.translate(_LATEX)}" for tabular in tabulars)
 
 
-def _tabulated(columns: Sequence[Column], form: str, escaped: Callable[[str], str] = str) -> str:
+def _tabulated(columns: Sequence[Column], header: list[str], rows: Iterable[Sequence[str]], form: str) -> str:
     from tabulate import tabulate
 
-    texts = [[escaped(" ".join(cell.split())) for cell in (own.heading, *own.cells)] for own in columns]
-    header, *rows = zip(*texts, strict=True)
+    header, *lines = ([" ".join(cell.split()) for cell in row] for row in (header, *rows))
     sides = ["left" if column.is_text else "right" for column in columns]
-    return tabulate(rows, header, form, disable_numparse=True, colalign=sides) + "\n"
+    return tabulate(lines, header, form, disable_numparse=True, colalign=sides) + "\n"
+
+
+def _width_on_a_page(column: Column) -> int:
+    return max(len(column.heading), *(min(len(cell), _WIDEST_CELL) for cell in column.cells))
 
 
 def _width_in_a_terminal(column: Column) -> int:

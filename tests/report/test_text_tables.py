@@ -50,3 +50,16 @@ def test_text_stays_text_in_markdown_and_latex():
     latex = table.to_latex()
     assert r"{[}a$|$b{]} *c* 5\% \& \textbackslash{}x\_y & $\geq$1.50 $\pm$ 0.1" in latex
     assert latex.isascii() and all(rule in latex for rule in (r"\toprule", r"\midrule", r"\bottomrule"))
+
+
+def test_latex_is_split_and_wrapped_to_fit_a_page():
+    settings = "lr=0.003246, weight_decay=0.007805, beta1=0.9123, beta2=0.9876, warmup_steps=12%"
+    columns = [Column("optimizer", [f"rule{row}" for row in range(30)], is_text=True, is_key=True)]
+    columns += [Column(f"score{place}", ["1.032 ± 0.0063"] * 30) for place in range(6)]
+    columns.append(Column("settings", [settings] * 30, is_text=True, is_detail=True))
+    latex = TextTable(columns).to_latex()
+    for tabular in latex.split(r"\end{tabular}")[:-1]:
+        lines = [line.replace(r"$\pm$", "±") for line in tabular.splitlines() if "&" in line]
+        assert len(lines) <= 41 and lines[0].split()[0] == "optimizer"
+        assert max(len(" ".join(line.split())) for line in lines) <= 75
+    assert latex.count("1.032") == 6 * 30 and latex.count("beta2=0.9876") == 30
