@@ -36,7 +36,7 @@ def load(folder: str | PathLike[str], *more: str | PathLike[str]) -> "Frames":
     from optrun._report import frames
     from optrun._store import damage, runs
 
-    folders = [runs.opened(each) for each in (folder, *more)]
+    folders = [runs.opened(path) for path in (folder, *more)]
     if warning := damage.about_damaged_logs(folders):
         warnings.warn(warning, stacklevel=2)
     return frames.Frames(folders)

@@ -60,11 +60,8 @@ def _candidates(earlier: list[str], typed: str) -> list[str]:
     chosen = [
         Assignment(group, [name.split(",")[0]]) for group, _, name in pairs if group in _GROUPS and name
     ]
-    keys = [
-        each for each in leaf_keys(compose_draft(composer, chosen, check=False).config) if "._" not in each
-    ]
+    config = compose_draft(composer, chosen, check=False).config
+    keys = [key for key in leaf_keys(config) if "._" not in key]
     # One level at a time, so that the first list is short.
-    offered = [
-        f"{each}=" if "." in typed or "." not in each else f"{each.partition('.')[0]}." for each in keys
-    ]
+    offered = [f"{key}=" if "." in typed or "." not in key else f"{key.partition('.')[0]}." for key in keys]
     return [*(() if earlier else COMMANDS), *(f"{group}=" for group in _GROUPS), *dict.fromkeys(offered)]

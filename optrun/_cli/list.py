@@ -42,8 +42,8 @@ def main(flags: Namespace) -> int:
     if len(words) > 2 or (len(words) == 2 and group not in _GROUPS):
         raise InputError("optrun list takes one group or one name.")
     if not words:
-        for each, choices in names.items():
-            say(label=each)
+        for heading, choices in names.items():
+            say(label=heading)
             say(textwrap.fill("  ".join(choices), out.width, initial_indent="  ", subsequent_indent="  "))
         say("\nFor descriptions: optrun list optimizer. For options and a formula: optrun list lamb", "dim")
     elif len(words) == 1 and group in _GROUPS:
@@ -63,7 +63,7 @@ def _show_name(composer: Composer, name: str, names: dict[str, list[str]]) -> No
     if not groups and presets.is_import_path(name):
         groups = list(names)[:1]
     if not groups:
-        known = ["runs", *_GROUPS, *SECTIONS, *(each for choices in names.values() for each in choices)]
+        known = ["runs", *_GROUPS, *SECTIONS, *(choice for choices in names.values() for choice in choices)]
         hint = torch_names.hint_for("scheduler", name) or torch_names.hint_for("optimizer", name)
         raise InputError(f"{name}: there is no such group or name. {hint or suggest(name, known)}")
     for group in groups:
@@ -88,7 +88,7 @@ def _show_name(composer: Composer, name: str, names: dict[str, list[str]]) -> No
 
 
 def _show_entry_options(group: str, entry: Entry) -> None:
-    """The choice's own options come first, with the rate, its floor, and whatever its preset changes."""
+    """Print the choice's own options first, with the rate, its floor, and whatever its preset changes."""
     own, usual = own_names(group, entry.target), defaults(entry.options)
     first: list[list[str]] = []
     shared: list[list[str]] = []

@@ -94,9 +94,8 @@ def program() -> NoReturn:
 
 def main(argv: Sequence[str] | None = None) -> int:
     # SIGINT too: a shell starts its background jobs with it ignored.
-    previous = {
-        each: signal.signal(each, signal.default_int_handler) for each in (signal.SIGINT, signal.SIGTERM)
-    }
+    interrupts = (signal.SIGINT, signal.SIGTERM)
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in interrupts}
     try:
         return _dispatch(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:
@@ -107,5 +106,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         say_error(explain(error))
         return 2 if isinstance(error, InputError) else 1
     finally:
-        for each, handler in previous.items():
-            signal.signal(each, handler)
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -9,7 +9,7 @@ from optrun._base.errors import InputError
 from optrun._base.files import replace_file
 from optrun._cli.terminal import say
 from optrun._figures import style
-from optrun._store.overwriting import check_not_a_record, check_not_an_input
+from optrun._store.runs import check_not_a_record, check_not_an_input
 
 _FILE_TYPES = (*style.FILE_TYPES, ".csv")
 

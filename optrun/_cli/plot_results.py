@@ -14,7 +14,7 @@ from optrun._figures.requested import Wish, chart_for
 from optrun._figures.selection import Selection
 from optrun._schema.settings import TOP
 from optrun._store.damage import about_damaged_logs
-from optrun._store.overwriting import inputs_of
+from optrun._store.runs import inputs_of
 
 
 def main(flags: Namespace) -> int:

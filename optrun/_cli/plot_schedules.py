@@ -17,8 +17,7 @@ from optrun._figures.schedule_curves import drafts_to_plot, schedule_curves
 from optrun._figures.schedules import Drawn, schedule_figure
 from optrun._schema import presets
 from optrun._store import runs
-from optrun._store.folder import new_default_folder
-from optrun._store.overwriting import check_not_an_input
+from optrun._store.runs import check_not_an_input, new_default_folder
 from optrun._user_code.inputs import files_in
 from optrun._user_code.watching import Watch
 

@@ -4,28 +4,20 @@ import shlex
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from rich.progress import (
-    BarColumn,
-    Progress,
-    TaskProgressColumn,
-    TextColumn,
-    TimeElapsedColumn,
-    TimeRemainingColumn,
-    track,
-)
+import rich.progress
 
 from optrun._base import progress
 from optrun._base.errors import listed
-from optrun._base.text import counted
 from optrun._cli import terminal
 from optrun._cli.finishing import Finisher
 from optrun._cli.outcome import show_results
 from optrun._launch.driver import Listener, Run
 from optrun._launch.executors import ClusterLost
-from optrun._store.plan import title_of
+from optrun._store.plan import Phase, title_of
+from optrun._store.trial import trials_in
 from optrun.schedules._schedule import find_curve
 
-_PHASES = {None: "Training", "tune": "Tuning", "final": "Final seeds", "budget": "Shorter runs"}
+_PHASES = {None: "Training", Phase.TUNE: "Tuning", Phase.FINAL: "Final seeds", Phase.BUDGET: "Shorter runs"}
 _MOST_DATA_LINES = 3
 _MOST_RATES = 8
 
@@ -33,11 +25,11 @@ _MOST_RATES = 8
 def _unswept_rates(run: Run) -> str:
     """Return the rates that no table will show, such as `0.01`, or `0.01 for adam, 0.3 for sgd`."""
     rates: dict[str, dict[str, None]] = {}
-    for trial, spec in zip(run.folder.plan.trials, run.specs, strict=True):
-        if "optimizer.lr" not in trial.swept:
+    for spec in run.specs:
+        if "optimizer.lr" not in spec.planned.swept:
             holds_rates = not spec.scheduler.user_code and find_curve(spec.scheduler.target).absolute
             peak = max(spec.scheduler.options["values"]) if holds_rates else spec.optimizer.lr
-            rates.setdefault(trial.names["optimizer"], {})[f"{peak:g}"] = None
+            rates.setdefault(spec.planned.names["optimizer"], {})[f"{peak:g}"] = None
     if len({trial.names["optimizer"] for trial in run.folder.plan.trials}) == 1:
         return listed((rate for own in rates.values() for rate in own), _MOST_RATES)
     return listed((f"{rate} for {name}" for name, own in rates.items() for rate in own), _MOST_RATES)
@@ -49,13 +41,9 @@ class Display(Finisher):
     def __init__(self) -> None:
         self.notes: set[str] = set()
         self.printed_at = time.monotonic()
-        columns = (BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TimeRemainingColumn())
-        self.bar = Progress(
-            TextColumn("{task.description}"),
-            *columns,
-            console=terminal.out,
-            transient=True,
-            refresh_per_second=4,
+        columns = (*rich.progress.Progress.get_default_columns(), rich.progress.TimeElapsedColumn())
+        self.bar = rich.progress.Progress(
+            *columns, console=terminal.out, transient=True, refresh_per_second=4
         )
         self.task = self.bar.add_task("Starting")
 
@@ -69,8 +57,9 @@ class Display(Finisher):
         plan = run.folder.plan
         title = title_of(plan.trials)
         if len(plan.trials) > 1:
-            stacks = counted(len(plan.stacks), "stack")
-            title += f" ({'so far ' if plan.is_adaptive else ''}{len(plan.trials):,} trials in {stacks})"
+            so_far = "so far " if plan.is_adaptive else ""
+            together = ", trained together" if any(len(stack.trials) > 1 for stack in plan.stacks) else ""
+            title += f" ({so_far}{len(plan.trials):,} trials{together})"
         terminal.say(title, "bold")
         if rates := _unswept_rates(run):
             terminal.say(f"Peak learning rate: {rates}", "dim")
@@ -84,8 +73,8 @@ class Display(Finisher):
 
     def started(self, run: Run) -> None:
         trials = run.folder.plan.trials
-        finished = {n for n in range(len(trials)) if run.folder.summary(n).status.is_finished}
-        to_train = [trial for n, trial in enumerate(trials) if n not in finished] or trials[-1:]
+        finished = {trial.number for trial in trials_in(run.folder) if trial.status.is_finished}
+        to_train = [trial for number, trial in enumerate(trials) if number not in finished] or trials[-1:]
         phases = {trial.phase for trial in to_train}
         self.phase = _PHASES[to_train[0].phase]
         numbers = [number for number, trial in enumerate(trials) if trial.phase in phases]
@@ -120,7 +109,7 @@ class Display(Finisher):
 
 def _tracked(items: Sequence[progress.Item], description: str) -> Iterable[progress.Item]:
     if terminal.out.is_terminal:
-        return track(items, description, console=terminal.out, transient=True)
+        return rich.progress.track(items, description, console=terminal.out, transient=True)
     terminal.say(f"{description}.")
     return items
 

@@ -14,7 +14,7 @@ from optrun._cli.words import folders_and_values, path_in, plot_settings
 from optrun._report.conclusion import MOST_ROWS, Conclusion, pooled_table
 from optrun._schema.settings import TOP
 from optrun._store.folder import RunFolder
-from optrun._store.overwriting import check_not_an_input, inputs_of
+from optrun._store.runs import check_not_an_input, inputs_of
 from optrun._store.trial import trials_in
 
 _FIGURE_TYPES = (".pdf", ".png", ".svg")

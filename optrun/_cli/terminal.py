@@ -15,7 +15,7 @@ _errors = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Text without control codes, and with only the characters that the terminal can encode."""
+    """Return text without control codes, and with only the characters that the terminal can encode."""
     text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
     return Text(text.encode(out.encoding, "replace").decode(out.encoding), style)
 
@@ -44,14 +44,14 @@ def fits_unwrapped(header: list[str], rows: list[list[str]]) -> bool:
 
 
 def _room(columns: int) -> int:
-    """The width that is left for cells."""
+    """Return the width that is left for cells."""
     return (out.width if out.is_terminal else 10_000) - 2 * (columns - 1)
 
 
 def show_table(
     header: list[str], rows: list[list[str]], text_columns: int, marked: Collection[int] = ()
 ) -> None:
-    """Never cuts a value short. In a narrow terminal, headings and then long text wrap at their spaces."""
+    """Print every value whole. In a narrow terminal, headings and then long text wrap at their spaces."""
     columns = list(zip(header, *rows, strict=True))
     widths = [max(map(cell_len, column)) for column in columns]
     room = _room(len(columns))

@@ -19,18 +19,18 @@ def is_folder(word: str) -> bool:
 def folders_and_values(
     command: str, words: Sequence[str], keys: Collection[str] | None = None
 ) -> tuple[list[RunFolder], dict[str, str]]:
-    """The values are as they were typed. `keys` are those that the command takes, if it knows them."""
-    values = {key: value for key, _, value in (each.partition("=") for each in words if not is_folder(each))}
+    """Return the folders, and the values as they were typed. `keys` are the only ones that are taken."""
+    values = dict(word.split("=", 1) for word in words if not is_folder(word))
     for key, value in values.items():
         if keys is not None and key not in keys:
-            taken = ", ".join(f"{each}=" for each in keys)
+            taken = ", ".join(f"{name}=" for name in keys)
             raise InputError(
                 f"{key}={value}: there is no such folder, and optrun {command} takes only {taken}."
             )
     opened = [runs.opened(word) for word in words if is_folder(word)]
     if not opened:
         raise InputError(f"optrun {command} needs a folder, as in: optrun {command} latest")
-    return list({each.path.resolve(): each for each in opened}.values()), values
+    return list({folder.path.resolve(): folder for folder in opened}.values()), values
 
 
 def path_in(text: str) -> Path:
@@ -38,7 +38,7 @@ def path_in(text: str) -> Path:
 
 
 def values_in(key: str, text: str) -> list[Any]:
-    """Of KEY=A,B in Hydra's grammar."""
+    """Return the values of KEY=A,B, by Hydra's grammar."""
     from optrun._config.overrides import parse
 
     if not (values := parse(f"{key}={text}", choices_of=lambda group: []).values):
@@ -49,5 +49,5 @@ def values_in(key: str, text: str) -> list[Any]:
 def plot_settings(typed: Mapping[str, str]) -> Plot:
     """A comma list stands for a list, since nothing is swept."""
     lists = {key.removeprefix("plot."): values_in(key, text) for key, text in typed.items()}
-    values = {name: each[0] if len(each) == 1 else each for name, each in lists.items()}
+    values = {name: items[0] if len(items) == 1 else items for name, items in lists.items()}
     return Plot(**check_values(SECTIONS["plot"], values, "plot."))

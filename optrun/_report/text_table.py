@@ -86,7 +86,7 @@ class TextTable:
         """Return one tabular, or as many as it takes to fit the page of an article."""
         tabulars = []
         for part in _split(self.shown, _PAGE_WIDTH, _width_on_a_page):
-            header, lines = [column.heading for column in part], []
+            header, lines = [column.heading for column in part], list[Sequence[str]]()
             for row in zip(*(column.cells for column in part), strict=True):
                 wrapped = (textwrap.wrap(cell, _WIDEST_CELL) or [""] for cell in row)
                 lines += zip_longest(*wrapped, fillvalue="")

@@ -44,11 +44,11 @@ VAL_ACCURACY = Metric("val_accuracy", "Validation accuracy", "val", higher_is_be
 TEST_LOSS = Metric("test_loss", "Test loss", "test")
 TEST_ACCURACY = Metric("test_accuracy", "Test accuracy", "test", higher_is_better=True, is_share=True)
 
-METRICS = {each.name: each for each in (TRAIN_LOSS, VAL_LOSS, VAL_ACCURACY, TEST_LOSS, TEST_ACCURACY)}
-VALIDATION = [each for each in METRICS.values() if each.split == "val"]
+METRICS = {metric.name: metric for metric in (TRAIN_LOSS, VAL_LOSS, VAL_ACCURACY, TEST_LOSS, TEST_ACCURACY)}
+VALIDATION = [metric for metric in METRICS.values() if metric.split == "val"]
 # What may rank trials or drive a schedule, the most telling first, and its counterpart in the test split.
 RANKINGS = {VAL_ACCURACY: TEST_ACCURACY, VAL_LOSS: TEST_LOSS, TRAIN_LOSS: TEST_LOSS}
-RankingName = Annotated[str, one_of(*(each.name for each in RANKINGS))]
+RankingName = Annotated[str, one_of(*(metric.name for metric in RANKINGS))]
 DEFAULT_RANKING = next(iter(RANKINGS))
 
 NORMS = ("grad_norm", "update_norm", "weight_norm")
@@ -58,6 +58,6 @@ RULES_LOG = "log"  # asks for nothing but `p.log`, which is recorded beside any 
 
 
 def common_ranking(names: Iterable[str]) -> Metric:
-    """Of the metrics that trials rank by, the least telling: all of them have that one."""
+    """Return the least telling of the metrics that trials rank by, since all of them have that one."""
     used = set(names)
-    return next(each for each in reversed(RANKINGS) if each.name in used)
+    return next(metric for metric in reversed(RANKINGS) if metric.name in used)

@@ -8,74 +8,62 @@ from pathlib import Path
 from optrun._store import log
 from optrun._store.folder import RunFolder
 from optrun._store.summary import Status
+from optrun._store.trial import Trial, trials_in
 
 
 def damaged_trials(folder: RunFolder) -> dict[int, Path]:
-    """A lost or damaged file of each. The log of an unfinished trial is checked with its checkpoint."""
-    found = {number: damaged_file(folder, number) for number in range(len(folder.plan.trials))}
-    return {number: path for number, path in found.items() if path}
+    """Return a lost or damaged file of each. An unfinished trial's log is checked with its checkpoint."""
+    return {trial.number: path for trial in trials_in(folder) if (path := damaged_file(trial))}
 
 
 def lost_descriptions(folder: RunFolder) -> dict[int, Path]:
-    """For each trial, a lost one of the files that can be written again without training."""
-    found = {}
-    for number, trial in enumerate(folder.plan.trials):
-        names = [
-            ".hydra/config.yaml",
-            ".hydra/overrides.yaml",
-            *(["encoding.json"] if trial.has_encoding else []),
-        ]
-        for path in (folder.trial_path(number) / name for name in names):
-            if folder.has_trial(number) and not (path.is_file() and path.read_bytes()[-1:].strip(b"\0")):
-                found[number] = path
-    return found
+    """Return, for each trial that has lost one, a file that can be written again without training."""
+    lost = {}
+    for trial in trials_in(folder):
+        paths = [trial.path / ".hydra" / name for name in ("config.yaml", "overrides.yaml")]
+        if trial.planned.has_encoding:
+            paths.append(trial.path / "encoding.json")
+        for path in paths if folder.has_trial(trial.number) else ():
+            if not path.is_file() or path.read_bytes()[-1:] in (b"", b"\0"):
+                lost[trial.number] = path
+    return lost
 
 
-def damaged_file(folder: RunFolder, number: int) -> Path | None:
-    place, summary = folder.trial_path(number), folder.summary(number)
-    is_completed = summary.status is Status.COMPLETED
-    if not folder.stored_summary(number) or (is_completed and folder.plan.rank_by not in summary.metrics):
-        file = place / "summary.json"
-        return file if file.exists() or _has_started(folder, number) else None
-    if path := _damaged_log(folder, number):
-        return path
-    if is_completed and not _is_whole_archive(place / "model.pt"):
-        return place / "model.pt"
-    return None
+def damaged_file(trial: Trial) -> Path | None:
+    folder, is_completed = trial.folder, trial.status is Status.COMPLETED
+    lacks_its_result = is_completed and folder.plan.rank_by not in trial.summary.metrics
+    if lacks_its_result or not folder.stored_summary(trial.number):
+        path = trial.path / "summary.json"
+        return path if path.exists() or _has_started(trial) else None
+    if is_completed and not _is_whole_archive(trial.path / "model.pt"):
+        return _damaged_log(trial) or trial.path / "model.pt"
+    return _damaged_log(trial)
 
 
-def _damaged_log(folder: RunFolder, number: int) -> Path | None:
-    """Of a finished trial."""
-    summary, metrics = folder.summary(number), folder.log_path(number)
-    if summary.status.has_result and not log.reaches(metrics, summary.steps):
-        return metrics
-    probes = folder.log_path(number, log.PROBES_LOG)
-    if summary.probe_bytes and not log.is_whole_to(probes, summary.probe_bytes):
-        return probes
-    return None
+def _damaged_log(trial: Trial) -> Path | None:
+    summary, probes = trial.summary, trial.path / log.PROBES_LOG
+    if summary.status.has_result and not log.reaches(trial.log_path, summary.steps):
+        return trial.log_path
+    return probes if summary.probe_bytes and not log.is_whole_to(probes, summary.probe_bytes) else None
 
 
 def about_damaged_logs(folders: Sequence[RunFolder]) -> str | None:
-    """For those who read the logs, and would not see what is missing."""
-    found = (_damaged_log(each, number) for each in folders for number in range(len(each.plan.trials)))
-    if not (paths := list(filter(None, found))):
+    """Return a warning for those who read the logs, and would not see what is missing."""
+    paths = [path for folder in folders for trial in trials_in(folder) if (path := _damaged_log(trial))]
+    if not paths:
         return None
-    more = f" (and {len(paths) - 1:,} more)" if len(paths) > 1 else ""
-    return (
-        f"{paths[0]}{more} is lost, cut short or edited, so rows may be missing. optrun resume repairs that."
-    )
+    files = f"{paths[0]} (and {len(paths) - 1:,} more)" if len(paths) > 1 else paths[0]
+    return f"{files} is lost, cut short or edited, so rows may be missing. optrun resume repairs that."
 
 
-def _has_started(folder: RunFolder, number: int) -> bool:
+def _has_started(trial: Trial) -> bool:
     """Summaries are first written in order, so one that is missing before another was lost."""
-    last = len(folder.plan.trials) - 1
-    return folder.is_done or folder.log_path(number).exists() or folder.has_trial(last)
+    folder = trial.folder
+    return folder.is_done or trial.log_path.exists() or folder.has_trial(len(folder.plan.trials) - 1)
 
 
 def _is_whole_archive(file: Path) -> bool:
-    with (
-        suppress(OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile),
-        zipfile.ZipFile(file) as archive,
-    ):
+    unreadable = (OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile)
+    with suppress(*unreadable), zipfile.ZipFile(file) as archive:
         return archive.testzip() is None
     return False

@@ -10,9 +10,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,8 +23,7 @@ from optrun._store import log, migrate
 from optrun._store.plan import Plan, StackPlan
 from optrun._store.summary import Status, Summary
 
-OUTPUTS = Path("outputs")
-_PRIVATE = ".optrun"
+PRIVATE = ".optrun"
 LogSizes = dict[str, int]  # the bytes of a trial's logs, by their names
 
 
@@ -52,47 +49,24 @@ def _yaml(value: Any) -> str:
     )
 
 
-def new_default_folder() -> Path:
-    """A folder under outputs/ that no other command has, even one started in the same second."""
-    OUTPUTS.mkdir(exist_ok=True)
-    stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
-    for attempt in count(1):
-        path = OUTPUTS / (stamp if attempt == 1 else f"{stamp}_{attempt}")
-        try:
-            path.mkdir()
-            break
-        except FileExistsError:
-            continue
-    return path
-
-
 def holds_a_run(path: Path) -> bool:
-    return (path / _PRIVATE / "plan.json").is_file()
+    return (path / PRIVATE / "plan.json").is_file()
 
 
 def start_of(path: Path) -> Start:
-    """A folder without that record began when its first trial was described, and has no command."""
+    """Return when and how a run began. Without that record, it is when its first trial was described."""
     with suppress(OSError, ValueError, TypeError):
-        time, words = json.loads((path / _PRIVATE / "start.json").read_bytes())
+        time, words = json.loads((path / PRIVATE / "start.json").read_bytes())
         return Start(float(time), list(map(str, words)))
     files = [path / ".hydra", path / "0" / ".hydra", path]
-    return Start(min(each.stat().st_mtime for each in files if each.exists()), words=None)
-
-
-def check_unused(path: Path) -> None:
-    if holds_a_run(path):
-        raise InputError(
-            f"out={path}: it holds a run already. Choose another folder, or finish it with optrun resume."
-        )
-    if path.exists() and (not path.is_dir() or any(each.name != _PRIVATE for each in path.iterdir())):
-        raise InputError(f"out={path}: it is not an empty folder, and a run never writes over files.")
+    return Start(min(file.stat().st_mtime for file in files if file.exists()), words=None)
 
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    (path / _PRIVATE).mkdir(parents=True, exist_ok=True)
+    (path / PRIVATE).mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(path / _PRIVATE / "lock").acquire(timeout=0)
+        lock = FileLock(path / PRIVATE / "lock").acquire(timeout=0)
     except Timeout:
         raise InputError(f"{path} is in use by another optrun process.") from None
     with lock:
@@ -101,12 +75,12 @@ def locked(path: Path) -> Iterator[None]:
 
 class RunFolder:
     def __init__(self, path: Path, plan: Plan) -> None:
-        self.path, self.plan, self._private = path, plan, path / _PRIVATE
+        self.path, self.plan, self._private = path, plan, path / PRIVATE
         self._summaries: dict[int, Summary | None] = {}  # each is read once, since only this process writes
 
     @staticmethod
     def open(path: Path) -> "RunFolder":
-        file = path / _PRIVATE / "plan.json"
+        file = path / PRIVATE / "plan.json"
         if not file.is_file():
             if holds_a_run(path.absolute().parent) and path.name.isdecimal():
                 return RunFolder.open(path.absolute().parent)._only(int(path.name), path)
@@ -255,7 +229,7 @@ class RunFolder:
         return dict(sizes)
 
     def append_log(self, trial: int, name: str, rows: str) -> int:
-        """Returns the bytes that were added."""
+        """Return the count of bytes that were added."""
         with self.log_path(trial, name).open("ab") as file:
             return file.write(rows.encode())
 
@@ -267,7 +241,7 @@ class RunFolder:
         return next((path for path in paths if path.exists()), None)
 
     def save_checkpoint(self, stack: StackPlan, checkpoint: Checkpoint) -> None:
-        sizes = [[trial, *each.values()] for trial, each in checkpoint.log_sizes.items()]
+        sizes = [[trial, *own.values()] for trial, own in checkpoint.log_sizes.items()]
         body = json.dumps([checkpoint.step, sizes]).encode() + b"\n" + checkpoint.state
         self._checkpoint_path(stack.name).parent.mkdir(exist_ok=True)
         replace_file(
@@ -282,7 +256,7 @@ class RunFolder:
             raise DamagedCheckpoint(f"{path} is damaged")
         position, _, state = body.partition(b"\n")
         step, stored = json.loads(position)
-        sizes = {trial: dict(zip(log.LOGS, each, strict=False)) for trial, *each in stored}
+        sizes = {trial: dict(zip(log.LOGS, own, strict=False)) for trial, *own in stored}
         for trial in unfinished:
             # An empty log is never whole, so a trial that the checkpoint lacks does not fit it.
             for name, size in sizes.get(trial, {log.METRICS_LOG: 0}).items():

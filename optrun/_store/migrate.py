@@ -29,6 +29,7 @@ _BEFORE_THEY_EXISTED: dict[tuple[str, str], Fields] = {
     **{("data", source): {"strict": False} for source in ("csv", "npz", *TEXTS)},
     ("model", "cnn"): {"layout": "channels_first"},
 }
+_MOST_VALUES = 4  # of one key, in a command
 _MOVED_MODULES = {"optrun.optim._pieces": "optrun._updates.pieces"}
 
 
@@ -76,6 +77,19 @@ def snapshot(fields: Fields, layout: Any, new_torch_state: Callable[[], Fields])
     state["without_adamw"] = [name for name, kept in buffers.items() if "m" in kept and "v" not in kept]
     build_failed = fields.pop("compile") == "no"  # also written where no build was planned
     return fields | {"state": state, "build_failed": build_failed}
+
+
+def command(kind: str, all_overrides: list[list[str]]) -> list[str]:
+    """Return the likely words of the command that began a run. 0.1 kept only those of each trial."""
+    values: dict[str, list[str]] = {}
+    for override in dict.fromkeys(word for overrides in all_overrides for word in overrides):
+        key, _, value = override.partition("=")
+        values.setdefault(key, []).append(value)
+    words = {"run": [], "sweep": ["-m"], "comparison": ["compare"]}[kind]
+    for key, found in values.items():
+        shown = found if len(found) <= _MOST_VALUES else [*found[:_MOST_VALUES], "..."]
+        words.append(f"{key}={','.join(shown)}".removesuffix("="))
+    return words
 
 
 def _format_of(file: Path, fields: Fields) -> int:

@@ -29,7 +29,7 @@ Curves = dict[tuple[str, str], Curve]  # by name and tensor, which is empty for 
 
 
 def chunks(path: Path) -> Iterator[pd.DataFrame]:
-    """One part of a log after another, so that memory need not grow with it. A lost log has none."""
+    """Yield one part of a log after another, so that memory need not grow with it. A lost log has none."""
     if not path.is_file():
         return
     with path.open("rb") as file:
@@ -68,7 +68,7 @@ def _parsed(content: bytes, is_probes: bool) -> pd.DataFrame | None:
 
 
 def read_curves(path: Path, points: int) -> Curves:
-    """Each column or probe, averaged down to at most twice `points` values."""
+    """Return each column or probe, averaged down to at most twice `points` values."""
     series: dict[tuple[str, str], _Thinned] = {}
     for frame in chunks(path):
         for key, pairs in _pairs_in(frame, is_probes=path.name == PROBES_LOG):
@@ -78,11 +78,11 @@ def read_curves(path: Path, points: int) -> Curves:
 
 
 def _pairs_in(frame: pd.DataFrame, is_probes: bool) -> Iterator[tuple[tuple[str, str], np.ndarray]]:
-    """The steps and the values of each curve."""
+    """Yield the steps and the values of each curve."""
     if is_probes:
         pairs = frame[["step", "value"]].to_numpy(float).T
         places: dict[Any, Any] = frame.groupby(["name", "tensor"], sort=False).indices
-        for key, rows in sorted(places.items(), key=lambda each: each[1][0]):
+        for key, rows in sorted(places.items(), key=lambda pair: pair[1][0]):
             yield key, pairs[:, rows]
         return
     columns = dict(zip(frame.columns, frame.to_numpy(float).T, strict=True))
@@ -92,7 +92,7 @@ def _pairs_in(frame: pd.DataFrame, is_probes: bool) -> Iterator[tuple[tuple[str,
 
 
 def read_rows(path: Path, names: Sequence[str], in_full: int) -> np.ndarray:
-    """These columns as they were logged: the first `in_full` rows, then ever fewer, and the last."""
+    """Return these columns as they were logged: the first `in_full` rows, then ever fewer, and the last."""
     kept, last, count = [], np.empty((0, len(names))), 0
     for frame in chunks(path):
         rows = frame.reindex(columns=list(names)).to_numpy(float)

@@ -1,7 +1,7 @@
 """From a command to a finished folder: the one loop that runs every study, and resumes it."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -13,16 +13,14 @@ from optrun._launch.executors import Executor, InProcess
 from optrun._schema.metrics import common_ranking
 from optrun._schema.settings import Cluster
 from optrun._spec.maker import SpecMaker
-from optrun._spec.spec import TrialSpec
-from optrun._store.folder import RunFolder, Start, check_unused, locked, new_default_folder
+from optrun._store import runs
+from optrun._store.folder import RunFolder, Start, locked
 from optrun._store.plan import Plan
 from optrun._study import comparison, fresh_seeds, reopening, reuse, rounds
 from optrun._study.repair import repair
 from optrun._user_code import inputs, sources
 from optrun._user_code.modules import NeedsRestart
 from optrun._user_code.watching import Watch
-
-_UNEQUAL = 1.03  # the most examples seen, over the fewest
 
 
 @contextmanager
@@ -47,7 +45,7 @@ def _start(arguments: Arguments, listener: Listener, is_comparison: bool, watch:
     first, cluster = first_round(request, maker), request.settings.cluster
     trials = [spec.planned for spec in first.specs]
     if first.out:
-        check_unused(first.out)
+        runs.check_unused(first.out)
     reused_paths = reuse.checked_paths(request.settings.reuse)
     earlier, numbers = reuse.Reuse(reused_paths, watch.present), range(len(trials))
     found = earlier.find(trials, numbers)
@@ -66,15 +64,15 @@ def _start(arguments: Arguments, listener: Listener, is_comparison: bool, watch:
         comparison=first.comparison,
         reuse=reused_paths,
         searches=first.searches,
-        caveats=[*first.caveats, *_about_examples_seen(first.specs)],
+        caveats=first.caveats,
     )
     plan.code_fingerprints = sources.fingerprints(plan.import_paths())
     reuse.record_files_in_options(trials, watch)
     plan.inputs = inputs.concealed(watch.take_inputs(), known={})
     with closing(where.executor_for(plan, cluster, first.specs, maker.datasets)) as executor:
-        path = _new_folder(first.out)
+        path = runs.new_folder(first.out)
         with locked(path):
-            check_unused(path)  # again: another process may have taken it meanwhile
+            runs.check_unused(path)  # again: another process may have taken it meanwhile
             run = Run(RunFolder(path, plan), first.specs, maker.datasets, watch)
             run.folder.save_plan()
             listener.opened(run)
@@ -84,38 +82,9 @@ def _start(arguments: Arguments, listener: Listener, is_comparison: bool, watch:
             _complete(run, maker, earlier, executor, listener)
 
 
-def _about_examples_seen(specs: Sequence[TrialSpec]) -> list[str]:
-    """An epoch drops its incomplete batch, so equal epochs are not always equal examples."""
-    seen: dict[tuple[str, float], dict[int, int]] = {}
-    for spec in specs:
-        if spec.train.epochs:
-            batch_sizes = seen.setdefault((spec.data.fingerprint, spec.train.epochs), {})
-            batch_sizes[spec.timing.steps * spec.problem.size.batch] = spec.train.batch_size
-    for (_, epochs), batch_sizes in seen.items():
-        fewest, most = min(batch_sizes), max(batch_sizes)
-        if most > _UNEQUAL * fewest and batch_sizes[fewest] != batch_sizes[most]:
-            return [
-                f"train.epochs={epochs:g} is {fewest:,} examples at train.batch_size={batch_sizes[fewest]}, "
-                f"and {most:,} at {batch_sizes[most]}, since each epoch drops its incomplete batch. For "
-                "equal examples, give train.steps a list too, with search.zip."
-            ]
-    return []
-
-
 def _words(arguments: Arguments, is_comparison: bool) -> list[str]:
-    mode = ["compare"] if is_comparison else ["-m"] * arguments.multirun
+    mode = ["compare"] if is_comparison else ["-m"] if arguments.multirun else []
     return [*mode, *arguments.config_flags, *arguments.overrides]
-
-
-def _new_folder(out: Path | None) -> Path:
-    try:
-        path = out or new_default_folder()
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"The folder {out or 'outputs'} cannot be made: {error.strerror}. Name another with out=."
-        ) from None
-    return path
 
 
 def resume(path: Path, cluster: Cluster | None, listener: Listener) -> None:
@@ -160,7 +129,7 @@ def _complete(
 
 
 def _place_trials(run: Run, earlier: reuse.Reuse, listener: Listener) -> None:
-    """Each unfinished trial that is in no stack is copied from an earlier folder, or gets a stack."""
+    """Copy each unfinished trial that is in no stack from an earlier folder, or give it a stack."""
     folder, plan = run.folder, run.folder.plan
     for number, spec in enumerate(run.specs):
         if not folder.has_trial(number):
@@ -170,7 +139,7 @@ def _place_trials(run: Run, earlier: reuse.Reuse, listener: Listener) -> None:
     waiting = [number for number in stackless if not folder.summary(number).status.is_finished]
     found = earlier.find(plan.trials, waiting)
     for number, source in found.items():
-        run.store_inputs(source.inputs)
+        run.store_inputs(inputs.needed_by(source.folder.plan.inputs, source.planned.user_code))
         reuse.copy(source, folder, number)
     if to_train := [number for number in waiting if number not in found]:
         stacks, notes = planning.plan_stacks(run.specs, to_train, run.datasets, plan.cluster.is_local)

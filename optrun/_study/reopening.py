@@ -25,7 +25,7 @@ def follow_move(folder: RunFolder, listener: Listener) -> None:
         if not Path(path).exists() and (found := next(filter(Path.exists, moved), None)):
             plan.move_data(path, str(found))
             listener.note(f"{path} is gone, so {found} is read.")
-    modules = {each.partition(".")[0] for each in plan.import_paths()}
+    modules = {path.partition(".")[0] for path in plan.import_paths()}
     for root in (before, *roots):
         if any((root / f"{name}.py").is_file() or any((root / name).glob("*.py")) for name in modules):
             plan.working_directory = str(root)
@@ -58,13 +58,13 @@ def import_user_code(folder: RunFolder, present: PresentState, listener: Listene
     listener.note(f"Importing {', '.join(paths)}, from {plan.working_directory} or the installed packages.")
     under_way = [trial for stack in plan.stacks if folder.checkpoint_of(stack) for trial in stack.trials]
     worked_before = plan.import_paths(under_way)
-    for each in paths:
+    for path in paths:
         try:
-            presets.import_target(each)
+            presets.import_target(path)
         except presets.UserCodeError as error:
             # Otherwise it fails just its own trials, as it would have when the run began.
-            if each in worked_before:
-                raise InputError(f"{each}: {error}. Mend that, and resume again.") from error
+            if path in worked_before:
+                raise InputError(f"{path}: {error}. Mend that, and resume again.") from error
 
 
 def stored_specs(plan: Plan, maker: SpecMaker) -> list[TrialSpec]:

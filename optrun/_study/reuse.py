@@ -1,23 +1,25 @@
 """`reuse=DIR`: a trial that another folder has finished is copied, and not trained again."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from optrun._base.errors import InputError, listed
 from optrun._base.files import replace_file
 from optrun._base.version import VERSION
 from optrun._schema.presets import GROUPS, is_import_path, option_values
+from optrun._spec.nested import texts_in
 from optrun._store import runs
 from optrun._store.damage import damaged_file
 from optrun._store.folder import RunFolder
 from optrun._store.log import LOGS
 from optrun._store.plan import NOT_OF_THE_SETTING, PlannedTrial
+from optrun._store.summary import Status
+from optrun._store.trial import Trial, trials_in
 from optrun._user_code import inputs, sources
-from optrun._user_code.inputs import Inputs, Kind, PresentState
+from optrun._user_code.inputs import Kind, PresentState
 from optrun._user_code.watching import Watch
 
 _MOST_KEYS = 4
@@ -32,23 +34,10 @@ _CHANGED = {
 }
 
 
-class Source(NamedTuple):
-    folder: RunFolder
-    number: int
-
-    @property
-    def trial(self) -> PlannedTrial:
-        return self.folder.plan.trials[self.number]
-
-    @property
-    def inputs(self) -> Inputs:
-        return inputs.needed_by(self.folder.plan.inputs, self.folder.plan.import_paths([self.number]))
-
-
 def checked_paths(typed: Sequence[str]) -> list[str]:
-    """Absolute, so that a run resumes from anywhere."""
+    """Return absolute paths, so that a run resumes from anywhere."""
     try:
-        return [str(runs.opened(each).path.absolute()) for each in typed]
+        return [str(runs.opened(path).path.absolute()) for path in typed]
     except InputError as error:
         raise InputError(f"reuse: {error}") from None
 
@@ -60,18 +49,10 @@ def record_files_in_options(trials: Iterable[PlannedTrial], watch: Watch) -> Non
         (sources.top_of(node["_target_"]), text)
         for node in nodes
         if is_import_path(node["_target_"])
-        for text in _texts_in(option_values(node))
+        for text in texts_in(option_values(node))
     }
     for owner, text in sorted(named):
         watch.record(owner, Kind.OPTION, text)
-
-
-def _texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts_in(item)
 
 
 def _identity(trial: PlannedTrial) -> str:
@@ -81,10 +62,10 @@ def _identity(trial: PlannedTrial) -> str:
 
 
 class Reuse:
-    """It only reads the folders. One that has gone since the run began has nothing to give."""
+    """Finds trials to copy. A folder that has gone since the run began has nothing to give."""
 
     def __init__(self, paths: Sequence[str], present: PresentState) -> None:
-        self.sources: dict[str, list[Source]] = {}
+        self.sources: dict[str, list[Trial]] = {}
         self.present, self.fingerprints = present, cache(sources.fingerprints)
         self._what_changed = cache(self._find_change)
         for path in paths:
@@ -92,35 +73,34 @@ class Reuse:
                 folder = RunFolder.open(Path(path))
             except InputError:
                 continue
-            for number, trial in enumerate(folder.plan.trials):
-                self.sources.setdefault(_identity(trial), []).append(Source(folder, number))
+            for trial in trials_in(folder):
+                self.sources.setdefault(_identity(trial.planned), []).append(trial)
 
-    def find(self, trials: Sequence[PlannedTrial], numbers: Iterable[int]) -> dict[int, Source]:
+    def find(self, trials: Sequence[PlannedTrial], numbers: Iterable[int]) -> dict[int, Trial]:
         if not self.sources:
             return {}
         found = {}
         for number in numbers:
             equal = self.sources.get(_identity(trials[number]), ())
-            if usable := next((each for each in equal if not self._why_unusable(each)), None):
+            if usable := next((source for source in equal if not self._why_unusable(source)), None):
                 found[number] = usable
         return found
 
-    def _why_unusable(self, source: Source) -> str | None:
-        """Of a trial with the right settings and data."""
-        folder, number = source
-        summary = folder.summary(number)
-        if summary.status not in ("completed", "diverged"):
+    def _why_unusable(self, source: Trial) -> str | None:
+        """Say why a trial with the right settings and data cannot be copied."""
+        if not source.status.has_result:
             return "the trials with these settings failed, or are not finished"
-        if (version := (summary.versions or {}).get("optrun")) != VERSION:
+        versions = source.summary.versions or {}
+        if (version := versions.get("optrun")) != VERSION:
             return _by_another_version(version)
-        if change := self._what_changed(folder, tuple(folder.plan.import_paths([number]))):
+        if change := self._what_changed(source.folder, tuple(source.planned.user_code)):
             return change
         # The process that trained it may have been another machine's, or older than an installation.
         for name in ("torch", "numpy"):
-            used, library = (summary.versions or {}).get(name, ""), self.present.libraries.named(name)
+            used, library = versions.get(name, ""), self.present.libraries.named(name)
             if library and used.partition("+")[0] != library.version.partition("+")[0]:
                 return f"{name} {used} trained them, and this is {library.version}"
-        if damaged := damaged_file(folder, number):
+        if damaged := damaged_file(source):
             return f"{damaged} is lost or damaged"
         return None
 
@@ -149,14 +129,14 @@ class Reuse:
         for trial in trials:
             if equal := self.sources.get(_identity(trial)):
                 return self._why_unusable(equal[0]) or "they were not finished in time"
-        old = [each[0] for each in self.sources.values()]
+        old = [equal[0] for equal in self.sources.values()]
         if not old:
             return "the folders are gone"
-        theirs = [(source, source.trial.values()) for source in old]
+        theirs = [(source, source.planned.values()) for source in old]
         ours = [trial.values() for trial in trials[:: max(1, len(trials) // _MOST_COMPARED)]]
-        pairs = ((_differing(new, settings), source) for new in ours for source, settings in theirs)
+        pairs = ((_differing(new, values), source) for new in ours for source, values in theirs)
         keys, nearest = min(pairs, key=lambda pair: len(pair[0]))
-        version = (nearest.folder.summary(nearest.number).versions or {}).get("optrun", VERSION)
+        version = (nearest.summary.versions or {}).get("optrun", VERSION)
         if version != VERSION:
             return _by_another_version(version)
         if not keys:
@@ -169,7 +149,7 @@ def _by_another_version(version: str | None) -> str:
 
 
 def _differing(first: dict[str, object], second: dict[str, object]) -> list[str]:
-    """Where a choice differs, its options go unnamed."""
+    """Return the keys whose values differ. Where a group's choice does, its options go unnamed."""
     keys = [
         key for key in first | second if key not in first or key not in second or first[key] != second[key]
     ]
@@ -177,11 +157,12 @@ def _differing(first: dict[str, object], second: dict[str, object]) -> list[str]
     return groups + [key for key in keys if key.partition(".")[0] not in groups]
 
 
-def copy(source: Source, folder: RunFolder, number: int) -> None:
-    """The summary comes last, so a copy that is cut short is not taken for a finished trial."""
-    origin, summary = source.folder.trial_path(source.number), source.folder.summary(source.number)
+def copy(source: Trial, folder: RunFolder, number: int) -> None:
+    """Copy the summary last, so that a copy which is cut short is not taken for a finished trial."""
     for name in LOGS:
-        if (origin / name).exists():
-            replace_file(folder.log_path(number, name), (origin / name).read_bytes())
-    weights = (origin / "model.pt").read_bytes() if summary.status == "completed" else None
-    folder.finish_trial(number, replace(summary, reused_from=str(origin)), weights, traceback=None)
+        if (source.path / name).exists():
+            replace_file(folder.log_path(number, name), (source.path / name).read_bytes())
+    weights = (source.path / "model.pt").read_bytes() if source.status is Status.COMPLETED else None
+    folder.finish_trial(
+        number, replace(source.summary, reused_from=str(source.path)), weights, traceback=None
+    )

@@ -25,6 +25,8 @@ from optrun._store.trial import Trial, trials_in
 from optrun._study.searches import search_of
 from optrun._study.searches.base import Result, Values
 
+_UNEQUAL = 1.03  # the most examples seen, over the fewest
+
 
 @dataclass
 class FirstRound:
@@ -65,7 +67,26 @@ def first_round(
         first.specs += specs
         origins += [draft] * len(specs)
     refuse_idle(request, origins, map(idle.keys_in_trial, first.specs))
+    first.caveats += _about_examples_seen(first.specs)
     return first
+
+
+def _about_examples_seen(specs: Sequence[TrialSpec]) -> list[str]:
+    """An epoch drops its incomplete batch, so equal epochs are not always equal examples."""
+    seen: dict[tuple[str, float], dict[int, int]] = {}
+    for spec in specs:
+        if spec.train.epochs:
+            batch_sizes = seen.setdefault((spec.data.fingerprint, spec.train.epochs), {})
+            batch_sizes[spec.timing.steps * spec.problem.size.batch] = spec.train.batch_size
+    for (_, epochs), batch_sizes in seen.items():
+        fewest, most = min(batch_sizes), max(batch_sizes)
+        if most > _UNEQUAL * fewest and batch_sizes[fewest] != batch_sizes[most]:
+            return [
+                f"train.epochs={epochs:g} is {fewest:,} examples at train.batch_size={batch_sizes[fewest]}, "
+                f"and {most:,} at {batch_sizes[most]}, since each epoch drops its incomplete batch. For "
+                "equal examples, give train.steps a list too, with search.zip."
+            ]
+    return []
 
 
 def _begin(search: PlannedSearch, template: TrialSpec, maker: SpecMaker) -> list[TrialSpec]:

@@ -11,8 +11,8 @@ from torch import nn
 
 import optrun
 from optrun._problems.feeds import batch_rows
-from optrun._store.folder import new_default_folder
 from optrun._store.reading import read_curves
+from optrun._store.runs import new_default_folder
 from tests.support.datasets import data_of
 from tests.support.folders import assert_same_results, column, rows, summary, weights
 from tests.support.plans import first_spec_in

@@ -113,7 +113,7 @@ def test_a_rule_of_the_users_is_limited_to_matrices(cli, no_figures):
         "import optrun\n@optrun.rule\ndef rows(p):\n    return p.grad / p.grad.norm(dim=2, keepdim=True)\n"
     )
     task = (*TINY_GPT, "optimizer=my_opt.rows", "optimizer.adamw_for=[role:gain,role:embedding]")
-    assert "in 1 stack" in cli("-m", *task, "optimizer.lr=0.01,0.02", "out=run").out
+    assert "trained together" in cli("-m", *task, "optimizer.lr=0.01,0.02", "out=run").out
     assert not (weights("run/0")["transformer.ln_f.weight"] == 1).any()
 
 
