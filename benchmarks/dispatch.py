@@ -80,7 +80,7 @@ def checkpoints():
     """Time the loading and saving of a stack in every job, and the checkpoint written every 30 seconds."""
     from optrun._engine.snapshot import Snapshot
     from optrun._engine.trainer import Trainer
-    from optrun._launch import where
+    from optrun._launch import choose_executor
     from optrun._launch.executors import InProcess
 
     spent = []
@@ -98,7 +98,7 @@ def checkpoints():
 
     with ExitStack() as stack:
         stack.enter_context(chdir(stack.enter_context(tempfile.TemporaryDirectory())))
-        stack.enter_context(mock.patch.object(where, "executor_for", lambda *_, **__: InProcess()))
+        stack.enter_context(mock.patch.object(choose_executor, "executor_for", lambda *_, **__: InProcess()))
         for owner, name in ((Trainer, "__init__"), (Snapshot, "save"), (RunFolder, "save_checkpoint")):
             stack.enter_context(timing(owner, name))
         start = time.perf_counter()

@@ -12,10 +12,10 @@ import torch
 
 from optrun._cli.main import main
 from optrun._figures import style, training
-from optrun._launch import where
+from optrun._launch import choose_executor
+from optrun._launch.choose_executor import _workers_wanted
 from optrun._launch.driver import Driver
 from optrun._launch.executors import InProcess
-from optrun._launch.where import _workers_wanted
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -54,19 +54,19 @@ def one_worker(monkeypatch):
 
     launch/test_several_workers.py covers the real default.
     """
-    monkeypatch.setattr(where, "_workers_wanted", lambda plan, gpus: 1)
+    monkeypatch.setattr(choose_executor, "_workers_wanted", lambda plan, gpus: 1)
 
 
 @pytest.fixture
 def all_workers(one_worker, monkeypatch):
     """Let `cli` start as many workers as the real command does."""
-    monkeypatch.setattr(where, "_workers_wanted", _workers_wanted)
+    monkeypatch.setattr(choose_executor, "_workers_wanted", _workers_wanted)
 
 
 @pytest.fixture
 def in_process(monkeypatch):
     """Train even a compiled step here. A worker would miss the test's patches, and reload the compiler."""
-    monkeypatch.setattr(where, "executor_for", lambda *arguments: InProcess())
+    monkeypatch.setattr(choose_executor, "executor_for", lambda *arguments: InProcess())
 
 
 @pytest.fixture
@@ -151,7 +151,7 @@ def workers_for(cli, all_workers, monkeypatch):
             raise KeyboardInterrupt
 
         for executor in ("Processes", "InProcess"):
-            monkeypatch.setattr(where, executor, record)
+            monkeypatch.setattr(choose_executor, executor, record)
         cli("-m", *arguments, status=130)
         return counts[0]
 

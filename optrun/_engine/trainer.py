@@ -45,7 +45,7 @@ _VERSIONS = {
 
 
 def make_runner(name: str | None, setup: Setup, state: RunnerState | None = None) -> Runner:
-    """Make the runner that a plan names. `_launch/running.py` chooses among them."""
+    """Make the runner that a plan names. `_launch/runner_choice.py` chooses among them."""
     if name == "foreign":
         from optrun._engine.foreign import Foreign  # it loads the library, which no other runner needs
 

@@ -13,7 +13,7 @@ from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._launch.executors import Executor
 from optrun._launch.process import WorkerLost
-from optrun._launch.running import runner_alone
+from optrun._launch.runner_choice import runner_alone
 from optrun._spec.environment import redacted, secrets_of
 from optrun._spec.spec import TrialSpec
 from optrun._store.folder import Checkpoint, DamagedCheckpoint, LogSizes, RunFolder

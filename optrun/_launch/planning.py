@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from optrun._data import Datasets
 from optrun._launch import machine
-from optrun._launch.running import Running, suits_flat
+from optrun._launch.runner_choice import RunnerChoice, suits_flat
 from optrun._spec.spec import TrialSpec
 from optrun._store.plan import StackPlan
 
@@ -45,7 +45,7 @@ def plan_stacks(
 
         optimizer.refuse_hooks_on_built_in_models(foreign, datasets)
         optimizer.refuse_dropped_options(foreign, datasets)
-    choices = [Running([specs[number] for number in members], datasets, is_local) for members in groups]
+    choices = [RunnerChoice([specs[number] for number in members], datasets, is_local) for members in groups]
     seconds = [choice.cost.seconds(choice.count, "eager") for choice in choices]
     total = sum(seconds)
     workers = machine.cores() if total > PARALLEL_SECONDS else 1
@@ -58,7 +58,7 @@ def plan_stacks(
 
 
 def _divide(
-    members: list[int], seeds: list[int], choice: Running, cores: int, workers: int
+    members: list[int], seeds: list[int], choice: RunnerChoice, cores: int, workers: int
 ) -> list[StackPlan]:
     """Divide one group of trials into stacks. `cores` is its share of the `workers`."""
     count, is_compiled = len(members), choice.compiles(workers)
@@ -94,7 +94,7 @@ def name_runners(
     """
     notes = []
     for stack in (stack for stack in stacks if stack.cuda_runner is None):
-        choice = Running([specs[number] for number in stack.trials], datasets, is_local)
+        choice = RunnerChoice([specs[number] for number in stack.trials], datasets, is_local)
         stack.runner = choice.runner(len(stack.trials), is_compiled=stack.runner == "compiled")
         stack.cuda_runner = choice.cuda_runner()
         if stack.runner == "eager" and suits_flat(choice.spec, len(stack.trials)):

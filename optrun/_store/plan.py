@@ -86,7 +86,7 @@ class StackPlan:
     shared_batch: bool
     single: bool  # whether every stack that shares its compiled step has one trial
     seconds: float  # an estimate
-    # The names in `_engine.runners`. With device=auto, only the worker knows whether it has CUDA.
+    # The names in `trainer.make_runner`. With device=auto, only the worker knows whether it has CUDA.
     runner: str | None = None  # None in a plan of version 0.1, until it is resumed
     cuda_runner: str | None = None
     part_of: str | None = None  # the stack that was divided, whose checkpoint serves until this has its own

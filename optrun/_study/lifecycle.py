@@ -7,7 +7,7 @@ from pathlib import Path
 
 from optrun._base.errors import InputError, listed
 from optrun._config.request import Arguments, read_request
-from optrun._launch import planning, where
+from optrun._launch import choose_executor, planning
 from optrun._launch.driver import Driver, Listener, Run
 from optrun._launch.executors import Executor, InProcess
 from optrun._schema.metrics import common_ranking
@@ -69,7 +69,7 @@ def _start(arguments: Arguments, listener: Listener, is_comparison: bool, watch:
     plan.code_fingerprints = sources.fingerprints(plan.import_paths())
     reuse.record_files_in_options(trials, watch)
     plan.inputs = inputs.concealed(watch.take_inputs(), known={})
-    with closing(where.executor_for(plan, cluster, first.specs, maker.datasets)) as executor:
+    with closing(choose_executor.executor_for(plan, cluster, first.specs, maker.datasets)) as executor:
         path = runs.new_folder(first.out)
         with locked(path):
             runs.check_unused(path)  # again: another process may have taken it meanwhile
@@ -100,7 +100,7 @@ def resume(path: Path, cluster: Cluster | None, listener: Listener) -> None:
         repair(run, listener)
         executor: Executor = InProcess()
         if plan.has_later_rounds or not folder.is_trained:
-            executor = where.executor_for(plan, cluster, run.specs, run.datasets)
+            executor = choose_executor.executor_for(plan, cluster, run.specs, run.datasets)
         with closing(executor):
             listener.opened(run)
             _complete(run, maker, reuse.Reuse(plan.reuse, watch.present), executor, listener)

@@ -12,7 +12,7 @@ from optrun._engine import fixed_step
 from optrun._engine.protocol import Job
 from optrun._engine.snapshot import to_bytes
 from optrun._engine.trainer import Trainer
-from optrun._launch.running import suits_flat
+from optrun._launch.runner_choice import suits_flat
 from optrun._store.plan import StackPlan
 from optrun._updates import kernels
 from tests.support.configs import specs_for

@@ -9,7 +9,7 @@ import torch
 
 from optrun._engine import devices, job, lone_time
 from optrun._engine.stack import Stack
-from optrun._launch import running
+from optrun._launch import runner_choice
 from optrun._problems.minibatches import Minibatches
 from optrun._updates import kernels
 from tests.support.folders import assert_same_results, summary
@@ -87,7 +87,7 @@ def test_a_kind_of_stack_is_measured_once_in_each_command(cli, measured):
 
 
 def test_a_trial_is_timed_with_the_runner_that_it_would_get_alone(cli, measured, monkeypatch):
-    monkeypatch.setattr(running, "_MOST_FLAT_ELEMENTS", 100)
+    monkeypatch.setattr(runner_choice, "_MOST_FLAT_ELEMENTS", 100)
     cli("-m", *TINY, "seed=0,1", "out=wide")
     monkeypatch.setattr(kernels, "load", run_trace)
     cli("-m", *TINY, "seed=0,1", "train.compile=true", "out=compiled")

@@ -14,7 +14,7 @@ import torch
 
 from optrun._base.files import replace_file
 from optrun._engine import devices, fixed_step
-from optrun._launch import machine, where
+from optrun._launch import choose_executor, machine
 from optrun._launch.executors import Processes
 from optrun._launch.process import Spawned
 from optrun._updates import kernels
@@ -83,7 +83,7 @@ def test_a_worker_on_windows_is_out_of_reach_of_ctrl_c(monkeypatch):
 
 
 def test_code_in_a_worker_that_reads_standard_input_gets_nothing(cli, no_figures, monkeypatch):
-    monkeypatch.setattr(where, "executor_for", lambda *arguments: Processes(1))
+    monkeypatch.setattr(choose_executor, "executor_for", lambda *arguments: Processes(1))
     Path("my_curve.py").write_text(
         f"import os\nif os.getpid() != {os.getpid()}:\n"
         "    assert os.path.samestat(os.fstat(0), os.stat(os.devnull))\n"

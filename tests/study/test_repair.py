@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from optrun._launch import where
+from optrun._launch import choose_executor
 from optrun._launch.executors import Processes
 from tests.support.folders import assert_same_results, rows, summary
 from tests.support.tasks import TINY
@@ -113,7 +113,7 @@ def test_a_trial_that_the_machine_failed_is_tried_again(cli, monkeypatch, troubl
     cli(*sweep, "out=straight")
     Path("trouble").write_text(trouble)
     with monkeypatch.context() as patch:
-        patch.setattr(where, "executor_for", lambda *arguments: Processes(1))
+        patch.setattr(choose_executor, "executor_for", lambda *arguments: Processes(1))
         assert cause in cli(*sweep, "out=run", status=1).err
     Path("trouble").unlink()
     assert_repaired(cli, "tried again: 1")

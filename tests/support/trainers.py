@@ -7,7 +7,7 @@ import torch
 from optrun import _data
 from optrun._engine.protocol import Job
 from optrun._engine.trainer import Trainer
-from optrun._launch.running import Running
+from optrun._launch.runner_choice import RunnerChoice
 from optrun._store.plan import StackPlan
 from tests.support.configs import specs_for
 from tests.support.datasets import data_of
@@ -15,7 +15,7 @@ from tests.support.datasets import data_of
 
 def trainer_of(specs, compiled=False):
     """Return a trainer that has all these trials in one stack."""
-    runner = Running(specs, _data.Datasets(), is_local=False).runner(len(specs), compiled)
+    runner = RunnerChoice(specs, _data.Datasets(), is_local=False).runner(len(specs), compiled)
     is_shared = len({spec.seed for spec in specs}) == 1
     plan = StackPlan(list(range(len(specs))), 1, is_shared, len(specs) == 1, 0, runner, runner)
     return Trainer(Job(plan, specs, None, 1), data_of(specs[0]))

@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 
 import optrun
-from optrun._launch import where
+from optrun._launch import choose_executor
 from optrun._launch.executors import Processes
 from optrun._user_code import inputs, modules, sources
 from tests.support.folders import column, summary
@@ -199,7 +199,7 @@ def test_a_file_that_the_code_reads(runs, source):
 
 
 def test_a_file_that_only_a_worker_reads(cli, monkeypatch):
-    monkeypatch.setattr(where, "executor_for", lambda *arguments: Processes(1))
+    monkeypatch.setattr(choose_executor, "executor_for", lambda *arguments: Processes(1))
     write("my_rate.py", schedule("float(open('rate.txt').read()) if step == 2 else 1"))
     write("rate.txt", "0.5")
     cli(*SCHEDULED, "out=old")
@@ -223,7 +223,7 @@ def test_a_file_that_a_module_reads_in_a_worker_that_only_unpickled_it(cli, inte
     task = (*TASK, "model=my_net.Net", "train.checkpoint_every=5")
     interrupted(*task, "out=old")
     with monkeypatch.context() as patch:
-        patch.setattr(where, "executor_for", lambda *arguments: Processes(1))
+        patch.setattr(choose_executor, "executor_for", lambda *arguments: Processes(1))
         cli("resume", "old")
     write("scale", "3")
     assert "scale, which your code reads" in cli(*task, "reuse=old").out

@@ -38,7 +38,7 @@ def runner_alone(stack: StackPlan, spec: TrialSpec) -> str:
     return "flat" if suits_flat(spec, trials=1) and not rehearsal_refused else "eager"
 
 
-class Running:
+class RunnerChoice:
     """Chooses the runners for trials that differ only in numbers, schedule and seed."""
 
     def __init__(self, specs: Sequence[TrialSpec], datasets: Datasets, is_local: bool) -> None:
