@@ -127,12 +127,12 @@ def _compare_with_a_stack(spec: TrialSpec, data: Dataset, alone: Sequence[_LoneT
     try:
         stacked = list(_stacked_results(spec, data, alone))
     except Exception as error:
-        raise _Unstackable("cannot be stacked by torch.func.vmap") from error
+        raise _Unstackable("cannot run under torch.func.vmap") from error
     for position, trial in enumerate(alone):
         for lone_step, stacked_step in zip(trial.results, stacked, strict=True):
             for kind, expected in lone_step.items():
                 if not _agree({name: x[position, None] for name, x in stacked_step[kind].items()}, expected):
-                    raise _Unstackable(f"gives other {kind} in a stack")
+                    raise _Unstackable(f"gives other {kind} when trained together")
 
 
 def _stacked_results(

@@ -15,7 +15,7 @@ from torch.nn.utils import parametrize
 
 Value = TypeVar("Value")
 TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
-_MOVED = {"optrun.optim._pieces": "optrun._updates.pieces"}  # since a release wrote its checkpoints
+Unpickler = pickle.Unpickler  # torch.load looks for it here
 
 
 class Pickler(cloudpickle.Pickler):
@@ -28,11 +28,6 @@ class Pickler(cloudpickle.Pickler):
             # The call that makes it, its state, no items of a list or a dict, and what sets that state.
             return object.__new__, (type(value),), vars(value), None, None, set_vars
         return super().reducer_override(value)
-
-
-class Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        return super().find_class(_MOVED.get(module, module), name)
 
 
 def _pickles_incompletely(value: Any) -> bool:
