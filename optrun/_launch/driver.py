@@ -14,13 +14,14 @@ from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._launch.executors import Executor
 from optrun._launch.process import WorkerLost
 from optrun._launch.runner_choice import runner_alone
-from optrun._spec.environment import redacted, secrets_of
+from optrun._spec.environment import hidden_variables
 from optrun._spec.spec import TrialSpec
 from optrun._store.folder import Checkpoint, DamagedCheckpoint, LogSizes, RunFolder
 from optrun._store.log import METRICS_LOG, PROBES_LOG
 from optrun._store.plan import StackPlan
 from optrun._store.summary import Status, Summary
 from optrun._user_code import inputs
+from optrun._user_code.inputs import conceal, secret_values
 from optrun._user_code.watching import Watch
 
 CHECKPOINT_SECONDS = 30.0
@@ -179,9 +180,9 @@ class Driver:
     def _finish(self, stack: _Active, outcomes: dict[int, Outcome]) -> None:
         for trial, outcome in outcomes.items():
             config, sizes = self.folder.plan.trials[trial].config, stack.log_sizes[trial]
-            error = outcome.summary.error and redacted(outcome.summary.error, config)
+            error = outcome.summary.error and conceal(outcome.summary.error, hidden_variables(config))
             summary = replace(outcome.summary, probe_bytes=sizes.get(PROBES_LOG), error=error)
-            traceback = redacted(outcome.traceback or "", config)
+            traceback = conceal(outcome.traceback or "", hidden_variables(config))
             self.folder.finish_trial(trial, summary, outcome.weights, traceback)
             stack.unfinished.remove(trial)
 
@@ -192,7 +193,8 @@ class Driver:
 
     def _holds_a_secret(self, plan: StackPlan, checkpoint: Checkpoint) -> bool:
         """Return whether a pickled module or optimizer keeps a secret, such as a token, and tell the user."""
-        for variable, value in secrets_of(self.folder.plan.trials[plan.trials[0]].config).items():
+        variables = hidden_variables(self.folder.plan.trials[plan.trials[0]].config)
+        for variable, value in secret_values(variables).items():
             if value.encode() in checkpoint.state:
                 self.listener.note(f"Your code keeps the value of {variable}, so no checkpoint is written.")
                 return True

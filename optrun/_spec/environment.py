@@ -15,7 +15,7 @@ from optrun._schema import presets
 from optrun._spec.assignment import as_if_typed
 from optrun._spec.declared import declared_by
 from optrun._spec.nested import map_texts, texts_in
-from optrun._user_code.inputs import INTERPOLATION, conceal, reveal, secret_values
+from optrun._user_code.inputs import INTERPOLATION, reveal
 
 TEMPLATE, DIGEST = "_from_environment_", "_digest_"
 _DIGEST_ROUNDS = 200_000  # which makes guessing a password from its digest slow
@@ -43,17 +43,8 @@ def revealed(stored: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def secrets_of(stored: dict[str, Any]) -> dict[str, str]:
-    """Return the values that `stored` hides, by their variables."""
-    return secret_values(_hidden_variables(stored))
-
-
-def redacted(text: str, stored: dict[str, Any]) -> str:
-    """Return an error's text without the values that `stored` hides."""
-    return conceal(text, _hidden_variables(stored))
-
-
-def _hidden_variables(stored: dict[str, Any]) -> list[str]:
+def hidden_variables(stored: dict[str, Any]) -> list[str]:
+    """Return the variables whose values a stored configuration leaves out."""
     return variables_in([placeholder[TEMPLATE] for _, _, placeholder in placeholders_in(stored)])
 
 
