@@ -42,7 +42,9 @@ def test_an_interrupted_folder_ends_as_its_release_ended_it(cli, no_figures, in_
     assert "start again" not in cli("resume", resumed).out
     for table in expected.rglob("*.csv"):
         assert_same_table(resumed / table.relative_to(expected), table)
-    for model in expected.rglob("model.pt"):
+    models = list(expected.rglob("model.pt"))
+    assert models
+    for model in models:
         trial = resumed / model.parent.relative_to(expected)
         torch.testing.assert_close(weights(trial), weights(model.parent), rtol=0, atol=1e-6)
         assert summary(trial).keys() == summary(model.parent).keys()
