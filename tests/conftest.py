@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from optrun._cli.main import main
-from optrun._figures import style, training
+from optrun._figures import standard, style
 from optrun._launch import choose_executor
 from optrun._launch.choose_executor import _workers_wanted
 from optrun._launch.driver import Driver
@@ -72,8 +72,8 @@ def in_process(monkeypatch):
 @pytest.fixture
 def no_figures(monkeypatch):
     """Skip drawing, which takes longer than a tiny run trains."""
-    monkeypatch.setattr(training, "overview", lambda *arguments: None)
-    monkeypatch.setattr(training, "probes", lambda *arguments: {})
+    monkeypatch.setattr(standard, "overview", lambda *arguments: None)
+    monkeypatch.setattr(standard, "probes", lambda *arguments: {})
     monkeypatch.setattr(style, "render", lambda *arguments: b"")
 
 

@@ -13,7 +13,7 @@ class Finisher(Listener):
 
     def opened(self, run: Run) -> None:
         self.folder = run.folder
-        import_module("optrun._figures.training")  # now, while the workers are starting
+        import_module("optrun._figures.standard")  # now, while the workers are starting
 
     def finished(self, folder: RunFolder) -> None:
         self.results = results_of(folder)

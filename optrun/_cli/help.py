@@ -57,7 +57,7 @@ Examples:
   optrun plot scheduler=cosine,wsd scheduler.warmup_steps=5% train.steps=10000
 
 Keys for results. Seeds become bands, and any other swept key is taken at its best value:
-  plot.x=step        seconds, or a swept key
+  plot.x=step        seconds, examples, tokens, or a swept key
   plot.y=NAME        a column or a probe, or a list of them for several panels
   plot.color=KEY     a swept key or tensor; plot.style and plot.facet likewise
   plot.xscale=log    or linear
@@ -72,7 +72,9 @@ Keys for both:
   out=FILE           .png, .svg, .pdf, or .csv for what would be drawn; it is replaced if it exists
   plot.size=[8,4]    width and height in inches, or just the width
   plot.yscale=log    or linear
-  plot.title=TEXT
+  plot.xlim=[A,B]    the ends of the axis, of which one may be null; plot.ylim likewise
+  plot.title=TEXT    plot.xlabel and plot.ylabel likewise
+  plot.note=false    leave the notes out of the figure
   plot.labels=[A,B]  a name for each colour""",
     "list": """\
 List what can be chosen.

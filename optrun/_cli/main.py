@@ -16,7 +16,8 @@ from optrun._base.streams import PipeSafeStream
 from optrun._cli.help import COMMANDS, help_text
 from optrun._launch.process import head_start
 
-_TAKE_TEXT = ("out", "reuse", ".dir", ".path", "plot.metrics", "plot.title")  # in which a comma is no syntax
+# The endings of the keys in whose values a comma is no syntax.
+_TAKE_TEXT = ("out", "reuse", ".dir", ".path", "plot.metrics", "plot.title", "plot.xlabel", "plot.ylabel")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -239,7 +239,12 @@ plot:
   labels: A name for each curve or colour
   metrics: A run's metrics.csv, to drive a plateau schedule
   title: The figure's title
-  x: "The horizontal axis: step, seconds or a swept key"
+  xlim: The ends of the horizontal axis
+  ylim: The ends of the vertical axis
+  xlabel: The name of the horizontal axis
+  ylabel: The name of the vertical axis
+  note: Whether the notes are written below the figure
+  x: "The horizontal axis: step, seconds, examples, tokens or a swept key"
   y: What is drawn, in a panel each
   color: The key that chooses a curve's colour
   style: The key that chooses a curve's dashes

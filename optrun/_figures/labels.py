@@ -1,46 +1,67 @@
-"""How figures name columns, keys and values."""
+"""The readable names that figures give to columns, keys and values."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from functools import cache
 
-from optrun._analysis.keys import FOLDER, TENSOR, describe
+from optrun._analysis.keys import FOLDER, TENSOR, WORKLOAD, Keys, is_number, short_key, without
+from optrun._base.text import show
+from optrun._schema import presets
 from optrun._schema.metrics import METRICS
 
-_LABELS = {
-    "step": "Step",
-    "seconds": "Seconds",
-    "lr": "Learning rate",
-    "optimizer.lr": "Learning rate",
-    "grad_norm": "Gradient norm",
-    "update_norm": "Update norm",
-    "weight_norm": "Weight norm",
-    "update_ratio": "Update over weight",
-    "sharpness": "Sharpness",
-    "noise_scale": "Noise scale",
-} | {name: metric.label for name, metric in METRICS.items()}
+# Two keys that only figures have.
+LABEL = "_label"  # a text that names a line
+SCALE = "_scale"  # the keys that name a setting's data and loss, where a figure has several
+_NAMED_BY_VALUE = (*presets.GROUPS, WORKLOAD, FOLDER, TENSOR, LABEL)
+_NAMES = {
+    "lr": "learning rate",
+    "adamw_lr": "AdamW learning rate",
+    "hidden": "hidden sizes",
+    "qk_norm": "QK norm",
+    "grad_norm": "gradient norm",
+    "update_ratio": "update over weight",
+} | {name: metric.label.lower() for name, metric in METRICS.items()}
 
 
-def axis_label(name: str) -> str:
-    return _LABELS.get(name, "".join(each if each.isprintable() else " " for each in name))
+@cache
+def optimizer_name(preset: str) -> str:
+    """Return a preset's name as its class is spelt, where only the capitals differ."""
+    if preset not in presets.preset_names("optimizer"):
+        return preset
+    spelt = presets.load_preset("optimizer", preset).get("_class_", {}).get("name", "")
+    return spelt if spelt.lower() == preset else preset
 
 
-def value_label(text: str) -> str:
-    """Arithmetic reads better without the marks of interpolation."""
-    while "${" in text and (bare := re.sub(r"\$\{(?:eval:)?([^${}]*)\}", r"\1", text)) != text:
-        text = bare
+def key_label(key: str, among: Sequence[str] = ()) -> str:
+    """Return the name of a key or a column, such as `Weight decay`."""
+    short = short_key(key, among or [key])
+    words = _NAMES.get(short) or re.sub("[._]", " ", short)
+    return words[:1].upper() + words[1:] if len(words) > 2 else words
+
+
+def value_label(key: str, value: object) -> str:
+    text = show(value)
+    if key == "optimizer":
+        return optimizer_name(text)
+    if key == TENSOR and text.startswith("transformer."):  # every tensor of a GPT begins and ends alike
+        return text.removeprefix("transformer.").removesuffix(".weight")
+    replaced = 1
+    while replaced:  # arithmetic reads better without the marks of interpolation
+        text, replaced = re.subn(r"\$\{(?:eval:)?([^${}]*)\}", r"\1", text)
     return text
 
 
-def keys_label(keys: Mapping[str, Any]) -> str:
-    """As `adamw, lr=0.01`."""
-    parts = [describe({key: value for key, value in keys.items() if key not in (FOLDER, TENSOR)})]
-    parts += [keys.get(FOLDER, ""), _tensor_label(keys.get(TENSOR, ""))]
-    return value_label(", ".join(filter(None, parts)))
+def keys_label(keys: Keys) -> str:
+    """Return a label such as `AdamW, Width 32`."""
+    keys = keys.get(SCALE, {}) | without(keys, SCALE)
+    parts = []
+    for key, value in keys.items():
+        name = key_label(key, list(keys)) + (" " if value is None or is_number(value) else ": ")
+        parts.append(("" if key in _NAMED_BY_VALUE else name) + value_label(key, value))
+    return ", ".join(parts)
 
 
-def _tensor_label(name: str) -> str:
-    """Every tensor of a GPT begins and ends alike."""
-    return (
-        name.removeprefix("transformer.").removesuffix(".weight") if name.startswith("transformer.") else name
-    )
+def clip(label: str, length: int = 60) -> str:
+    """Return one line of at most this many characters."""
+    label = "".join(character if character.isprintable() else " " for character in label)
+    return label if len(label) <= length else f"{label[: length - 1]}…"

@@ -1,185 +1,250 @@
-"""The chart that `optrun plot DIR` asks for."""
+"""Builds the chart that `optrun plot DIR` asks for, and chooses whatever was not named."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
-import pandas as pd
-
-from optrun._analysis.keys import TENSOR, Keys, is_number, only
-from optrun._analysis.pooling import Setting
+from optrun._analysis.keys import TENSOR, Keys, grouped, only, text_of, varying, without
+from optrun._analysis.pooling import Setting, are_timed_alike
+from optrun._analysis.ranking import by_scale
 from optrun._base import limits
 from optrun._base.errors import InputError, listed, shorten
-from optrun._figures import style
-from optrun._figures.best import best_of, sampled_keys
-from optrun._figures.chart import Chart
-from optrun._figures.coding import MOST_STYLES, Coding
-from optrun._figures.drawable import Drawable
-from optrun._figures.labels import keys_label
-from optrun._figures.names import key_named
-from optrun._figures.points import OVER_TRAINING, Logs, Panel, against_key, over_training
-from optrun._figures.roles import PROBLEM_KEYS, Roles, completed, key_for_an_axis
-from optrun._figures.selection import Selection
-from optrun._figures.training import about_seeds
-from optrun._schema.metrics import METRICS, TRAIN_LOSS, VALIDATION, Metric, common_ranking
+from optrun._figures import channels as choose
+from optrun._figures import panels
+from optrun._figures.channels import OVER_TRAINING, Channels, are_numbers, null_first
+from optrun._figures.chart import Chart, Panel, as_typed
+from optrun._figures.labels import SCALE, keys_label
+from optrun._figures.line_styles import LineStyles
+from optrun._figures.panels import FINALS, UPDATE_RATIO, Logs, final_value
+from optrun._figures.selection import SelectedTrials, choices_for, settings_to_draw
+from optrun._schema.metrics import (
+    METRICS,
+    NORMS,
+    PROBES,
+    TRAIN_LOSS,
+    VAL_LOSS,
+    VALIDATION,
+    Metric,
+    common_ranking,
+)
 from optrun._schema.settings import Plot
 
 _POINTS = 200  # a curve has from this many to twice as many
-_CODINGS = ("color", "style", "facet")
+_MOST_MISSING = 4  # settings that a note names
+_OPTIONS = {"color": "color", "facet": "facet", "dashes": "style"}  # that name the key of each channel
 
 
 @dataclass
-class Wish:
+class PlotRequest:
     plot: Plot
-    typed: Collection[str]  # the keys, as plot.color=null also says something
+    typed: Collection[str]  # the keys, since plot.color=null also says something
     tensors: Sequence[str]  # parts of the names of those to draw
     rank_by: str | None
 
 
-class _Choices(NamedTuple):
-    """What was typed, with the rest chosen."""
+class _Columns:
+    """What some settings have recorded: for the whole model, for each tensor, and at the end."""
 
-    roles: Roles
-    names: list[str]  # of what the y axes show
-    by_tensor: list[str]  # those of them that each tensor has
-    ranking: Metric
+    def __init__(self, settings: Sequence[Setting], logs: Logs) -> None:
+        def kind(setting: Setting) -> str:
+            config = setting.planned.config
+            logged = [config["train"].get(name) for name in ("probes", "log_norms")]
+            return repr([setting.planned.names, config["optimizer"].get("vary"), logged])
+
+        # Of each kind, only the setting that came furthest is read.
+        read = [max(same, key=lambda own: own.trials[0].summary.steps) for same in grouped(settings, kind)]
+        self.whole = logs.names_in(read, by_tensor=False)
+        self.by_tensor = logs.names_in(read, by_tensor=True)
+        trials = [trial for setting in settings for trial in setting.trials]
+        final = [name for name in FINALS if any(final_value(trial, name) is not None for trial in trials)]
+        self.has_results = TRAIN_LOSS.name in final
+        self.only_final = [name for name in final if name not in self.whole]
+
+    def check(self, name: str) -> None:
+        if name not in (names := list(dict.fromkeys([*self.whole, *self.by_tensor, *self.only_final]))):
+            probe = next((probe for probe, own in PROBES.items() if name in own), None)
+            advice = f"Train with train.probes=[{probe}]. " if probe else ""
+            raise InputError(f"plot.y={shorten(name)}: no trial has that. {advice}{choices_for(name, names)}")
+
+    def usual(self, x: str, ranking: Metric, wants_tensors: bool) -> list[str]:
+        """Return what to draw where plot.y is not given."""
+        if wants_tensors and self.by_tensor:
+            return [UPDATE_RATIO] if UPDATE_RATIO in self.by_tensor else self.by_tensor[:1]
+        if x not in OVER_TRAINING:
+            return [ranking.name]
+        probed = [name for own in PROBES.values() for name in own if name not in NORMS]
+        wanted = (TRAIN_LOSS.name, VAL_LOSS.name, ranking.name, *probed)
+        return [name for name in wanted if name in self.whole] or [TRAIN_LOSS.name]
+
+    def of_tensors(self, names: Sequence[str], wants_tensors: bool) -> list[str]:
+        """Return the names to draw for each tensor. train.log_norms gives the whole model the same ones."""
+        found = [
+            name for name in names if name in self.by_tensor and (wants_tensors or name not in self.whole)
+        ]
+        if wants_tensors and not found:
+            advice = (
+                f"These have: {listed(self.by_tensor)}."
+                if self.by_tensor
+                else "Train with train.probes=[norms]."
+            )
+            raise InputError(f"{TENSOR}: {', '.join(names)} has no value for each tensor. {advice}")
+        return found
 
 
-def chart_for(selection: Selection, wish: Wish) -> Chart:
-    named, logs = _named_roles(wish.plot, selection.keys), Logs(_POINTS)
-    settings = selection.settings(named.keys)
-    roles, names, by_tensor, ranking = _choose(wish, named, settings, Drawable(settings, logs))
-    shown, notes = best_of(settings, roles, ranking)
-    are_curves = roles.x in OVER_TRAINING
-    if are_curves and len(shown) > limits.PLOT_CURVES:
-        notes.append(f"These are {limits.PLOT_CURVES} of {len(shown):,} settings.")
-        shown = [shown[index] for index in style.evenly_spaced(len(shown), limits.PLOT_CURVES)]
-    frames = {name: _points(shown, name, roles, logs, name in by_tensor, wish.tensors) for name in names}
-    rows = [_facets(name, frame, roles) for name, frame in frames.items()]
+def chart_for(selected: SelectedTrials, request: PlotRequest) -> Chart:
+    plot, logs = request.plot, Logs(_POINTS)
+    named = _named_channels(plot, selected)
+    settings = selected.settings(named.keys)
+    columns, ranking = _Columns(settings, logs), _ranking(settings, request)
+    wants_tensors = TENSOR in named.keys or bool(request.tensors)
+    x = _x_of(plot, named, settings, columns, wants_tensors)
+    names = list(dict.fromkeys(plot.y or columns.usual(x, ranking, wants_tensors)))
+    by_tensor = columns.of_tensors(names, wants_tensors)
+    only_shares = all(name in METRICS and METRICS[name].is_share for name in names)
+    settings = panels.with_scales(settings, ranking if only_shares else VAL_LOSS)
+    channels = _completed(replace(named, x=x), settings, by_tensor, selected, request)
+
+    shown, notes, joined_by = settings_to_draw(settings, channels, ranking)
+    shown = selected.in_typed_order(shown)
+    _check_units(shown, x, names)
+    rows, all_keys = [], []
+    for name in names:
+        panel = replace(_panel(shown, x, name, name in by_tensor, logs, request), joined_by=joined_by)
+        rows.append(_facets(panel, channels.facet))
+        all_keys += panel.all_keys
+        notes += _about_missing(panel, shown, channels)
     if (count := sum(map(len, rows))) > limits.PLOT_PANELS:
         raise InputError(f"This plot has {count:,} panels, and the limit is {limits.PLOT_PANELS}.")
-    lines = max(panel.points["line"].nunique() for row in rows for panel in row)
-    return Chart(
-        rows if roles.facet else [[panel for [panel] in rows]],
-        _coding([keys for frame in frames.values() for keys in frame["keys"]], roles, wish.plot.labels),
-        title=wish.plot.title or ("" if wish.typed else selection.title),
-        notes=[*notes, *about_seeds(shown, lines if are_curves else 1), *_about_unfinished(shown)],
-        shares_axes=bool(roles.facet) and roles.facet not in PROBLEM_KEYS,
-        xscale=wish.plot.xscale,
-        yscale=wish.plot.yscale,
+    rows = rows if channels.facet else [[row[0] for row in rows]]
+    title = plot.title or ("" if request.typed else selected.title)
+    chart = Chart(rows, _styles(all_keys, channels, plot.labels), title, notes, plot.note)
+    chart.notes += panels.about_seeds(chart.panels, shown)
+    return chart
+
+
+def _completed(
+    channels: Channels,
+    settings: list[Setting],
+    by_tensor: list[str],
+    selected: SelectedTrials,
+    request: PlotRequest,
+) -> Channels:
+    """Give a channel to scales, tensors and candidates, and to other keys if the user named none."""
+    all_keys = [setting.keys for setting in settings]
+    free = [channel for channel, option in _OPTIONS.items() if f"plot.{option}" not in request.typed]
+    channels = choose.with_panels(channels, all_keys, selected.verdict_keys)
+    if by_tensor:
+        channels = choose.with_tensors(channels, by_tensor[0])
+    channels = choose.with_candidates(channels, all_keys, selected.candidate_keys, free)
+    names_a_key_for_x = request.plot.x and channels.x not in OVER_TRAINING and not selected.candidate_keys
+    is_open = len(free) == len(_OPTIONS) and not names_a_key_for_x
+    return choose.with_other_keys(channels, all_keys) if is_open else channels
+
+
+def _about_missing(panel: Panel, settings: Sequence[Setting], channels: Channels) -> list[str]:
+    """Return a note that names the settings of which a panel shows nothing."""
+    points = [point for point in panel.points if point.seeds or point.diverged]
+    drawn = {
+        repr(without(part.keys, TENSOR)) for parts in (panel.lines, panel.marks, points) for part in parts
+    }
+    missing = [only(own.keys, [SCALE, *channels.keys]) for own in settings if repr(own.keys) not in drawn]
+    names = "; ".join(keys_label(keys) or "other settings" for keys in missing[:_MOST_MISSING])
+    more = f"; and {len(missing) - _MOST_MISSING:,} more" if missing[_MOST_MISSING:] else ""
+    return [f"No {panel.y.name} against {panel.x.name} for {names}{more}."] if missing else []
+
+
+def _named_channels(plot: Plot, selected: SelectedTrials) -> Channels:
+    channels = Channels(selected.key_named(plot.x, "plot.x=", OVER_TRAINING)) if plot.x else Channels()
+    for channel, option in _OPTIONS.items():
+        if word := getattr(plot, option):
+            channels = channels.adding(channel, selected.key_named(word, f"plot.{option}=", [TENSOR]))
+    return channels
+
+
+def _ranking(settings: Sequence[Setting], request: PlotRequest) -> Metric:
+    """Return the run's own ranking, unless the figure shows another metric of the validation split."""
+    if request.rank_by:
+        if not any(setting.values(METRICS[request.rank_by]) for setting in settings):
+            raise InputError(f"rank_by={request.rank_by}: no finished trial has that.")
+        return METRICS[request.rank_by]
+    own, names = common_ranking(setting.planned.rank_by for setting in settings), request.plot.y or []
+    drawn = next((metric for metric in (own, *VALIDATION) if metric.name in names), own)
+    ranks_all = all(any(setting.values(drawn) for setting in same) for same in by_scale(settings, drawn))
+    return drawn if ranks_all else own
+
+
+def _x_of(
+    plot: Plot, named: Channels, settings: Sequence[Setting], columns: _Columns, wants_tensors: bool
+) -> str:
+    """Return what the x axis shows. With nothing named, a sweep over a number is about its final results."""
+    for name in plot.y or ():
+        columns.check(name)
+    x, all_keys = named.x, [setting.keys for setting in settings]
+    only_final = [name for name in plot.y or () if name in columns.only_final]
+    if not plot.x and only_final:
+        x = choose.number_for_x(all_keys) or next(iter(varying(all_keys)), x)
+    elif columns.has_results and not (plot.x or plot.y or named.keys or wants_tensors):
+        x = choose.number_for_x(all_keys) or x
+    if x in OVER_TRAINING and only_final:
+        raise InputError(
+            f"plot.y={only_final[0]}: it is measured only at the end, so plot.x must be a swept key."
+        )
+    return x
+
+
+def _check_units(settings: Sequence[Setting], x: str, names: Sequence[str]) -> None:
+    if "seconds" in (x, *names) and not are_timed_alike(settings):
+        raise InputError(
+            f"plot.{'x' if x == 'seconds' else 'y'}=seconds: some of these trials hold only a share of "
+            "the time of those that trained together, so their seconds do not compare. Train them again."
+        )
+    if x in ("examples", "tokens") and not all(panels.per_step(setting, x) for setting in settings):
+        cause = "a surface has none" if x == "examples" else "only a text has them"
+        raise InputError(f"plot.x={x}: {cause}.")
+
+
+def _panel(
+    settings: Sequence[Setting], x: str, name: str, by_tensor: bool, logs: Logs, request: PlotRequest
+) -> Panel:
+    build = panels.over_training if x in OVER_TRAINING else panels.against_key
+    panel = build(
+        settings, as_typed(request.plot, "x", x), as_typed(request.plot, "y", name), logs, by_tensor
     )
-
-
-def _named_roles(plot: Plot, keys: Sequence[str]) -> Roles:
-    words = {role: getattr(plot, role) for role in _CODINGS}
-    found = {role: key_named(word, keys, f"plot.{role}=", [TENSOR]) for role, word in words.items() if word}
-    return Roles(key_named(plot.x, keys, "plot.x=", OVER_TRAINING) if plot.x else "", **found)
-
-
-def _choose(wish: Wish, named: Roles, settings: Sequence[Setting], drawable: Drawable) -> _Choices:
-    all_keys, names = [each.keys for each in settings], wish.plot.y or []
-    for name in names:
-        drawable.check(name)
-    ranking, wants_tensors = _ranking(settings, wish), TENSOR in named.keys or bool(wish.tensors)
-    # With nothing named, a sweep over a number is about its final results. Anything else is about steps.
-    must_be_a_key = any(map(drawable.is_only_final, names))
-    may_be_a_key = not (names or named.keys or wants_tensors) and TRAIN_LOSS.name in drawable.final
-    x = named.x or "step"
-    if not named.x and (must_be_a_key or may_be_a_key):
-        x = key_for_an_axis(all_keys, must_be_a_key) or x
-    if not names and wants_tensors:
-        names = drawable.usual_by_tensor()
-    if not names:
-        names = drawable.usual_curves(ranking) if x in OVER_TRAINING else [ranking.name]
-    by_tensor = [name for name in names if drawable.is_by_tensor(name, wants_tensors)]
-    is_coded = any(f"plot.{role}" in wish.typed for role in _CODINGS)
-    has_candidates = any(each.planned.phase for each in settings)  # among which a figure should not pick
-    is_open = not is_coded and (has_candidates or not named.keys)
-    roles = completed(replace(named, x=x), all_keys, bool(by_tensor), is_open)
-    choices = _Choices(roles, list(dict.fromkeys(names)), by_tensor, ranking)
-    _check(choices, wants_tensors, drawable)
-    return choices
-
-
-def _ranking(settings: Sequence[Setting], wish: Wish) -> Metric:
-    """The run's own, unless the figure shows another metric of the validation split in its place."""
-    if wish.rank_by:
-        if not any(each.values(METRICS[wish.rank_by]) for each in settings):
-            raise InputError(f"rank_by={wish.rank_by}: no finished trial has that.")
-        return METRICS[wish.rank_by]
-    own, names = common_ranking(each.planned.rank_by for each in settings), wish.plot.y or []
-    return own if own.name in names else next((each for each in VALIDATION if each.name in names), own)
-
-
-def _check(choices: _Choices, wants_tensors: bool, drawable: Drawable) -> None:
-    roles, names, by_tensor, _ = choices
-    final = [name for name in names if name in drawable.final and drawable.is_only_final(name)]
-    if roles.x in OVER_TRAINING and final:
-        raise InputError(f"plot.y={final[0]}: it is measured only at the end, so plot.x must be a swept key.")
-    if wants_tensors and not by_tensor:
-        advice = (
-            f"These have: {listed(drawable.by_tensor)}."
-            if drawable.by_tensor
-            else "Train with train.probes=[norms]."
-        )
-        raise InputError(f"{TENSOR}: {', '.join(names)} has no value for each tensor. {advice}")
-    if by_tensor and TENSOR not in roles.keys:
-        raise InputError(
-            f"plot.y={by_tensor[0]}: each tensor has one. Set plot.color, plot.style or plot.facet to tensor."
-        )
-
-
-def _points(
-    settings: Sequence[Setting], name: str, roles: Roles, logs: Logs, by_tensor: bool, tensors: Sequence[str]
-) -> pd.DataFrame:
-    if roles.x in OVER_TRAINING:
-        frame = over_training(settings, name, logs, by_tensor, in_seconds=roles.x == "seconds")
-    else:
-        lines = [*roles.coded, *sampled_keys(settings, roles)]
-        frame = against_key(settings, roles.x, name, lines, logs, by_tensor)
-    if by_tensor and tensors and len(frame):
-        found = list(dict.fromkeys(keys[TENSOR] for keys in frame["keys"]))
-        for part in tensors:
-            if not any(part in each for each in found):
-                raise InputError(f"{TENSOR}={shorten(part)}: it is part of none of {listed(found)}.")
-        frame = frame[[any(part in keys[TENSOR] for part in tensors) for keys in frame["keys"]]]
-    if not len(frame) or frame["y"].isna().all():
-        needs = "has logged it" if roles.x == "step" else "that has it is finished"
+    if not (panel.lines or any(point.seeds for point in panel.points)):
+        needs = "that has it is finished" if x == "seconds" or x not in OVER_TRAINING else "has logged it"
         raise InputError(f"plot.y={name}: there is nothing to draw, since no trial {needs}.")
-    return frame
+    if not (by_tensor and request.tensors):
+        return panel
+    found = [keys[TENSOR] for keys in panel.all_keys]
+    for part in request.tensors:
+        if not any(part in tensor for tensor in found):
+            raise InputError(f"{TENSOR}={shorten(part)}: it is part of none of {listed(found)}.")
+    return panel.where(lambda keys: any(part in keys[TENSOR] for part in request.tensors))
 
 
-def _facets(name: str, frame: pd.DataFrame, roles: Roles) -> list[Panel]:
-    if not roles.facet:
-        return [Panel(roles.x, name, frame)]
-    parts: dict[str, list[int]] = {}
-    values = {}
-    for row, keys in enumerate(frame["keys"]):
-        title = keys_label(only(keys, [roles.facet]))
-        parts.setdefault(title, []).append(row)
-        values[title] = keys.get(roles.facet)
-    titles = sorted(parts, key=values.__getitem__) if all(map(is_number, values.values())) else parts
-    return [Panel(roles.x, name, frame.iloc[parts[title]], title) for title in titles]
+def _facets(panel: Panel, facet: Sequence[str]) -> list[Panel]:
+    """Return a panel for each value of the `facet` keys."""
+
+    def panel_of(level: Keys) -> Panel:
+        return replace(panel.where(lambda keys: only(keys, facet) == level), title=keys_label(level))
+
+    levels = [only(same[0], facet) for same in grouped(panel.all_keys, lambda keys: text_of(keys, facet))]
+    if facet and are_numbers(level.get(facet[0]) for level in levels):
+        levels.sort(key=lambda level: null_first(level.get(facet[0])))
+    return list(map(panel_of, levels))
 
 
-def _coding(all_keys: Sequence[Keys], roles: Roles, labels: list[str] | None) -> Coding:
-    all_keys = list({id(each): each for each in all_keys}.values())
-    color, styled = [roles.color] if roles.color else [], [roles.style] if roles.style else []
-    coding = Coding(all_keys, color, dashes=styled, color_labels=labels)
-    if labels and len(labels) != len(coding.color):
+def _styles(all_keys: Sequence[Keys], channels: Channels, labels: list[str] | None) -> LineStyles:
+    styles = LineStyles(all_keys, channels)
+    if styles.dashes.are_numbers and len(styles.dashes) > choose.PLAIN_DASHES:
+        styles = LineStyles(all_keys, replace(channels, dashes=(), weight=channels.dashes))
+    if len(styles.dashes) > choose.MOST_DASHES:
         raise InputError(
-            f"plot.labels: expected {len(coding.color)}, one for each colour, and got {len(labels)}."
+            f"plot.style={channels.dashes[0]}: it has {len(styles.dashes):,} values, and there are "
+            f"{choose.MOST_DASHES} styles. Use plot.color or plot.facet for it."
         )
-    if coding.dashes.is_numeric and len(coding.dashes) > len(style.DASHES):
-        return Coding(all_keys, color, weight=styled, color_labels=labels)
-    if len(coding.dashes) > MOST_STYLES:
+    if labels and len(labels) != len(styles.color):
         raise InputError(
-            f"plot.style={roles.style}: it has {len(coding.dashes):,} values, and there are {MOST_STYLES} "
-            "styles. Use plot.color or plot.facet for it."
+            f"plot.labels: expected {len(styles.color)}, one for each colour, and got {len(labels)}."
         )
-    return coding
-
-
-def _about_unfinished(settings: Sequence[Setting]) -> list[str]:
-    count = sum(not trial.status.is_finished for setting in settings for trial in setting.trials)
-    return [f"Unfinished trials: {count:,}."] if count else []
+    styles.color_labels = labels or styles.color_labels
+    return styles

@@ -1,20 +1,29 @@
-"""Follows schedules through a training that does not happen, for `optrun plot`."""
+"""Follows schedules through a training that does not happen, and builds the chart of `optrun plot`."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 
-from optrun._analysis.keys import describe
+import numpy as np
+
+from optrun._analysis.keys import Keys, describe
 from optrun._base import limits
 from optrun._base.errors import InputError
+from optrun._base.text import to_csv
 from optrun._config.draft import Draft
 from optrun._config.idle import refuse_idle
 from optrun._config.request import Request
 from optrun._config.trials import schedule_to_plot
 from optrun._data.tables import read_table
-from optrun._figures.schedules import Drawn
+from optrun._figures.channels import Channels, Quantity
+from optrun._figures.chart import Chart, Event, Line, Mark, Panel, as_typed
+from optrun._figures.labels import LABEL, keys_label
+from optrun._figures.line_styles import LineStyles
 from optrun._schema import presets
+from optrun._schema.settings import Plot
 from optrun._spec import idle
 from optrun._spec.assignment import Assignment
 from optrun._spec.maker import SpecMaker, optimizer_of
@@ -22,22 +31,36 @@ from optrun._spec.spec import Timing
 from optrun._store import runs
 from optrun.schedules._schedule import Schedule
 
+_MOST_NESTED = 4  # curves that are each thinner than the one beneath, so that all stay visible
+_MOST_STEPPED = 100  # steps that are drawn as stairs
+_RATE_HEIGHT, _OPTION_HEIGHT, _METRIC_HEIGHT = 3.6, 1.8, 1.6  # inches
+
+
+@dataclass
+class FollowedSchedule:
+    label: str  # in CSV and the terminal
+    keys: Keys  # which name it in the legend
+    rates: np.ndarray
+    varied: dict[str, np.ndarray]  # the optimizer's options, at each step
+    warmup: int
+    monitor: str  # the metric that a plateau schedule watches
+    observed: dict[int, float]  # its values, by step
+    cuts: list[int]  # the first step of each lowered rate
+
 
 def drafts_to_plot(request: Request) -> list[Draft]:
-    """One draft for each curve. Seeds would only repeat a curve."""
-    if (
-        not any(each.key in ("scheduler", *presets.BUNDLES) for each in request.assignments)
-        and request.composer.config_name == "config"
-    ):
+    """Return one draft for each curve. Seeds would only repeat a curve."""
+    names_a_schedule = any(typed.key in ("scheduler", *presets.BUNDLES) for typed in request.assignments)
+    if not names_a_schedule and request.composer.config_name == "config":
         request.assignments.insert(0, Assignment("scheduler", ["warmup", "cosine", "plateau"], is_sweep=True))
-    request.assignments = [each for each in request.assignments if each.key != "seed"]
+    request.assignments = [typed for typed in request.assignments if typed.key != "seed"]
     points = request.points()
     if len(points) > limits.PLOT_CURVES or len(drafts := request.drafts(points)) > limits.PLOT_CURVES:
         raise InputError(f"This plot has more curves than the limit of {limits.PLOT_CURVES}.")
     return drafts
 
 
-def schedule_curves(request: Request, drafts: Sequence[Draft]) -> list[Drawn]:
+def follow_schedules(request: Request, drafts: Sequence[Draft]) -> list[FollowedSchedule]:
     labels, metrics = request.settings.plot.labels, request.settings.plot.metrics
     if labels and len(labels) != len(drafts):
         raise InputError(
@@ -53,41 +76,46 @@ def schedule_curves(request: Request, drafts: Sequence[Draft]) -> list[Drawn]:
             f"This plot has {points:,} points, and the limit is {limits.PLOT_POINTS:,}. Lower train.steps."
         )
     refuse_idle(request, drafts, map(_idle_keys, drafts, timings, lengths))
-    if metrics and not any(each.plateau for each in schedules):
+    if metrics and not any(schedule.plateau for schedule in schedules):
         raise InputError("plot.metrics drives a plateau schedule, and this plot has none.")
-    curves = []
-    for index, (draft, timing, schedule) in enumerate(zip(drafts, timings, schedules, strict=True)):
-        label = labels[index] if labels else describe(draft.swept) or draft.choices.get("scheduler", "lr")
-        curve, total = Drawn(label, [], schedule.warmup_steps), lengths[index]
-        if plateau := schedule.plateau:
-            steps = [*range(timing.eval_every - 1, total - 1, timing.eval_every), total - 1]
-            curve.metric_title = (
-                f"{plateau.monitor} of {metrics}"
-                if metrics
-                else f"Demonstration {plateau.monitor}: made up, not from training"
-            )
-            curve.observed = (
-                _logged(runs.named(metrics), plateau.monitor, steps)
-                if metrics
-                else _demonstration(steps, plateau.maximize)
-            )
-            for step, value in curve.observed.items():
-                schedule.observe(step, value)
-            curve.cuts = [step for step in plateau.starts[1:] if step < total]
-        curve.rates = schedule.rates(0, total)
-        curve.varied = optimizer_of(draft.config).varied(schedule, 0, curve.rates)
-        curves.append(curve)
-    return curves
+    followed = list(map(partial(_follow, metrics=metrics), drafts, timings, schedules, lengths))
+    for curve, label in zip(followed, labels or (), strict=False):
+        curve.label, curve.keys = label, {LABEL: label}
+    return followed
+
+
+def _follow(
+    draft: Draft, timing: Timing, schedule: Schedule, total: int, metrics: str | None
+) -> FollowedSchedule:
+    monitor, observed, cuts = "", {}, []
+    if plateau := schedule.plateau:
+        monitor = plateau.monitor
+        steps = [*range(timing.eval_every - 1, total - 1, timing.eval_every), total - 1]
+        observed = (
+            _logged(runs.named(metrics), monitor, steps)
+            if metrics
+            else _demonstration(steps, plateau.maximize)
+        )
+        for step, value in observed.items():
+            schedule.observe(step, value)
+        cuts = [step for step in plateau.starts[1:] if step < total]
+    rates = schedule.rates(0, total)
+    varied = optimizer_of(draft.config).varied(schedule, 0, rates)
+    keys = draft.swept or {"scheduler": draft.choices.get("scheduler", "lr")}
+    name = {LABEL: keys_label(keys)}
+    return FollowedSchedule(
+        describe(keys), name, np.array(rates), varied, schedule.warmup_steps, monitor, observed, cuts
+    )
 
 
 def _length(draft: Draft, timing: Timing, schedule: Schedule) -> int:
-    """The schedule's steps, and the tail of a training that was set to outlast it."""
+    """Return the schedule's steps, and the tail of a training that was set to outlast it."""
     is_set = draft.keys_set & {"train.steps", "train.epochs"}
     return max(schedule.total_steps, timing.steps) if is_set else schedule.total_steps
 
 
 def _idle_keys(draft: Draft, timing: Timing, length: int) -> idle.Idle:
-    """Here `scheduler.total_steps` also says how far to draw."""
+    """Return the keys that have no effect. Here `scheduler.total_steps` also says how far to draw."""
     scheduler = presets.choice_in(draft.config["scheduler"])
     drawn = replace(timing, steps=max(length, timing.steps))
     found = idle.keys_in_schedule(scheduler, optimizer_of(draft.config), drawn)
@@ -95,7 +123,7 @@ def _idle_keys(draft: Draft, timing: Timing, length: int) -> idle.Idle:
 
 
 def _demonstration(steps: Sequence[int], maximize: bool) -> dict[int, float]:
-    """A metric that improves, stalls, improves again, and stalls for good."""
+    """Return a metric that improves, stalls, improves again, and stalls for good."""
     observed = {}
     for step in steps:
         x = (step + 1) / (steps[-1] + 1)
@@ -126,3 +154,45 @@ def _logged(path: Path, monitor: str, evaluated: Sequence[int]) -> dict[int, flo
             f"plot.metrics={path}: it has no {monitor} within these {evaluated[-1] + 1:,} steps."
         )
     return observed
+
+
+def chart_of(curves: Sequence[FollowedSchedule], plot: Plot) -> Chart:
+    """Return a chart of the rates, above each option that varies and each metric that is watched."""
+    x, y = as_typed(plot, "x", "step"), as_typed(plot, "y", "lr")
+    rate = Panel(x, y._replace(scale=y.scale or "linear"))
+    options: dict[str, Panel] = {}
+    metrics: dict[str, Panel] = {}
+    for index, curve in enumerate(curves):
+        steps, keys = np.arange(len(curve.rates)), curve.keys
+        width = 1.1 + 0.4 * (len(curves) - 1 - index) if len(curves) <= _MOST_NESTED else 1.3
+        line = Line(keys, steps, curve.rates[None], width, is_stepped=len(steps) <= _MOST_STEPPED)
+        rate.lines.append(line)
+        for name, values in curve.varied.items():
+            panel = options.setdefault(name, Panel(x, Quantity(name, scale="linear")))
+            panel.lines.append(replace(line, values=values[None]))
+        if 0 < curve.warmup < len(steps):
+            rate.marks.append(Mark(Event.WARMUP_END, keys, [curve.warmup], [curve.rates[curve.warmup]]))
+        if curve.observed and curve.monitor not in metrics:
+            title = plot.metrics or "A demonstration: made up, not from training"
+            watched = Line({}, np.array(list(curve.observed)), np.array([list(curve.observed.values())]))
+            metrics[curve.monitor] = Panel(x, Quantity(curve.monitor, scale="linear"), title, [watched])
+        if curve.cuts:
+            causes = [cut - 1 for cut in curve.cuts]
+            rate.marks.append(Mark(Event.PLATEAU_CUT, keys, curve.cuts, curve.rates[curve.cuts]))
+            mark = Mark(Event.PLATEAU_CUT, keys, causes, [curve.observed[step] for step in causes])
+            metrics[curve.monitor].marks.append(mark)
+    return Chart(
+        [[panel] for panel in (rate, *options.values(), *metrics.values())],
+        LineStyles([curve.keys for curve in curves], Channels(color=(LABEL,))),
+        title=plot.title or "",
+        shows_notes=plot.note,
+        heights=[_RATE_HEIGHT] + [_OPTION_HEIGHT] * len(options) + [_METRIC_HEIGHT] * len(metrics),
+    )
+
+
+def csv_of(curves: Sequence[FollowedSchedule]) -> str:
+    columns = [(curve.label, curve.rates.tolist()) for curve in curves]
+    for curve in curves:
+        columns += [(f"{curve.label} {name}", values.tolist()) for name, values in curve.varied.items()]
+    names, cells = zip(*columns, strict=True)
+    return to_csv([["step", *names], *zip_longest(range(max(map(len, cells))), *cells)])

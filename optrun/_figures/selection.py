@@ -1,29 +1,76 @@
-"""Which trials `optrun plot DIR` draws, gathered into settings."""
+"""Selects what `optrun plot DIR` draws: the trials that were asked for, and the best of their settings."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from optrun._analysis.keys import PHASE, SEED, STEPS, keys_in, without
-from optrun._analysis.pooling import Setting, settings_of
+from optrun._analysis.keys import (
+    FOLDER,
+    PHASE,
+    SEED,
+    STEPS,
+    TENSOR,
+    Keys,
+    describe,
+    is_decided_by,
+    keys_in,
+    only,
+    short_key,
+    text_of,
+    varying,
+    without,
+)
+from optrun._analysis.pooling import Setting, grouped_by, settings_of
+from optrun._analysis.ranking import ranked
 from optrun._analysis.table import by_candidate, fresh_seeds, in_phase, table_of
-from optrun._base.errors import InputError, listed, shorten
+from optrun._base import limits
+from optrun._base.errors import InputError, listed, shorten, suggest
 from optrun._base.text import show
-from optrun._figures.names import key_named
+from optrun._figures.channels import MOST_ZIPPED, OVER_TRAINING, Channels
+from optrun._figures.labels import SCALE, keys_label
+from optrun._figures.style import evenly_spaced
+from optrun._schema.metrics import Metric
 from optrun._store.folder import RunFolder
 from optrun._store.plan import Phase, title_of
 from optrun._store.trial import Trial
 
+_MOST_NAMED = 4  # best values that a note spells out
+_MOSTLY = 0.8  # rounding makes some sampled values equal
 
-class Selection:
+
+def choices_for(word: str, names: Sequence[str]) -> str:
+    """Return a sentence that lists the names, after the nearest if one is near."""
+    hint = suggest(word, names)
+    return f"{hint} There are: {listed(names)}." if hint.endswith("?") else f"There are: {listed(names)}."
+
+
+class SelectedTrials:
     def __init__(self, folders: Sequence[RunFolder]) -> None:
-        self.trials = list(map(_with_seed_and_phase, table_of(folders)))
+        self.folders = list(folders)
+        # Sorted, so that no choice of a key or of a best setting depends on the order of the folders.
+        table = table_of(sorted(folders, key=lambda folder: folder.path))
+        self.trials = list(map(_with_seed_and_phase, table))
         self.title = title_of(folders[0].plan.trials) if len(folders) == 1 else ""
         self.keys = keys_in(trial.keys for trial in self.trials)
+        comparisons = [folder.plan.comparison for folder in folders if folder.plan.comparison]
+        naming = keys_in(candidate.keys for comparison in comparisons for candidate in comparison.candidates)
+        # The keys that tell candidates apart, and those of them whose values each get a verdict.
+        self.candidate_keys = [*(key for key in self.keys if key in naming), FOLDER] if comparisons else []
+        self.verdict_keys = [key for key in self.keys if any(key in own.group_keys for own in comparisons)]
+
+    def key_named(self, word: str, option: str = "", others: Sequence[str] = ()) -> str:
+        """Return the swept key that a word names, with or without its group, or the word if in `others`."""
+        for key in self.keys:
+            if word in (key, short_key(key, self.keys)):
+                return key
+        if word in others:
+            return word
+        advice = choices_for(word, [*others, *self.keys]) if others or self.keys else "Nothing was."
+        raise InputError(f"{option}{shorten(word)}: that key was not swept. {advice}")
 
     def keep(self, word: str, values: Sequence[Any]) -> None:
         """Keep just the trials that have one of these values for a key."""
-        key = key_named(word, self.keys)
+        key = self.key_named(word)
         having = [trial for trial in self.trials if key in trial.keys]
         for value in values:
             if not any(_is_same(value, trial.keys[key]) for trial in having):
@@ -33,9 +80,34 @@ class Selection:
 
     def settings(self, used: Collection[str]) -> list[Setting]:
         """Pool the seeds, also those of several folders, unless the figure `used` those keys."""
-        return settings_of(
-            self.trials if PHASE in used else _of_fitting_phases(self.trials, used), apart=used
-        )
+        settings = settings_of(self.trials if PHASE in used else self._of_fitting_phases(used), apart=used)
+        if self.candidate_keys and len(self.folders) > 1:  # or a namesake could take a candidate's place
+            return [
+                replace(own, keys=own.keys | {FOLDER: str(own.trials[0].folder.path)}) for own in settings
+            ]
+        return settings
+
+    def in_typed_order(self, settings: Sequence[Setting]) -> list[Setting]:
+        def first_folder(setting: Setting) -> int:
+            return min(self.folders.index(trial.folder) for trial in (*setting.trials, *setting.repeats))
+
+        return sorted(settings, key=first_folder)
+
+    def _of_fitting_phases(self, used: Collection[str]) -> list[Trial]:
+        """Keep a comparison's tuning for a tuned key, its shorter runs for the steps, or its fresh seeds."""
+        candidates = by_candidate(self.trials)
+        shows_a_tuned_key = any(key in used for own in candidates for key in _tuned_keys(own[0]))
+        shows_shorter_runs = STEPS in used and STEPS not in self.candidate_keys
+        kept = []
+        for own in candidates:
+            tuning, fresh = in_phase(own, Phase.TUNE), fresh_seeds(own)
+            if tuning and (shows_a_tuned_key or not fresh):
+                kept += tuning
+            elif own[0].planned.phase:
+                kept += _named_as_candidate(fresh or own, used, with_shorter=shows_shorter_runs or not fresh)
+            else:
+                kept += own
+        return kept
 
 
 def _with_seed_and_phase(trial: Trial) -> Trial:
@@ -48,32 +120,69 @@ def _is_same(typed: Any, value: Any) -> bool:
     return show(typed) == show(value) or (typed == value and not isinstance(value, bool))
 
 
-def _of_fitting_phases(trials: Sequence[Trial], used: Collection[str]) -> list[Trial]:
-    """Keep a comparison's tuning for a tuned key, its shorter runs for the steps, or its fresh seeds."""
-    candidates = by_candidate(trials)
-    shows_a_tuned_key = any(key in used for own in candidates for key in _tuned_keys(own[0]))
-    kept = []
-    for own in candidates:
-        tuning, fresh = in_phase(own, Phase.TUNE), fresh_seeds(own)
-        if tuning and (shows_a_tuned_key or not fresh):
-            kept += tuning
-        elif own[0].planned.phase:
-            kept += _named_as_candidate(fresh or own, used if fresh else [*used, STEPS])
-        else:
-            kept += own
-    return kept
-
-
 def _tuned_keys(trial: Trial) -> list[str]:
     comparison, candidate = trial.folder.plan.comparison, trial.planned.candidate
     return list(comparison.candidates[candidate].ranges) if comparison and candidate is not None else []
 
 
-def _named_as_candidate(fresh: Sequence[Trial], used: Collection[str]) -> list[Trial]:
+def _named_as_candidate(fresh: Sequence[Trial], used: Collection[str], with_shorter: bool) -> list[Trial]:
     """Return a candidate's fresh seeds without the keys that were tuned for it."""
-    shorter, finals = in_phase(fresh, Phase.BUDGET) if STEPS in used else [], in_phase(fresh, Phase.FINAL)
+    shorter, finals = in_phase(fresh, Phase.BUDGET) if with_shorter else [], in_phase(fresh, Phase.FINAL)
     if shorter:
         full = {STEPS: shorter[0].planned.shortened_from}
         finals = [replace(trial, keys=trial.keys | full) for trial in finals]
     hidden = [key for key in _tuned_keys(fresh[0]) if key not in used]
     return [replace(trial, keys=without(trial.keys, *hidden)) for trial in (*shorter, *finals)]
+
+
+def settings_to_draw(
+    settings: Sequence[Setting], channels: Channels, ranking: Metric
+) -> tuple[list[Setting], list[str], list[str]]:
+    """Return the settings to draw, the notes on that choice, and the keys that are equal along a line."""
+    best, notes = _at_their_best(settings, channels, ranking)
+    if channels.x in OVER_TRAINING:
+        if len(best) > limits.PLOT_CURVES:
+            notes.append(f"These are {limits.PLOT_CURVES} of {len(best):,} settings.")
+        return evenly_spaced(best, limits.PLOT_CURVES), notes, []
+    all_keys = [setting.keys for setting in settings if channels.x in setting.keys]
+    joined_by, moving = [*channels.line_keys, TENSOR], _moving_with_x(all_keys, channels)
+    if not is_decided_by(SCALE, [channels.x], all_keys):
+        joined_by.append(SCALE)
+    is_tuning = any(setting.planned.phase is Phase.TUNE for setting in settings)
+    if moving and (is_tuning or len(varying(all_keys).get(channels.x, ())) > MOST_ZIPPED):
+        joined_by += moving  # they were sampled, so every point is drawn, and no line
+    elif notes:
+        return best, notes, joined_by
+    return list(settings), [f"The points also differ in {_in_short(moving)}."] if moving else [], joined_by
+
+
+def _moving_with_x(all_keys: Sequence[Keys], channels: Channels) -> list[str]:
+    """Return the keys that were zipped or sampled with x, so that a point has no rival to beat."""
+    if len({text_of(keys, [*channels.keys, SCALE]) for keys in all_keys}) < _MOSTLY * len(all_keys):
+        return []
+    hidden = [key for key in varying(all_keys) if key not in (*channels.keys, SCALE)]
+    return [key for key in hidden if not is_decided_by(key, channels.line_keys, all_keys)]
+
+
+def _at_their_best(
+    settings: Sequence[Setting], channels: Channels, ranking: Metric
+) -> tuple[list[Setting], list[str]]:
+    """Take the keys that no channel shows at their best, on each scale. Return a note on that, if any."""
+    groups = grouped_by(settings, [*channels.keys, SCALE])
+    hidden = keys_in(varying(setting.keys for setting in group) for group in groups)
+    if not hidden:
+        return list(settings), []
+    best, by = [ranked(group, ranking)[0] for group in groups], f"by {ranking.label.lower()}"
+    values = [describe(only(setting.keys, hidden)) for setting in best]
+    if len(set(values)) == 1:
+        return best, [f"Best {by}: {values[0]}."]
+    if len(best) <= _MOST_NAMED:
+        names = [keys_label(only(setting.keys, [*channels.keys, SCALE])) for setting in best]
+        parts = [f"{own} for {name}" for own, name in zip(values, names, strict=True) if own]
+        return best, [f"Best {by}: {'; '.join(parts)}."]
+    drawn = "line" if channels.x in OVER_TRAINING else "point"
+    return best, [f"Each {drawn} is at its best {_in_short(hidden)}, {by}."]
+
+
+def _in_short(keys: Sequence[str]) -> str:
+    return " and ".join(short_key(key, keys) for key in keys)

@@ -1,21 +1,24 @@
 """The look that all figures share, and how they are saved."""
 
 import io
+import logging
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import matplotlib
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from optrun._base.files import replace_file
 
+Look = dict[str, Any]  # matplotlib's options for a line and its markers
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
 COLORS = (
     "#0072B2",
@@ -29,8 +32,7 @@ COLORS = (
     "#777777",
     "#A6B000",
 )
-DASHES = ("-", "--", ":", "-.")
-POINTS = 72  # in an inch
+POINTS_IN_AN_INCH = 72
 GREY = "#666666"
 FILE_TYPES = (".png", ".svg", ".pdf")
 _SETTINGS: Any = {
@@ -53,6 +55,12 @@ _SETTINGS: Any = {
     "axes.formatter.useoffset": False,
     "grid.color": "#E8E8E8",
     "legend.frameon": False,
+    "legend.handlelength": 2.0,
+    "legend.handletextpad": 0.5,
+    "legend.columnspacing": 1.2,
+    "legend.labelspacing": 0.35,
+    "legend.borderaxespad": 0,
+    "legend.borderpad": 0,
     "pdf.fonttype": 42,
     "svg.hashsalt": "optrun",
 }
@@ -72,13 +80,12 @@ _NARROW = {
     **{f"{axis}tick.major.width": 0.6 for axis in "xy"},
 }
 ASKED_SIZE = ContextVar[Sequence[float]]("size", default=())  # nothing, a width, or a width and a height
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
+_Item = TypeVar("_Item")
 
 
 @contextmanager
 def at_size(inches: Sequence[float] | None) -> Iterator[None]:
-    """For all the figures that are drawn and saved inside."""
+    """Give this size to all the figures that are drawn and saved inside."""
     token = ASKED_SIZE.set(inches or ())
     try:
         yield
@@ -86,47 +93,70 @@ def at_size(inches: Sequence[float] | None) -> Iterator[None]:
         ASKED_SIZE.reset(token)
 
 
-def styled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Draw in optrun's style, and leave the settings of the surrounding program as they were."""
-
-    @wraps(function)
-    def in_style(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
-        size = ASKED_SIZE.get()
-        is_narrow = size and size[0] < _NARROW_INCHES
-        with matplotlib.rc_context(_SETTINGS | _NARROW if is_narrow else _SETTINGS):
-            return function(*arguments, **named)
-
-    return in_style
+@contextmanager
+def _in_style() -> Iterator[None]:
+    size = ASKED_SIZE.get()
+    settings = _SETTINGS | _NARROW if size and size[0] < _NARROW_INCHES else _SETTINGS
+    # matplotlib warns of each glyph that it lacks, whenever it measures or draws it.
+    with matplotlib.rc_context(settings), warnings.catch_warnings(action="ignore"):
+        yield
 
 
-def setting(name: Any) -> float:
-    """A size in points, which depends on the figure's."""
+styled = _in_style()  # a decorator. It leaves the settings of the surrounding program as they were
+
+
+def points_of(name: Any) -> float:
+    """Return one of matplotlib's sizes, which depend on the width of the figure."""
     return matplotlib.rcParams[name]
 
 
-def clip(label: str, length: int = 60) -> str:
-    label = "".join(each if each.isprintable() else " " for each in label)
-    return label if len(label) <= length else f"{label[: length - 1]}…"
+def evenly_spaced(items: Sequence[_Item], most: int) -> list[_Item]:
+    """Return the items to draw, if there is room for only `most`."""
+    places = np.linspace(0, len(items) - 1, min(most, len(items)))
+    return [items[round(place)] for place in places]
 
 
-def line_style(index: int) -> dict[str, Any]:
-    return {"color": COLORS[index % len(COLORS)], "linestyle": DASHES[index // len(COLORS) % len(DASHES)]}
+def use_fonts_for(figure: Figure, *to_come: str) -> None:
+    """Back the usual font with installed ones that have the rest of the figure's characters."""
+    texts = figure.findobj(Text)
+    families, _ = _fonts_for("".join([*to_come, *(text.get_text() for text in texts)]))
+    if families != matplotlib.rcParams["font.family"]:
+        matplotlib.rcParams["font.family"] = families
+        for text in texts:
+            text.set_fontfamily(families)
 
 
-def evenly_spaced(count: int, most: int) -> list[int]:
-    """Which of `count` things to draw, if there is room for `most`."""
-    return np.unique(np.linspace(0, count - 1, most).round().astype(int)).tolist()
+def missing_characters(figure: Figure) -> str:
+    _, missing = _fonts_for("".join(text.get_text() for text in figure.findobj(Text)))
+    return "".join(sorted(missing))
 
 
-def wants_log(values: Sequence[float]) -> bool:
-    return bool(len(values)) and min(values) > 0 and max(values) / min(values) >= 20
+def _fonts_for(text: str) -> tuple[list[str], set[str]]:
+    """Return the font families that draw a text, and the characters that no installed font has."""
+    families = list(matplotlib.rcParams["font.family"])
+    missing = {character for character in text if character.isprintable()}
+    missing -= _characters_in(font_manager.findfont(font_manager.FontProperties()), missing)
+    for font in sorted(font_manager.fontManager.ttflist, key=lambda font: font.name) if missing else ():
+        # The last resort of matplotlib has a box for every character.
+        is_regular = font.style == "normal" and font.weight in (400, 500) and "Last Resort" not in font.name
+        if is_regular and (found := _characters_in(font.fname, missing)):
+            logging.getLogger(font_manager.__name__).setLevel(logging.ERROR)  # it objects to a weight of 500
+            families.append(font.name)
+            missing -= found
+    return families, missing
+
+
+def _characters_in(font_file: str, characters: set[str]) -> set[str]:
+    with suppress(OSError, RuntimeError):  # the font was removed, or cannot be read
+        font = font_manager.get_font(font_file)
+        return {character for character in characters if font.get_char_index(ord(character))}
+    return set()
 
 
 @styled
 def render(figure: Figure, file_type: str) -> bytes:
     undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(file_type)
-    # A glyph that the font lacks is drawn as a box; that is no cause for a warning at the end of a run.
-    with warnings.catch_warnings(action="ignore"), io.BytesIO() as content:
+    with io.BytesIO() as content:
         if file_type == "png":
             _write_png(figure, content)
         else:
@@ -135,7 +165,7 @@ def render(figure: Figure, file_type: str) -> bytes:
 
 
 def _write_png(figure: Figure, file: io.BytesIO) -> None:
-    """Every run waits for one. `savefig` would draw it twice, the first time only to lay it out."""
+    """Draw it once, since every run waits for this. `savefig` would first draw it just to lay it out."""
     if engine := figure.get_layout_engine():
         engine.execute(figure)
     figure.set_layout_engine("none")

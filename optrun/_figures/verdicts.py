@@ -1,113 +1,140 @@
-"""A comparison's scores and speed-ups."""
+"""The figures of a comparison's verdict: scores with their intervals, and speed-ups."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from optrun._figures import layout, style, ticks
-from optrun._figures.labels import value_label
+from optrun._analysis import overall
+from optrun._analysis.keys import STEPS, Keys, short_names
+from optrun._analysis.ranking import by_scale
+from optrun._analysis.speedup import AT_LEAST, AT_MOST
+from optrun._analysis.statistics import Estimate, estimate
+from optrun._analysis.verdict import Candidate, Group, candidates_in
+from optrun._figures import layout, style
+from optrun._figures.axes import fonts_across, set_ticks
+from optrun._figures.channels import Channels, Quantity
+from optrun._figures.chart import Chart, Event, Mark, Panel, Point
+from optrun._figures.drawing import draw
+from optrun._figures.labels import LABEL, SCALE, clip, keys_label
+from optrun._figures.line_styles import LineStyles
 from optrun._schema.metrics import Metric
 
-_GREY = "#999999"
 _SPEEDUP_TICKS = (0.25, 0.5, 1, 2, 4)
-_REACHED: dict[str, Any] = {"marker": "o", "markerfacecolor": "white", "linestyle": ":", "linewidth": 1}
-_BOUND_MARKERS = {"≥": ">", "≤": "<"}
+_BOUND_MARKERS = {AT_LEAST: ">", AT_MOST: "<"}
 
 
-class Spread(NamedTuple):
-    """A mean with its interval, and the values behind it."""
-
-    mean: float
-    low: float
-    high: float
-    values: Sequence[float] = ()
+class _Spread(NamedTuple):
+    estimate: Estimate
+    values: Sequence[float]  # those behind it
     bound: str = ""
 
 
-class Column(NamedTuple):
+class _Column(NamedTuple):
     title: str
     metric: Metric | None  # None for speed-ups
-    rows: Sequence[Spread | None]
+    rows: Sequence[_Spread | None]
 
 
-class Line(NamedTuple):
-    label: str
-    steps: Sequence[int]
-    scores: Sequence[Spread]
-    reached: tuple[float, float, float] | None  # the steps of the faster and the slower one, and the score
+def scores(groups: Sequence[Group]) -> Figure | None:
+    """Draw the scores on one workload, in a panel for each scale."""
+    groups = [group for group in groups if any(map(_has_interval, group.candidates))]
+    shown = list(filter(_has_interval, candidates_in(groups)))
+    metric_of = {rival: group.metric for group in groups for rival in group.candidates}
+    finals = {rival.final: rival for rival in shown if rival.final}
+    columns = []
+    for same_scale in by_scale(list(finals), groups[0].metric) if shown else ():
+        metric = metric_of[finals[same_scale[0]]]
+        rows = [_score_of(rival) if rival.final in same_scale else None for rival in shown]
+        columns.append(_Column(f"{metric.label}: seeds, mean and 95% interval", metric, rows))
+    return _draw_intervals([rival.keys for rival in shown], columns) if shown else None
 
 
-class Panel(NamedTuple):
-    title: str
-    metric: Metric
-    lines: Sequence[Line]
+def _has_interval(candidate: Candidate) -> bool:
+    return bool(candidate.judgement and not candidate.judgement.is_exact)
+
+
+def of_workloads(groups: Sequence[Group]) -> Figure:
+    """Draw the scores on each workload, and the speed-ups over them all."""
+    standings = [standing for rivals in overall.standings_of(groups) for standing in rivals]
+    columns = []
+    for workload, (group, *_) in overall.by_workload(groups).items():
+        rows = [_score_of(standing.entries.get(workload)) for standing in standings]
+        columns.append(_Column(f"{workload}: {group.metric.label.lower()}", group.metric, rows))
+    if groups[0].baseline:
+        columns.append(_Column("Speed-up: workloads and mean", None, list(map(_speedup_of, standings))))
+    return _draw_intervals([standing.keys for standing in standings], columns)
+
+
+def _score_of(candidate: Candidate | None) -> _Spread | None:
+    if not (candidate and candidate.scores and candidate.judgement):
+        return None
+    return _Spread(candidate.judgement.score, candidate.scores)
+
+
+def _speedup_of(standing: overall.Standing) -> _Spread | None:
+    if not standing.speedup:
+        return None
+    values = [entry.speedup.estimate.mean for entry in standing.entries.values() if entry.speedup]
+    return _Spread(standing.speedup.estimate, values, standing.speedup.bound)
 
 
 @style.styled
-def intervals(labels: Sequence[str], columns: Sequence[Column]) -> Figure:
-    """A row for each candidate, in a panel for each column."""
-    width = 7.5 if len(columns) == 1 else 3.4
-    figure, panels = layout.grid_of(len(columns), 4, size=(width, 1), narrowest=2.2)
-    rows = panels[0].get_gridspec().nrows  # type: ignore[union-attr]
-    figure.set_figheight(rows * style.setting("font.size") * (0.09 + 0.033 * len(labels)))
-    longest = int(ticks.points_across(panels[0]) / style.setting("font.size"))  # characters, in half of it
-    for axes, column in zip(panels, columns, strict=True):
+def _draw_intervals(names: Sequence[Keys], columns: Sequence[_Column]) -> Figure:
+    """Draw a row for each candidate, in a panel for each column."""
+    figure, all_axes = layout.grid_of(len(columns), 4, (7.5 if len(columns) == 1 else 3.4, 1), narrowest=2.2)
+    row_height = style.points_of("font.size") * (0.09 + 0.033 * len(names))
+    figure.set_figheight(all_axes[0].get_gridspec().nrows * row_height)
+    labels = [clip(keys_label(keys), int(fonts_across(all_axes[0]))) for keys in names]  # half of its width
+    for axes, column in zip(all_axes, columns, strict=True):
         for place, spread in enumerate(column.rows):
             if spread:
                 _draw_spread(axes, place, spread)
-        axes.set_yticks(range(len(labels)), [style.clip(value_label(label), longest) for label in labels])
-        axes.tick_params(labelleft=axes.get_subplotspec().is_first_col())  # type: ignore[union-attr]
-        axes.set(title=style.clip(column.title), ylim=(len(labels) - 0.5, -0.5))
+        axes.set_yticks(range(len(labels)), labels)
+        axes.tick_params(labelleft=axes.get_subplotspec().is_first_col())
+        axes.set(title=clip(column.title), ylim=(len(labels) - 0.5, -0.5))
         if column.metric:
-            ticks.label_axis(axes.xaxis, column.metric)
+            set_ticks(axes.xaxis, column.metric.name)
         else:
             axes.axvline(1, color="#444444", linewidth=0.8)
             axes.set(xscale="log", xlim=(0.22, 4.5))
-            _set_ticks(axes, _SPEEDUP_TICKS, [f"{each:g}×" for each in _SPEEDUP_TICKS])
-    layout.caption(figure)
+            axes.set_xticks(_SPEEDUP_TICKS, [f"{tick:g}×" for tick in _SPEEDUP_TICKS])
+            axes.minorticks_off()
+    layout.finish(figure, beside=0.55 * max(map(len, labels)))
     return figure
 
 
-def _draw_spread(axes: Axes, place: int, spread: Spread) -> None:
-    places = [place + 0.22] * len(spread.values)  # just below the interval, which would hide them
-    axes.plot(spread.values, places, "o", color=_GREY, alpha=0.6, markeredgewidth=0)
-    axes.plot([spread.low, spread.high], [place, place], color=style.COLORS[0], linewidth=2.2)
-    axes.plot(
-        spread.mean,
-        place,
-        _BOUND_MARKERS.get(spread.bound, "o"),
-        color=style.COLORS[0],
-        markersize=1.4 * style.setting("lines.markersize"),
-    )
+def _draw_spread(axes: Any, place: int, spread: _Spread) -> None:
+    below = [place + 0.22] * len(spread.values)  # the interval would hide them
+    axes.plot(spread.values, below, "o", color="#999999", alpha=0.6, markeredgewidth=0)
+    interval, color, size = spread.estimate, style.COLORS[0], 1.4 * style.points_of("lines.markersize")
+    axes.plot([interval.low, interval.high], [place, place], color=color, linewidth=2.2)
+    axes.plot(interval.mean, place, _BOUND_MARKERS.get(spread.bound, "o"), color=color, markersize=size)
 
 
-def _set_ticks(axes: Axes, places: Sequence[float], labels: Sequence[str]) -> None:
-    axes.set_xticks(places, labels)
-    axes.set_xticks([], minor=True)
+def speedups(groups: Sequence[Group]) -> Figure | None:
+    """Draw the scores of complete runs against their steps. A dotted line spans each speed-up."""
+    panels = [panel for panel in map(_against_steps, groups) if panel.points]
+    all_keys = [keys for panel in panels for keys in panel.all_keys]
+    return draw(Chart([panels], LineStyles(all_keys, Channels(color=(LABEL,))))) if panels else None
 
 
-@style.styled
-def against_steps(panels: Sequence[Panel]) -> Figure:
-    """Each point is a complete run. A dotted line spans each speed-up."""
-    figure, all_axes = layout.grid_of(len(panels), size=(6.5, 3.8) if len(panels) == 1 else (3.9, 3.1))
-    labels = list(dict.fromkeys(line.label for panel in panels for line in panel.lines))
-    for axes, panel in zip(all_axes, panels, strict=True):
-        for line in panel.lines:
-            look = style.line_style(labels.index(line.label))
-            means, lows, highs = np.array([each[:3] for each in line.scores]).T
-            axes.plot(line.steps, means, marker="o", **look)
-            axes.vlines(line.steps, lows, highs, look["color"], linewidth=1)
-            if line.reached:
-                *steps, score = line.reached
-                axes.plot(steps, [score, score], markevery=[0], color=look["color"], zorder=3, **_REACHED)
-        steps = sorted({each for line in panel.lines for each in line.steps})
-        title = f"{panel.title}: {panel.metric.label.lower()}" if panel.title else panel.metric.label
-        axes.set(title=style.clip(title, 45), xscale="log", xlabel="Steps of a complete run")
-        _set_ticks(axes, steps, [f"{each:,.0f}" for each in steps])
-        ticks.label_axis(axes.yaxis, panel.metric)
-    entries = [(value_label(label), style.line_style(index)) for index, label in enumerate(labels)]
-    layout.caption(figure, entries=[*entries, ("the same score", _REACHED | {"color": "#444444"})])
-    return figure
+def _against_steps(group: Group) -> Panel:
+    x, y = Quantity(STEPS, "Steps of a complete run", "log"), Quantity(group.metric.name, scale="linear")
+    panel = Panel(x, y, keys_label(group.keys), joined_by=[LABEL])
+    rivals = sorted(group.candidates, key=lambda candidate: candidate.index)
+    for rival, name in zip(rivals, short_names([rival.keys for rival in rivals]), strict=True):
+        if not rival.budgets:
+            continue
+        keys = {LABEL: keys_label(name) + (" (baseline)" if rival.is_baseline else ""), SCALE: group.keys}
+        for steps, seeds in zip(*rival.budgets, strict=True):
+            score = estimate(seeds)
+            panel.points.append(Point(keys | {STEPS: steps}, score.mean, score.low, score.high, len(seeds)))
+        if rival.speedup and not rival.is_baseline and group.baseline and group.baseline.budgets:
+            # The better one reaches the final score of the worse one sooner.
+            both = (rival.budgets, group.baseline.budgets)
+            worse = min(both, key=lambda runs: group.metric.sign * runs.scores[-1].mean())
+            speedup, last = rival.speedup.estimate.mean, worse.steps[-1]
+            sooner = last * speedup if worse is rival.budgets else last / speedup
+            panel.marks.append(Mark(Event.SAME_SCORE, keys, [sooner, last], [worse.scores[-1].mean()] * 2))
+    return panel

@@ -10,18 +10,17 @@ from optrun._report.verdict_tables import comparison_csv, overall_table, verdict
 
 
 def write_outputs(results: Results) -> None:
-    from optrun._figures import style, training, verdict_figures
-    from optrun._figures.terrains import figure_of_paths
+    from optrun._figures import standard, style, verdicts
+    from optrun._figures.paths import figure_of_paths
 
     path, shown = results.folder.path, results.shown_settings
     for name, text in _table_files(results).items():
         replace_file(path / name, text)
+    figures = {"curves": standard.overview(results)}
     if results.workloads:
-        rows = [(name, own.shown_settings, own.ranking) for name, own in results.workloads.items()]
-        figures = {"curves": training.in_rows(rows), "overall": verdict_figures.of_workloads(results.groups)}
+        figures["overall"] = verdicts.of_workloads(results.groups)
     else:
-        figures = {"curves": training.overview(shown, results.ranking, results.title)}
-        figures |= training.probes(shown, results.ranking, results.title)
+        figures |= standard.probes(shown, results.ranking, results.title)
     if paths := figure_of_paths(results.folder, shown, may_import=True):
         figures["paths"] = paths
     for name, figure in figures.items():

@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 
 from optrun._analysis.results import Results
 from optrun._base.files import replace_file
-from optrun._figures import heat, search, style, training, verdict_figures
-from optrun._figures.terrains import figure_of_paths
+from optrun._figures import standard, style, verdicts
+from optrun._figures.heat_maps import heat_maps
+from optrun._figures.paths import figure_of_paths
 from optrun._report.conclusion import conclusion_of, leading_settings, pooled_table, settings_table
 from optrun._report.text_table import TextTable
 from optrun._report.trial_tables import setting_columns
@@ -61,7 +62,7 @@ def _overview(all_results: Sequence[Results]) -> Section:
         metric = common_ranking(results.ranking.name for results in all_results)
         commands = [setting.command for setting in leading]
         section.tables.append(TextTable(setting_columns(leading, is_pooled=True), "Folders", "", commands))
-        section.figures["curves"] = training.curves(leading, metric, "The best of each folder")
+        section.figures["curves"] = standard.curves(leading, metric, "The best of each folder")
     section.last_table = pooled_table(all_results)
     return section
 
@@ -72,7 +73,7 @@ def _section(results: Results, title: str, summary: str) -> Section:
     if results.groups:
         section.tables = conclusion.tables
     if results.workloads:
-        section.figures["overall"] = verdict_figures.of_workloads(results.groups)
+        section.figures["overall"] = verdicts.of_workloads(results.groups)
         return section
     section.figures, section.last_table = _figures_of(results), settings_table(results)
     for trial in results.trials:
@@ -85,14 +86,14 @@ def _figures_of(results: Results) -> dict[str, Figure | None]:
     shown, searches, metric = results.shown_settings, results.searches, results.ranking
     tried = [setting for settings in searches.values() for setting in settings]
     return {
-        "verdict": verdict_figures.scores(results.groups),
-        "speedup": verdict_figures.budgets(results.groups),
+        "verdict": verdicts.scores(results.groups),
+        "speedup": verdicts.speedups(results.groups),
         "paths": figure_of_paths(results.folder, shown, may_import=False),
-        "curves": training.curves(shown, metric, results.title),
-        **training.probes(shown, metric, results.title),
-        "options": search.against_options(tried, metric),
-        "heatmap": heat.heat_maps(searches, metric),
-        "budget": search.against_budget(searches, metric, in_order=results.folder.plan.is_adaptive),
+        "curves": standard.curves(shown, metric, results.title),
+        **standard.probes(shown, metric, results.title),
+        "options": standard.against_options(tried, metric),
+        "heatmap": heat_maps(standard.searches_in(results), metric),
+        "budget": standard.against_budget(results),
     }
 
 

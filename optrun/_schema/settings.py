@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from optrun._base import limits
 from optrun._schema.metrics import DEFAULT_RANKING, PROBES, RULES_LOG, RankingName
 from optrun._schema.options import (
+    FINITE,
     TEXT,
     Kind,
     Options,
@@ -16,6 +17,7 @@ from optrun._schema.options import (
     Seed,
     Texts,
     integer,
+    items_in,
     list_of,
     number,
     one_of,
@@ -81,6 +83,18 @@ class Compare:
     baseline: Annotated[Any, Kind("a candidate's value, or a list of its values", lambda value: value)] = None
 
 
+def _to_range(value: Any) -> list[float | None]:
+    ends = [None if end is None else FINITE.convert(end) for end in items_in(value)]
+    if len(ends) != 2:
+        raise ValueError
+    if ends[0] is not None and ends[1] is not None and ends[0] >= ends[1]:
+        raise ValueError("The first must be below the second.")
+    return ends
+
+
+_Range = Annotated[Any, Kind("[LOW,HIGH], each a number or null", _to_range)]
+
+
 @dataclass(frozen=True)
 class Plot:
     size: Annotated[Any, list_of(_INCHES, range(1, 3))] = None
@@ -88,6 +102,11 @@ class Plot:
     labels: Texts = None
     metrics: str | None = None
     title: str | None = None
+    xlim: _Range = None
+    ylim: _Range = None
+    xlabel: str | None = None
+    ylabel: str | None = None
+    note: bool = True
     # The rest are for results, not schedules.
     x: str | None = None
     y: Texts = None

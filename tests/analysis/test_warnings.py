@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from optrun._analysis.pooling import settings_of
-from optrun._figures.search import against_options
+from optrun._figures.standard import against_options
 from optrun._report.verdict_warnings import about_uneven_seeds
 from optrun._schema.metrics import TEST_LOSS, VAL_LOSS
 from optrun._store.folder import RunFolder
 from optrun._store.trial import trials_in
+from tests.support.figures import legend_of
 from tests.support.folders import summary
 from tests.support.tasks import TINY, TINY_GPT
 
@@ -94,4 +95,4 @@ def test_a_collapsed_setting_does_not_stretch_the_figures_axis(cli):
     cli("-m", *LEARNS, "optimizer.lr=0,0.01,0.02", "out=run")
     figure = against_options(settings_of(trials_in(RunFolder.open(Path("run")))), VAL_LOSS)
     assert summary("run/1")["val_loss"] < figure.axes[0].get_ylim()[1] < summary("run/0")["val_loss"]
-    assert figure.legends[0].texts[-1].get_text() == "collapsed"
+    assert legend_of(figure)[-1] == "collapsed"

@@ -31,8 +31,8 @@ def trained(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def folders(empty_folder, trained):
-    for each in trained.iterdir():
-        Path(each.name).symlink_to(each)
+    for folder in trained.iterdir():
+        Path(folder.name).symlink_to(folder)
 
 
 @pytest.fixture
@@ -101,25 +101,25 @@ def test_colour_style_and_facet_show_their_keys(cli, saved):
     looks = ("plot.xscale=log", "plot.yscale=linear", "plot.title=Loss, <b>at $1</b>")
     cli("plot", "sweep", "plot.y=train_loss,val_loss", *roles, *looks, "out=a.svg")
     figure = saved["a.svg"]
-    assert [each.get_title("left") for each in figure.axes] == ["weight_decay=0", "weight_decay=0.5"] * 2
-    assert legend_of(figure) == ["low", "$mid$", "high", "sgd", "adam"]
+    assert [axes.get_title("left") for axes in figure.axes] == ["Weight decay 0", "Weight decay 0.5"] * 2
+    assert legend_of(figure) == ["low", "$mid$", "high", "SGD", "Adam"]
     assert words_in(figure).startswith("Loss, <b>at $1</b>")
     for axes in figure.axes:
         assert (axes.get_xscale(), axes.get_yscale(), len(axes.collections)) == ("log", "linear", 6)
-        assert len({(each.get_color(), each.get_linestyle()) for each in axes.lines}) == 6
+        assert len({(line.get_color(), line.get_linestyle()) for line in axes.lines}) == 6
     assert figure.axes[0].get_ylim() == figure.axes[1].get_ylim()
 
 
 @pytest.mark.parametrize(
     ("words", "x", "ys", "legend"),
     [
-        (["sweep"], "Learning rate", ["Validation loss", ""], ["sgd", "adam"]),
+        (["sweep"], "Learning rate", ["Validation loss", ""], ["SGD", "Adam"]),
         (["sweep/0"], "Step", ["Training loss", "Validation loss", "Sharpness"], ["2/lr"]),
-        (["sweep", "plot.y=val_loss"], "Step", ["Validation loss"], ["sgd", "adam"]),
+        (["sweep", "plot.y=val_loss"], "Step", ["Validation loss"], ["SGD", "Adam"]),
         (["sweep", "plot.y=val_loss", "plot.color=null"], "Step", ["Validation loss"], []),
-        (["sweep", "plot.y=test_loss"], "Learning rate", ["Test loss", ""], ["sgd", "adam"]),
+        (["sweep", "plot.y=test_loss"], "Learning rate", ["Test loss", ""], ["SGD", "Adam"]),
         (["sweep/0", "plot.color=tensor"], "Step", ["Update over weight"], ["0.weight", "0.bias"]),
-        (["verdict", "plot.x=lr"], "Learning rate", ["Validation accuracy"], ["sgd", "adam"]),
+        (["verdict", "plot.x=lr"], "Learning rate", ["Validation accuracy"], ["SGD", "Adam"]),
     ],
 )
 def test_what_is_not_named_is_chosen(cli, saved, words, x, ys, legend):
@@ -142,7 +142,7 @@ def test_a_comparison_shows_the_phase_that_fits(drawn):
 
 def test_sampled_points_are_not_joined(cli, saved):
     assert "also differ in weight_decay" in cli("plot", "verdict", "plot.x=lr").out
-    assert all(each.get_linestyle() == "None" for each in saved["plot.png"].axes[0].lines)
+    assert all(line.get_linestyle() == "None" for line in saved["plot.png"].axes[0].lines)
 
 
 def test_problems_are_never_ranked_against_each_other(cli, drawn, no_figures):
@@ -184,7 +184,7 @@ def test_every_folder_of_the_first_release_is_drawn(cli, saved):
     shutil.unpack_archive(FIXTURES / "format_1.zip")
     for folder in (*Path("finished").iterdir(), *Path("interrupted").iterdir()):
         cli("plot", folder)
-        assert any(each.has_data() for each in saved.pop("plot.png").axes)
+        assert any(axes.has_data() for axes in saved.pop("plot.png").axes)
 
 
 @pytest.mark.parametrize(
@@ -195,7 +195,10 @@ def test_every_folder_of_the_first_release_is_drawn(cli, saved):
             "Did you mean val_loss? There are: lr, train_loss, val_loss, val_accuracy, sharpness",
         ),
         ("plot.y=noise_scale", "Train with train.probes=[noise]"),
-        ("plot.x=width", "There are: step, seconds, optimizer, optimizer.lr, optimizer.weight_decay, seed."),
+        (
+            "plot.x=width",
+            "step, seconds, examples, tokens, optimizer, optimizer.lr, optimizer.weight_decay, seed.",
+        ),
         ("plot.facet=step", "There are: tensor, optimizer,"),
         ("plot.x=step plot.y=test_loss", "only at the end"),
         ("plot.y=val_loss plot.color=tensor", "These have: update_ratio, grad_norm"),
@@ -237,4 +240,4 @@ def test_a_zipped_key_is_named_and_its_points_are_joined(cli, saved):
     )
     cli("-m", *TINY, *zipped, "out=run")
     assert "also differ in batch_size" in cli("plot", "run").out
-    assert [len(each.get_xdata()) for each in saved["plot.png"].axes[0].lines] == [3]
+    assert [len(line.get_xdata()) for line in saved["plot.png"].axes[0].lines] == [3]

@@ -7,7 +7,7 @@ import pytest
 from matplotlib.colors import to_hex
 
 from optrun._figures import style
-from optrun._figures.labels import value_label
+from optrun._figures.labels import keys_label, value_label
 from tests.support.figures import legend_of, panels_in, words_in, y_labels
 from tests.support.folders import probed, rows
 from tests.support.tasks import TINY, TINY_GPT
@@ -20,7 +20,7 @@ LOSSES = ["Training loss", "Validation loss"]
     [
         ((), [*LOSSES, "Validation accuracy"]),
         (("scheduler=cosine", "rank_by=val_loss"), ["Learning rate", *LOSSES]),
-        (("optimizer.vary.beta1=step/40", "data.val_fraction=0"), ["Training loss", "beta1"]),
+        (("optimizer.vary.beta1=step/40", "data.val_fraction=0"), ["Training loss", "Beta1"]),
     ],
 )
 def test_a_run_has_a_panel_for_what_changes(cli, saved, task, panels):
@@ -39,9 +39,9 @@ def test_a_run_has_a_panel_for_what_changes(cli, saved, task, panels):
 )
 def test_no_two_settings_of_a_sweep_look_alike(cli, saved, sweep):
     cli("-m", *TINY, "train.steps=10", *sweep, "out=run")
-    lines = next(each for each in saved["curves.png"].axes if each.get_ylabel() == "Training loss").lines
+    lines = next(axes for axes in saved["curves.png"].axes if axes.get_ylabel() == "Training loss").lines
     looks = {
-        (to_hex(each.get_color()), each.get_linewidth(), str(each._unscaled_dash_pattern)) for each in lines
+        (to_hex(line.get_color()), line.get_linewidth(), str(line._unscaled_dash_pattern)) for line in lines
     }
     assert len(looks) == len(lines) == len(rows("run/results.csv"))
 
@@ -50,10 +50,12 @@ def test_a_heat_map_keeps_optimizers_apart(cli, saved):
     sweep = ("optimizer=sgd,adam", "optimizer.lr=0.01,0.1", "optimizer.weight_decay=0,1", "rank_by=val_loss")
     cli("-m", *TINY, *sweep, "out=run")
     cli("report", "run")
-    maps = {each.get_title("left"): each for each in panels_in(saved["report-heatmap.pdf"])}
-    assert list(maps) == ["sgd", "adam"]
+    maps = {axes.get_title("left"): axes for axes in panels_in(saved["report-heatmap.pdf"])}
+    assert list(maps) == ["SGD", "Adam"]
     for name, axes in maps.items():
-        losses = [float(each["val_loss"]) for each in rows("run/results.csv") if each["optimizer"] == name]
+        losses = [
+            float(row["val_loss"]) for row in rows("run/results.csv") if row["optimizer"] == name.lower()
+        ]
         assert axes.collections[0].get_array().T.ravel().tolist() == losses
 
 
@@ -71,7 +73,7 @@ def test_the_report_draws_what_was_probed(cli, saved):
     assert {"probes.png", "tensors.png"} < saved.keys()
     whole, tensors, found = saved["report-probes.pdf"], saved["report-tensors.pdf"], probed("run")
     assert y_labels(whole) == ["Sharpness", "Noise scale"] and legend_of(whole) == ["2/lr"]
-    sharpness, limit = (each.get_ydata().tolist() for each in whole.axes[0].lines)
+    sharpness, limit = (line.get_ydata().tolist() for line in whole.axes[0].lines)
     assert sharpness == [found[step, "sharpness", ""] for step in (9, 19)] and limit == [40, 40]
     assert y_labels(tensors) == ["Update over weight", "Gradient norm", "Update norm", "Weight norm"]
     for name, line in zip(legend_of(tensors), tensors.axes[0].lines, strict=True):
@@ -86,15 +88,28 @@ def test_only_plain_sgd_gets_the_line_of_its_stability(cli, saved, other):
 
 def test_arithmetic_is_labelled_without_its_marks():
     assert (
-        value_label("[[role:hidden,${eval:32/${model.hidden[0]}}]]") == "[[role:hidden,32/model.hidden[0]]]"
+        value_label("optimizer.lr_multipliers", "[[role:hidden,${eval:32/${model.hidden[0]}}]]")
+        == "[[role:hidden,32/model.hidden[0]]]"
     )
+
+
+@pytest.mark.parametrize(
+    ("keys", "label"),
+    [
+        ({"optimizer": "adamw", "optimizer.weight_decay": 0.1}, "AdamW, Weight decay 0.1"),
+        ({"optimizer": "my_rules.mine", "train.batch_size": 8}, "my_rules.mine, Batch size 8"),
+        ({"model.activation": "relu", "data.seed": 1}, "Activation: relu, Data seed 1"),
+    ],
+)
+def test_keys_get_readable_names(keys, label):
+    assert keys_label(keys) == label
 
 
 def assert_fits(figure):
     """Nothing is cut off or covers anything else, and the panels keep a useful size."""
     style.styled(figure.draw_without_rendering)()
-    parts = [*figure.axes, *figure.legends, *(each for each in figure.texts if each.get_text())]
-    boxes = [each.get_tightbbox().padded(-1) for each in parts]
+    parts = [*figure.axes, *figure.subfigs[0].legends, *(text for text in figure.texts if text.get_text())]
+    boxes = [part.get_tightbbox().padded(-1) for part in parts]
     for part, box in zip(parts, boxes, strict=True):
         assert figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max), part
     for (part, box), (other, other_box) in combinations(zip(parts, boxes, strict=True), 2):
@@ -103,11 +118,11 @@ def assert_fits(figure):
         assert np.min(axes.bbox.size) / figure.dpi > 0.4
         low, high = axes.get_xlim()
         ticks = [
-            each.get_window_extent()
-            for each in axes.get_xticklabels()
-            if low <= each.get_position()[0] <= high
+            tick.get_window_extent()
+            for tick in axes.get_xticklabels()
+            if low <= tick.get_position()[0] <= high
         ]
-        is_upright = all(each.get_rotation() == 0 for each in axes.get_xticklabels())
+        is_upright = all(tick.get_rotation() == 0 for tick in axes.get_xticklabels())
         assert not (is_upright and any(first.overlaps(second) for first, second in combinations(ticks, 2)))
 
 
@@ -127,6 +142,12 @@ def test_every_figure_fits_the_column_of_a_paper(cli, saved):
     cli("plot", "scheduler=cosine,wsd,plateau,warmup_cosine", title, "plot.size=[3.3,3]", "out=schedules.pdf")
     cli("plot", "sweep", title, "plot.size=[3.3,2.2]", "out=facets.pdf")
     cli("plot", "sweep", "plot.y=update_norm", "plot.size=[3.3,2.8]", "out=tensors.pdf")
+    cli("plot", "verdict", "plot.y=train_loss", "plot.size=3.3", "out=workloads.pdf")
+    nulls = ("optimizer.clip_norm=null,0.01,0.1,1", "optimizer.weight_decay=0,0.001,0.01,0.1")
+    cli("-m", *TINY, "train.steps=2", *nulls, "out=nulls")
+    del saved["curves.png"]
+    cli("plot", "nulls", "plot.x=weight_decay", "plot.facet=clip_norm", "plot.size=3.3", "out=zero.pdf")
+    cli("plot", "nulls", "plot.x=clip_norm", "plot.facet=weight_decay", "plot.size=3.3", "out=null.pdf")
     assert saved["facets.pdf"].get_size_inches().tolist() == [3.3, 2.2]
     with style.at_size([3.3]):
         for figure in saved.values():

@@ -8,13 +8,9 @@ import pytest
 import torch
 from scipy.optimize import rosen
 
-from optrun._analysis.pooling import settings_of
-from optrun._figures import terrains, training
+from optrun._figures import paths
 from optrun._problems.surface import LANDSCAPES
-from optrun._schema.metrics import TRAIN_LOSS
-from optrun._store.folder import RunFolder
 from optrun._store.reading import read_rows
-from optrun._store.trial import trials_in
 from optrun._updates import kernels
 from tests.support.folders import assert_same_results, column, rows, summary, weights
 from tests.support.plans import stacks_in
@@ -70,7 +66,7 @@ def single_precision(x, y):
 def my_surface(empty_folder, monkeypatch):
     Path("my_surface.py").write_text(CODE)
     # A function that branches or draws numbers is called once for each point of the map.
-    monkeypatch.setattr(terrains, "_GRID_POINTS", 40)
+    monkeypatch.setattr(paths, "_GRID_POINTS", 40)
 
 
 def path_in(folder):
@@ -199,8 +195,8 @@ def test_what_does_not_fit_is_refused(refused, arguments, expected):
 @pytest.fixture
 def drawn(monkeypatch):
     """The terrains of each figure of paths."""
-    figures, draw = [], terrains.paths_figure
-    monkeypatch.setattr(terrains, "paths_figure", lambda *given: figures.append(given[0]) or draw(*given))
+    figures, draw = [], paths.draw_terrains
+    monkeypatch.setattr(paths, "draw_terrains", lambda *given: figures.append(given[0]) or draw(*given))
     return figures
 
 
@@ -240,10 +236,9 @@ def test_a_long_path_keeps_its_first_steps_and_its_end():
     assert kept[-1] == 200_001 and len(kept) < 700
 
 
-def test_a_falling_value_below_zero_stays_in_its_panel(cli):
+def test_a_falling_value_below_zero_stays_in_its_panel(cli, saved):
     cli(*SURFACE, "model.function=saddle", "optimizer=sgd", "out=run")
-    figure = training.overview(settings_of(trials_in(RunFolder.open(Path("run")))), TRAIN_LOSS, "")
-    low, high = figure.axes[0].get_ylim()
+    low, high = saved["curves.png"].axes[0].get_ylim()
     assert low < min(column("run/metrics.csv", "train_loss")) < 0 < 1 < high
 
 

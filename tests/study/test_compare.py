@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from optrun._analysis.statistics import estimate, holm, judge
-from optrun._figures.search import expected_best
+from optrun._figures.standard import expected_best
 from optrun._store.folder import RunFolder
 from tests.support.datasets import data_of
 from tests.support.folders import rows

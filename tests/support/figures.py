@@ -10,7 +10,14 @@ def y_labels(figure):
 
 
 def legend_of(figure):
-    return [entry.get_text() for legend in figure.legends for entry in legend.texts]
+    return [entry.get_text() for legend in figure.subfigs[0].legends for entry in legend.texts]
+
+
+def ticks_of(axis):
+    """Return the place of each tick that is in view, by its label."""
+    low, high = axis.get_view_interval()
+    places = [place for place in axis.get_majorticklocs() if low <= place <= high]
+    return dict(zip(axis.get_major_formatter().format_ticks(places), places, strict=True))
 
 
 def words_in(figure):

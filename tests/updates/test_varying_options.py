@@ -2,13 +2,11 @@
 
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 import yaml
 
 from optrun import optim
-from optrun._figures.schedules import Drawn, schedule_figure
 from optrun._problems.feeds import batch_rows
 from tests.support.agreement import assert_trace_equals_eager
 from tests.support.datasets import data_of
@@ -238,10 +236,10 @@ def test_plot_gives_the_values_that_training_logs(cli, refused):
     assert "no such option" in refused("plot", "optimizer.vary.momentum=0.5")
 
 
-def test_each_varied_option_gets_a_panel():
-    curves = [Drawn("a", [1, 2], 0, varied={"eps": np.array([3, 4])}), Drawn("b", [5, 6], 0)]
-    rates, varied = schedule_figure(curves, "linear").axes
-    assert varied.get_title("left") == "eps" and rates.get_title("left") == "Learning rate"
+def test_each_varied_option_gets_a_panel(cli, saved):
+    cli("plot", "scheduler=constant", "train.steps=2", "optimizer.vary.eps=3+step", "out=a.png")
+    rates, varied = saved["a.png"].axes
+    assert varied.get_ylabel() == "Eps" and rates.get_ylabel() == "Learning rate"
     assert [line.get_ydata().tolist() for line in varied.lines] == [[3, 4]]
 
 

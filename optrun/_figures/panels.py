@@ -1,0 +1,199 @@
+"""Turns settings into panels: their curves over training, or their final values against a key."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from optrun._analysis.keys import TENSOR, keys_in, only, short_names, varying
+from optrun._analysis.pooling import Setting
+from optrun._analysis.ranking import by_scale, scales_of
+from optrun._figures.channels import Quantity
+from optrun._figures.chart import Event, Line, Mark, Panel, Point
+from optrun._figures.labels import SCALE
+from optrun._schema.metrics import METRICS, TRAIN_LOSS, Metric
+from optrun._schema.presets import BUNDLES
+from optrun._store.log import PROBES_LOG
+from optrun._store.reading import Curve, Curves, read_curves
+from optrun._store.summary import Status
+from optrun._store.trial import Trial
+
+FINALS = (*METRICS, "seconds", "steps")  # what a trial's summary has
+UPDATE_RATIO = "update_ratio"
+_CHANGE_PLAIN_SGD = (
+    *("momentum", "weight_decay", "vary", "lr_multipliers", "adamw_for", "cautious", "lookahead_steps"),
+    *("clip_value", "clip_norm", "clip_norm_per_tensor"),
+)
+
+
+def with_scales(settings: Sequence[Setting], metric: Metric) -> list[Setting]:
+    """Return the settings, each with the key SCALE if their scores have several scales."""
+    groups = by_scale(settings, metric)
+    if len(groups) < 2:
+        return list(settings)
+    scales = scales_of([group[0].planned for group in groups], metric)
+    within = keys_in(varying(setting.keys for setting in group) for group in groups)
+    swept = varying(setting.keys for setting in settings)
+    naming = [key for key in swept if key in (*BUNDLES, *keys_in(scales)) and key not in within]
+    names = short_names([only(group[0].keys, naming) for group in groups])
+    if len(set(map(repr, names))) < len(groups):  # as when a file of data was edited
+        names = short_names(scales)
+    name_of = {setting: name for group, name in zip(groups, names, strict=True) for setting in group}
+    return [replace(setting, keys=setting.keys | {SCALE: name_of[setting]}) for setting in settings]
+
+
+class Logs:
+    """The curves of trials. Each log is read once, and thinned to about so many points."""
+
+    def __init__(self, points: int, most_seeds: int | None = None, with_probes: bool = True) -> None:
+        self.points, self.most_seeds, self.with_probes = points, most_seeds, with_probes
+        self._read: dict[Trial, Curves] = {}
+
+    def of(self, setting: Setting) -> dict[Trial, Curves]:
+        trials = setting.trials[: self.most_seeds]
+        for trial in trials:
+            if trial not in self._read:
+                probes = read_curves(trial.path / PROBES_LOG, self.points) if self.with_probes else {}
+                self._read[trial] = read_curves(trial.log_path, self.points) | _update_ratios(probes) | probes
+        return {trial: self._read[trial] for trial in trials}
+
+    def names_in(self, settings: Iterable[Setting], by_tensor: bool) -> list[str]:
+        """Return the names of the curves that each tensor has, or else of those of the whole model."""
+        found = (key for setting in settings for curves in self.of(setting).values() for key in curves)
+        return list(dict.fromkeys(name for name, tensor in found if bool(tensor) == by_tensor))
+
+
+def _curves_named(name: str, seeds: Iterable[Curves], by_tensor: bool) -> dict[str, list[Curve]]:
+    """Return the seeds' curves for each tensor, or for the empty name of the whole model."""
+    found: dict[str, list[Curve]] = {} if by_tensor else {"": []}
+    for curves in seeds:
+        for (own, tensor), curve in curves.items():
+            if own == name and bool(tensor) == by_tensor:
+                found.setdefault(tensor, []).append(curve)
+    return found
+
+
+def _update_ratios(probes: Curves) -> Curves:
+    ratios = {}
+    for (name, tensor), update in probes.items():
+        if name == "update_norm" and (weight := probes.get(("weight_norm", tensor))):
+            norms = np.interp(update.steps, weight.steps, weight.values)
+            if (is_defined := norms > 0).any():
+                values = update.values[is_defined] / norms[is_defined]
+                last = update.last / weight.last if weight.last else np.nan
+                ratios[UPDATE_RATIO, tensor] = Curve(update.steps[is_defined], values, last, update.averaged)
+    return ratios
+
+
+def per_step(setting: Setting, unit: str) -> float | None:
+    """Return the seconds, examples or tokens of one step, or None if the setting has none."""
+    if unit == "seconds":
+        return setting.step_seconds
+    config = setting.planned.config
+    if config["model"]["_target_"] == "surface":
+        return None
+    examples = config["train"]["batch_size"] * config["train"]["accumulate"]
+    return examples if unit == "examples" else examples * config["data"].get("context", 0) or None
+
+
+def over_training(
+    settings: Sequence[Setting], x: Quantity, y: Quantity, logs: Logs, by_tensor: bool = False
+) -> Panel:
+    """Return a panel with a line for each setting and tensor, and a mark where a seed ended early."""
+    panel = Panel(x, y)
+    for setting in settings:
+        # Step 0 is logged after one update.
+        offset, pace = (0, 1) if x.name == "step" else (1, per_step(setting, x.name))
+        if not pace:
+            continue
+        read = logs.of(setting)
+        for tensor, seeds in _curves_named(y.name, read.values(), by_tensor).items():
+            keys = _with_tensor(setting, tensor)
+            for event, step in _last_steps(setting, read):
+                panel.marks.append(Mark(event, keys, [(step + offset) * pace]))
+            if not seeds:
+                continue
+            steps = max((curve.steps for curve in seeds), key=lambda steps: steps[-1])
+            values = np.array([np.interp(steps, curve.steps, curve.values, right=np.nan) for curve in seeds])
+            panel.lines.append(Line(keys, (steps + offset) * pace, values))
+            if y.name == "sharpness" and (limit := _stability_limit(setting, read, steps)) is not None:
+                panel.marks.append(Mark(Event.STABILITY_LIMIT, keys, panel.lines[-1].x, limit))
+    return panel
+
+
+def _early_end(trial: Trial) -> Event | None:
+    """Return why a trial has no final values, or None if it completed."""
+    if not trial.status.is_finished:
+        return Event.UNFINISHED
+    return {Status.DIVERGED: Event.DIVERGED, Status.FAILED: Event.FAILED}.get(trial.status)
+
+
+def _last_steps(setting: Setting, read: dict[Trial, Curves]) -> Iterable[tuple[Event, float]]:
+    """Yield the last step of each seed that began and did not complete."""
+    for trial in setting.trials:
+        losses = read.get(trial, {}).get((TRAIN_LOSS.name, ""))  # a log may be ahead of its summary
+        step = max(trial.summary.steps - 1, losses.steps[-1] if losses else -1)
+        if (event := _early_end(trial)) and step >= 0:
+            yield event, step
+
+
+def _stability_limit(setting: Setting, read: dict[Trial, Curves], steps: np.ndarray) -> np.ndarray | None:
+    """Return 2/lr at these steps, if the optimizer is plain SGD."""
+    options = setting.planned.config["optimizer"]
+    is_sgd = options["_target_"] in ("sgd", "torch.optim.SGD")
+    is_plain = options.get("grad_scale", 1) == 1 and not any(map(options.get, _CHANGE_PLAIN_SGD))
+    seeds = _curves_named("lr", read.values(), by_tensor=False)[""]
+    if not (is_sgd and is_plain and seeds):
+        return None
+    longest = max(seeds, key=lambda curve: curve.steps[-1])
+    rates = np.interp(steps, longest.steps, longest.values)
+    return 2 / np.where(rates > 0, rates, np.nan) if rates.any() else None
+
+
+def against_key(
+    settings: Sequence[Setting], x: Quantity, y: Quantity, logs: Logs, by_tensor: bool = False
+) -> Panel:
+    """Return a panel with a point for each setting and tensor: the mean of the seeds that completed."""
+    panel = Panel(x, y)
+    for setting in (setting for setting in settings if x.name in setting.keys):
+        flags = bool(setting.count(Status.DIVERGED)), bool(setting.collapsed)
+        for tensor, values in _final_values(setting, y.name, logs, by_tensor).items():
+            spread = (float(np.mean(values)), min(values), max(values)) if values else (np.nan,) * 3
+            panel.points.append(Point(_with_tensor(setting, tensor), *spread, len(values), *flags))
+    return panel
+
+
+def _final_values(setting: Setting, name: str, logs: Logs, by_tensor: bool) -> dict[str, list[float]]:
+    if name in FINALS:
+        values = [final_value(trial, name) for trial in setting.trials if not _early_end(trial)]
+        return {"": [value for value in values if value is not None]}
+    completed = [curves for trial, curves in logs.of(setting).items() if not _early_end(trial)]
+    found = _curves_named(name, completed, by_tensor)
+    return {tensor: [curve.last for curve in seeds] for tensor, seeds in found.items()}
+
+
+def final_value(trial: Trial, name: str) -> float | None:
+    return trial.summary.metrics.get(name) if name in METRICS else getattr(trial.summary, name)
+
+
+def _with_tensor(setting: Setting, tensor: str) -> dict[str, Any]:
+    return setting.keys | {TENSOR: tensor} if tensor else setting.keys
+
+
+def about_seeds(panels: Sequence[Panel], settings: Sequence[Setting]) -> list[str]:
+    """Return notes on how many seeds the panels' means have, and on those that they lack."""
+    counts = {point.seeds for panel in panels for point in panel.points} - {0}
+    counts.update(*(line.seeds.tolist() for panel in panels for line in panel.lines))
+    fewest, most, notes = min(counts, default=1), max(counts, default=1), []
+    if most > 1:
+        seeds = f"{most} seeds" if fewest == most else f"{fewest} to {most} seeds"
+        has_bands = all(panel.has_bands for panel in panels)
+        notes.append(f"Mean and range of {seeds}." if has_bands else f"Means of {seeds}.")
+    trials = [trial for setting in settings for trial in setting.trials]
+    lost = Counter(filter(None, map(_early_end, trials)))
+    notes += [f"{event.capitalize()} trials: {lost[event]:,} of {len(trials):,}." for event in sorted(lost)]
+    if most > 1 and lost and any(panel.lines for panel in panels):
+        notes.append("After a seed's mark, its curve is the mean of the others.")
+    return notes
