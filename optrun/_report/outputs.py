@@ -62,5 +62,5 @@ def _is_whole(path: Path, expected: str) -> bool:
     if b"\0" in content:
         return False
     if path.suffix == ".tex":
-        return content.rstrip().endswith(rb"\end{tabular}")
+        return content.rstrip().endswith((rb"\end{tabular}", rb"\end{tabular}}"))
     return content.count(b"\n") >= expected.count("\n")

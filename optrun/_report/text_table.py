@@ -12,7 +12,8 @@ from optrun._base.text import show, to_csv
 
 NONE = "–"  # a cell without a value
 _GAP = 2  # characters between columns
-_PAGE_WIDTH, _PAGE_LINES, _WIDEST_CELL = 70, 40, 30  # of LaTeX's article class, in characters of 10 points
+_PAGE_WIDTH, _PAGE_LINES, _WIDEST_CELL = 84, 48, 36  # characters of small print, in LaTeX's article class
+_SMALL_PRINT = r"\medskip\noindent{\footnotesize\setlength{\tabcolsep}{4pt}%"
 _BEFORE_THE_POINT = re.compile(r"[^\d]*[\d,]*")
 # What tabulate leaves as it is, and LaTeX would misread or lack.
 _LATEX = str.maketrans(
@@ -94,7 +95,7 @@ class TextTable:
                 tabulars.append(
                     _tabulated(part, header, lines[start : start + _PAGE_LINES], "latex_booktabs")
                 )
-        return "\n".join(f"\\medskip\\noindent\n{tabular.translate(_LATEX)}" for tabular in tabulars)
+        return "\n".join(f"{_SMALL_PRINT}\n{tabular.translate(_LATEX).rstrip()}}}\n" for tabular in tabulars)
 
 
 def _tabulated(columns: Sequence[Column], header: list[str], rows: Iterable[Sequence[str]], form: str) -> str:

@@ -60,6 +60,6 @@ def test_latex_is_split_and_wrapped_to_fit_a_page():
     latex = TextTable(columns).to_latex()
     for tabular in latex.split(r"\end{tabular}")[:-1]:
         lines = [line.replace(r"$\pm$", "±") for line in tabular.splitlines() if "&" in line]
-        assert len(lines) <= 41 and lines[0].split()[0] == "optimizer"
-        assert max(len(" ".join(line.split())) for line in lines) <= 75
+        assert len(lines) <= 49 and lines[0].split()[0] == "optimizer"
+        assert max(len(" ".join(line.split())) for line in lines) <= 90
     assert latex.count("1.032") == 6 * 30 and latex.count("beta2=0.9876") == 30
