@@ -6,7 +6,7 @@ from optrun._analysis.keys import describe
 from optrun._analysis.results import Results
 from optrun._cli.terminal import out, say, say_error, show_table
 from optrun._report.conclusion import Conclusion, conclusion_of
-from optrun._report.run_warnings import about_divergence
+from optrun._report.warnings import about_divergence
 from optrun._store.summary import Status
 from optrun._store.trial import Trial
 

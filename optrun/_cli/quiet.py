@@ -13,8 +13,8 @@ from optrun._base.errors import InputError
 from optrun._cli.finishing import Finisher
 from optrun._config.request import Arguments
 from optrun._launch.process import environment_for_children
-from optrun._report.run_warnings import about_divergence, about_sweep
-from optrun._report.trial_tables import result_rows
+from optrun._report.outputs import result_rows
+from optrun._report.warnings import about_divergence, about_sweep
 from optrun._rules.base import _takes_any
 from optrun._schema.options import options_of
 from optrun._study import lifecycle

@@ -12,7 +12,7 @@ from optrun._config.request import Arguments, read_request
 from optrun._report.outputs import lost_tables
 from optrun._store import runs
 from optrun._study import lifecycle
-from optrun._study.repair import needs_no_work
+from optrun._study.resuming import needs_no_work
 
 
 def main(flags: Namespace) -> int:

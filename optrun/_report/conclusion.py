@@ -5,20 +5,21 @@ from dataclasses import dataclass, field, replace
 
 from optrun._analysis.keys import FOLDER, describe
 from optrun._analysis.pooling import Setting, settings_of
-from optrun._analysis.ranking import rankings_of
+from optrun._analysis.ranking import Ranking, rankings_of
 from optrun._analysis.results import Results
 from optrun._analysis.table import by_candidate, fresh_seeds, in_phase, table_of
 from optrun._analysis.verdict import candidates_in
-from optrun._report import run_warnings, sentences
-from optrun._report.text_table import TextTable
-from optrun._report.trial_tables import PLUS_MINUS, ranking_table
+from optrun._report import sentences
+from optrun._report.text_table import Column, TextTable, key_columns
 from optrun._report.verdict_tables import overall_table, verdict_tables
-from optrun._report.verdict_warnings import about_verdicts
-from optrun._schema.metrics import Metric, common_ranking
+from optrun._report.warnings import about_sweep, about_verdicts
+from optrun._schema.metrics import METRICS, Metric, common_ranking
 from optrun._store.plan import Phase
+from optrun._store.summary import Status
 
 MOST_ROWS = 64  # of a table in the terminal
 _MOST_IN_SHORT = 4
+_PLUS_MINUS = "± is a 95% interval for the mean over seeds."
 
 
 @dataclass
@@ -34,9 +35,7 @@ def conclusion_of(results: Results) -> Conclusion:
     if not groups:
         best = {describe(keys): settings[0] for keys, settings in results.rankings}
         commands = {label: own.command for label, own in best.items() if own.values(results.ranking)}
-        return Conclusion(
-            [settings_table(results, MOST_ROWS)], run_warnings.about_sweep(results), [], commands
-        )
+        return Conclusion([settings_table(results, MOST_ROWS)], about_sweep(results), best=commands)
     verdicts = list(map(sentences.about_group, groups))
     if results.workloads:
         return Conclusion([overall_table(groups)], sentences=verdicts + sentences.about_workloads(groups))
@@ -50,11 +49,11 @@ def conclusion_of(results: Results) -> Conclusion:
 def settings_table(results: Results, most_rows: int | None = None) -> TextTable:
     notes = [_ranked_by(results.ranking, len(results.rankings))]
     if any(len(setting.trials) > 1 for setting in results.settings):
-        notes.append(PLUS_MINUS)
+        notes.append(_PLUS_MINUS)
     if repeats := sum(len(setting.repeats) for setting in results.settings):
         notes.append(f"Trials that repeat another are left out: {repeats:,}.")
     note = " ".join(notes) if len(results.trials) > 1 else ""
-    return ranking_table(results.rankings, "Trials", note, most_rows, rest_in="results.csv")
+    return _ranking_table(results.rankings, "Trials", note, most_rows, rest_in="results.csv")
 
 
 def pooled_table(all_results: Sequence[Results], most_rows: int | None = None) -> TextTable | None:
@@ -66,8 +65,8 @@ def pooled_table(all_results: Sequence[Results], most_rows: int | None = None) -
     if not (rankings := rankings_of(settings_of(trials), metric)):
         return None
     ranked_by = _ranked_by(metric, len(rankings))
-    note = f"Equal settings are pooled, and each seed counts once. {ranked_by} {PLUS_MINUS}"
-    return ranking_table(rankings, "Pooled", note, most_rows, rest_in="the report", is_pooled=True)
+    note = f"Equal settings are pooled, and each seed counts once. {ranked_by} {_PLUS_MINUS}"
+    return _ranking_table(rankings, "Pooled", note, most_rows, rest_in="the report", is_pooled=True)
 
 
 def _ranked_by(metric: Metric, scales: int) -> str:
@@ -99,3 +98,57 @@ def best_in_short(results: Results) -> str:
         for metric, mean, keys in found
     ]
     return "; ".join(texts[:_MOST_IN_SHORT]) + ("; ..." if texts[_MOST_IN_SHORT:] else "")
+
+
+def _ranking_table(
+    rankings: Sequence[Ranking],
+    title: str,
+    note: str,
+    most_rows: int | None,
+    rest_in: str,
+    is_pooled: bool = False,
+) -> TextTable:
+    """Return one scale's settings below another's. If there are too many, each scale keeps its best."""
+    rows_each = most_rows and max(1, most_rows // len(rankings))
+    settings, marked = list[Setting](), []
+    for ranking in rankings[:most_rows]:
+        if len(ranking.settings) > 1:
+            marked.append(len(settings))
+        settings += ranking.settings[:rows_each]
+    if rest := sum(len(ranking.settings) for ranking in rankings) - len(settings):
+        note += f" {rest:,} more settings are in {rest_in}."
+    columns = setting_columns(settings, is_pooled)
+    return TextTable(columns, title, note, [setting.command for setting in settings], marked)
+
+
+def setting_columns(settings: Sequence[Setting], is_pooled: bool) -> list[Column]:
+    """Return their keys and results. Pooled ones have a count of seeds in place of a trial's number."""
+    columns = key_columns([setting.keys for setting in settings])
+    if is_pooled:
+        columns.append(Column("seeds", [str(len(setting.trials)) for setting in settings]))
+    else:
+        columns.insert(0, Column("trial", list(map(_first_trial, settings)), is_text=True, is_key=True))
+    for metric in METRICS.values():
+        if any(setting.values(metric) for setting in settings):
+            cells = [metric.format(setting.mean(metric), setting.margin(metric)) for setting in settings]
+            columns.append(Column(metric.heading, cells))
+    if any(len(setting.trials) > 1 for setting in settings):
+        columns.append(Column("diverged", list(map(_lost_seeds, settings))))
+    elif any(_state(setting) != Status.COMPLETED for setting in settings):
+        columns.append(Column("status", list(map(_state, settings))))
+    return columns
+
+
+def _first_trial(setting: Setting) -> str:
+    return f"{setting.trials[0].number}{'…' if len(setting.trials) > 1 else ''}"
+
+
+def _state(setting: Setting) -> str:
+    return "collapsed" if setting.collapsed else setting.trials[0].status
+
+
+def _lost_seeds(setting: Setting) -> str:
+    others = (Status.FAILED, Status.INTERRUPTED, Status.RUNNING, Status.PENDING)
+    counts = {status.value: setting.count(status) for status in others} | {"collapsed": setting.collapsed}
+    named = [f"{count} {name}" for name, count in counts.items() if count]
+    return ", ".join([f"{setting.count(Status.DIVERGED)}/{len(setting.trials)}", *named])

@@ -1,12 +1,17 @@
 """The tables and figures that a folder gets when its training ends."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from optrun._analysis.keys import PHASE, SEED, keys_in
 from optrun._analysis.overall import by_workload
 from optrun._analysis.results import Results
 from optrun._base.files import replace_file
-from optrun._report.trial_tables import results_csv
+from optrun._report.text_table import Column, TextTable, key_columns
 from optrun._report.verdict_tables import comparison_csv, overall_table, verdict_tables
+from optrun._schema.metrics import METRICS
+from optrun._store.trial import Trial
 
 
 def write_outputs(results: Results) -> None:
@@ -32,7 +37,7 @@ def write_outputs(results: Results) -> None:
 
 
 def _table_files(results: Results) -> dict[str, str]:
-    files = {} if results.folder.plan.kind == "run" else {"results.csv": results_csv(results.trials)}
+    files = {} if results.folder.plan.kind == "run" else {"results.csv": _results_csv(results.trials)}
     if not results.groups:
         return files
     if results.workloads:
@@ -48,6 +53,25 @@ def _table_files(results: Results) -> dict[str, str]:
         "comparison.md": "\n".join(table.to_markdown() for table in tables),
         "comparison.tex": "\n".join(table.to_latex() for table in tables),
     }
+
+
+def result_rows(trials: Sequence[Trial]) -> list[dict[str, Any]]:
+    """Return the rows of results.csv, as `optrun.run` gives them."""
+    names, rows = keys_in(trial.keys for trial in trials), []
+    for trial in trials:
+        row = {"trial": trial.number, **{name: trial.keys.get(name) for name in names}}
+        if trial.planned.phase:
+            row |= {SEED: trial.seed, PHASE: trial.planned.phase.value}
+        row["status"] = trial.status.value
+        rows.append(row | {name: trial.summary.metrics.get(name) for name in METRICS})
+    return rows
+
+
+def _results_csv(trials: Sequence[Trial]) -> str:
+    rows = result_rows(trials)
+    every_value = Column("", [], {name: [row[name] for row in rows] for name in rows[0]})
+    # The keys keep their place, and get the cells in which a null is spelt out.
+    return TextTable([every_value, *key_columns([trial.keys for trial in trials])]).to_csv()
 
 
 def lost_tables(results: Results) -> list[str]:

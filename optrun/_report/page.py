@@ -13,9 +13,14 @@ from optrun._base.files import replace_file
 from optrun._figures import standard, style, verdicts
 from optrun._figures.heat_maps import heat_maps
 from optrun._figures.paths import figure_of_paths
-from optrun._report.conclusion import conclusion_of, leading_settings, pooled_table, settings_table
+from optrun._report.conclusion import (
+    conclusion_of,
+    leading_settings,
+    pooled_table,
+    setting_columns,
+    settings_table,
+)
 from optrun._report.text_table import TextTable
-from optrun._report.trial_tables import setting_columns
 from optrun._schema.metrics import common_ranking
 
 _CAPTIONS = {

@@ -1,19 +1,24 @@
-"""The first round of a comparison: its candidates, each with an equal budget for tuning."""
+"""The first round of a comparison: who is compared with whom, each with an equal budget for tuning."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from optrun._analysis.keys import WORKLOAD, grouped, keys_in
-from optrun._base.errors import InputError
+from optrun._analysis.keys import WORKLOAD, describe, distinguishing, grouped, keys_in, text_of
+from optrun._base import limits
+from optrun._base.errors import InputError, shorten, suggest
 from optrun._config.crossing import Point, ranges_in
 from optrun._config.overrides import parse
 from optrun._config.request import Request
 from optrun._schema import presets
 from optrun._schema.metrics import METRICS, RANKINGS, Metric, common_ranking
+from optrun._spec.assignment import spell
 from optrun._spec.maker import SpecMaker, optimizer_of
 from optrun._spec.spec import TrialSpec
 from optrun._store.plan import PlannedCandidate, PlannedComparison, Scoring
-from optrun._study import candidates, rounds, shortening
+from optrun._study import fresh_seeds, rounds
 from optrun.schedules._schedule import find_curve
+
+Name = dict[str, Any]
 
 
 def first_round(request: Request, maker: SpecMaker) -> rounds.FirstRound:
@@ -24,44 +29,44 @@ def first_round(request: Request, maker: SpecMaker) -> rounds.FirstRound:
     group_keys = (
         workload_keys if settings.by in (None, *workload_keys) else [*workload_keys, str(settings.by)]
     )
-    lengths = 1 if settings.baseline is None else 1 + len(shortening.DIVISORS)
-    candidates.check(names, group_keys, request.settings.search.trials + settings.seeds * lengths)
-    groups = candidates.places_by(names, group_keys)
+    lengths = 1 if settings.baseline is None else 1 + len(fresh_seeds.DIVISORS)
+    _check_candidates(names, group_keys, request.settings.search.trials + settings.seeds * lengths)
+    groups = _places_by(names, group_keys)
     baselines = _baselines(request, names, groups)
 
     points = [_with_search_space(request, point) for point in points]
     first = rounds.first_round(request, points, maker, are_candidates=True)
     tunings = grouped(first.specs, lambda spec: spec.planned.candidate)
     rankings: dict[int, Metric] = {}
-    for places in candidates.places_by(names, workload_keys):
+    for places in _places_by(names, workload_keys):
         rankings |= dict.fromkeys(places, _ranking_for([tunings[place][0] for place in places]))
     planned = []
     for place, (name, point, (spec, *_)) in enumerate(zip(names, points, tunings, strict=True)):
         scoring, rank_by = _scoring(spec, maker), rankings[place].name
         planned.append(PlannedCandidate(name, ranges_in(point), place in baselines, rank_by, scoring))
-        planned[-1].can_be_shortened = shortening.can_be_shortened(spec)
+        planned[-1].can_be_shortened = fresh_seeds.can_be_shortened(spec)
     for places in groups:
         candidate = planned[places[0]]
         metric = METRICS[candidate.scoring[candidate.rank_by].metric]
         rounds.check_one_scale([spec for place in places for spec in tunings[place]], metric)
     if baselines:
-        first.caveats += shortening.check(first.specs, maker)
+        first.caveats += fresh_seeds.check_shorter_runs(first.specs, maker)
     seeds = settings.seeds if any(spec.follows_seed for spec in first.specs) else 1
     first.comparison = PlannedComparison(planned, group_keys, seeds)
     return first
 
 
-def _name_of(point: Point) -> candidates.Name:
+def _name_of(point: Point) -> Name:
     return {swept.key: swept.values[0] for swept in point if swept.is_sweep and not swept.interval}
 
 
-def _baselines(request: Request, names: list[candidates.Name], groups: list[list[int]]) -> list[int]:
+def _baselines(request: Request, names: list[Name], groups: list[list[int]]) -> list[int]:
     """Return each group's baseline. null names a candidate only if it was typed, and one has that value."""
     given = request.settings.compare.baseline
     is_typed = any(assignment.key == "compare.baseline" for assignment in request.assignments)
     if given is None and not (is_typed and any(None in name.values() for name in names)):
         return []
-    return [group[candidates.find_baseline(given, [names[place] for place in group])] for group in groups]
+    return [group[_find_baseline(given, [names[place] for place in group])] for group in groups]
 
 
 def _with_search_space(request: Request, point: Point) -> Point:
@@ -107,3 +112,62 @@ def _scoring(spec: TrialSpec, maker: SpecMaker) -> dict[str, Scoring]:
         for name, score in scores.items()
         if score in problem.metrics
     }
+
+
+def _places_by(names: Sequence[Name], keys: Sequence[str]) -> list[list[int]]:
+    """Return the places of the names that agree in these keys."""
+    return grouped(range(len(names)), lambda place: text_of(names[place], keys))
+
+
+def _check_candidates(names: Sequence[Name], group_keys: Sequence[str], trials_for_one: int) -> None:
+    keys = keys_in(names)
+    if "seed" in keys:
+        raise InputError("seed: a comparison picks fresh seeds itself. Set how many with compare.seeds.")
+    for key in group_keys:
+        if not all(key in name for name in names):
+            raise InputError(f"compare.by={key}: that key has no list of values. {suggest(key, keys)}")
+    if len(names) > limits.CANDIDATES:
+        raise InputError(
+            f"This comparison has {len(names):,} candidates, and the limit is {limits.CANDIDATES}."
+        )
+    if any(len(group) < 2 for group in _places_by(names, group_keys)):
+        aside = " Workloads are not candidates." if WORKLOAD in group_keys else ""
+        raise InputError(
+            f"A comparison needs two candidates or more, as in: optrun compare optimizer=adamw,lamb.{aside}"
+        )
+    if len(names) * trials_for_one > limits.TRIALS:
+        raise InputError(f"This comparison has more trials than the limit of {limits.TRIALS:,}.")
+
+
+def _find_baseline(given: Any, names: Sequence[Name]) -> int:
+    """Find a candidate by all its values in order, or else by any of them that no other candidate has."""
+    names = distinguishing(names)
+    readings = [[given], given] if isinstance(given, list) and given else [[given]]
+    for fits in (_is_exactly, _includes):
+        for values in readings:
+            found = [index for index, name in enumerate(names) if fits(name, values)]
+            if found and all(names[index] == names[found[0]] for index in found):
+                return found[0]
+            if found:
+                first, last = names[found[0]], names[found[-1]]
+                raise InputError(
+                    f"compare.baseline={spell(given)}: that fits both ({describe(first)}) and "
+                    f"({describe(last)}). Give all its values, as in compare.baseline={_spelt(first)}."
+                )
+    typed = shorten(spell(given))
+    raise InputError(
+        f"compare.baseline={typed}: there is no such candidate. {suggest(typed, map(_spelt, names))}"
+    )
+
+
+def _is_exactly(name: Mapping[str, Any], values: list[Any]) -> bool:
+    return list(name.values()) == values
+
+
+def _includes(name: Mapping[str, Any], values: list[Any]) -> bool:
+    return all(values.count(value) <= list(name.values()).count(value) for value in values)
+
+
+def _spelt(name: Name) -> str:
+    values = list(name.values())
+    return spell(values[0] if len(values) == 1 else values)

@@ -1,20 +1,25 @@
-"""The last round of a comparison: each candidate's chosen setting on fresh seeds, at each length."""
+"""The last round of a comparison: each chosen setting on fresh seeds, and its complete shorter runs."""
 
-from optrun._analysis.keys import SEED
+from collections.abc import Sequence
+from typing import Any
+
+from optrun._analysis.keys import SEED, STEPS
 from optrun._analysis.table import by_candidate, in_phase
+from optrun._base.errors import InputError
 from optrun._config.trials import with_values
 from optrun._launch.driver import Run
 from optrun._schema.metrics import METRICS
+from optrun._spec.declared import declared_by, signature_of
 from optrun._spec.maker import SpecMaker
 from optrun._spec.spec import TrialSpec
 from optrun._store.plan import Phase, Plan, PlannedCandidate
 from optrun._store.summary import Status
 from optrun._store.trial import Trial, trials_in
-from optrun._study import shortening
 from optrun._study.rounds import results_in
 from optrun._study.searches import search_of
 
 _SEEDS = 2**32
+DIVISORS = (4, 2)  # of the steps
 
 
 def next_round(run: Run, maker: SpecMaker) -> list[TrialSpec]:
@@ -33,7 +38,7 @@ def next_round(run: Run, maker: SpecMaker) -> list[TrialSpec]:
             continue
         lengths = [with_values(chosen, {}, maker, phase=Phase.FINAL, search=None)]
         if measures_speedups and candidate.can_be_shortened:
-            lengths += [shortening.shortened(lengths[0], divisor, maker) for divisor in shortening.DIVISORS]
+            lengths += [shortened(lengths[0], divisor, maker) for divisor in DIVISORS]
         seeds = [(chosen.seed + offset) % _SEEDS for offset in range(1, comparison.seeds + 1)]
         specs += [with_values(spec, {SEED: seed}, maker) for spec in lengths for seed in seeds]
     return specs
@@ -44,3 +49,79 @@ def _choice(plan: Plan, candidate: PlannedCandidate, tuning: list[Trial]) -> int
     results = results_in(tuning, list(candidate.ranges), METRICS[candidate.rank_by])
     place = tuning[0].planned.search
     return results[0].trial if place is None else search_of(plan.searches[place]).choose(results).trial
+
+
+def shortened(spec: TrialSpec, divisor: int, maker: SpecMaker) -> TrialSpec:
+    full, steps = spec.timing.steps, spec.timing.steps // divisor
+    options = declared_by("scheduler", spec.scheduler.target).options
+    durations = {
+        f"scheduler.{name}": value
+        for name, value in spec.scheduler.options.items()
+        if name in options and options[name].kind.is_duration
+    }
+    durations["train.eval_every"] = spec.train.eval_every  # a plateau's patience counts evaluations
+    scaled = {key: _scaled(value, steps, full) for key, value in durations.items()}
+    values = {STEPS: steps} | {key: value for key, value in scaled.items() if value != durations[key]}
+    if spec.train.epochs is not None:
+        values["train.epochs"] = None
+    values |= _gamma_for(spec, scaled.get("scheduler.step_size"), steps / full)
+    swept = spec.planned.swept | {STEPS: steps}
+    return with_values(spec, values, maker, swept=swept, phase=Phase.BUDGET, shortened_from=full)
+
+
+def _scaled(duration: Any, steps: int, full: int) -> Any:
+    if isinstance(duration, list):
+        return [_scaled(part, steps, full) for part in duration]
+    if isinstance(duration, int):
+        return duration and max(1, duration * steps // full)  # rounded down, so that the parts still fit
+    if isinstance(duration, str) and duration.endswith("ep"):
+        return f"{float(duration.removesuffix('ep')) * steps / full:.10g}ep"
+    return duration  # a share, or null
+
+
+def _gamma_for(spec: TrialSpec, step_size: Any, share: float) -> dict[str, Any]:
+    """A smooth decay's step_size is often 1, which cannot be shortened. Its gamma makes up for that."""
+    target, options = spec.scheduler.target, spec.scheduler.options
+    if target not in ("exponential", "natural_exp") or not isinstance(step_size, int):
+        return {}
+    if (excess := step_size / (options["step_size"] * share)) == 1:
+        return {}
+    gamma = options["gamma"]
+    return {"scheduler.gamma": gamma**excess if target == "exponential" else gamma * excess}
+
+
+def check_shorter_runs(specs: Sequence[TrialSpec], maker: SpecMaker) -> list[str]:
+    """Refuse trials that have no valid shorter runs. Return what the user should know of the others."""
+    distinct = {
+        repr((spec.scheduler, spec.timing)): spec for spec in filter(can_be_shortened, specs)
+    }.values()
+    for spec in distinct:
+        if spec.timing.steps < max(DIVISORS):
+            raise InputError(f"compare.baseline: a quarter of {spec.timing.steps} steps cannot be trained.")
+        if spec.scheduler.user_code:
+            continue  # an error in it fails only its own trials
+        for divisor in DIVISORS:
+            try:
+                shortened(spec, divisor, maker).schedule()
+            except InputError as error:
+                raise InputError(f"compare.baseline: at 1/{divisor} of the steps, {error}") from None
+    return list(dict.fromkeys(filter(None, map(_about_unscaled_options, distinct))))
+
+
+def can_be_shortened(spec: TrialSpec) -> bool:
+    """Return whether the schedule follows the length of a run. Otherwise a shorter run just cuts it off."""
+    target = spec.scheduler.target
+    if spec.scheduler.user_code:
+        return "total_steps" in signature_of(target).names
+    if target == "expression":
+        return "total_steps" in spec.scheduler.options["expression"]
+    return target != "table"
+
+
+def _about_unscaled_options(spec: TrialSpec) -> str | None:
+    """A whole number among the options of the user's schedule may be a count of steps."""
+    target = spec.scheduler.target
+    options = declared_by("scheduler", target).options if spec.scheduler.user_code else {}
+    if counts := [name for name, option in options.items() if option.kind.annotation is int]:
+        return f"The shorter runs of a speed-up scale total_steps of {target}, but not {', '.join(counts)}."
+    return None

@@ -16,8 +16,7 @@ from optrun._spec.maker import SpecMaker
 from optrun._store import runs
 from optrun._store.folder import RunFolder, Start, locked
 from optrun._store.plan import Plan
-from optrun._study import comparison, fresh_seeds, reopening, reuse, rounds
-from optrun._study.repair import repair
+from optrun._study import comparison, fresh_seeds, resuming, reuse, rounds
 from optrun._user_code import inputs, sources
 from optrun._user_code.modules import NeedsRestart
 from optrun._user_code.watching import Watch
@@ -92,12 +91,12 @@ def resume(path: Path, cluster: Cluster | None, listener: Listener) -> None:
     with locked(path), _watching() as watch:
         folder, maker = RunFolder.open(path), SpecMaker()
         plan, cluster = folder.plan, cluster or folder.plan.cluster
-        reopening.follow_move(folder, listener)
-        reopening.import_user_code(folder, watch.present, listener)
-        run = Run(folder, reopening.stored_specs(plan, maker), maker.datasets, watch)
+        resuming.follow_move(folder, listener)
+        resuming.import_user_code(folder, watch.present, listener)
+        run = Run(folder, resuming.stored_specs(plan, maker), maker.datasets, watch)
         for note in planning.name_runners(plan.stacks, run.specs, run.datasets, cluster.is_local):
             listener.note(note)
-        repair(run, listener)
+        resuming.repair(run, listener)
         executor: Executor = InProcess()
         if plan.has_later_rounds or not folder.is_trained:
             executor = choose_executor.executor_for(plan, cluster, run.specs, run.datasets)

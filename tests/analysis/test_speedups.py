@@ -18,7 +18,7 @@ from optrun._problems.supervised import Supervised
 from optrun._report.sentences import about_group, interval_text
 from optrun._schema.metrics import TEST_LOSS, VAL_LOSS
 from optrun._spec.maker import SpecMaker
-from optrun._study import shortening
+from optrun._study import fresh_seeds
 from tests.support.folders import column, rows, summary
 from tests.support.tasks import SCHEDULES, TINY
 
@@ -125,8 +125,8 @@ CUT_OFF = ("table", "expression", "lambda")
 def test_a_shortened_schedule_has_the_shape_of_the_full_one(overrides):
     request, maker = read_request(Arguments([*TINY, "train.steps=4000", *overrides])), SpecMaker()
     spec = spec_of(request.drafts(request.points())[0], maker)
-    short = shortening.shortened(spec, 4, maker)
-    assert short.timing.steps == spec.timing.steps // 4 and shortening.can_be_shortened(spec)
+    short = fresh_seeds.shortened(spec, 4, maker)
+    assert short.timing.steps == spec.timing.steps // 4 and fresh_seeds.can_be_shortened(spec)
     full = np.array(spec.schedule().rates(0, 4 * short.timing.steps))
     assert np.abs(short.schedule().rates(0, short.timing.steps) - full[::4]).mean() < 0.005 * full.max()
 

@@ -7,7 +7,7 @@ import pytest
 
 from optrun._analysis.pooling import settings_of
 from optrun._figures.standard import against_options
-from optrun._report.verdict_warnings import about_uneven_seeds
+from optrun._report.warnings import about_uneven_seeds
 from optrun._schema.metrics import TEST_LOSS, VAL_LOSS
 from optrun._store.folder import RunFolder
 from optrun._store.trial import trials_in
