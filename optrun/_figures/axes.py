@@ -15,6 +15,7 @@ from optrun._figures.labels import clip, value_label
 from optrun._schema.metrics import METRICS
 
 _MOST_TICKS = 7
+_CROWDING = {"x": 0.85, "y": 1}  # matplotlib's count of the ticks that fit is for short labels
 _MARGIN = 0.05
 
 
@@ -58,7 +59,7 @@ def set_ticks(axis: Any, name: str = "", is_count: bool = False) -> None:
     Their count is fixed now. If it followed the axis through the layout, a new label could be cut off.
     """
     low, high = sorted(axis.get_view_interval())
-    room = int(np.clip(round(0.85 * axis.get_tick_space()), 2, _MOST_TICKS))
+    room = int(np.clip(round(_CROWDING[axis.axis_name] * axis.get_tick_space()), 2, _MOST_TICKS))
     if axis.get_scale() == "log" and high >= 5 * low:
         axis.set_major_locator(_log_locator(low, high, room))
     else:
@@ -77,7 +78,7 @@ def _log_locator(low: float, high: float, room: int) -> Locator:
     def count(locator: Locator) -> int:
         return sum(low <= tick <= high for tick in locator.tick_values(low, high))
 
-    chosen = LogLocator(numticks=room + 1)
+    chosen = LogLocator(numticks=room)
     for digits in ((1, 3), (1, 2, 5)):
         finer = LogLocator(subs=digits, numticks=1000)  # with fewer than the decades, it would give none
         if count(finer) <= room or count(chosen) < 2:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from optrun._analysis.keys import FOLDER, RATE, TENSOR, Keys, is_decided_by, is_number, varying
+from optrun._analysis.keys import FOLDER, RATE, TENSOR, Keys, is_decided_by, is_number, only, text_of, varying
 from optrun._base.errors import InputError
 from optrun._figures.labels import SCALE
 
@@ -47,6 +47,23 @@ class Channels:
     def adding(self, channel: str, *keys: str) -> "Channels":
         changed: dict[str, Any] = {channel: (*getattr(self, channel), *keys)}
         return replace(self, **changed)
+
+
+class Levels(list[Keys]):
+    """The combinations of values that one channel shows. Numbers are in their order."""
+
+    def __init__(self, keys: Sequence[str], all_keys: Sequence[Keys], with_blank: bool = False) -> None:
+        """`with_blank` adds a level for whatever has none of the keys."""
+        distinct = {text_of(own, keys): only(own, keys) for own in all_keys}
+        super().__init__(level for level in distinct.values() if level or with_blank)
+        self.keys = keys
+        self.are_numbers = are_numbers(level.get(keys[0]) for level in self)
+        if self.are_numbers:
+            self.sort(key=lambda level: null_first(level.get(keys[0])))
+        self._places = {text_of(level, keys): place for place, level in enumerate(self)}
+
+    def place_of(self, keys: Keys) -> int | None:
+        return self._places.get(text_of(keys, self.keys))
 
 
 def are_numbers(values: Iterable[Any]) -> bool:

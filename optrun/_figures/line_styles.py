@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, LogNorm, Normalize, to_rgb
 
-from optrun._analysis.keys import Keys, only, text_of, varying
+from optrun._analysis.keys import Keys, only, varying
 from optrun._figures import layout, style
 from optrun._figures.axes import off_the_scale, suits_log
-from optrun._figures.channels import PLAIN_DASHES, Channels, are_numbers, assign, null_first
+from optrun._figures.channels import PLAIN_DASHES, Channels, Levels, assign
 from optrun._figures.labels import SCALE, key_label, keys_label
 from optrun._figures.style import COLORS, Look
 
@@ -26,27 +26,11 @@ _PALEST = 0.65  # the share of white
 _THINNEST, _THICKEST = 0.6, 1.5
 
 
-class _Levels(list[Keys]):
-    """The combinations of values that one channel shows. Numbers are in their order."""
-
-    def __init__(self, keys: Sequence[str], all_keys: Sequence[Keys]) -> None:
-        distinct = {text_of(own, keys): only(own, keys) for own in all_keys if only(own, keys)}
-        super().__init__(distinct.values())
-        self.keys = keys
-        self.are_numbers = are_numbers(level.get(keys[0]) for level in self)
-        if self.are_numbers:
-            self.sort(key=lambda level: null_first(level.get(keys[0])))
-        self._places = {text_of(level, keys): place for place, level in enumerate(self)}
-
-    def place_of(self, keys: Keys) -> int | None:
-        return self._places.get(text_of(keys, self.keys))
-
-
 class LineStyles:
     def __init__(self, all_keys: Sequence[Keys], channels: Channels) -> None:
-        self.color = _Levels(channels.color, all_keys)
-        self.dashes = _Levels(channels.dashes, all_keys)
-        self.weight = _Levels(channels.weight, all_keys)
+        self.color = Levels(channels.color, all_keys)
+        self.dashes = Levels(channels.dashes, all_keys)
+        self.weight = Levels(channels.weight, all_keys)
         self.color_labels = list(map(keys_label, self.color))
         self._is_ordered = self.color.are_numbers and len(self.color) >= _FEWEST_ORDERED
         self._bar: ScalarMappable | None = None

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from optrun._analysis.keys import TENSOR, Keys, grouped, only, text_of, varying, without
+from optrun._analysis.keys import TENSOR, Keys, grouped, only, varying, without
 from optrun._analysis.pooling import Setting, are_timed_alike
 from optrun._analysis.ranking import by_scale
 from optrun._base import limits
 from optrun._base.errors import InputError, listed, shorten
 from optrun._figures import channels as choose
 from optrun._figures import panels
-from optrun._figures.channels import OVER_TRAINING, Channels, are_numbers, null_first
+from optrun._figures.channels import OVER_TRAINING, Channels
 from optrun._figures.chart import Chart, Panel, as_typed
 from optrun._figures.labels import SCALE, keys_label
 from optrun._figures.line_styles import LineStyles
@@ -106,15 +106,13 @@ def chart_for(selected: SelectedTrials, request: PlotRequest) -> Chart:
     shown, notes, joined_by = settings_to_draw(settings, channels, ranking)
     shown = selected.in_typed_order(shown)
     _check_units(shown, x, names)
-    rows, all_keys = [], []
-    for name in names:
-        panel = replace(_panel(shown, x, name, name in by_tensor, logs, request), joined_by=joined_by)
-        rows.append(_facets(panel, channels.facet))
-        all_keys += panel.all_keys
-        notes += _about_missing(panel, shown, channels)
-    if (count := sum(map(len, rows))) > limits.PLOT_PANELS:
-        raise InputError(f"This plot has {count:,} panels, and the limit is {limits.PLOT_PANELS}.")
-    rows = rows if channels.facet else [[row[0] for row in rows]]
+    whole = [
+        replace(_panel(shown, x, name, name in by_tensor, logs, request), joined_by=joined_by)
+        for name in names
+    ]
+    notes += [note for panel in whole for note in _about_missing(panel, shown, channels)]
+    rows = _in_facets(whole, channels.facet) if channels.facet else [whole]
+    all_keys = [keys for panel in whole for keys in panel.all_keys]
     title = plot.title or ("" if request.typed else selected.title)
     chart = Chart(rows, _styles(all_keys, channels, plot.labels), title, notes, plot.note)
     chart.notes += panels.about_seeds(chart.panels, shown)
@@ -221,16 +219,16 @@ def _panel(
     return panel.where(lambda keys: any(part in keys[TENSOR] for part in request.tensors))
 
 
-def _facets(panel: Panel, facet: Sequence[str]) -> list[Panel]:
-    """Return a panel for each value of the `facet` keys."""
+def _in_facets(whole: Sequence[Panel], facet: Sequence[str]) -> list[list[Panel]]:
+    """Return a row for each of these panels, with a part of it for each value of the `facet` keys."""
 
-    def panel_of(level: Keys) -> Panel:
+    def part_of(panel: Panel, level: Keys) -> Panel:
         return replace(panel.where(lambda keys: only(keys, facet) == level), title=keys_label(level))
 
-    levels = [only(same[0], facet) for same in grouped(panel.all_keys, lambda keys: text_of(keys, facet))]
-    if facet and are_numbers(level.get(facet[0]) for level in levels):
-        levels.sort(key=lambda level: null_first(level.get(facet[0])))
-    return list(map(panel_of, levels))
+    rows = [(panel, choose.Levels(facet, panel.all_keys, with_blank=True)) for panel in whole]
+    if (count := sum(len(levels) for _, levels in rows)) > limits.PLOT_PANELS:
+        raise InputError(f"This plot has {count:,} panels, and the limit is {limits.PLOT_PANELS}.")
+    return [[part_of(panel, level) for level in levels] for panel, levels in rows]
 
 
 def _styles(all_keys: Sequence[Keys], channels: Channels, labels: list[str] | None) -> LineStyles:

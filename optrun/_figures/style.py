@@ -59,7 +59,7 @@ _SETTINGS: Any = {
     "legend.handletextpad": 0.5,
     "legend.columnspacing": 1.2,
     "legend.labelspacing": 0.35,
-    "legend.borderaxespad": 0,
+    "legend.borderaxespad": 0.4,
     "legend.borderpad": 0,
     "pdf.fonttype": 42,
     "svg.hashsalt": "optrun",
@@ -169,7 +169,7 @@ def _write_png(figure: Figure, file: io.BytesIO) -> None:
     if engine := figure.get_layout_engine():
         engine.execute(figure)
     figure.set_layout_engine("none")
-    FigureCanvasAgg(figure).print_png(file)
+    FigureCanvasAgg(figure).print_png(file, pil_kwargs={"compress_level": 3})  # faster, and hardly larger
     figure.set_layout_engine(engine)
 
 

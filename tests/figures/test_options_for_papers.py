@@ -18,7 +18,7 @@ from tests.support.tasks import TINY, TINY_GPT
 @pytest.fixture(scope="module")
 def sweep(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained") / "sweep"
-    keys = ("optimizer=sgd,adam", "optimizer.lr=0.01,0.1,0.3", "train.accumulate=2", "cluster.workers=1")
+    keys = ("optimizer=sgd,adam", "optimizer.lr=0.01,0.1,0.3", "train.accumulate=2")
     assert main(["-m", *TINY, *keys, f"out={folder}"]) == 0
     return folder
 

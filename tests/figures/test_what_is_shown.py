@@ -40,7 +40,7 @@ def trained(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(style, "save", lambda *arguments: None)
         for name, words in FOLDERS.items():
-            assert main([*words, "cluster.workers=1", f"out={root / name}"]) == 0
+            assert main([*words, f"out={root / name}"]) == 0
     return root
 
 
