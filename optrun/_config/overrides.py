@@ -17,7 +17,15 @@ from optrun._schema.interval import Interval
 from optrun._spec.assignment import Assignment
 
 # These keys take one path or text, whose commas and spaces are not syntax.
-PATH_KEYS = ("out", "hydra.run.dir", "hydra.sweep.dir", "plot.metrics", "plot.title")
+PATH_KEYS = (
+    "out",
+    "hydra.run.dir",
+    "hydra.sweep.dir",
+    "plot.metrics",
+    "plot.title",
+    "plot.xlabel",
+    "plot.ylabel",
+)
 # These take text as typed only where Hydra's grammar cannot parse it.
 _TEXT_KEYS = ("data.path", "data.target", "scheduler.expression", "cluster.address")
 

@@ -27,10 +27,17 @@ def sweep(tmp_path_factory):
 def test_limits_and_labels(cli, saved, sweep, source):
     Path("sweep").symlink_to(sweep)
     limits = ("plot.xlim=[0.05,10]", "plot.ylim=[null,7]")
-    cli("plot", *source.split(), *limits, "plot.xlabel=Updates", "plot.ylabel=Loss", "out=a.png")
+    cli(
+        "plot",
+        *source.split(),
+        *limits,
+        "plot.xlabel=Updates",
+        "plot.ylabel=Loss, in nats (mean)",
+        "out=a.png",
+    )
     [axes] = saved["a.png"].axes
     assert axes.get_xlim() == (0.05, 10) and axes.get_ylim()[0] < 2 and axes.get_ylim()[1] == 7
-    assert (axes.get_xlabel(), axes.get_ylabel()) == ("Updates", "Loss")
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("Updates", "Loss, in nats (mean)")
 
 
 def test_the_y_axis_follows_a_zoom(cli, saved, sweep):
