@@ -8,7 +8,7 @@ from optrun._analysis.overall import Standing, by_workload, standings_of
 from optrun._analysis.speedup import AT_LEAST, AT_MOST, EITHER, LIMIT, Speedup
 from optrun._analysis.statistics import Verdict
 from optrun._analysis.verdict import Candidate, Group
-from optrun._schema import presets
+from optrun._figures.labels import optimizer_name
 
 _COUNTS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
 _BOUNDS = {"": "", AT_LEAST: "at least ", AT_MOST: "at most ", EITHER: "roughly "}
@@ -16,11 +16,9 @@ _MOST_SPEEDUPS = 3  # in one sentence
 
 
 def _name(keys: Keys) -> str:
-    """Return a candidate's name. An optimizer is spelt as its class is, where only the capitals differ."""
     label = describe(keys)
-    if list(keys) == ["optimizer"] and label in presets.preset_names("optimizer"):
-        spelt = presets.load_preset("optimizer", label).get("_class_", {}).get("name", "")
-        return spelt if spelt.lower() == label else label
+    if list(keys) == ["optimizer"]:
+        return optimizer_name(label)
     return f"({label})" if len(keys) > 1 else label
 
 
