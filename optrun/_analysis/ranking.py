@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from optrun._analysis.keys import in_common, without
 from optrun._analysis.pooling import Setting
-from optrun._schema.metrics import VAL_LOSS, Metric
+from optrun._schema.metrics import VAL_ACCURACY, VAL_LOSS, Metric
 from optrun._store.plan import PlannedTrial
 from optrun._store.summary import Status
 
@@ -41,7 +41,10 @@ def _data_scale(data: dict[str, Any]) -> Scale:
 def _objective_scale(trial: PlannedTrial, metric: Metric) -> Scale:
     if trial.config["model"]["_target_"] == "surface":
         return {"model.function": trial.config["model"]["function"]}
-    return {} if metric.is_share else {"train.loss": trial.config["train"]["loss"]}
+    loss = trial.config["train"]["loss"]
+    usual_loss = "cross_entropy" if VAL_ACCURACY.name in trial.constant_scores else "mse"
+    is_usual = loss == usual_loss and VAL_LOSS.name in trial.constant_scores
+    return {} if metric.is_share else {"train.loss": "auto" if is_usual else loss}
 
 
 def by_scale(settings: Sequence[Setting], metric: Metric) -> list[list[Setting]]:

@@ -97,6 +97,7 @@ def test_a_sweep_names_a_best_for_each_scale(cli, sweep, labels):
     "sweep",
     [
         (*TASK, "train.loss=mse,cross_entropy"),  # ranked by accuracy
+        (*TASK, "train.loss=auto,cross_entropy", "rank_by=val_loss"),
         (*TABLE, "data.path=a.csv", "data.standardize=true,false"),
         (*TABLE, "data.path=a.csv,copy.csv", "optimizer=sgd,adam"),
     ],
