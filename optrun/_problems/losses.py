@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from optrun._data.dataset import Dataset
-from optrun._rules.view import Tensor
+from optrun._rules.base import Tensor
 from optrun._schema import presets
 from optrun._schema.metrics import Metric
 

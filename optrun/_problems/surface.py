@@ -11,7 +11,7 @@ from optrun._base.errors import InputError
 from optrun._data.dataset import Dataset
 from optrun._models.size import Size
 from optrun._problems.base import Gradients, Objective, Placement, Problem, Sample
-from optrun._rules.view import Tensor
+from optrun._rules.base import Tensor
 from optrun._schema import presets
 from optrun._schema.metrics import TRAIN_LOSS, Metric
 from optrun._schema.options import FINITE, NonNegative, list_of

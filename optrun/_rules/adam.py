@@ -6,9 +6,8 @@
 import math
 from typing import Any
 
-from optrun._rules.base import rule
+from optrun._rules.base import Param, Tensor, rule
 from optrun._rules.numbers import add_ratio, add_scaled, average_square, debias, log, where
-from optrun._rules.view import Param, Tensor
 from optrun._schema.options import Fraction, NonNegative, OpenFraction, Positive, PositiveCount
 
 

@@ -1,8 +1,7 @@
 """Rules that divide by accumulated squared gradients."""
 
-from optrun._rules.base import rule
+from optrun._rules.base import Param, Tensor, rule
 from optrun._rules.numbers import accumulate, average_square, debias, is_zero, where
-from optrun._rules.view import Param, Tensor
 from optrun._schema.options import AtLeastOne, Finite, Fraction, NonNegative, NonPositive, Positive
 
 _ONLY_AT_THE_START = {"initial_accumulator": "it acts only at the first step"}

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from optrun._rules.adam import moments, normalized
-from optrun._rules.base import Rule
+from optrun._rules.base import Param, Rule, Tensor
 from optrun._rules.numbers import debias
-from optrun._rules.view import Param, Tensor
 from optrun._schema.options import Fraction, Positive, defaults
 
 

@@ -1,9 +1,8 @@
 """Rules that scale each tensor's step by a trust ratio."""
 
 from optrun._rules.adam import moments
-from optrun._rules.base import rule
+from optrun._rules.base import Param, Tensor, rule
 from optrun._rules.numbers import add_ratio, debias, where
-from optrun._rules.view import Param, Tensor
 from optrun._schema.options import Fraction, NonNegative, Positive
 
 

@@ -4,10 +4,9 @@ import math
 from typing import Annotated, Any, Literal
 
 from optrun._rules.adam import normalized
-from optrun._rules.base import rule
+from optrun._rules.base import Param, Tensor, rule
 from optrun._rules.fallback import adamw_direction
 from optrun._rules.numbers import debias, for_matrices, off_mps, where
-from optrun._rules.view import Param, Tensor
 from optrun._schema.options import Fraction, Positive, PositiveCount, integer
 
 # Muon's authors chose a·x + b·x³ + c·x⁵ for the steepest slope at 0. It takes singular values near to 1,

@@ -2,9 +2,8 @@
 
 from typing import Annotated, Any
 
-from optrun._rules.base import rule
+from optrun._rules.base import Param, Tensor, rule
 from optrun._rules.numbers import accumulate, add_scaled, is_zero, where
-from optrun._rules.view import Param, Tensor
 from optrun._schema.options import (
     FRACTION,
     Count,

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from optrun._rules.view import Tensor
+from optrun._rules.base import Tensor
 
 # torch raises for a factor beyond float32's range, where a trial should just diverge.
 _LARGEST_FACTOR = 1e38

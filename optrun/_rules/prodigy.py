@@ -2,9 +2,8 @@
 
 from collections.abc import Generator
 
-from optrun._rules.base import rule
+from optrun._rules.base import Param, Tensor, rule
 from optrun._rules.numbers import debias, where
-from optrun._rules.view import Param, Tensor
 from optrun._schema.options import AtLeastOne, Fraction, Positive
 
 

@@ -3,9 +3,8 @@
 from typing import Any
 
 from optrun._rules.adam import normalized
-from optrun._rules.base import rule
+from optrun._rules.base import Param, Tensor, rule
 from optrun._rules.numbers import average_square, debias, for_matrices, off_mps, where
-from optrun._rules.view import Param, Tensor
 from optrun._schema.options import Fraction, Positive, PositiveCount
 
 

@@ -35,7 +35,7 @@ def _times(number: Any, factor: float) -> Any:
 
 
 class Param:
-    """A weight, its gradient and its state. `_rules/view.py` says what a rule may use of it."""
+    """A weight, its gradient and its state. `_rules/base.py` says what a rule may use of it."""
 
     where = staticmethod(numbers.where)
     noise: Tensor
