@@ -15,11 +15,9 @@ from optrun._config.request import Arguments
 from optrun._launch.process import environment_for_children
 from optrun._report.outputs import result_rows
 from optrun._report.warnings import about_divergence, about_sweep
-from optrun._rules.base import _takes_any
 from optrun._schema.options import options_of
 from optrun._study import lifecycle
 from optrun._user_code.modules import NeedsRestart
-from optrun.schedules._schedule import _curve
 
 
 class Outcome(NamedTuple):
@@ -50,9 +48,8 @@ def run_quietly(overrides: Sequence[str]) -> Outcome:
         if not (isinstance(error.__cause__, NeedsRestart) and can_move):
             raise
     finally:
-        # These are keyed by function, and would keep every call's copy of the user's modules alive.
-        for cached in (options_of, _takes_any, _curve):
-            cached.cache_clear()
+        # It is keyed by function, and would keep every call's copy of the user's modules alive.
+        options_of.cache_clear()
     return _run_in_a_new_process(overrides)
 
 

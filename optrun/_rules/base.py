@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, overload
 
 from optrun._base.errors import InputError
@@ -138,9 +138,15 @@ class Rule:
             taken["weight_decay_mode"] = "in_rule"
         return taken
 
-    def options_for(self, function: Callable[..., Any], skip: int) -> Options:
-        """Return the options that one of the rule's functions takes after its first `skip` parameters."""
-        return self.own_options if _takes_any(function) else options_of(function, skip)
+    @cached_property
+    def options_by_function(self) -> dict[Callable[..., Any], Options]:
+        """The options that each of the rule's functions takes. One with `**kwargs` takes them all."""
+        positional_counts = {self.update: 1, self.after_step: 1, self.averaged: 1, self.trust: 3}
+        return {
+            function: self.own_options if _takes_any(function) else options_of(function, count)
+            for function, count in positional_counts.items()
+            if function
+        }
 
     def is_due(self, t: Any, values: Mapping[str, Any]) -> bool:
         """Return whether step `t` ends a period. In a compiled step `t` is a tensor, and nothing is due."""
@@ -190,7 +196,6 @@ class Rule:
         return Values(numbers, switches)
 
 
-@cache
 def _takes_any(function: Callable[..., Any]) -> bool:
     parameters = inspect.signature(function).parameters.values()
     return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)

@@ -145,7 +145,7 @@ class Param:
         if self.treatment.is_bank and self.rule.on_matrices and self.options["split_banks"]:
             result = _Experts(self).call(function, *arguments)
             return None if result is None else result.reshape(self.weight.shape)
-        names = self.rule.options_for(function, skip=1 + len(arguments))
+        names = self.rule.options_by_function[function]
         # The schedule and the patterns act on these two.
         current = {"lr": self.lr, "weight_decay": self.decay}
         values = {name: current[name] if name in current else self.options[name] for name in names}

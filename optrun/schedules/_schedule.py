@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Literal
 
 from optrun._base.durations import to_steps
@@ -57,15 +57,12 @@ class Curve:
         return {**own, **(options_of(_Floor) if "floor" in parameters else {}), **options_of(_Warmup)}
 
 
-_curve = cache(Curve)
-
-
 def find_curve(target: object) -> Curve:
     function = presets.find_target("scheduler", target, _BUILT_IN)
     is_usable = callable(function) and next(iter(options_of(function)), None) == "step"
     if not is_usable and function not in _BUILT_IN.values():
         raise InputError(f"scheduler={target}: a schedule is a function whose first parameter is `step`.")
-    return _curve(function)
+    return Curve(function)
 
 
 class Schedule:
