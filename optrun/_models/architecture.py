@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 from optrun._base import limits
 from optrun._base.errors import InputError
 from optrun._models.size import Shape, Size
+from optrun._rules.patterns import layer_role
 from optrun._schema.options import integer, list_of
-from optrun._schema.roles import layer_role
 
 Activation = Literal["relu", "tanh", "gelu", "silu", "sigmoid", "elu", "leaky_relu"]
 Widths = Annotated[Any, list_of(integer(1), range(limits.LAYERS))]

@@ -1,10 +1,15 @@
-"""The options that pick tensors by a pattern, and what they decide for each tensor."""
+"""Patterns, which pick tensors by name or by role, and what the options that hold them decide."""
 
+import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from optrun._schema.roles import matches
+from optrun._base.errors import shorten, suggest
+from optrun._schema.options import NON_NEGATIVE, TEXT, Kind, items_in, list_of
 
+# The part that a tensor plays in its model.
+ROLES = ("embedding", "unembedding", "input", "hidden", "output", "bias", "gain")
+_PREFIX = "role:"
 PATTERN_OPTIONS = (
     "exclude_from_weight_decay",
     "exclude_from_layer_adaptation",
@@ -12,6 +17,48 @@ PATTERN_OPTIONS = (
     "weight_decay_multipliers",
     "adamw_for",
 )
+
+
+def layer_role(index: int, count: int) -> str:
+    """Return the role of a weight, from its layer's place among the `count` layers over features."""
+    if index == count - 1:
+        return "output"
+    return "input" if index == 0 else "hidden"
+
+
+def role_in(pattern: str) -> str | None:
+    """Return the role that a pattern asks for, or None for a pattern of names."""
+    return pattern.removeprefix(_PREFIX) if pattern.startswith(_PREFIX) else None
+
+
+def matches(pattern: str, name: str | None, role: str | None) -> bool:
+    """Return whether a pattern picks a tensor, which in the library may have no name or no role."""
+    if (wanted := role_in(pattern)) is not None:
+        return wanted == role
+    return name is not None and re.search(pattern, name) is not None
+
+
+def _to_pattern(value: Any) -> str:
+    role = role_in(TEXT.convert(value))
+    if role is not None and role not in ROLES:
+        raise ValueError(f"{shorten(role)} is no role. {suggest(role, ROLES)}")
+    try:
+        return re.compile(TEXT.convert(value)).pattern
+    except re.error as error:
+        raise ValueError(f"In {value}: {error}.") from None
+
+
+def _to_multipliers(value: Any) -> list[list[Any]]:
+    entries = value.items() if isinstance(value, Mapping) else items_in(value)
+    pairs = [items_in(entry) for entry in entries]
+    if any(len(pair) != 2 for pair in pairs):
+        raise ValueError
+    return [[_to_pattern(pattern), NON_NEGATIVE.convert(factor)] for pattern, factor in pairs]
+
+
+PATTERNS = list_of(Kind("a regular expression or role:ROLE", _to_pattern, annotation=str))
+Patterns = Annotated[Any, PATTERNS]
+Multipliers = Annotated[Any, Kind("a list of [pattern, factor] pairs", _to_multipliers)]
 
 
 class Treatment(NamedTuple):

@@ -3,15 +3,13 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from optrun._rules.patterns import PATTERNS, Multipliers, Patterns
 from optrun._schema.options import (
     BOOLEAN,
     NON_NEGATIVE,
-    PATTERNS,
     Fraction,
-    Multipliers,
     NonNegative,
     Option,
-    Patterns,
     Positive,
     PositiveCount,
     UnitInterval,

@@ -1,1 +1,1 @@
-"""How options, settings, metrics, presets and roles are declared."""
+"""How options, settings, metrics and presets are declared."""

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import re
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,6 @@ from typing import Annotated, Any, Literal
 
 from optrun._base import durations
 from optrun._base.errors import InputError, shorten, suggest
-from optrun._schema.roles import ROLES, role_in
 
 REQUIRED: Any = inspect.Parameter.empty
 
@@ -118,24 +116,6 @@ def _to_text(value: Any) -> str:
     return str(value)
 
 
-def _to_pattern(value: Any) -> str:
-    role = role_in(_to_text(value))
-    if role is not None and role not in ROLES:
-        raise ValueError(f"{shorten(role)} is no role. {suggest(role, ROLES)}")
-    try:
-        return re.compile(_to_text(value)).pattern
-    except re.error as error:
-        raise ValueError(f"In {value}: {error}.") from None
-
-
-def _to_multipliers(value: Any) -> list[list[Any]]:
-    entries = value.items() if isinstance(value, Mapping) else items_in(value)
-    pairs = [items_in(entry) for entry in entries]
-    if any(len(pair) != 2 for pair in pairs):
-        raise ValueError
-    return [[_to_pattern(pattern), NON_NEGATIVE.convert(factor)] for pattern, factor in pairs]
-
-
 def _to_period(value: Any) -> int | str:
     duration = durations.parse(value)
     if durations.to_steps("", duration, 1, 1) == 0:
@@ -149,7 +129,6 @@ FRACTION = number("a number from 0 to below 1", lambda x: 0 <= x < 1)
 BOOLEAN = one_of(True, False)
 TEXT = Kind("text", _to_text)
 DURATION = Kind("a duration, such as 500, 10% or 3ep", durations.parse, is_duration=True)
-PATTERNS = list_of(Kind("a regular expression or role:ROLE", _to_pattern, annotation=str))
 
 # A rule receives numbers as floats or as tensors along the trial axis, hence `Any`.
 Finite = Annotated[Any, FINITE]
@@ -167,8 +146,6 @@ Duration = Annotated[Any, DURATION]
 Durations = Annotated[Any, list_of(DURATION)]
 Period = Annotated[Any, Kind("a duration above 0, such as 500, 10% or 3ep", _to_period, is_duration=True)]
 Texts = Annotated[Any, list_of(TEXT)]
-Patterns = Annotated[Any, PATTERNS]
-Multipliers = Annotated[Any, Kind("a list of [pattern, factor] pairs", _to_multipliers)]
 
 _PLAIN_KINDS = {float: FINITE, int: integer(-(10**15)), bool: BOOLEAN, str: TEXT}
 

@@ -7,10 +7,9 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 
 from optrun._base.errors import InputError, listed
-from optrun._rules.patterns import PATTERN_OPTIONS, patterns_in
+from optrun._rules.patterns import PATTERN_OPTIONS, matches, patterns_in, role_in
 from optrun._schema.metrics import METRICS, TRAIN_LOSS
 from optrun._schema.presets import Choice
-from optrun._schema.roles import matches, role_in
 from optrun._spec.declared import declared_by
 from optrun._spec.spec import OptimizerSpec, Timing, TrialSpec, schedule_of
 from optrun.schedules._curves import CURVES

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from optrun._base.errors import InputError, listed, shorten
 from optrun._rules.base import Rule
-from optrun._rules.patterns import PATTERN_OPTIONS, patterns_in
+from optrun._rules.patterns import PATTERN_OPTIONS, ROLES, matches, patterns_in, role_in
 from optrun._schema.options import Option, items_in, one_of
-from optrun._schema.roles import ROLES, matches, role_in
 
 Group = Mapping[str, Any]
 
