@@ -10,7 +10,6 @@ from torch import Tensor
 from optrun._rules.base import Rule
 from optrun._rules.patterns import Treatment, treatment
 from optrun._updates import averages, pieces, stages, sums
-from optrun._updates.fused import FusedStep
 from optrun._updates.param import Param, gaussian_noise
 from optrun.optim._groups import EVALUATING_KEY, SEED_KEY, TRAINING_WEIGHTS, described_tensors, spread_tuples
 from optrun.optim._sharding import Shard, is_sharded, local_part, sharded_like
@@ -116,9 +115,8 @@ class GroupStepper:
             idle = {tensor: p for group in groups for tensor, p in group.idle.items()}
             self._update_together(params, idle)
         elif params:
-            self._update_separately(
-                params, FusedStep(self.rule, self.options, self.scratch) if is_fused else None
-            )
+            fused = pieces.FusedStep(self.rule, self.options, self.scratch) if is_fused else None
+            self._update_separately(params, fused)
         for group in groups:
             for tensor, p in group.with_grad.items():
                 group._store(tensor, p)
@@ -171,7 +169,7 @@ class GroupStepper:
             for name, buffer in sums.common_state_for(p, wholes).items():
                 self.state[tensor][name] = sharded_like(buffer[0], tensor)
 
-    def _update_separately(self, params: list[Param], fused: FusedStep | None) -> None:
+    def _update_separately(self, params: list[Param], fused: pieces.FusedStep | None) -> None:
         plain = [p for p in params if p not in self.lazy_rows and not isinstance(p, Shard)]
         small = dict.fromkeys(filter(pieces.may_bundle, plain))  # a set that keeps its order
         for members in pieces.bundles(list(small)):
@@ -196,7 +194,7 @@ class GroupStepper:
         for shard, whole in wholes.items():
             shard.take_part_of(whole, self.state[shard.tensor])
 
-    def _descend(self, p: Param, fused: FusedStep | None) -> None:
+    def _descend(self, p: Param, fused: pieces.FusedStep | None) -> None:
         """Run the rule on one tensor, in the fastest way that suits it."""
         if p in self.lazy_rows:
             pieces.descend_on_rows(p, self.lazy_rows[p])

@@ -45,7 +45,7 @@ def test_large_tensors_are_the_same_in_blocks_and_fused(monkeypatch, name):
 
     expected = result()
     monkeypatch.setattr(kernels, "load", run_trace)
-    monkeypatch.setattr("optrun._updates.fused._built", {})
+    monkeypatch.setattr(pieces, "_built", {})
     monkeypatch.setattr(pieces, "SMALL", 16)
     monkeypatch.setattr(pieces, "BLOCK", 16)
     torch.testing.assert_close([result(), result(fused=True)], [expected, expected])

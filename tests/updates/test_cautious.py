@@ -7,7 +7,7 @@ import torch
 
 import optrun
 from optrun import optim
-from optrun._updates import fused, kernels, pieces
+from optrun._updates import kernels, pieces
 from tests.support.agreement import assert_stack_equals_library, assert_trace_equals_eager
 from tests.support.folders import weights
 from tests.support.optimizers import create, make_params, take_steps
@@ -104,7 +104,7 @@ def test_every_path_gives_one_result(monkeypatch, name):
     task = (f"optimizer={name}", *as_overrides(BOTH), "model.activation=tanh", "optimizer.lr=0.01,0.02")
     assert_trace_equals_eager(monkeypatch, *task)
     monkeypatch.setattr(kernels, "load", run_trace)
-    monkeypatch.setattr(fused, "_built", {})
+    monkeypatch.setattr(pieces, "_built", {})
 
     def result(block=1000, small=0, **options):
         monkeypatch.setattr(pieces, "BLOCK", block)

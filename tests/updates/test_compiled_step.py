@@ -13,7 +13,7 @@ from optrun._base.files import cache_folder
 from optrun._data import Datasets
 from optrun._launch import machine
 from optrun._launch.planning import plan_stacks
-from optrun._updates import fused, kernels, pieces
+from optrun._updates import kernels, pieces
 from tests.support.agreement import assert_trace_equals_eager
 from tests.support.configs import specs_for
 from tests.support.folders import assert_same_results, column, probed, summary, weights
@@ -62,8 +62,8 @@ def test_traced_cnn_equals_eager(monkeypatch):
 @pytest.mark.parametrize("name", [name for name in CORE if not rule_of(name).sums_over_tensors])
 def test_traced_fused_kernel_equals_eager(monkeypatch, name):
     monkeypatch.setattr(kernels, "load", run_trace)
-    monkeypatch.setattr(fused, "_built", {})
-    monkeypatch.setattr(fused, "_TRACED_LENGTH", 13)
+    monkeypatch.setattr(pieces, "_built", {})
+    monkeypatch.setattr(pieces, "_TRACED_LENGTH", 13)
     monkeypatch.setattr(pieces, "SMALL", 0)
     shapes = {"fc.weight": (5, 5), "second.weight": (5, 5)}
     options = WRAPPED | {"lr_multipliers": [["second", 0.5]]}
@@ -72,7 +72,7 @@ def test_traced_fused_kernel_equals_eager(monkeypatch, name):
         for is_fused in (True, False)
     ]
     torch.testing.assert_close(*results)
-    assert fused._built
+    assert pieces._built
 
 
 def test_fused_lamb_equals_eager_and_continues_exactly():

@@ -50,7 +50,7 @@ def test_kernels_gains_and_scales_are_no_banks():
 def test_each_expert_steps_as_it_would_alone(monkeypatch, name, is_fused):
     if is_fused:
         monkeypatch.setattr(kernels, "load", run_trace)
-        monkeypatch.setattr("optrun._updates.fused._built", {})
+        monkeypatch.setattr(pieces, "_built", {})
         monkeypatch.setattr(pieces, "SMALL", 16)
     net, experts = with_banks(), list(values(100))
     train(optim.create(name, net, weight_decay=0.1, fused=is_fused), net, range(12))
