@@ -5,17 +5,25 @@
 Clipping by norm needs the norms of all the tensors, so `set_clip_factors` runs before any of them moves.
 """
 
-from collections.abc import Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import SymFloat, SymInt, Tensor
 
+from optrun._base.errors import shorten
 from optrun._rules.numbers import add_scaled, is_zero, where
-from optrun._updates import averages, sums
+from optrun._updates import averages
 from optrun._updates.param import Param, working_dtype
 
 _LEAST_SHARE_KEPT = 1e-3  # `cautious` divides by the share of elements that it keeps, which may be 0
+Descent = Generator[Any, Any, None]  # one tensor's step, which pauses where its rule yields
+_UNEVEN = (
+    "Sums are paired by their order, and some tensors skip a yield that comes before another. "
+    "Let them yield 0 there."
+)
 
 
 def update(params: Sequence[Param], idle: Sequence[Param]) -> None:
@@ -28,7 +36,7 @@ def update(params: Sequence[Param], idle: Sequence[Param]) -> None:
         finish(p)
     for p in idle:
         averages.stand_still(p)
-        p.buffers.update(sums.common_state_for(p, params))
+        p.buffers.update(common_state_for(p, params))
 
 
 def _with_coupled_decay(p: Param, grad: Tensor, mode: str) -> Tensor:
@@ -100,14 +108,14 @@ def descend(*params: Param) -> None:
         for p in params:
             next(_descent(p), None)  # without sums it never pauses, so this runs it to its end
         return
-    sums.run_together({p: _descent(p) for p in params})
+    _run_together({p: _descent(p) for p in params})
     for p in params:
         if not p.rule.sums_over_tensors:  # it gets AdamW in place of the rule
-            for name, value in sums.common_state_for(p, params).items():
+            for name, value in common_state_for(p, params).items():
                 p.buffers[name].copy_(value)
 
 
-def _descent(p: Param) -> sums.Descent:
+def _descent(p: Param) -> Descent:
     _prepare(p)
     start = p.w.clone() if p.is_cautious else None
     direction = p.call(p.rule.update)
@@ -170,3 +178,51 @@ def after_step(p: Param) -> None:
     if p.rule.after_step:
         p.call(p.rule.after_step)
         p.commit()
+
+
+def _run_together(descents: Mapping[Param, Descent]) -> None:
+    """Run a rule that has `total = yield x`: answer each round of yields with the sum over the tensors."""
+    answers: dict[Param, Any] = dict.fromkeys(descents)
+    were_apart = False  # whether tensors have paused at different yields
+    while answers:
+        terms = {}
+        for p, answer in answers.items():
+            with suppress(StopIteration):
+                terms[p] = _checked_term(descents[p].send(answer), descents[p])
+        if were_apart and 0 < len(terms) < len(answers):
+            descents[next(iter(terms))].throw(TypeError(_UNEVEN))
+        were_apart |= len({_paused_at(descents[p]) for p in terms}) > 1
+        total = _sum_of(terms)
+        # Each gets a copy, which its rule may change in place.
+        answers = {p: p.from_trials(total.clone() if isinstance(total, Tensor) else total) for p in terms}
+
+
+def _checked_term(term: Any, descent: Descent) -> Any:
+    """Return a term of a sum, or raise at the rule's own `yield`, so that the traceback shows that line."""
+    if isinstance(term, Real | SymInt | SymFloat):  # in a trace, sizes are symbols
+        return term
+    if isinstance(term, Tensor) and all(size == 1 for size in term.shape[1:]):
+        return term.flatten()
+    given = f"a tensor of shape {list(term.shape)}" if isinstance(term, Tensor) else shorten(repr(term))
+    error = TypeError(f"A rule yields one number for each trial, such as p.sum(x), not {given}.")
+    return descent.throw(error)
+
+
+def _paused_at(generator: Any) -> tuple[int, ...]:
+    """Return the instruction at which a generator waits, and those of the generators that it yields from."""
+    inner = _paused_at(generator.gi_yieldfrom) if generator.gi_yieldfrom else ()
+    return (generator.gi_frame.f_lasti, *inner)
+
+
+def _sum_of(terms: Mapping[Param, Any]) -> Any:
+    device = next((p.weight.device for p in terms), None)
+    return sum(term.to(device) if isinstance(term, Tensor) else term for term in terms.values())
+
+
+def common_state_for(p: Param, others: Iterable[Param]) -> dict[str, Tensor]:
+    """Return what a tensor that had no part in the sums takes over, to stay in step with the rest."""
+    names = p.rule.common_state
+    for other in others:
+        if other.rule.sums_over_tensors and other.buffers.keys() >= set(names):
+            return {name: p.from_trials(other.buffers[name].clone()) for name in names}
+    return {}

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from optrun._rules.base import Rule
 from optrun._rules.patterns import Treatment, treatment
-from optrun._updates import averages, pieces, stages, sums
+from optrun._updates import averages, pieces, stages
 from optrun._updates.param import Param, gaussian_noise
 from optrun.optim._groups import EVALUATING_KEY, SEED_KEY, TRAINING_WEIGHTS, described_tensors, spread_tuples
 from optrun.optim._sharding import Shard, is_sharded, local_part, sharded_like
@@ -163,10 +163,10 @@ class GroupStepper:
         with self._gathered(params) as wholes, _stages_around(wholes):
             for p in wholes:
                 if not p.buffers.keys() >= set(p.rule.common_state):  # it is new to the optimizer
-                    p.buffers.update(sums.common_state_for(p, [*wholes, *idle.values()]))
+                    p.buffers.update(stages.common_state_for(p, [*wholes, *idle.values()]))
             stages.descend(*wholes)
         for tensor, p in idle.items():
-            for name, buffer in sums.common_state_for(p, wholes).items():
+            for name, buffer in stages.common_state_for(p, wholes).items():
                 self.state[tensor][name] = sharded_like(buffer[0], tensor)
 
     def _update_separately(self, params: list[Param], fused: pieces.FusedStep | None) -> None:
