@@ -16,7 +16,7 @@ from optrun._rules import built_in_rules
 from optrun._rules.base import Rule
 from optrun._schema import presets
 from optrun._updates import pieces
-from optrun.optim import _migrations, _saving
+from optrun.optim import _saving
 from optrun.optim._groups import (
     EVALUATING_KEY,
     RULE_KEY,
@@ -119,7 +119,7 @@ class Optimizer(torch.optim.Optimizer):
         self._add_later_options()
 
     def _add_later_options(self) -> None:
-        _migrations.add_later_options([self.defaults, *self.param_groups], self._rule, self._own_keys())
+        _saving.add_later_options([self.defaults, *self.param_groups], self._rule, self._own_keys())
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         group = checked_group(param_group, self.defaults, self._rule)

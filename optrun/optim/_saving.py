@@ -1,6 +1,10 @@
-"""What optrun adds to torch's saving and loading of an optimizer's state."""
+"""What optrun adds to torch's saving and loading, and the migrations of what earlier releases saved.
+
+Every release has written format 1. Later ones only added keys, which are filled in here and nowhere else.
+"""
 
 import copy
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -9,11 +13,12 @@ from torch import Tensor
 from optrun._base.errors import InputError, shorten
 from optrun._rules.base import Rule
 from optrun._updates.param import working_dtype
-from optrun.optim import _migrations
-from optrun.optim._groups import RULE_KEY, SEED_KEY
+from optrun.optim._groups import RULE_KEY, SEED_KEY, spread_tuples
 from optrun.optim._sharding import sharded_like
 
 _ROLE_KEYS = ("role", "param_roles")
+FORMAT = 1
+_IN_EVERY_GROUP = "weight_decay_mode"  # of every release, and of no torch optimizer
 
 
 def _tensors_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
@@ -26,7 +31,7 @@ def _shapes_of(optimizer: torch.optim.Optimizer) -> list[list[int]]:
 
 def add_header(optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]) -> None:
     state_dict["optrun"] = {
-        "format": _migrations.FORMAT,
+        "format": FORMAT,
         "rule": optimizer.defaults[RULE_KEY],
         "seed": optimizer.param_groups[0].get(SEED_KEY, 0),
         "shapes": _shapes_of(optimizer),
@@ -43,7 +48,7 @@ class LoadingHooks:
 
     def before(self, optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]) -> dict[str, Any]:
         """Return the state dict, migrated. Refuse one of another rule, or for tensors of other shapes."""
-        self.saved = _migrations.optimizer_state_dict(state_dict, self.rule)
+        self.saved = _migrated_optimizer_state(state_dict, self.rule)
         header, groups = self.saved.get("optrun", {}), self.saved["param_groups"] or [{}]
         source = header.get("rule") or groups[0].get(RULE_KEY, "another library")
         if source != optimizer.defaults[RULE_KEY]:
@@ -70,3 +75,40 @@ def _restored(value: Any, weight: Tensor) -> Any:
     dtype = working_dtype(weight.dtype)
     fresh = value.detach().to(weight.device, dtype, copy=True, memory_format=torch.contiguous_format)
     return sharded_like(fresh, weight)
+
+
+def _refuse_a_newer_format(header: dict[str, Any]) -> None:
+    if header.get("format", 0) > FORMAT:
+        raise InputError(f"This state dict has format {header['format']}, and needs a newer optrun.")
+
+
+def _migrated_optimizer_state(saved: dict[str, Any], rule: Rule) -> dict[str, Any]:
+    """Return a copy whose groups name their rule and seed, which release 0.1 kept only in the header."""
+    header = saved.get("optrun", {})  # torch.distributed.checkpoint drops it
+    _refuse_a_newer_format(header)
+    groups = [dict(group) for group in saved.get("param_groups", [])]
+    for group in groups:
+        if _IN_EVERY_GROUP in group:
+            group.setdefault(RULE_KEY, rule.update.__name__)
+        if rule.noisy and "seed" in header:
+            group.setdefault(SEED_KEY, header["seed"])
+    return {**saved, "param_groups": groups}
+
+
+def add_later_options(groups: Iterable[dict[str, Any]], rule: Rule, own_keys: dict[str, Any]) -> None:
+    """Give loaded or unpickled groups, in place, the options and `optrun_` keys that were added since."""
+    for group in groups:
+        for key, value in (own_keys | rule.later_options(spread_tuples(group, rule))).items():
+            group.setdefault(key, value)
+
+
+def migrated_scheduler_state(saved: dict[str, Any]) -> dict[str, Any]:
+    """Return a copy that has `is_in_charge`. In release 0.1, loading always set the optimizer's rates."""
+    _refuse_a_newer_format(saved)
+    return {"is_in_charge": True, **saved}
+
+
+def migrated_scheduler_attributes(pickled: dict[str, Any]) -> dict[str, Any]:
+    """Return a pickled scheduler's attributes, with the later ones as a scheduler has them in mid-run."""
+    flags = dict.fromkeys(("_has_observed", "_has_warned", "_was_overruled"), False)
+    return {**flags, "_step_count": 1, "_first_group": None, "_factors": {}, **pickled}

@@ -10,7 +10,7 @@ import torch
 from optrun import schedules
 from optrun._base.errors import InputError
 from optrun._schema import presets
-from optrun.optim import _migrations
+from optrun.optim import _saving
 from optrun.optim._optimizer import Optimizer
 from optrun.schedules._schedule import Schedule, find_curve
 
@@ -70,7 +70,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
             optimizer._follow_schedule(has_warmup=self._schedules[0].warmup_steps > 0)
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(_migrations.scheduler_attributes(attributes))
+        vars(self).update(_saving.migrated_scheduler_attributes(attributes))
 
     def _new_schedule(self, peak: float) -> Schedule:
         lr = None if _has_absolute_rates(self._name) else peak
@@ -197,7 +197,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
 
     def state_dict(self) -> dict[str, Any]:
         state = {
-            "format": _migrations.FORMAT,
+            "format": _saving.FORMAT,
             "name": self._name,
             "step": self.last_epoch,
             "peaks": [float(peak) for peak in self.base_lrs],
@@ -212,7 +212,7 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        state_dict = _migrations.scheduler_state_dict(state_dict)
+        state_dict = _saving.migrated_scheduler_state(state_dict)
         if state_dict.get("name") != self._name:
             raise InputError(
                 f"This state dict is from {state_dict.get('name', 'another library')}, not from {self._name}."
