@@ -1,9 +1,11 @@
 """`optimizer.vary.KEY`: an option of a rule that follows an expression from step to step."""
 
+import ast
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,40 @@ from optrun._rules.base import Rule
 from optrun._schema.metrics import NORMS
 from optrun._schema.options import TEXT, Kind, Option
 from optrun._store import log
-from optrun.schedules._expression import SCHEDULE_VARIABLES, parse
-from optrun.schedules._over_arrays import evaluate_over
+from optrun.schedules._expression import MATH_FUNCTIONS, SCHEDULE_VARIABLES, Evaluator, parse
 from optrun.schedules._schedule import Schedule
 
 VARY = "vary"
 _VARIABLES = (*SCHEDULE_VARIABLES, "rate", "value")
 _STEPS_AT_ONCE = 2**16
+
+
+class _ArrayEvaluator(Evaluator):
+    """Computes an expression at many steps at once, with NumPy's operations."""
+
+    operators = Evaluator.operators | {
+        ast.Pow: np.power,
+        ast.Not: np.logical_not,
+        ast.And: partial(reduce, lambda a, b: np.where(a, b, a)),
+        ast.Or: partial(reduce, lambda a, b: np.where(a, a, b)),
+    }
+    functions = {name: getattr(np, name) for name in (*MATH_FUNCTIONS, "abs")} | {
+        "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
+        "min": lambda *values: reduce(np.minimum, values),
+        "max": lambda *values: reduce(np.maximum, values),
+    }
+
+    def value(self, node: ast.expr) -> np.ndarray:
+        return np.asarray(super().value(node), dtype=float)
+
+    def conditional(self, node: ast.IfExp) -> np.ndarray:
+        return np.where(self.value(node.test), self.value(node.body), self.value(node.orelse))
+
+
+def evaluate_over(tree: ast.expr, variables: Mapping[str, Any]) -> np.ndarray:
+    """Return the values for variables that may be arrays. Where arithmetic fails, they are inf or NaN."""
+    with np.errstate(all="ignore"):
+        return _ArrayEvaluator(variables).value(tree)
 
 
 def _to_expressions(given: Any) -> dict[str, str] | None:

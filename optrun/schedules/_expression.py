@@ -76,7 +76,7 @@ def parse(text: str, variables: tuple[str, ...]) -> ast.expr:
 
 
 class Evaluator:
-    """Computes a parsed expression in Python's numbers. `_over_arrays.py` gives it NumPy's."""
+    """Computes a parsed expression in Python's numbers. `_spec/varying.py` gives it NumPy's."""
 
     operators, functions = _OPERATORS, _FUNCTIONS
 

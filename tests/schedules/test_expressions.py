@@ -8,8 +8,8 @@ import pytest
 
 from optrun import schedules
 from optrun._base.errors import InputError
+from optrun._spec.varying import evaluate_over
 from optrun.schedules._expression import SCHEDULE_VARIABLES, compute, evaluate, parse
-from optrun.schedules._over_arrays import evaluate_over
 
 
 def random_expression(r, depth):
