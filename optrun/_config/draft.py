@@ -8,8 +8,6 @@ from typing import Any
 
 from optrun._base.errors import InputError, shorten, suggest
 from optrun._config.compose import Composer, Selection
-from optrun._config.hiding import restore_interpolations
-from optrun._config.interpolation import is_interpolated, resolve, sections_of
 from optrun._config.torch_optimizer import default_rate, divide_options
 from optrun._data import TEXTS
 from optrun._schema import presets
@@ -18,6 +16,8 @@ from optrun._schema.options import check_values, defaults
 from optrun._schema.settings import SECTIONS, TOP
 from optrun._spec.assignment import Assignment, assign, spell
 from optrun._spec.declared import declared_by
+from optrun._spec.environment import restore_interpolations
+from optrun._spec.interpolation import is_interpolated, resolve, sections_of
 from optrun._spec.nested import leaf_keys, leaves, merge
 
 _HYDRA_KEYS = ("mode", "run.dir", "sweep.dir", "sweeper.params", "job.name")

@@ -12,9 +12,9 @@ from hydra.errors import HydraException
 
 from optrun._base import limits
 from optrun._base.errors import InputError, shorten
-from optrun._config.interpolation import EVAL
 from optrun._schema.interval import Interval
 from optrun._spec.assignment import Assignment
+from optrun._spec.interpolation import EVAL
 
 # These keys take one path or text, whose commas and spaces are not syntax.
 PATH_KEYS = (

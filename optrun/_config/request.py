@@ -12,12 +12,12 @@ from optrun._base.errors import InputError, shorten, suggest
 from optrun._config.compose import Composer, refuse_hydra_plugins
 from optrun._config.crossing import Point, check_count, check_sweeps_hold, cross, ranges_in
 from optrun._config.draft import Draft, compose_draft
-from optrun._config.interpolation import EVAL, is_interpolated
 from optrun._config.overrides import PATH_KEYS, parse
 from optrun._schema import presets
 from optrun._schema.interval import sobol_points
 from optrun._schema.settings import Cluster, CommandSettings, Compare, Plot, Search
 from optrun._spec.assignment import Assignment, spell
+from optrun._spec.interpolation import EVAL, is_interpolated
 from optrun._spec.nested import texts_in
 
 _COMMAND_SECTIONS = ("search", "compare", "plot", "cluster")

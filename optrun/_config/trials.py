@@ -7,9 +7,7 @@ from typing import Any
 
 from optrun._base.errors import InputError
 from optrun._config.draft import TRIAL_KEYS, Draft, resolved_and_checked
-from optrun._config.hiding import hidden
 from optrun._config.idle import without_idle
-from optrun._config.interpolation import is_interpolated, sections_of
 from optrun._config.request import is_trial_key
 from optrun._schema import presets
 from optrun._schema.metrics import METRICS, RANKINGS
@@ -18,6 +16,8 @@ from optrun._spec import idle
 from optrun._spec.assignment import Assignment, assign
 from optrun._spec.checks import check_trial, check_variations, checked_schedule
 from optrun._spec.declared import declared_by, durations_in
+from optrun._spec.environment import hidden
+from optrun._spec.interpolation import is_interpolated, sections_of
 from optrun._spec.maker import SpecMaker, optimizer_of
 from optrun._spec.spec import Timing, TrialSpec, timing_of
 from optrun._store.plan import Formulas, PlannedTrial

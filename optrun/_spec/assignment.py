@@ -4,24 +4,20 @@ import copy
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException
 
 from optrun._base.errors import InputError, shorten, suggest
 from optrun._schema import presets
 from optrun._schema.interval import Interval
-from optrun._schema.options import TEXT, Option, suggest_synonym
+from optrun._schema.options import suggest_synonym
 from optrun._spec.declared import declared_by
 from optrun._spec.nested import leaf_keys, merge
 from optrun._spec.varying import VARY
 
 _NAME_OR_DURATION = re.compile(r"[A-Za-z_/][\w./-]*|[\d.]+(%|ep)", re.ASCII)  # these need no quotes
 _SWEEPER_PARAMS = "hydra.sweeper.params."
-_parser = cache(OverridesParser.create)
 
 
 @dataclass(frozen=True)
@@ -57,25 +53,6 @@ def spell(value: Any) -> str:
     if _NAME_OR_DURATION.fullmatch(value) and value.lower() not in ("null", "true", "false", "inf", "nan"):
         return value
     return QuotedString(value, Quote.single).with_quotes()
-
-
-def _parse_interpolated(written: Any, resolved: Any) -> Any:
-    if not (isinstance(written, str) and "${" in written and isinstance(resolved, str)):
-        return resolved
-    try:
-        override = _parser().parse_overrides([f"key={resolved}"])[0]
-    except (HydraException, RecursionError):
-        return resolved
-    return resolved if override.is_sweep_override() or isinstance(override.value(), str) else override.value()
-
-
-def as_if_typed(written: Any, resolved: Any, option: Option | None) -> Any:
-    """Read interpolated text as if it had been typed, so that `${oc.env:STEPS}` can be a number."""
-    if option and option.kind is TEXT:
-        return resolved
-    if isinstance(written, list) and not option:  # a declared list converts its own items
-        return list(map(_parse_interpolated, written, resolved))
-    return _parse_interpolated(written, resolved)
 
 
 def assign(config: dict[str, Any], assignment: Assignment, names: Mapping[str, Any]) -> None:

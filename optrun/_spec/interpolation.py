@@ -8,15 +8,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from optrun._base import limits
 from optrun._base.errors import InputError
 from optrun._schema import presets
-from optrun._schema.options import Options
+from optrun._schema.options import TEXT, Option, Options
 from optrun._schema.settings import SECTIONS, TOP
-from optrun._spec.assignment import as_if_typed
 from optrun._spec.declared import declared_by
 from optrun._spec.nested import KeyPath, leaves, map_texts, merge, texts_in
 from optrun.schedules._expression import compute
@@ -25,6 +26,7 @@ EVAL = "${eval:"
 _EVAL_RESOLVER = "optrun_eval"  # a name of its own, since many programs register an `eval`
 _PIECES = re.compile(r"(\\\$\{|\$\{eval:|\$\{|\})")  # an escaped opening, the two real ones, and a closing
 _REFERENCE = re.compile(r"\$\{\s*(\.*)([\w.\[\]-]+)\s*\}")
+_parser = cache(OverridesParser.create)
 
 
 def sections_of(config: dict[str, Any]) -> dict[str, Options]:
@@ -65,6 +67,25 @@ def lookup_in(config: dict[str, Any], choices: dict[str, Any]) -> Callable[[str,
         return as_if_typed(config[group][name], value, option)
 
     return look_up
+
+
+def _parse_interpolated(written: Any, resolved: Any) -> Any:
+    if not (isinstance(written, str) and "${" in written and isinstance(resolved, str)):
+        return resolved
+    try:
+        override = _parser().parse_overrides([f"key={resolved}"])[0]
+    except (HydraException, RecursionError):
+        return resolved
+    return resolved if override.is_sweep_override() or isinstance(override.value(), str) else override.value()
+
+
+def as_if_typed(written: Any, resolved: Any, option: Option | None) -> Any:
+    """Read interpolated text as if it had been typed, so that `${oc.env:STEPS}` can be a number."""
+    if option and option.kind is TEXT:
+        return resolved
+    if isinstance(written, list) and not option:  # a declared list converts its own items
+        return list(map(_parse_interpolated, written, resolved))
+    return _parse_interpolated(written, resolved)
 
 
 def _to_omegaconf(config: dict[str, Any], choices: dict[str, Any]) -> DictConfig:
