@@ -1,7 +1,7 @@
 """Finds the options of an optimizer that cannot change a trial's result."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from optrun._rules.base import Rule
@@ -75,7 +75,7 @@ def is_on(spec: TrialSpec, name: str) -> bool:
     )
 
 
-def idle_options(spec: TrialSpec) -> IdleOptions:
+def idle_in_optimizer(spec: TrialSpec) -> IdleOptions:
     rule = spec.optimizer.rule
     if rule is None:
         yield from _idle_in_clipping(spec.optimizer.clipping)
@@ -116,29 +116,55 @@ def _idle_in_shared_options(training: _Training) -> IdleOptions:
 
 
 def _idle_in_own_options(training: _Training) -> IdleOptions:
-    rule_name = training.rule.update.__name__
     yield ("lazy",), "in a run, whose gradients are dense"
     if training.knows_tensors and not training.shapes:
         own = training.rule.own_options.keys() - {"beta1", "beta2", "d0", "share_estimate", *SHARED}
         yield tuple(own), "since optimizer.adamw_for takes every tensor"
     if training.knows_tensors and not training.has_adamw_for:
         yield ("share_estimate",), "without optimizer.adamw_for"
-    for needed, names in _NEEDS.get(rule_name, {}).items():
+    for needed, names in _NEEDS.get(training.rule.update.__name__, {}).items():
         if not is_on(training.spec, needed):
             # The tensors that get AdamW use the betas in their own way.
             names = tuple(name for name in names if name != "beta2" or not training.has_adamw_for)
             yield names, f"without optimizer.{needed}"
     if training.shapes and training.most_axes < 3:
         yield ("flatten_kernels", "split_banks"), "since the rule gets no tensor of three axes or more"
-    if training.shapes and rule_name in _FINDERS_BY_RULE:
-        yield from _FINDERS_BY_RULE[rule_name](training)
+    if training.shapes:
+        yield from _idle_in_formula(training)
 
 
-def _idle_in_rmsprop(training: _Training) -> IdleOptions:
-    if training.options["centered"]:
-        yield ("momentum_needs_centering",), "with optimizer.centered=true"
-    elif training.options["momentum_needs_centering"]:
-        yield ("momentum", "lr_in_momentum"), "without optimizer.centered=true, in this variant"
+def _idle_in_formula(training: _Training) -> IdleOptions:
+    spec, options, steps = training.spec, training.options, training.spec.timing.steps
+    match training.rule.update.__name__:
+        case "lamb":
+            yield from _idle_in_lamb(training)
+        case "lars":
+            yield from _idle_in_lars(training)
+        case "muon" | "normuon":
+            yield from _idle_in_muon(training)
+        case "rmsprop" if options["centered"]:
+            yield ("momentum_needs_centering",), "with optimizer.centered=true"
+        case "rmsprop" if options["momentum_needs_centering"]:
+            yield ("momentum", "lr_in_momentum"), "without optimizer.centered=true, in this variant"
+        case "soap" if training.most_axes < 2:
+            yield ("max_dimension", "precondition_frequency"), "since the rule gets no matrix"
+        case "shampoo" if all(size > options["max_dimension"] for shape in training.shapes for size in shape):
+            yield ("eps", "precondition_frequency"), "since every axis is longer than optimizer.max_dimension"
+        case "shampoo" if options["precondition_frequency"] > steps:
+            yield ("eps",), f"since no root is taken within {steps:,} steps"
+        case "schedule_free" if _starts_at_its_peak(spec):
+            yield ("weight_lr_power",), "without a warmup, since it weighs steps by the highest rate so far"
+        case "dgc" if all(math.prod(shape) < options["min_size"] for shape in training.shapes):
+            names = ("sparsity", "rampup_begin_step", "rampup_step")
+            yield names, f"since no tensor has optimizer.min_size={options['min_size']} elements"
+        case "dgc" if options["rampup_begin_step"] >= steps:
+            yield ("sparsity", "rampup_step"), f"since compression does not begin within {steps:,} steps"
+        case "dgc" if len(options["sparsity"]) == 1:
+            yield ("rampup_step",), "with only one optimizer.sparsity"
+
+
+def _starts_at_its_peak(spec: TrialSpec) -> bool:
+    return spec.scheduler.target in _START_AT_THEIR_PEAK and not spec.schedule().warmup_steps
 
 
 def _idle_in_layer_adaptation(training: _Training, trust_ratio_options: tuple[str, ...]) -> IdleOptions:
@@ -178,46 +204,3 @@ def _idle_in_muon(training: _Training) -> IdleOptions:
         # NorMuon averages its rows with beta2.
         is_muon = training.rule.update.__name__ == "muon"
         yield ("beta1", "beta2") if is_muon else ("beta1",), "since no tensor gets AdamW"
-
-
-def _idle_in_soap(training: _Training) -> IdleOptions:
-    if training.most_axes < 2:
-        yield ("max_dimension", "precondition_frequency"), "since the rule gets no matrix"
-
-
-def _idle_in_shampoo(training: _Training) -> IdleOptions:
-    steps = training.spec.timing.steps
-    if all(size > training.options["max_dimension"] for shape in training.shapes for size in shape):
-        yield ("eps", "precondition_frequency"), "since every axis is longer than optimizer.max_dimension"
-    elif training.options["precondition_frequency"] > steps:
-        yield ("eps",), f"since no root is taken within {steps:,} steps"
-
-
-def _idle_in_schedule_free(training: _Training) -> IdleOptions:
-    spec = training.spec
-    if spec.scheduler.target in _START_AT_THEIR_PEAK and not spec.schedule().warmup_steps:
-        yield ("weight_lr_power",), "without a warmup, since it weighs steps by the highest rate so far"
-
-
-def _idle_in_dgc(training: _Training) -> IdleOptions:
-    options, steps = training.options, training.spec.timing.steps
-    if all(math.prod(shape) < options["min_size"] for shape in training.shapes):
-        names = ("sparsity", "rampup_begin_step", "rampup_step")
-        yield names, f"since no tensor has optimizer.min_size={options['min_size']} elements"
-    elif options["rampup_begin_step"] >= steps:
-        yield ("sparsity", "rampup_step"), f"since compression does not begin within {steps:,} steps"
-    elif len(options["sparsity"]) == 1:
-        yield ("rampup_step",), "with only one optimizer.sparsity"
-
-
-_FINDERS_BY_RULE: dict[str, Callable[[_Training], IdleOptions]] = {
-    "dgc": _idle_in_dgc,
-    "lamb": _idle_in_lamb,
-    "lars": _idle_in_lars,
-    "muon": _idle_in_muon,
-    "normuon": _idle_in_muon,
-    "rmsprop": _idle_in_rmsprop,
-    "schedule_free": _idle_in_schedule_free,
-    "shampoo": _idle_in_shampoo,
-    "soap": _idle_in_soap,
-}
