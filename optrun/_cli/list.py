@@ -9,7 +9,7 @@ from typing import Any
 from optrun._base.errors import InputError, suggest
 from optrun._cli.terminal import out, say, show_table
 from optrun._config import torch_names
-from optrun._config.catalogue import Entry, entry_of, meaning_of, own_names, summary_of
+from optrun._config.catalogue import Entry, entry_of, meaning_of, summary_of
 from optrun._config.compose import Composer
 from optrun._schema import presets
 from optrun._schema.options import REQUIRED, Options, defaults
@@ -89,7 +89,7 @@ def _show_name(composer: Composer, name: str, names: dict[str, list[str]]) -> No
 
 def _show_entry_options(group: str, entry: Entry) -> None:
     """Print the choice's own options first, with the rate, its floor, and whatever its preset changes."""
-    own, usual = own_names(group, entry.target), defaults(entry.options)
+    own, usual = entry.own_options, defaults(entry.options)
     first: list[list[str]] = []
     shared: list[list[str]] = []
     for name in entry.options:

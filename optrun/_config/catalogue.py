@@ -14,12 +14,10 @@ from optrun._data import SOURCES
 from optrun._problems import MODELS
 from optrun._rules import find_rule
 from optrun._schema import presets
-from optrun._schema.options import Options, options_of
+from optrun._schema.options import Options
 from optrun._spec.assignment import Assignment
 from optrun._spec.declared import declared_by
 from optrun.schedules._schedule import find_curve
-
-_TIMING = {"warmup_steps", "total_steps"}  # which a curve may name, and every schedule has
 
 
 @dataclass
@@ -28,6 +26,7 @@ class Entry:
     summary: str
     formula: str
     options: Options
+    own_options: Options  # without those that its whole group has
     values: dict[str, Any]  # the preset's defaults
     search_space: dict[str, str]
 
@@ -55,34 +54,28 @@ def meaning_of(section: str, target: str, name: str) -> str:
     return meanings.get(f"{target}.{name}") or meanings.get(name, "")
 
 
-def own_names(group: str, target: str) -> list[str]:
-    """Return the options that a choice declares itself, without those that its whole group has."""
-    options = declared_by(group, target).options
-    if group == "optimizer":
-        return list(rule.own_options) if (rule := find_rule(target)) else []
+def _definition_of(group: str, target: str) -> tuple[Any, Options]:
+    """Return a choice's function, and the options that it declares itself."""
     if group == "scheduler":
-        return [name for name in options_of(find_curve(target).function) if name in options.keys() - _TIMING]
-    return list(options)
-
-
-def _function_of(group: str, target: str) -> Any:
-    if group == "scheduler":
-        return find_curve(target).function
+        curve = find_curve(target)
+        return curve.function, curve.own_options
     if group == "optimizer" and (rule := find_rule(target)):
-        return rule.update
-    built_in: dict[str, Any] = {**SOURCES, **MODELS}
-    return presets.find_target(group, target, built_in)
+        return rule.update, rule.own_options
+    function = presets.find_target(group, target, {**SOURCES, **MODELS})
+    return function, {} if group == "optimizer" else declared_by(group, target).options
 
 
 def entry_of(composer: Composer, group: str, name: str) -> Entry:
     draft = compose_draft(composer, [Assignment(group, [name])], check=False)
     node = draft.config[group]
     target = node["_target_"]
+    function, own_options = _definition_of(group, target)
     return Entry(
         target,
         summary_of(composer, group, name),
-        inspect.getdoc(_function_of(group, target)) or "",
+        inspect.getdoc(function) or "",
         declared_by(group, target).options,
+        own_options,
         presets.option_values(node),
         {key: text for key, text in draft.search_space.items() if key.startswith(f"{group}.")},
     )

@@ -50,11 +50,15 @@ class Curve:
     def absolute(self) -> bool:
         return self.function in ABSOLUTE
 
+    @property
+    def own_options(self) -> Options:
+        parameters = options_of(self.function)
+        return {name: option for name, option in parameters.items() if name not in _NOT_OPTIONS}
+
     @cached_property
     def options(self) -> Options:
-        parameters = options_of(self.function)
-        own = {name: option for name, option in parameters.items() if name not in _NOT_OPTIONS}
-        return {**own, **(options_of(_Floor) if "floor" in parameters else {}), **options_of(_Warmup)}
+        floor = options_of(_Floor) if "floor" in options_of(self.function) else {}
+        return {**self.own_options, **floor, **options_of(_Warmup)}
 
 
 def find_curve(target: object) -> Curve:
