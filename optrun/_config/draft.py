@@ -1,24 +1,27 @@
 """One trial's configuration: the chosen presets, every default, and the user's values on top."""
 
 import copy
-from collections.abc import Sequence
+import inspect
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from optrun._base.errors import InputError, shorten, suggest
+from optrun._base.errors import InputError, first_line, shorten, suggest
 from optrun._config.compose import Composer, Selection
-from optrun._config.torch_optimizer import default_rate, divide_options
 from optrun._data import TEXTS
+from optrun._rules.shared import CLIPPING, RATE, SHARED
 from optrun._schema import presets
 from optrun._schema.metrics import VAL_LOSS
 from optrun._schema.options import check_values, defaults
 from optrun._schema.settings import SECTIONS, TOP
 from optrun._spec.assignment import Assignment, assign, spell
-from optrun._spec.declared import declared_by
+from optrun._spec.declared import declared_by, signature_of
 from optrun._spec.environment import restore_interpolations
 from optrun._spec.interpolation import is_interpolated, resolve, sections_of
 from optrun._spec.nested import leaf_keys, leaves, merge
+from optrun._spec.varying import VARY
 
 _HYDRA_KEYS = ("mode", "run.dir", "sweep.dir", "sweeper.params", "job.name")
 _DEFAULT_RANGES = {"optimizer": {"lr": "tag(log, interval(1e-4, 1))"}}  # where a preset says nothing
@@ -32,14 +35,9 @@ class Draft:
     written: dict[str, Any]  # the same before its interpolations are resolved
     choices: dict[str, Any]  # each group's chosen name
     given: set[str]  # the keys that the user set, on the command line or in an experiment
-    from_workload: frozenset[str]
+    keys_set: set[str]  # those, and the keys that the workload set
     assignments: Sequence[Assignment]
     search_space: dict[str, str]  # the ranges that the presets give
-
-    @property
-    def keys_set(self) -> set[str]:
-        """The keys that anything but a preset or the main config has set."""
-        return self.given | self.from_workload
 
     @property
     def swept(self) -> dict[str, Any]:
@@ -92,12 +90,12 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
     config = resolved_and_checked(written, composed.choices, check)
     if check and declared_by("optimizer", config["optimizer"]["_target_"]).is_open:
         if "lr" not in composed.config.get("optimizer", {}) and "optimizer.lr" not in given:
-            written["optimizer"]["lr"] = default_rate(
-                divide_options(config["optimizer"], composed.from_workload)
-            )
+            marked = _with_clipping_marked(config["optimizer"], composed.from_workload)
+            written["optimizer"]["lr"] = _default_rate(marked)
             config = resolved_and_checked(written, composed.choices)  # other keys may be built from it
-        config["optimizer"] = divide_options(config["optimizer"], composed.from_workload)
-    return Draft(config, written, composed.choices, given, composed.from_workload, assignments, search_space)
+        config["optimizer"] = _with_clipping_marked(config["optimizer"], composed.from_workload)
+    keys_set = given | composed.from_workload
+    return Draft(config, written, composed.choices, given, keys_set, assignments, search_space)
 
 
 def _with_defaults(from_files: dict[str, Any]) -> dict[str, Any]:
@@ -184,3 +182,62 @@ def _checked(config: dict[str, Any], with_presets: bool) -> dict[str, Any]:
         if key.partition(".")[0] in checked:
             raise InputError(f"{key}: in a file, nest it, as in `{key.replace('.', ': {', 1)}: VALUE}}`.")
     return checked | check_values(TOP, rest) | {"hydra": config["hydra"]}
+
+
+def _default_rate(node: dict[str, Any]) -> float:
+    """Return `optimizer.lr` for a torch optimizer, if the user gave none."""
+    target, signature = node["_target_"], signature_of(node["_target_"])
+    try:
+        factory = presets.import_target(target)
+    except presets.UserCodeError:  # its trials will show what is wrong
+        return RATE["lr"].default
+    if not signature.takes("lr"):
+        return 1.0  # a factor on the rates that it chooses
+    if "lr" in signature.names:
+        rate = inspect.signature(factory).parameters["lr"].default
+        if rate is None:  # it may work one out
+            rate = _first_param_group(node).get("lr")
+    else:
+        rate = _first_param_group(node).get("lr", 1.0)
+    if rate is inspect.Parameter.empty:
+        return RATE["lr"].default
+    if not isinstance(rate, Real):
+        raise InputError(f"optimizer={target}: its default rate is {rate}, not a number. Give optimizer.lr.")
+    return float(rate)
+
+
+def _first_param_group(node: dict[str, Any]) -> dict[str, Any]:
+    from optrun._updates.torch_optimizer import group_without_a_rate
+
+    ours = ("lr", *node.get(presets.APPLIED_BY_OPTRUN, ()))
+    options = {name: value for name, value in presets.option_values(node).items() if name not in ours}
+    try:
+        return group_without_a_rate(node["_target_"], options)
+    except Exception as error:
+        raise InputError(
+            f"optimizer={node['_target_']}: making it, to find its default rate, raised {first_line(error)}"
+        ) from None
+
+
+def _with_clipping_marked(node: dict[str, Any], from_workload: Collection[str]) -> dict[str, Any]:
+    """Check a torch optimizer's options, and mark the clipping that optrun applies as its class lacks it."""
+    target, signature = node["_target_"], signature_of(node["_target_"])
+    if signature.first == "optimizer" and "optimizer" in node:
+        raise InputError(
+            f"optimizer={target}: it wraps an optimizer that is made already. Name a function of "
+            "yours, f(params, lr), that makes both."
+        )
+    if VARY in node and VARY not in signature.names:
+        raise InputError(f"optimizer.vary: only a rule's options can vary, and {target} is not a rule.")
+    for name in SHARED:
+        if name not in node or name in CLIPPING or signature.takes(name):
+            continue
+        if f"optimizer.{name}" in from_workload:
+            raise InputError(
+                f"The workload sets optimizer.{name}, which {target} does not take. "
+                f"To go without it, add '~optimizer.{name}'."
+            )
+        raise InputError(f"optimizer.{name}: it is an option of rules, and {target} does not take it.")
+    names = [name for name in CLIPPING if name in node and name not in signature.names]
+    checked = {name: CLIPPING[name].check(f"optimizer.{name}", node[name]) for name in names}
+    return node | checked | {presets.APPLIED_BY_OPTRUN: names} if names else node
