@@ -66,9 +66,9 @@ class Treatment(NamedTuple):
 
     lr_factor: float = 1.0
     decay_factor: float = 1.0
-    adapt: bool = True
+    adapt: bool = True  # whether it gets a trust ratio
     gets_adamw: bool = False  # in place of the rule
-    role: str | None = None
+    role: str | None = None  # in the library a tensor may have none
     is_bank: bool = False  # [experts, out, in]
 
 

@@ -35,42 +35,47 @@ def _times(number: Any, factor: float) -> Any:
 
 
 class Param:
-    """A weight, its gradient and its state. `_rules/base.py` says what a rule may use of it."""
+    """A weight with a leading trial axis, its gradient and its state.
+
+    Numbers are floats, or tensors that broadcast against `w`. The user's rules may use `w`, `grad`, `lr`,
+    `t`, `shape`, `role`, `is_due`, `where` and the methods from `state` to `log`. The rest is private.
+    """
 
     where = staticmethod(numbers.where)
     noise: Tensor
-    is_expert = False
+    is_expert = False  # whether it is one matrix of a bank
     idle_steps = 0  # steps without a gradient that `t` leaves out. Averages count them
     logged: dict[str, Any] | None = None  # a probed step sets it, to collect what the rule logs
 
     def __init__(
         self,
         rule: Rule,
-        weight: Tensor,
+        weight: Tensor,  # in its own precision, where `w` is at least float32
         grad: Tensor,
         buffers: dict[str, Any],
         options: Mapping[str, Any],
         treatment: Treatment,
         lr: Any,
-        t: Any,
+        t: Any,  # the step, from 1
     ) -> None:
         if treatment.gets_adamw and rule not in FALLBACKS:
             rule, options = fallback_for(rule, options)
         self.rule, self.options, self.t = rule, options, t
-        self.shared = rule.shared_values(options)
+        self.shared = rule.shared_values(options)  # the options that every rule has
         self.weight, self.grad, self.buffers = weight, grad, buffers
         self.treatment, self.adapt, self.role = treatment, treatment.adapt, treatment.role
         self.base_lr = lr
         self.lr = _times(lr, treatment.lr_factor)
-        self.decay: Any = 0.0  # a plain 0 lets the stages skip the work
+        self.decay: Any = 0.0  # λ of this tensor. A plain 0 lets the stages skip the work
         if treatment.decay_factor:
             self.decay = _times(options["weight_decay"], treatment.decay_factor)
+        # λ where it is the rule's to apply.
         self.weight_decay = self.decay if self.shared["weight_decay_mode"] == "in_rule" else 0.0
         self.clip_factor: Tensor | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.weight.shape[1:])
+        return tuple(self.weight.shape[1:])  # without the trial axis
 
     @property
     def is_due(self) -> bool:
@@ -80,6 +85,7 @@ class Param:
 
     @property
     def is_cautious(self) -> bool:
+        """Whether a stage reads the signs of the update."""
         return self.shared["cautious"] or self.shared["cautious_decay"]
 
     @cached_property
@@ -103,6 +109,7 @@ class Param:
             del self.w
 
     def state(self, name: str, initial: Any = 0.0, shape: tuple[int, ...] | None = None) -> Tensor:
+        """Return a tensor that persists between steps, shaped like the weight unless `shape` is given."""
         if name not in self.buffers:
             full_shape = self.weight.shape if shape is None else (self.weight.shape[0], *shape)
             buffer = self.weight.new_empty(full_shape, dtype=working_dtype(self.weight.dtype))
@@ -111,9 +118,11 @@ class Param:
         return self.buffers[name]
 
     def scalar_state(self, name: str, initial: Any = 0.0) -> Tensor:
+        """Return a state of one number for each trial, shaped as `sum` gives it."""
         return self.state(name, initial, (1,) * len(self.shape))
 
     def norm(self, x: Tensor, order: float = 2) -> Tensor:
+        """Return each trial's norm of `x`, shaped to broadcast against it. `sum` and `mean` are alike."""
         if x.ndim == 1:
             return x.abs()
         return torch.linalg.vector_norm(x, order, dim=tuple(range(1, x.ndim)), keepdim=True)
@@ -126,6 +135,7 @@ class Param:
         return self.sum(x) / math.prod(x.shape[1:])
 
     def log(self, name: str, x: Any) -> None:
+        """Record a number for each trial in probes.csv, if this step is probed."""
         if self.logged is not None:
             # A copy, since it may be state that changes.
             self.logged[str(name)] = x.clone() if isinstance(x, Tensor) else x
