@@ -4,8 +4,8 @@ import pkgutil
 from functools import cache
 from importlib import import_module
 
+from optrun._rules.adam import FALLBACKS
 from optrun._rules.base import Rule
-from optrun._rules.fallback import FALLBACKS
 from optrun._schema import presets
 
 

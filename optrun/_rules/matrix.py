@@ -3,9 +3,8 @@
 import math
 from typing import Annotated, Any, Literal
 
-from optrun._rules.adam import normalized
+from optrun._rules.adam import adamw_direction, normalized
 from optrun._rules.base import Param, Tensor, rule
-from optrun._rules.fallback import adamw_direction
 from optrun._rules.numbers import debias, for_matrices, off_mps, where
 from optrun._schema.options import Fraction, Positive, PositiveCount, integer
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from optrun._rules import numbers
+from optrun._rules.adam import FALLBACKS, fallback_for
 from optrun._rules.base import Rule
-from optrun._rules.fallback import FALLBACKS, fallback_for
 from optrun._rules.patterns import Treatment
 
 
