@@ -9,8 +9,7 @@ from optrun._cli.help import COMMANDS
 from optrun._config.compose import Composer
 from optrun._config.draft import compose_draft
 from optrun._schema import presets
-from optrun._spec.assignment import Assignment
-from optrun._spec.nested import leaf_keys
+from optrun._spec.assignment import Assignment, leaf_keys
 
 _BASH = """\
 _optrun() {

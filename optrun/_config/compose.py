@@ -23,8 +23,8 @@ from optrun._config import torch_names
 from optrun._config.sources import Repository
 from optrun._rules.shared import SHARED
 from optrun._schema import presets
+from optrun._spec.assignment import leaf_keys, merge
 from optrun._spec.declared import declared_by, signature_of
-from optrun._spec.nested import leaf_keys, merge
 from optrun._spec.varying import VARY
 
 _FOR_ANY_OPTIMIZER = (*SHARED, VARY, "_search_")

@@ -16,11 +16,10 @@ from optrun._schema import presets
 from optrun._schema.metrics import VAL_LOSS
 from optrun._schema.options import check_values, defaults
 from optrun._schema.settings import SECTIONS, TOP
-from optrun._spec.assignment import Assignment, assign, spell
+from optrun._spec.assignment import Assignment, assign, leaf_keys, merge, spell
 from optrun._spec.declared import declared_by, signature_of
 from optrun._spec.environment import restore_interpolations
-from optrun._spec.interpolation import is_interpolated, resolve, sections_of
-from optrun._spec.nested import leaf_keys, leaves, merge
+from optrun._spec.interpolation import is_interpolated, leaves, resolve, sections_of
 from optrun._spec.varying import VARY
 
 _HYDRA_KEYS = ("mode", "run.dir", "sweep.dir", "sweeper.params", "job.name")

@@ -9,7 +9,7 @@ from optrun._config.draft import Draft
 from optrun._config.overrides import parse
 from optrun._config.request import Request
 from optrun._spec.idle import Idle
-from optrun._spec.nested import texts_in
+from optrun._spec.interpolation import texts_in
 from optrun._spec.varying import VARY
 
 _ONLY_PREFIX = re.compile(r"^only\..+?\.(?=(optimizer|scheduler|train)\b)")

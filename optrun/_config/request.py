@@ -17,8 +17,7 @@ from optrun._schema import presets
 from optrun._schema.interval import sobol_points
 from optrun._schema.settings import Cluster, CommandSettings, Compare, Plot, Search
 from optrun._spec.assignment import Assignment, spell
-from optrun._spec.interpolation import EVAL, is_interpolated
-from optrun._spec.nested import texts_in
+from optrun._spec.interpolation import EVAL, is_interpolated, texts_in
 
 _COMMAND_SECTIONS = ("search", "compare", "plot", "cluster")
 # Sweep syntax that holds nothing but numbers, such as `0.1,0.2` or `range(3)`.

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,6 @@ from optrun._schema import presets
 from optrun._schema.interval import Interval
 from optrun._schema.options import suggest_synonym
 from optrun._spec.declared import declared_by
-from optrun._spec.nested import leaf_keys, merge
 from optrun._spec.varying import VARY
 
 _NAME_OR_DURATION = re.compile(r"[A-Za-z_/][\w./-]*|[\d.]+(%|ep)", re.ASCII)  # these need no quotes
@@ -53,6 +52,23 @@ def spell(value: Any) -> str:
     if _NAME_OR_DURATION.fullmatch(value) and value.lower() not in ("null", "true", "false", "inf", "nan"):
         return value
     return QuotedString(value, Quote.single).with_quotes()
+
+
+def merge(target: dict[str, Any], source: dict[str, Any]) -> None:
+    """Update `target` in place. Dicts are merged, and any other value is replaced."""
+    for key, value in source.items():
+        if isinstance(value, dict):
+            if not isinstance(target.get(key), dict):
+                target[key] = {}
+            merge(target[key], value)
+        else:
+            target[key] = value
+
+
+def leaf_keys(node: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    """Yield the dotted key of each value that is not a dict."""
+    for key, value in node.items():
+        yield from leaf_keys(value, f"{prefix}{key}.") if isinstance(value, dict) else [f"{prefix}{key}"]
 
 
 def assign(config: dict[str, Any], assignment: Assignment, names: Mapping[str, Any]) -> None:

@@ -17,8 +17,7 @@ from optrun._base.errors import InputError
 from optrun._rules.shared import RATE, SHARED
 from optrun._schema import presets
 from optrun._spec.declared import declared_by
-from optrun._spec.interpolation import as_if_typed, lookup_in
-from optrun._spec.nested import map_texts, texts_in
+from optrun._spec.interpolation import as_if_typed, lookup_in, map_texts, texts_in
 from optrun._spec.varying import VARY
 from optrun._user_code.inputs import INTERPOLATION, reveal
 

@@ -18,15 +18,41 @@ from optrun._base.errors import InputError
 from optrun._schema import presets
 from optrun._schema.options import TEXT, Option, Options
 from optrun._schema.settings import SECTIONS, TOP
+from optrun._spec.assignment import merge
 from optrun._spec.declared import declared_by
-from optrun._spec.nested import KeyPath, leaves, map_texts, merge, texts_in
 from optrun.schedules._expression import compute
+
+KeyPath = tuple[str, ...]
 
 EVAL = "${eval:"
 _EVAL_RESOLVER = "optrun_eval"  # a name of its own, since many programs register an `eval`
 _PIECES = re.compile(r"(\\\$\{|\$\{eval:|\$\{|\})")  # an escaped opening, the two real ones, and a closing
 _REFERENCE = re.compile(r"\$\{\s*(\.*)([\w.\[\]-]+)\s*\}")
 _parser = cache(OverridesParser.create)
+
+
+def leaves(node: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """Yield each value that is neither a dict nor a list, with its path."""
+    if not isinstance(node, dict | list):
+        yield path, node
+        return
+    for name, child in node.items() if isinstance(node, dict) else enumerate(node):
+        yield from leaves(child, (*path, str(name)))
+
+
+def texts_in(node: Any) -> list[str]:
+    if isinstance(node, dict | list):
+        children = node.values() if isinstance(node, dict) else node
+        return [text for child in children for text in texts_in(child)]
+    return [node] if isinstance(node, str) else []
+
+
+def map_texts(node: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(node, dict):
+        return {key: map_texts(value, change) for key, value in node.items()}
+    if isinstance(node, list):
+        return [map_texts(item, change) for item in node]
+    return change(node) if isinstance(node, str) else node
 
 
 def sections_of(config: dict[str, Any]) -> dict[str, Options]:

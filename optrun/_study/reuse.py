@@ -10,7 +10,7 @@ from optrun._base.errors import InputError, listed
 from optrun._base.files import replace_file
 from optrun._base.version import VERSION
 from optrun._schema.presets import GROUPS, is_import_path, option_values
-from optrun._spec.nested import texts_in
+from optrun._spec.interpolation import texts_in
 from optrun._store import runs
 from optrun._store.damage import damaged_file
 from optrun._store.folder import RunFolder

@@ -16,9 +16,8 @@ from optrun._base.errors import InputError
 from optrun._config.compose import Composer
 from optrun._config.overrides import parse
 from optrun._config.trials import spec_of
-from optrun._spec.assignment import spell
+from optrun._spec.assignment import leaf_keys, spell
 from optrun._spec.maker import SpecMaker
-from optrun._spec.nested import leaf_keys
 from tests.support.configs import SEEDED, drafts, write
 from tests.support.folders import assert_same_results, rows
 from tests.support.paths import ROOT
