@@ -10,9 +10,8 @@ from typing import Any
 
 from optrun._base.errors import InputError, shorten, suggest
 from optrun._config.compose import Composer, refuse_hydra_plugins
-from optrun._config.crossing import Point, check_count, check_sweeps_hold, cross, ranges_in
 from optrun._config.draft import Draft, compose_draft
-from optrun._config.overrides import PATH_KEYS, parse
+from optrun._config.overrides import PATH_KEYS, Point, check_count, check_sweeps_hold, cross, parse, ranges_in
 from optrun._schema import presets
 from optrun._schema.interval import sobol_points
 from optrun._schema.settings import Cluster, CommandSettings, Compare, Plot, Search

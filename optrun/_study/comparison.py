@@ -6,8 +6,7 @@ from typing import Any
 from optrun._analysis.keys import WORKLOAD, describe, distinguishing, grouped, keys_in, text_of
 from optrun._base import limits
 from optrun._base.errors import InputError, shorten, suggest
-from optrun._config.crossing import Point, ranges_in
-from optrun._config.overrides import parse
+from optrun._config.overrides import Point, parse, ranges_in
 from optrun._config.request import Request
 from optrun._schema import presets
 from optrun._schema.metrics import METRICS, RANKINGS, Metric, common_ranking

@@ -9,8 +9,8 @@ from optrun._analysis.pooling import settings_of
 from optrun._analysis.ranking import ranked, scales_of
 from optrun._base.errors import InputError
 from optrun._base.text import show
-from optrun._config.crossing import Point, ranges_in
 from optrun._config.idle import refuse_idle
+from optrun._config.overrides import Point, ranges_in
 from optrun._config.request import Request
 from optrun._config.trials import spec_of, with_values
 from optrun._launch.driver import Run
