@@ -7,8 +7,8 @@ torch or of its paper. `create` takes the command line's names and defaults.
 from typing import Any as _Any
 
 from optrun._rules.base import Rule as _Rule
-from optrun.optim._classes import define_classes as _define_classes
 from optrun.optim._optimizer import Optimizer as _Optimizer
+from optrun.optim._optimizer import define_classes as _define_classes
 from optrun.optim._scheduler import LRScheduler
 
 

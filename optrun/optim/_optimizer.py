@@ -1,10 +1,12 @@
-"""The adapter that makes a rule a `torch.optim.Optimizer`."""
+"""The adapter that makes a rule a `torch.optim.Optimizer`, and its subclass for each core preset."""
 
 import copy
+import inspect
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from inspect import Parameter
 from typing import Any
 
 import torch
@@ -15,18 +17,10 @@ from optrun._models.infer_roles import banks_of, roles_of
 from optrun._rules import built_in_rules
 from optrun._rules.base import Rule
 from optrun._schema import presets
+from optrun._schema.options import defaults
 from optrun._updates import pieces
-from optrun.optim import _saving
-from optrun.optim._groups import (
-    EVALUATING_KEY,
-    RULE_KEY,
-    SEED_KEY,
-    checked_group,
-    checked_options,
-    refuse_a_second_estimate,
-    refuse_idle_patterns,
-    spread_tuples,
-)
+from optrun.optim import _groups, _saving
+from optrun.optim._groups import EVALUATING_KEY, RULE_KEY, SEED_KEY, spread_tuples
 from optrun.optim._stepper import GroupStepper
 
 
@@ -86,13 +80,13 @@ class Optimizer(torch.optim.Optimizer):
             self._seed = options.pop("seed") if "seed" in options else int(torch.randint(2**31, ()))
             if not isinstance(self._seed, int) or self._seed < 0:
                 raise InputError(f"seed={self._seed}: expected a whole number from 0.")
-        values = checked_options(self._preset | spread_tuples(options, self._rule), self._rule)
+        values = _groups.checked_options(self._preset | spread_tuples(options, self._rule), self._rule)
         if isinstance(params, torch.nn.Module):
             params = [_group_of(params)]
         self._is_being_made = True
         super().__init__(params, values | self._own_keys())
         # A preset's patterns are meant for any model, so they may pick nothing.
-        refuse_idle_patterns(self.param_groups, self._rule, exempt=[self._preset])
+        _groups.refuse_idle_patterns(self.param_groups, self._rule, exempt=[self._preset])
         self._is_being_made = False
 
     def _own_keys(self) -> dict[str, Any]:
@@ -122,8 +116,8 @@ class Optimizer(torch.optim.Optimizer):
         _saving.add_later_options([self.defaults, *self.param_groups], self._rule, self._own_keys())
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        group = checked_group(param_group, self.defaults, self._rule)
-        refuse_a_second_estimate([*self.param_groups, group], self._rule)
+        group = _groups.checked_group(param_group, self.defaults, self._rule)
+        _groups.refuse_a_second_estimate([*self.param_groups, group], self._rule)
         params = param_group["params"]
         if not isinstance(params, set):  # left for torch to refuse, since a set has no fixed order
             params = _without_repeats(params)
@@ -131,7 +125,7 @@ class Optimizer(torch.optim.Optimizer):
         if not self._is_being_made:
             added = self.param_groups.pop()  # it comes back unless it is refused
             accepted = [self._preset, self.defaults, *self.param_groups]
-            refuse_idle_patterns([added], self._rule, exempt=accepted)
+            _groups.refuse_idle_patterns([added], self._rule, exempt=accepted)
             self.param_groups.append(added)
 
     def _follow_schedule(self, has_warmup: bool) -> None:
@@ -237,3 +231,56 @@ class Optimizer(torch.optim.Optimizer):
             self.register_load_state_dict_post_hook(hooks.after, prepend=True),
         ):
             super().load_state_dict(state_dict)
+
+
+def define_classes() -> dict[str, type]:
+    """Return a class for each core preset, with a signature that lists its options."""
+    classes = {}
+    for name in presets.preset_names("optimizer"):
+        preset = presets.load_preset("optimizer", name)
+        if "_class_" in preset:
+            classes[preset["_class_"]["name"]] = _define_class(name, preset)
+    return classes
+
+
+def _define_class(name: str, preset: dict[str, Any]) -> type:
+    rule, default_lr = built_in_rules()[preset["_target_"]], preset["_class_"]["lr"]
+    keywords = _keywords(rule, preset)
+    default_of = {keyword.name: keyword.default for keyword in keywords}
+
+    def __init__(self: Optimizer, params: Any, lr: float = default_lr, **options: Any) -> None:
+        # A tool that reads the signature passes every default back, also for both ways to give the betas.
+        for key in ("betas", "seed"):
+            if key in options and options[key] is None:
+                del options[key]
+        for key in ("beta1", "beta2", "beta3"):
+            if "betas" in options and key in options and options[key] == default_of.get(key):
+                del options[key]
+        Optimizer.__init__(self, params, name, lr=lr, **options)
+
+    self_and_positional = list(inspect.signature(__init__).parameters.values())[:3]
+    __init__.__signature__ = inspect.Signature(self_and_positional + keywords)  # type: ignore[attr-defined]
+    members = {
+        "__init__": __init__,
+        "__module__": __package__,
+        "__doc__": f"{preset['_doc_']}\n\n{inspect.getdoc(rule.update)}",
+    }
+    return type(preset["_class_"]["name"], (Optimizer,), members)
+
+
+def _keywords(rule: Rule, preset: dict[str, Any]) -> list[Parameter]:
+    values = defaults(rule.options) | presets.option_values(preset)
+    declared: list[tuple[str, Any, Any]] = []  # name, default, annotation
+    for name, option in rule.options.items():
+        annotation = option.kind.annotation
+        declared.append((name, values[name], annotation | None if option.nullable else annotation))
+    if "beta2" in rule.options:
+        declared.append(("betas", None, Sequence[float] | None))
+    if rule.noisy:
+        declared.append(("seed", None, int | None))
+    declared.append(("fused", False, bool))
+    return [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        for name, default, annotation in declared
+        if name != "lr"
+    ]
