@@ -128,12 +128,6 @@ def _default_missing(config: dict[str, Any]) -> None:
                 node[name] = default
 
 
-def resolved_and_checked(
-    written: dict[str, Any], choices: dict[str, Any], check: bool = True
-) -> dict[str, Any]:
-    return _checked(resolve(written, choices) if is_interpolated(written) else written, check)
-
-
 def _ranges_in(composer: Composer, group: str, node: dict[str, Any], choice: Any) -> dict[str, Any]:
     """Return a group's search space. A workload may give ranges for just some choices, under `only`."""
     ranges: dict[str, Any] = _DEFAULT_RANGES.get(group, {}) | dict(node.get("_search_") or {})
@@ -158,7 +152,10 @@ def _check_sections(config: dict[str, Any]) -> None:
             raise InputError(message)
 
 
-def _checked(config: dict[str, Any], with_presets: bool) -> dict[str, Any]:
+def resolved_and_checked(
+    written: dict[str, Any], choices: dict[str, Any], with_presets: bool = True
+) -> dict[str, Any]:
+    config = resolve(written, choices) if is_interpolated(written) else written
     checked = {group: config[group] for group in presets.GROUPS}
     for group in presets.GROUPS if with_presets else ():
         target, values = config[group].get("_target_"), presets.option_values(config[group])
