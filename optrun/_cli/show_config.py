@@ -8,24 +8,20 @@ from optrun._base.errors import InputError, suggest
 from optrun._config.request import Arguments, read_request
 
 
+def _part_of(key: str) -> str:
+    return "hydra" if key == "hydra" else "job"
+
+
 def main(flags: Namespace) -> int:
-    request = read_request(
-        Arguments(
-            flags.words, flags.multirun or flags.command != "train", flags.config_dir, flags.config_name
-        )
-    )
+    is_sweep = flags.multirun or flags.command != "train"
+    request = read_request(Arguments(flags.words, is_sweep, flags.config_dir, flags.config_name))
     drafts = request.drafts(request.points())
     for number, draft in enumerate(drafts):
-        shown = {
-            key: value
-            for key, value in draft.config.items()
-            if flags.cfg in ("all", "hydra" if key == "hydra" else "job")
-        }
+        shown = {key: value for key, value in draft.config.items() if flags.cfg in ("all", _part_of(key))}
         for part in flags.package.split(".") if flags.package else ():
             if not isinstance(shown, dict) or part not in shown:
-                raise InputError(
-                    f"--package {flags.package}: there is no such key. {suggest(part, draft.config)}"
-                )
+                hint = suggest(part, draft.config)
+                raise InputError(f"--package {flags.package}: there is no such key. {hint}")
             shown = shown[part]
         if len(drafts) > 1:
             print(f"--- # trial {number}")

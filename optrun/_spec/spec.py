@@ -92,10 +92,8 @@ class OptimizerSpec(Choice):
 
     def varied(self, schedule: Schedule, start: int, rates: Sequence[float]) -> dict[str, np.ndarray]:
         """Return the values of each option that varies, at the steps from `start` on that have `rates`."""
-        if not self.variations:
+        if not self.variations or not (rule := self.rule):
             return {}
-        rule = self.rule
-        assert rule
         return {
             variation.key: variation.values(rule, schedule, start, rates) for variation in self.variations
         }
