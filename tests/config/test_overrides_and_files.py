@@ -328,11 +328,13 @@ def test_commands_that_do_not_train_do_not_load_torch(cli):
     cli(*TINY, "out=run")
     program = (
         "import sys; from optrun._cli.main import main; from optrun import schedules\n"
-        "for each in ('plot', 'list lamb', 'report run', '--help', '--cfg job', 'optimizer.lr=-1'):\n"
-        "    main(each.split())\n"
-        "sys.exit('torch' in sys.modules)"
+        "commands = ('plot', 'list lamb', 'report run', '--help', '--cfg job', 'optimizer.lr=-1')\n"
+        "print([main(command.split()) for command in commands], 'torch' in sys.modules)"
     )
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=False).returncode == 0
+    printed = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout
+    assert printed.splitlines()[-1] == "[0, 0, 0, 0, 0, 2] False"
 
 
 def test_only_may_replace_the_choice_that_it_names():

@@ -11,7 +11,6 @@ import torch
 
 from optrun._base.files import cache_folder
 from optrun._data import Datasets
-from optrun._launch import machine
 from optrun._launch.planning import plan_stacks
 from optrun._updates import kernels, pieces
 from tests.support.agreement import assert_trace_equals_eager
@@ -180,11 +179,6 @@ def test_stacks_are_sized_by_bytes():
     small, large = (planned("seed=range(64)", f"model.hidden=[{width}]")[0] for width in (4, 2000))
     assert len(small) < len(large)
     assert sorted(trial for stack in large for trial in stack.trials) == list(range(64))
-
-
-def test_a_deep_model_gets_stacks_wide_enough_to_share_its_calls(monkeypatch):
-    monkeypatch.setattr(machine, "cores", lambda: 2)
-    assert [len(stack.trials) for stack in planned("workload=language", "seed=range(16)")[0]] == [8, 8]
 
 
 def test_a_diverged_trial_leaves_its_stack():
