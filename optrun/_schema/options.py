@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,10 +12,11 @@ from os import PathLike
 from types import GenericAlias
 from typing import Annotated, Any, Literal
 
-from optrun._base import durations
 from optrun._base.errors import InputError, shorten, suggest
 
 REQUIRED: Any = inspect.Parameter.empty
+_DURATION = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(%|ep|)\s*", re.IGNORECASE | re.ASCII)
+_LONGEST_DURATION = 1e15
 
 
 @dataclass(frozen=True)
@@ -116,9 +118,39 @@ def _to_text(value: Any) -> str:
     return str(value)
 
 
+def parse_duration(value: object) -> int | str:
+    """Return a duration in its normal form: a number of updates (500), a share (`10%`) or epochs (`3ep`)."""
+    match = _DURATION.fullmatch(str(value)) if isinstance(value, str | Real) else None
+    if not match or float(match[1]) > _LONGEST_DURATION:
+        raise ValueError
+    amount, unit = float(match[1]), match[2].lower()
+    if unit:
+        return match[1] + unit
+    if not amount.is_integer():
+        raise ValueError(f"For a share, write {amount * 100:g}%." if amount < 1 else "")
+    return int(amount)
+
+
+def to_steps(name: str, duration: int | str, total: int | None, steps_per_epoch: float | None) -> int:
+    """Count the updates in a parsed duration. `name` is for messages."""
+    if isinstance(duration, int):
+        return duration
+    if duration.endswith("%"):
+        if total is None:
+            raise InputError(f"{name}={duration} is a share, so it needs total_steps.")
+        steps = float(duration[:-1]) * total / 100
+    else:
+        if steps_per_epoch is None:
+            raise InputError(
+                f"{name}={duration} counts epochs, so it needs a data set, or steps_per_epoch in Python."
+            )
+        steps = float(duration[:-2]) * steps_per_epoch
+    return max(1, math.floor(steps + 0.5)) if steps else 0
+
+
 def _to_period(value: Any) -> int | str:
-    duration = durations.parse(value)
-    if durations.to_steps("", duration, 1, 1) == 0:
+    duration = parse_duration(value)
+    if to_steps("", duration, 1, 1) == 0:
         raise ValueError
     return duration
 
@@ -128,7 +160,7 @@ NON_NEGATIVE = number("a number, 0 or more", lambda x: 0 <= x < math.inf)
 FRACTION = number("a number from 0 to below 1", lambda x: 0 <= x < 1)
 BOOLEAN = one_of(True, False)
 TEXT = Kind("text", _to_text)
-DURATION = Kind("a duration, such as 500, 10% or 3ep", durations.parse, is_duration=True)
+DURATION = Kind("a duration, such as 500, 10% or 3ep", parse_duration, is_duration=True)
 
 # A rule receives numbers as floats or as tensors along the trial axis, hence `Any`.
 Finite = Annotated[Any, FINITE]

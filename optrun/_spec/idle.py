@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from optrun._base.durations import to_steps
 from optrun._problems.surface import Surface
 from optrun._schema.metrics import RULES_LOG
-from optrun._schema.options import Options, items_in, options_of
+from optrun._schema.options import Options, items_in, options_of, to_steps
 from optrun._schema.presets import Choice
 from optrun._schema.settings import SECTIONS
 from optrun._spec.declared import declared_by, durations_in

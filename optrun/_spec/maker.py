@@ -5,11 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from optrun import _problems
-from optrun._base.durations import parse, to_steps
 from optrun._data import Datasets
 from optrun._problems.base import Problem
 from optrun._rules import find_rule
-from optrun._schema.options import defaults
+from optrun._schema.options import defaults, parse_duration, to_steps
 from optrun._schema.presets import APPLIED_BY_OPTRUN, Choice, choice_in
 from optrun._schema.settings import Train
 from optrun._spec.declared import declared_by
@@ -68,8 +67,8 @@ def _with_warmup_switches(spec: TrialSpec) -> OptimizerSpec:
     """Turn on the switches, such as Prodigy's safeguards, that by default follow the schedule's warmup."""
     optimizer, rule, timing = spec.optimizer, spec.optimizer.rule, spec.timing
     switches = rule.switched_on_by_warmup(optimizer.options) if rule else {}
-    warmup = spec.scheduler.options.get("warmup_steps", 0)
-    if switches and to_steps("scheduler.warmup_steps", parse(warmup), timing.steps, timing.steps_per_epoch):
+    warmup = parse_duration(spec.scheduler.options.get("warmup_steps", 0)) if switches else 0
+    if to_steps("scheduler.warmup_steps", warmup, timing.steps, timing.steps_per_epoch):
         return replace(optimizer, options={**optimizer.options, **switches})
     return optimizer
 

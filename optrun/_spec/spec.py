@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from optrun._base import limits
-from optrun._base.durations import to_steps
 from optrun._base.errors import InputError
 from optrun._problems.base import Problem
 from optrun._rules import find_rule
 from optrun._rules.base import Rule
 from optrun._schema.metrics import NORMS
+from optrun._schema.options import to_steps
 from optrun._schema.presets import Choice, names_an_optimizer
 from optrun._schema.settings import Train
 from optrun._spec.varying import Variation

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from optrun._base.durations import to_steps
 from optrun._base.errors import InputError
 from optrun._schema import presets
 from optrun._schema.options import (
@@ -20,6 +19,7 @@ from optrun._schema.options import (
     UnitInterval,
     check_values,
     options_of,
+    to_steps,
 )
 from optrun.schedules._curves import ABSOLUTE, CURVES, piecewise
 from optrun.schedules._plateau import Plateau

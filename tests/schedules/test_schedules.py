@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from optrun import schedules
-from optrun._base import durations
 from optrun._base.errors import InputError
 from optrun._schema import presets
+from optrun._schema.options import parse_duration, to_steps
 from optrun.schedules._schedule import find_curve
 from tests.support.folders import column, rows
 from tests.support.tasks import SCHEDULES, TINY
@@ -46,7 +46,7 @@ def create(name, **options):
     ],
 )
 def test_duration(duration, steps):
-    assert durations.to_steps("", durations.parse(duration), 250, 36) == steps
+    assert to_steps("", parse_duration(duration), 250, 36) == steps
 
 
 def test_fraction_suggests_a_share():
