@@ -90,10 +90,9 @@ def _idle_in_schedule(scheduler: Choice, optimizer: OptimizerSpec, timing: Timin
     schedule = schedule_of(scheduler, optimizer.lr, timing)
     if not schedule.warmup_steps:
         yield ("warmup_start_lr", "warmup_mode"), "without scheduler.warmup_steps"
-    idle: list[str] = []
-    for names, circumstance in _idle_in_curve(scheduler, schedule, timing):
-        idle += names
-        yield names, circumstance
+    findings = list(_idle_in_curve(scheduler, schedule, timing))
+    yield from findings
+    idle = [name for names, _ in findings for name in names]
     if not _uses_total_steps(scheduler, optimizer, idle):
         yield ("total_steps",), "since this schedule has no length. For that of training, set train.steps"
 
@@ -145,7 +144,7 @@ def _uses_total_steps(scheduler: Choice, optimizer: OptimizerSpec, idle: list[st
 
 
 def _idle_in_plateau(scheduler: Choice, evaluations: int) -> IdleOptions:
-    """`evaluations` does not count the last one, since no step follows it."""
+    """Yield a plateau's idle options. `evaluations` leaves out the last one, since no step follows it."""
     options = scheduler.options
     # The first evaluation sets the best value, and one more than the patience must then fail to beat it.
     if evaluations < options["patience"] + 2:

@@ -74,9 +74,8 @@ def resolve(config: dict[str, Any], choices: dict[str, Any]) -> dict[str, Any]:
         resolved[name] = as_if_typed(config[name], resolved[name], TOP[name])
     for section, options in sections_of(resolved).items():
         for name in config[section].keys() - {"_target_"}:
-            resolved[section][name] = as_if_typed(
-                config[section][name], resolved[section][name], options.get(name)
-            )
+            written, value = config[section][name], resolved[section][name]
+            resolved[section][name] = as_if_typed(written, value, options.get(name))
     return resolved
 
 
