@@ -10,10 +10,10 @@ from torch import Tensor
 
 from optrun._base.randomness import Occasion
 from optrun._engine.runner import Runner, RunnerState, Setup, StepDetails, Varied
-from optrun._engine.stack import Stack, set_number
+from optrun._engine.stack import GradientFunction, Stack, set_number
 from optrun._engine.tape import Tape
 from optrun._models.protocol import Weights
-from optrun._problems.base import Gradients, Objective
+from optrun._problems.base import Gradients
 
 # Beyond this, a step is nearly all arithmetic, and taping it would hold all its temporaries at once.
 _MOST_TAPED_BYTES = 16 * 2**20
@@ -25,7 +25,7 @@ class Eager(Runner):
         self.stack = self._make_stack(state)
         self.options = self.stack.eager_options()
         if self._should_tape():
-            self.stack.gradients = _TapedGradients(self.stack.objective)
+            self.stack.gradients = _TapedGradients(self.stack.gradients)
 
     def _should_tape(self) -> bool:
         spec, size = self.setup.specs[0], self.setup.specs[0].problem.size
@@ -75,14 +75,14 @@ class Eager(Runner):
 class _TapedGradients:
     """Stands in for `Objective.gradients`, where the weights and constants are always the same tensors."""
 
-    def __init__(self, objective: Objective) -> None:
-        self.objective = objective
+    def __init__(self, gradients: GradientFunction) -> None:
+        self.gradients = gradients
         self.tape: Tape[Gradients] | None = None
 
     def __call__(self, weights: Weights, constants: Sequence[Tensor], drawn: Tensor) -> Gradients:
         if self.tape is None:
             self.drawn = drawn.clone()
-            self.tape = Tape(lambda: self.objective.gradients(weights, constants, self.drawn))
+            self.tape = Tape(lambda: self.gradients(weights, constants, self.drawn))
         self.drawn.copy_(drawn)
         losses, grads, readings = self.tape.replay()
         # The next replay overwrites the losses and readings, which are logged only at the end of the segment.

@@ -3,11 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,10 +23,12 @@ _VECTOR = "all"  # its name within the stack
 class Flat(Eager):
     def _make_stack(self, state: RunnerState | None) -> Stack:
         self.layout = layout = Layout(self.setup.specs[0].problem.size.tensors)
-        if state:
-            state = RunnerState({_VECTOR: _join(state.weights)}, {_VECTOR: layout.join_state(state.buffers)})
-        setup = replace(self.setup, objective=_FlatObjective(self.setup.objective, layout))
-        return Stack(setup, state, partial(_FlatParam, layout.sizes))
+        vector = _join(state.weights if state else self.setup.initial_weights())
+        buffers = layout.join_state(state.buffers) if state else {}
+        joined = RunnerState({_VECTOR: vector}, {_VECTOR: buffers})
+        stack = Stack(self.setup, joined, partial(_FlatParam, layout.sizes))
+        stack.gradients = partial(_flat_gradients, self.setup.objective, layout)
+        return stack
 
     @contextmanager
     def inspecting(self) -> Iterator[StepDetails]:
@@ -91,25 +91,12 @@ class Layout:
         return state
 
 
-class _FlatObjective(Objective):
-    """Wraps an objective whose tensors are all trained, and all get a gradient."""
-
-    def __init__(self, objective: Objective, layout: Layout) -> None:
-        self.objective, self.layout = objective, layout
-        self.trainable, self.constants = [_VECTOR], objective.constants
-
-    def initial_weights(self, seed: int) -> Weights:
-        return {_VECTOR: torch.cat([x.flatten() for x in self.objective.initial_weights(seed).values()])}
-
-    def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
-        return self.objective.draw(seed, start, stop)
-
-    def gradients(self, weights: Weights, constants: Sequence[Tensor], drawn: Tensor) -> Gradients:
-        found = self.objective.gradients(self.layout.split(weights[_VECTOR]), constants, drawn)
-        return found._replace(by_name={_VECTOR: _join(found.by_name)})
-
-    def evaluate(self, weights: Weights, splits: Sequence[str]) -> dict[str, list[float]]:
-        return self.objective.evaluate(self.layout.split(weights[_VECTOR]), splits)
+def _flat_gradients(
+    objective: Objective, layout: Layout, weights: Weights, constants: Sequence[Tensor], drawn: Tensor
+) -> Gradients:
+    """Return the gradient of the vector. Each of the objective's tensors must be trained, and get one."""
+    found = objective.gradients(layout.split(weights[_VECTOR]), constants, drawn)
+    return found._replace(by_name={_VECTOR: _join(found.by_name)})
 
 
 class _FlatParam(Param):

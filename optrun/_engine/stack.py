@@ -9,10 +9,12 @@ from torch import Tensor
 
 from optrun._engine.runner import Buffers, RunnerState, Setup, StepDetails, with_own_memory
 from optrun._models.protocol import Weights
+from optrun._problems.base import Gradients
 from optrun._rules.patterns import treatment
 from optrun._updates import averages, stages
 from optrun._updates.param import Param, gaussian_noise, working_dtype
 
+GradientFunction = Callable[[Weights, Sequence[Tensor], Tensor], Gradients]  # as `Objective.gradients`
 OptionsByAxes = Mapping[int, dict[str, Any]]  # with the numbers shaped for a weight of so many axes
 
 
@@ -50,13 +52,13 @@ class Stack:
         assert rule
         self.rule, self.objective, self.make_param = rule, setup.objective, param
         self.device, self.dtype = setup.placement.device, working_dtype(setup.placement.dtype)
-        self.gradients = self.objective.gradients
+        self.gradients: GradientFunction = self.objective.gradients
         self.log_norms = setup.specs[0].train.log_norms
         self.seeds, self.varied_keys = [spec.seed for spec in setup.specs], setup.varied_keys
-        names = self.objective.trainable
-        self.stepped = list(names)  # the tensors that had a gradient in the last step
         self.weights: Weights = setup.weights_from(state)
-        state = state or RunnerState(self.weights, buffers={name: {} for name in names})
+        state = state or RunnerState(self.weights, buffers={name: {} for name in self.objective.trainable})
+        self.trainable = list(state.buffers)
+        self.stepped = self.trainable  # the tensors that had a gradient in the last step
         self.buffers = {name: with_own_memory(tensors) for name, tensors in state.buffers.items()}
         # As in torch, a tensor's own count of steps leaves out those in which it had no gradient.
         self.idle_steps = Counter(state.idle_steps)
@@ -64,7 +66,7 @@ class Stack:
         self.switches = values[0].switches
         size, shared = setup.specs[0].problem.size, rule.shared_values(self.switches)
         self.treatments = {
-            name: treatment(name, size.roles.get(name), shared, name in size.banks) for name in names
+            name: treatment(name, size.roles.get(name), shared, name in size.banks) for name in self.trainable
         }
         for name in state.without_adamw:  # AdamW cannot take over midway, even if a tensor's role has changed
             self.treatments[name] = self.treatments[name]._replace(gets_adamw=False)
@@ -77,7 +79,7 @@ class Stack:
         return torch.as_tensor(values, dtype=self.dtype).to(self.device)
 
     def options(self, numbers: Mapping[str, Any]) -> OptionsByAxes:
-        axes = {self.weights[name].ndim for name in self.objective.trainable}
+        axes = {self.weights[name].ndim for name in self.trainable}
         return {
             count: self.switches | {name: _along_trials(x, count) for name, x in numbers.items()}
             for count in axes
@@ -95,7 +97,7 @@ class Stack:
         if not self.rule.noisy:
             return []
         tensors = []
-        for index, name in enumerate(self.objective.trainable):
+        for index, name in enumerate(self.trainable):
             drawn = {seed: gaussian_noise(seed, t, index, self.weights[name][:1]) for seed in set(self.seeds)}
             tensors.append(torch.cat([drawn[seed] for seed in self.seeds]))
         return tensors
@@ -109,13 +111,13 @@ class Stack:
         """Update the weights and buffers in place. Return the loss and the log's further columns."""
         weights, buffers, constants, noise = operands
         losses, grads, readings = self.gradients(weights, constants, drawn)
-        self.stepped = [name for name in self.objective.trainable if name in grads and weights[name].numel()]
-        self.idle_steps.update(name for name in self.objective.trainable if name not in grads)
+        self.stepped = [name for name in self.trainable if name in grads and weights[name].numel()]
+        self.idle_steps.update(name for name in self.trainable if name not in grads)
         if self.details:
             self.details.grads = copies_of(grads)
         rates = {count: _along_trials(lr, count) for count in options}
         params, idle = [], []
-        for index, name in enumerate(self.objective.trainable):
+        for index, name in enumerate(self.trainable):
             w = weights[name]
             p = self._param(name, w, grads.get(name, w), buffers[name], options, rates[w.ndim], t)
             if noise:
