@@ -97,7 +97,7 @@ def _measure(runner: Runner) -> _Pace:
         return min(times)
 
     drawing = time_of(objective.draw, spec.seed, 0, _DRAWN_STEPS) / _DRAWN_STEPS
-    batches = objective.draw(spec.seed, 0, 2)[:, None]
+    batches = runner.setup.draw(0, 2)
     take_steps(0, 1)  # this one allocates the state and records the tape
     runner.prepare(1, may_build=False)
     period = _period_of(spec)

@@ -80,6 +80,12 @@ class Setup:
         keys = (variation.key for spec in self.specs for variation in spec.optimizer.variations)
         return list(dict.fromkeys(keys))
 
+    def draw(self, start: int, stop: int) -> np.ndarray:
+        """Return what chance decides in these steps, as [steps, trials or 1, numbers]."""
+        seeds = [self.specs[0].seed] if self.shared_batch else [spec.seed for spec in self.specs]
+        drawn = {seed: self.objective.draw(seed, start, stop) for seed in set(seeds)}
+        return np.stack([drawn[seed] for seed in seeds], 1)
+
     def reseed(self, occasion: Occasion, *counts: int) -> None:
         """Seed the global generators for the user's code. Code that draws from them is never stacked."""
         spec = self.specs[0]
@@ -163,9 +169,8 @@ class Runner(ABC):
 
     def rehearse(self, start: int, stop: int) -> None:
         """Take these steps of a lone trial at its peak rate."""
-        [spec] = self.setup.specs
-        drawn = self.setup.objective.draw(spec.seed, start, stop)[:, None]
-        self.train(start, drawn, np.full((stop - start, 1), spec.optimizer.lr), {})
+        rates = np.full((stop - start, 1), self.setup.specs[0].optimizer.lr)
+        self.train(start, self.setup.draw(start, stop), rates, {})
 
     @abstractmethod
     def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray, varied: Varied) -> None: ...

@@ -129,13 +129,14 @@ class Trainer:
 
     def run_segment(self) -> None:
         began, start, stop = self.clock(), self.step, self._segment_end()
+        setup = self.runner.setup
         rates = [self._rates(trial, start, stop) for trial in self.live]
         varied = [
             self.specs[trial].optimizer.varied(self.schedules[trial], start, trial_rates)
             for trial, trial_rates in zip(self.live, rates, strict=True)
         ]
-        tables = {key: self._table_of(key, varied, stop - start) for key in self.runner.setup.varied_keys}
-        segment = (start, self._draw(start, stop), np.array(rates).T, tables)
+        tables = {key: self._table_of(key, varied, stop - start) for key in setup.varied_keys}
+        segment = (start, setup.draw(start, stop), np.array(rates).T, tables)
         if self.prober:
             measures = self.prober.train(self.runner, *segment)
             began += self.prober.seconds  # a trial's time is that of its training
@@ -144,7 +145,7 @@ class Trainer:
         if own_rates := self.runner.own_rates:
             rates = [[own_rates.pop(step, lr) for step, lr in enumerate(rates[0], start)]]
         splits = self.timing.splits_evaluated_after(stop) if has_survivors(measures) else ()
-        self.runner.setup.reseed(Occasion.EVALUATION, stop)
+        setup.reseed(Occasion.EVALUATION, stop)
         weights = self.runner.evaluated_weights(stop) if splits else {}
         scores = self.objective.evaluate(weights, splits)
         self.step = stop
@@ -185,13 +186,6 @@ class Trainer:
             for trial, own in zip(self.live, varied, strict=True)
         ]
         return np.stack(columns, 1)
-
-    def _draw(self, start: int, stop: int) -> np.ndarray:
-        seeds = [self.specs[trial].seed for trial in self.live]
-        if self.plan.shared_batch:
-            seeds = seeds[:1]
-        drawn = {seed: self.objective.draw(seed, start, stop) for seed in set(seeds)}
-        return np.stack([drawn[seed] for seed in seeds], 1)
 
     def _log(
         self, trial: int, start: int, rates: list[float], measures: np.ndarray, score: dict[str, float]

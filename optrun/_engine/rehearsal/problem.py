@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -67,8 +66,8 @@ def setup_on_cpu(spec: TrialSpec, data: Dataset, seeds: Sequence[int]) -> Setup:
 def _step(setup: Setup, weights: Weights, step: int, signs: Weights | None = None) -> dict[str, Weights]:
     """Take a step along `signs`, or along the gradient's own, and evaluate. Return all that came out."""
     objective, spec = setup.objective, setup.specs[0]
-    drawn = np.concatenate([objective.draw(trial.seed, step, step + 1) for trial in setup.specs])
-    losses, grads, _ = objective.gradients(weights, objective.constants, torch.from_numpy(drawn))
+    drawn = torch.from_numpy(setup.draw(step, step + 1)[0])
+    losses, grads, _ = objective.gradients(weights, objective.constants, drawn)
     for name, direction in (signs or grads).items():
         weights[name].sub_(direction.sign(), alpha=_RATE)
     splits = [metric.split for metric in spec.problem.metrics][:1]

@@ -182,7 +182,7 @@ def _made_up_setup(specs: Sequence[TrialSpec], nudge: float = 0.0) -> Setup:
 
 
 def _drawn(setup: Setup, t: int) -> Tensor:
-    return torch.from_numpy(np.concatenate([setup.objective.draw(x.seed, t - 1, t) for x in setup.specs]))
+    return torch.from_numpy(setup.draw(t - 1, t)[0])
 
 
 class _MadeUp(Objective):
