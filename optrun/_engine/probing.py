@@ -5,7 +5,6 @@ The segment keeps its ends and its steps their arithmetic, so probing never chan
 
 import math
 from functools import cache, partial
-from importlib import import_module
 from itertools import pairwise
 
 import numpy as np
@@ -14,8 +13,8 @@ from optrun._base.errors import first_line
 from optrun._base.randomness import Occasion
 from optrun._base.text import to_csv
 from optrun._data.dataset import Dataset
-from optrun._engine import devices
-from optrun._engine.probes.moment import Moment, Readings
+from optrun._engine import devices, probes
+from optrun._engine.probes import Moment, Readings
 from optrun._engine.rehearsal.problem import rehearse_problem
 from optrun._engine.runner import Runner, StepDetails, Varied, has_survivors
 from optrun._models.protocol import Weights
@@ -75,7 +74,7 @@ class Prober:
         readings: Readings = {}
         for name in self.probes:
             try:
-                readings |= import_module(f"optrun._engine.probes.{name}").measure(moment)
+                readings |= getattr(probes, f"measure_{name}")(moment)
             except Exception as error:
                 cause = first_line(error)
                 self.notes.add(f"The probe {name} fails, and training goes on without it. {cause}")

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from optrun._engine.probes import noise, sharpness
+from optrun._engine import probes
 from tests.support.datasets import data_of
 from tests.support.folders import probed, weights
 from tests.support.plain_gpt import PlainGPT
@@ -182,8 +182,8 @@ def test_examples_that_have_a_loss_only_together_are_probed_in_batches(cli, caus
 def test_examples_in_chunks_give_the_same(cli, monkeypatch):
     task = (*TINY, "train.probes=[sharpness,noise]", "train.probe_examples=150", "train.probe_every=20")
     cli(*task, "out=whole")
-    monkeypatch.setattr(sharpness, "_CHUNK_ACTIVATIONS", 100)
-    monkeypatch.setattr(noise, "_CHUNK_VALUES", 700)
+    monkeypatch.setattr(probes, "_CHUNK_ACTIVATIONS", 100)
+    monkeypatch.setattr(probes, "_CHUNK_VALUES", 700)
     cli(*task, "out=chunks")
     assert probed("chunks") == pytest.approx(probed("whole"), rel=1e-4)
 
@@ -211,19 +211,19 @@ def test_the_largest_is_found_among_close_rivals(lowest):
         places = torch.randperm(len(spectrum), generator=generator)[:4]
         spectrum[places] = torch.tensor([1, 0.97 - row / 1000, 0.75, lowest])
     spectra[0, 5] = torch.nan
-    found = sharpness.largest_eigenvalues(lambda vector: spectra * vector, spectra)
+    found = probes.largest_eigenvalues(lambda vector: spectra * vector, spectra)
     assert found[0].isnan() and (found[1:] - 1).abs().max() < 0.02
 
 
 def test_the_largest_is_found_though_the_start_nearly_lacks_it():
     starts = []
-    sharpness.largest_eigenvalues(lambda vector: starts.append(vector[0]) or vector, torch.zeros(1, 300))
+    probes.largest_eigenvalues(lambda vector: starts.append(vector[0]) or vector, torch.zeros(1, 300))
     directions = torch.randn(300, 300, generator=torch.Generator().manual_seed(1))
     directions[:, 0] -= (directions[:, 0] @ starts[0] - 6e-5) * starts[0]  # where about 1 is usual
     basis = torch.linalg.qr(directions).Q
     spectrum = torch.cat([torch.tensor([40, 35, 16, 12, 6.5]), torch.linspace(1, -0.1, 295)])
     matrix = basis * spectrum @ basis.T
-    found = sharpness.largest_eigenvalues(lambda vector: vector @ matrix, torch.zeros(1, 300))
+    found = probes.largest_eigenvalues(lambda vector: vector @ matrix, torch.zeros(1, 300))
     assert found.item() == pytest.approx(40, rel=0.002)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from optrun._engine.probes import norms
+from optrun._engine import probes
 from optrun._schema.metrics import PROBES
 from optrun._updates import kernels
 from tests.support.configs import specs_for
@@ -107,7 +107,7 @@ def test_a_trial_has_no_rows_after_it_diverged(cli):
 
 
 def test_a_probe_that_fails_leaves_training_alone(cli, monkeypatch):
-    monkeypatch.setattr(norms, "measure", lambda moment: 1 / 0)
+    monkeypatch.setattr(probes, "measure_norms", lambda moment: 1 / 0)
     assert cli(*TINY, "train.probes=norms", "out=run").out.count("The probe norms fails") == 1
     assert summary("run")["status"] == "completed"
 

@@ -1,1 +1,0 @@
-"""What `train.probes` measures. Each name in `metrics.PROBES` is a module with `measure(moment)`."""
