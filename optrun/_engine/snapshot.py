@@ -1,7 +1,8 @@
-"""What a checkpoint holds of a stack, and its bytes."""
+"""What a checkpoint holds of a stack, its bytes, and whether training goes on from them as it would have."""
 
 import io
 import pickle
+import warnings
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,9 +10,15 @@ from typing import Any
 import torch
 
 from optrun._base.errors import first_line
-from optrun._engine.runner import RunnerState
+from optrun._base.randomness import borrowed_generators
+from optrun._engine.runner import Runner, RunnerState
 from optrun._models.own import pickling
 from optrun._store import migrate
+
+_STEPS_BEFORE = 2
+# After the pause, a twentieth of the run is rehearsed, within these limits.
+_SHARE_AFTER, _FEWEST_AFTER, _MOST_AFTER = 0.05, 2, 12
+_GPU_ROUNDING = 1e-4  # some of its kernels sum in an order that varies
 
 
 def to_bytes(value: Any) -> bytes:
@@ -36,8 +43,7 @@ class Snapshot:
     ) -> "Snapshot":
         """Read a checkpoint, which is a pickle only if it may hold a torch optimizer or a real module."""
         if is_pickle:
-            with torch.enable_grad():  # for views of parameters
-                stored = torch.load(io.BytesIO(content), device, pickle_module=migrate, weights_only=False)
+            stored = pickling.loads(content, device, pickle_module=migrate)
         else:
             stored = torch.load(io.BytesIO(content), device, weights_only=True)
         is_current = stored.pop("format", 1) == migrate.FORMAT
@@ -64,3 +70,33 @@ class Snapshot:
         assert self.state
         live = [self.live[position] for position in positions]
         return replace(self, live=live, state=self.state.of_trials(positions))
+
+
+def survives_a_pause(make_runner: Callable[[RunnerState | None], Runner]) -> bool:
+    """Compare a few steps with and without a pause. Each runner must get an objective of its own.
+
+    A module or optimizer that keys its state by `id(tensor)`, or holds a NumPy view of a tensor, is pickled
+    without an error, and then trains otherwise.
+    """
+    with borrowed_generators(), warnings.catch_warnings(action="ignore"):
+        try:
+            original = make_runner(None)
+            original.rehearse(0, _STEPS_BEFORE)
+            saved = pickling.dumps(original.state())
+            share = round(_SHARE_AFTER * original.setup.specs[0].timing.steps)
+            stop = _STEPS_BEFORE + min(_MOST_AFTER, max(_FEWEST_AFTER, share))
+            original.rehearse(_STEPS_BEFORE, stop)
+        except (Exception, SystemExit):  # training, or its first checkpoint, will show the cause
+            return True
+        try:
+            restored = make_runner(pickling.loads(saved))
+            restored.rehearse(_STEPS_BEFORE, stop)
+        except (Exception, SystemExit):
+            return False
+    expected, found = original.weights(), restored.weights()
+    tolerance = 0.0 if original.setup.placement.device.type == "cpu" else _GPU_ROUNDING
+    return found.keys() == expected.keys() and all(
+        tensor.shape == found[name].shape
+        and torch.allclose(tensor, found[name], tolerance, tolerance, equal_nan=True)
+        for name, tensor in expected.items()
+    )

@@ -21,9 +21,8 @@ from optrun._engine.fixed_step import Compiled, Graphed
 from optrun._engine.flat import Flat, Layout
 from optrun._engine.probing import Prober
 from optrun._engine.protocol import Job, Outcome, Progress
-from optrun._engine.rehearsal.pausing import survives_a_pause
 from optrun._engine.runner import Runner, RunnerState, Setup, has_survivors, longest_segment
-from optrun._engine.snapshot import Snapshot, to_bytes
+from optrun._engine.snapshot import Snapshot, survives_a_pause, to_bytes
 from optrun._models.protocol import Weights
 from optrun._problems.base import Placement
 from optrun._schema.metrics import TRAIN_LOSS

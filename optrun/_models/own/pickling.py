@@ -1,6 +1,6 @@
 """Pickles a module or an optimizer whole, with what torch's own pickles drop.
 
-torch.save and torch.load take this file as their `pickle_module`. Checkpoints name its functions.
+torch.save takes this file as its `pickle_module`. Checkpoints name its functions.
 """
 
 import io
@@ -15,7 +15,6 @@ from torch.nn.utils import parametrize
 
 Value = TypeVar("Value")
 TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
-Unpickler = pickle.Unpickler  # torch.load looks for it here
 
 
 class Pickler(cloudpickle.Pickler):
@@ -67,9 +66,9 @@ def dumps(value: Any) -> bytes:
     return content.getvalue()
 
 
-def loads(content: bytes, device: torch.device | None = None) -> Any:
+def loads(content: bytes, device: torch.device | None = None, pickle_module: Any = pickle) -> Any:
     with torch.enable_grad():  # for views of parameters
-        return torch.load(io.BytesIO(content), device, sys.modules[__name__], weights_only=False)
+        return torch.load(io.BytesIO(content), device, pickle_module, weights_only=False)
 
 
 def copy_of(value: Value) -> Value:
