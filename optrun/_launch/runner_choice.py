@@ -49,13 +49,19 @@ class RunnerChoice:
         self.cost = Cost(self.spec.problem.size, self.spec.timing.steps, is_stackable=self.rule is not None)
         self.findings = Findings()
         if self.rule and (self.spec.optimizer.user_code or self.spec.problem.user_code):
-            from optrun._engine.rehearsal import rehearse
-
-            would_stack = self.count > 1 and self.cost.width("gpu" if self.on_gpu else "eager") > 1
-            data = datasets.get(self.spec.data.choice)
-            self.findings = rehearse(specs, data, would_stack, would_flatten=self._can_flatten(trials=1))
-            self.cost = replace(self.cost, is_stackable=self.findings.is_stackable)
+            self._rehearse(specs, datasets)
         self.notes = [self.findings.note] if self.findings.note and self.count > 1 else []
+
+    def _rehearse(self, specs: Sequence[TrialSpec], datasets: Datasets) -> None:
+        from optrun._engine.rehearsal.problem import rehearse_problem
+        from optrun._engine.rehearsal.rule import rehearse_rule
+
+        would_stack = self.count > 1 and self.cost.width("gpu" if self.on_gpu else "eager") > 1
+        if self.spec.optimizer.user_code:
+            self.findings = rehearse_rule(specs, would_stack, would_flatten=self._can_flatten(trials=1))
+        if self.spec.problem.user_code and would_stack and self.findings.is_stackable:
+            self.findings = rehearse_problem(specs, datasets.get(self.spec.data.choice))
+        self.cost = replace(self.cost, is_stackable=self.findings.is_stackable)
 
     def _why_not_fixed(self) -> str | None:
         """Return why the step cannot be recorded once and then repeated, or None if it can."""

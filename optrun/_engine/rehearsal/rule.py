@@ -3,6 +3,7 @@
 It is rehearsed on made-up gradients, so that the result is the same whatever the model does.
 """
 
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -56,7 +57,8 @@ def _settings_over_time(spec: TrialSpec) -> list[TrialSpec]:
     if not spec.optimizer.variations:
         return [spec]
     settings = []
-    with borrowed_generators(), suppress(Exception, SystemExit):  # training will show a schedule's error
+    # Training will show a schedule's errors and warnings.
+    with borrowed_generators(), suppress(Exception, SystemExit), warnings.catch_warnings(action="ignore"):
         schedule = spec.schedule()
         for step in (0, spec.timing.steps // 2, spec.timing.steps - 1):
             varied = spec.optimizer.varied(schedule, step, [schedule(step)])
@@ -84,7 +86,7 @@ def _differing(spec: TrialSpec, others: Sequence[TrialSpec]) -> TrialSpec:
 
 def _rehearse_setting(spec: TrialSpec, other: TrialSpec, would_stack: bool, would_flatten: bool) -> Findings:
     name = spec.optimizer.target
-    with borrowed_generators() as were_used:
+    with borrowed_generators() as were_used, warnings.catch_warnings(action="ignore"):
         try:
             alone = _Rehearsal([spec])
         except (Exception, SystemExit):  # training will show it, with the traceback
