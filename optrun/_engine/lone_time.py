@@ -66,7 +66,7 @@ def _pace_of(job: Job, data: Dataset) -> _Pace:
     update = (optimizer.target, optimizer.rule.split(optimizer.options).switches, train.log_norms)
     hardware = (spec.device, job.stack.threads, train.precision, runner)
     key = repr((job.command, spec.problem, spec.data.choice, update, hardware))
-    if job.command is None or key not in _paces:
+    if key not in _paces:
         with borrowed_generators(), warnings.catch_warnings(action="ignore"):
             _paces[key] = _measure(lone_runner(runner, spec, data))
     return _paces[key]

@@ -1,5 +1,6 @@
 """What passes between the process that writes the run folder and those that train. It needs no torch."""
 
+import uuid
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -28,7 +29,8 @@ class Job:
     specs: list[TrialSpec]  # one for each of the stack's trials
     checkpoint: bytes | None
     seconds: float  # return at the first chance after this long
-    command: str | None = None  # shared by the jobs of one command, for which a worker may remember things
+    # The jobs of one command share this name, under which a worker may remember things.
+    command: str = field(default_factory=lambda: uuid.uuid4().hex)
     lone_runner: str = "eager"  # the one that a trial of this stack would get alone, on a CPU
 
 

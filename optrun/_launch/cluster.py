@@ -1,8 +1,9 @@
-"""Runs jobs on Dask distributed. Workers share no disk with the client."""
+"""Runs jobs on Dask distributed. Workers share no disk with the client, so the user's modules are sent."""
 
 import logging
 import math
 import os
+import sys
 import tempfile
 import threading
 import time
@@ -23,29 +24,52 @@ from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Progress
 from optrun._launch.executors import ClusterLost
 from optrun._launch.process import WorkerLost
-from optrun._launch.shipping import ShippedModules
+from optrun._schema import presets
+from optrun._user_code.watching import Watch
 
+_Files = list[tuple[str, bytes]]  # the relative path and the content of each
 PATIENCE = 20  # seconds to wait for a worker; a scheduler gets half
 # torch's thread count and generator belong to the process, so a worker's jobs must take turns.
 _one_job = threading.Lock()
+_unpacked: dict[str, tuple[str, Watch]] = {}  # in a worker: each command's folder of modules, and its watch
 
 
-def _advance(job: Job, data: Dataset, modules: ShippedModules, client_version: str) -> Progress:
+def _advance(job: Job, data: Dataset, modules: _Files, client_version: str) -> Progress:
     from optrun._engine.job import advance
 
     if client_version != version.VERSION:  # a worker that joined after the start
         raise ClusterLost(f"a worker has optrun {version.VERSION}, and this client has {client_version}")
-    with _one_job, modules.importable(Path(get_worker().local_directory)) as watch:
+    with _one_job, _importable(modules, job.command) as watch:
         progress = advance(job, data, is_worker=True)
         progress.inputs = watch.take_inputs()
     return progress
+
+
+@contextmanager
+def _importable(modules: _Files, command: str) -> Iterator[Watch]:
+    """Make the modules importable within this block only, since another run's may have the same names."""
+    # Equal files are no cause to share modules with another command: what they read may have changed.
+    if command not in _unpacked:
+        folder = tempfile.mkdtemp(dir=get_worker().local_directory)
+        for name, content in modules:
+            path = Path(folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        _unpacked[command] = folder, Watch()
+    folder, watch = _unpacked[command]
+    presets.search_for_modules(folder)
+    try:
+        with watch.active(modules_may_stay=False):
+            yield watch
+    finally:
+        sys.path.remove(folder)
 
 
 class Dask:
     job_seconds = 3.0
 
     def __init__(self, address: str | None, workers: int, folder: Path, targets: list[str]) -> None:
-        self.modules = ShippedModules(folder, targets)
+        self.modules = _modules_in(folder, targets)
         self.sent: dict[str, Any] = {}
         self.remote: set[Any] = set()  # Dask forgets a task that nothing refers to
         self.counted_at, self.had_workers_at, self.workers = -math.inf, time.monotonic(), 0
@@ -103,7 +127,7 @@ class Dask:
         return self.sent[key]
 
     def submit(self, job: Job, data: Dataset) -> Future[Progress]:
-        sent = self._on_workers(data.fingerprint, data), self._on_workers(self.modules.command, self.modules)
+        sent = self._on_workers(data.fingerprint, data), self._on_workers("modules", self.modules)
         remote = self.client.submit(partial(_advance, job), *sent, version.VERSION, pure=False)
         self.remote.add(remote)
         local = Future[Progress]()
@@ -162,3 +186,19 @@ def _connect(address: Any) -> Client:
             return Client(address, timeout=PATIENCE // 2, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"cluster.address={address}: no Dask scheduler answers there. {error}") from None
+
+
+def _modules_in(folder: Path, targets: list[str]) -> _Files:
+    """Return the modules and packages in `folder` that are targets, or that this process has imported."""
+    modules = [*sys.modules, *targets] if targets else []
+    names = {module.partition(".")[0] for module in modules} - {"optrun"}
+    paths = sorted(path for name in names for path in _files_of(folder, name))
+    return [(path.relative_to(folder).as_posix(), path.read_bytes()) for path in paths]
+
+
+def _files_of(folder: Path, name: str) -> list[Path]:
+    if (folder / f"{name}.py").is_file():
+        return [folder / f"{name}.py"]
+    package = folder / name
+    is_imported = package.is_dir() and str(package) in list(getattr(sys.modules.get(name), "__path__", ()))
+    return list(package.rglob("*.py")) if is_imported else []
