@@ -22,19 +22,18 @@ from optrun._base import limits, version
 from optrun._base.errors import InputError
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Progress
-from optrun._launch.executors import ClusterLost
+from optrun._launch.executors import ClusterLost, Executor
 from optrun._launch.process import WorkerLost
 from optrun._schema import presets
 from optrun._user_code.watching import Watch
 
-_Files = list[tuple[str, bytes]]  # the relative path and the content of each
 PATIENCE = 20  # seconds to wait for a worker; a scheduler gets half
 # torch's thread count and generator belong to the process, so a worker's jobs must take turns.
 _one_job = threading.Lock()
 _unpacked: dict[str, tuple[str, Watch]] = {}  # in a worker: each command's folder of modules, and its watch
 
 
-def _advance(job: Job, data: Dataset, modules: _Files, client_version: str) -> Progress:
+def _advance(job: Job, data: Dataset, modules: dict[str, bytes], client_version: str) -> Progress:
     from optrun._engine.job import advance
 
     if client_version != version.VERSION:  # a worker that joined after the start
@@ -46,12 +45,12 @@ def _advance(job: Job, data: Dataset, modules: _Files, client_version: str) -> P
 
 
 @contextmanager
-def _importable(modules: _Files, command: str) -> Iterator[Watch]:
+def _importable(modules: dict[str, bytes], command: str) -> Iterator[Watch]:
     """Make the modules importable within this block only, since another run's may have the same names."""
     # Equal files are no cause to share modules with another command: what they read may have changed.
     if command not in _unpacked:
         folder = tempfile.mkdtemp(dir=get_worker().local_directory)
-        for name, content in modules:
+        for name, content in modules.items():
             path = Path(folder, name)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
@@ -65,7 +64,7 @@ def _importable(modules: _Files, command: str) -> Iterator[Watch]:
         sys.path.remove(folder)
 
 
-class Dask:
+class Dask(Executor):
     job_seconds = 3.0
 
     def __init__(self, address: str | None, workers: int, folder: Path, targets: list[str]) -> None:
@@ -188,12 +187,12 @@ def _connect(address: Any) -> Client:
         raise InputError(f"cluster.address={address}: no Dask scheduler answers there. {error}") from None
 
 
-def _modules_in(folder: Path, targets: list[str]) -> _Files:
-    """Return the modules and packages in `folder` that are targets, or that this process has imported."""
+def _modules_in(folder: Path, targets: list[str]) -> dict[str, bytes]:
+    """Return the files of the modules in `folder` that are targets, or that this process has imported."""
     modules = [*sys.modules, *targets] if targets else []
     names = {module.partition(".")[0] for module in modules} - {"optrun"}
     paths = sorted(path for name in names for path in _files_of(folder, name))
-    return [(path.relative_to(folder).as_posix(), path.read_bytes()) for path in paths]
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 def _files_of(folder: Path, name: str) -> list[Path]:

@@ -1,8 +1,8 @@
 """Where jobs run: in this process, or in worker processes on this machine."""
 
 import queue
+from abc import ABC, abstractmethod
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Protocol
 
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Progress
@@ -13,24 +13,21 @@ class ClusterLost(Exception):
     """The cluster cannot go on. The folder can be resumed."""
 
 
-class Executor(Protocol):
-    job_seconds: float  # how long a job should run before it reports
+class Executor(ABC):
+    job_seconds = 1.0  # how long a job should run before it reports
 
     def slots(self) -> int:
         """Return how many jobs to keep submitted."""
+        return 1
 
+    @abstractmethod
     def submit(self, job: Job, data: Dataset) -> Future[Progress]: ...
 
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027
         """Abandon the jobs that are still running, and leave no process behind."""
 
 
-class InProcess:
-    job_seconds = 1.0
-
-    def slots(self) -> int:
-        return 1
-
+class InProcess(Executor):
     def submit(self, job: Job, data: Dataset) -> Future[Progress]:
         from optrun._engine.job import advance
 
@@ -38,13 +35,8 @@ class InProcess:
         future.set_result(advance(job, data))
         return future
 
-    def close(self) -> None:
-        pass
 
-
-class Processes:
-    job_seconds = 1.0
-
+class Processes(Executor):
     def __init__(self, count: int) -> None:
         self.count, self.threads, self.is_closed = count, ThreadPoolExecutor(count), False
         self.started = new_workers(count)

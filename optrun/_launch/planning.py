@@ -18,24 +18,18 @@ _THREADED_STEP_SECONDS = 2e-3  # in a shorter step, waking threads takes longer 
 _MOST_THREADS = 8
 
 
-def _stack_key(spec: TrialSpec) -> tuple[object, ...]:
+def _stack_key(spec: TrialSpec) -> str:
+    """Return a text that is equal for trials that may train together."""
     rule, options = spec.optimizer.rule, spec.optimizer.options
     fixed = rule.split(options).switches if rule else options
-    return (
-        repr(spec.problem),
-        repr(spec.data.choice),
-        repr(spec.train),
-        spec.device,
-        spec.optimizer.target,
-        repr(fixed),
-    )
+    return repr((spec.problem, spec.data.choice, spec.train, spec.device, spec.optimizer.target, fixed))
 
 
 def plan_stacks(
     specs: Sequence[TrialSpec], numbers: Sequence[int], datasets: Datasets, is_local: bool
 ) -> tuple[list[StackPlan], list[str]]:
     """Return the stacks of the trials with these numbers, and notes for the user."""
-    alike: dict[object, list[int]] = {}
+    alike: dict[str, list[int]] = {}
     for number in numbers:
         alike.setdefault(_stack_key(specs[number]), []).append(number)
     # Trials of one seed stand together, so that they can share their batches.

@@ -1,19 +1,79 @@
-"""The one place that chooses how a stack runs. `_engine/trainer.py` makes the runner that is chosen."""
+"""Chooses how a stack runs, by a rough model of its cost. `_engine/trainer.py` makes the runner."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from optrun._base.errors import InputError
 from optrun._data import Datasets
 from optrun._engine.protocol import Findings
 from optrun._launch import machine
-from optrun._launch.cost import Cost
+from optrun._models.size import Size
 from optrun._rules.patterns import PATTERN_OPTIONS
 from optrun._spec.spec import TrialSpec
 from optrun._store.plan import StackPlan
 
+# The working set of one stack. Eager steps want wider stacks, to share their overhead.
+_STACK_BYTES = {"compiled": 4 * 2**20, "eager": 8 * 2**20, "gpu": 2**30}
+# A model of many tensors goes past that, until its calls are a small part of an eager step.
+_ARITHMETIC_PER_CALLS = 20
+_MOST_EAGER_BYTES = 64 * 2**20
+_WIDEST = 256
+_FLOPS = 80e9
+_FLOPS_PER_PRODUCT = 6  # two forward, four backward
+_ELEMENT_SECONDS = {"compiled": 2e-9, "eager": 4e-9}
+_COMPILED_CALL_SECONDS = 50e-6
+_EAGER_TENSOR_SECONDS = 50e-6  # the calls that one tensor of a whole stack causes in a step
+# What compiling six tensors must save. A cold build takes about three quarters of this.
+_BUILD_SECONDS = 22.0
+_STACKED_BUILD_SECONDS = 32.0
+_TENSORS_IN_A_BUILD = 6
 _MOST_FLAT_ELEMENTS = 2**19  # in the whole stack; beyond this, the calls that flattening saves do not matter
 _TELL_TENSORS_APART = (*PATTERN_OPTIONS, "clip_norm", "clip_norm_per_tensor", "cautious")
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Seconds on one core, for trials that could stack. `mode` is eager or compiled, and in `width` gpu."""
+
+    size: Size
+    steps: int
+    is_stackable: bool
+
+    def width(self, mode: str) -> int:
+        """Return the most trials that a stack should have."""
+        if not self.is_stackable:
+            return 1
+        trial_bytes = max(1, self.size.bytes_in_training)
+        fitting = _STACK_BYTES[mode] // trial_bytes
+        if mode == "eager" and self.size.parameters:
+            sharing = math.ceil(_ARITHMETIC_PER_CALLS * self._call_seconds(mode) / self.step_seconds(mode))
+            fitting = max(fitting, min(sharing, _MOST_EAGER_BYTES // trial_bytes))
+        return min(_WIDEST, max(1, fitting))
+
+    def _call_seconds(self, mode: str) -> float:
+        """Return the overhead of a stack's step, which does not depend on its width."""
+        if mode == "compiled":
+            return _COMPILED_CALL_SECONDS
+        return _EAGER_TENSOR_SECONDS * max(2, len(self.size.tensors))
+
+    def step_seconds(self, mode: str) -> float:
+        """Return the time for the arithmetic of one trial's step."""
+        size = self.size
+        elements = size.parameters + size.activations * size.batch / 2
+        if mode == "eager":
+            elements += size.parameters  # the update makes several passes
+        return size.products * size.batch * _FLOPS_PER_PRODUCT / _FLOPS + elements * _ELEMENT_SECONDS[mode]
+
+    def seconds(self, trials: int, mode: str) -> float:
+        stacks = math.ceil(trials / self.width(mode))
+        return self.steps * (trials * self.step_seconds(mode) + stacks * self._call_seconds(mode))
+
+    def repays_a_build(self, trials: int, workers: int) -> bool:
+        per_worker = math.ceil(trials / workers)
+        build = _STACKED_BUILD_SECONDS if trials > workers else _BUILD_SECONDS
+        saved = self.seconds(per_worker, "eager") - self.seconds(per_worker, "compiled")
+        return saved > build * max(1, len(self.size.tensors) / _TENSORS_IN_A_BUILD)
 
 
 def suits_flat(spec: TrialSpec, trials: int) -> bool:

@@ -7,7 +7,7 @@ import torch
 
 import optrun
 from optrun import optim
-from optrun._launch.cost import Cost
+from optrun._launch.runner_choice import Cost
 from optrun._updates import kernels
 from tests.support.folders import weights
 from tests.support.plans import stacks_in
