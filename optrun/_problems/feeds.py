@@ -1,7 +1,7 @@
-"""Where a model's inputs and targets come from, in training and in evaluation."""
+"""The two feeds, which give a model its inputs and targets. `Windows` has the same methods as `Rows`."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,32 +9,13 @@ from torch import Tensor
 
 from optrun._data.dataset import Dataset, Split
 from optrun._problems.base import Placement
+from optrun._problems.supervised import Supervised
 from optrun._updates.param import working_dtype
 
 
 class Batch(NamedTuple):
     x: Tensor  # [trials or 1, examples, features or tokens]
     y: Tensor  # [trials or 1, predictions, ...]
-
-
-class Feed(Protocol):
-    constants: Sequence[Tensor]
-    population: int  # the number of training examples
-
-    def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
-        """Return the examples of these updates, as [updates, examples, numbers]."""
-
-    def batch(self, constants: Sequence[Tensor], drawn: Tensor) -> Batch:
-        """Return the inputs and targets of drawn examples [trials or 1, examples, numbers]."""
-
-    def draw_evenly(self, limit: int) -> Tensor:
-        """Draw at most so many evenly spaced training examples, as [examples, numbers]."""
-
-    def evaluation_batches(self, split: str, chunk: int) -> Iterator[Batch]:
-        """Yield the examples that evaluation uses, `chunk` at a time."""
-
-    def training_batches(self, count: int) -> Iterator[Batch]:
-        """Yield up to so many shuffled training batches, the same ones each time."""
 
 
 def evenly_spaced(count: int, limit: int | None) -> np.ndarray:
@@ -66,37 +47,40 @@ def _to_device(split: Split, placement: Placement) -> tuple[Tensor, Tensor]:
 class Rows:
     """Examples that are held on the device, and drawn by their row numbers."""
 
-    def __init__(
-        self, data: Dataset, batch_size: int, accumulate: int, eval_examples: int | None, placement: Placement
-    ) -> None:
-        self.batch_size, self.accumulate, self.eval_examples = batch_size, accumulate, eval_examples
+    def __init__(self, problem: Supervised, data: Dataset, placement: Placement) -> None:
+        self.problem, self.device = problem, placement.device
         self.splits = {name: _to_device(split, placement) for name, split in data.splits.items()}
         self.constants: Sequence[Tensor] = self.splits["train"]
-        self.population, self.device = len(data.train.y), placement.device
+        self.population = len(data.train.y)  # the number of training examples
 
     def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
-        first, last = start * self.accumulate, stop * self.accumulate
-        rows = batch_rows(self.population, seed, self.batch_size, first, last)
+        """Return the examples of these updates, as [updates, examples, numbers]."""
+        first, last = start * self.problem.accumulate, stop * self.problem.accumulate
+        rows = batch_rows(self.population, seed, self.problem.batch_size, first, last)
         return rows.reshape(stop - start, -1, 1)
 
     def batch(self, constants: Sequence[Tensor], drawn: Tensor) -> Batch:
+        """Return the inputs and targets of drawn examples [trials or 1, examples, numbers]."""
         x, y = (tensor.index_select(0, drawn.flatten()).unflatten(0, drawn.shape[:2]) for tensor in constants)
         return Batch(x, y)
 
     def draw_evenly(self, limit: int) -> Tensor:
+        """Draw at most so many evenly spaced training examples, as [examples, numbers]."""
         return torch.from_numpy(evenly_spaced(self.population, limit))[:, None].to(self.device)
 
     def evaluation_batches(self, split: str, chunk: int) -> Iterator[Batch]:
+        """Yield the examples that evaluation uses, `chunk` at a time."""
         all_x, all_y = self.splits[split]
-        if self.eval_examples:
-            rows = evenly_spaced(len(all_y), self.eval_examples)
+        if self.problem.eval_examples:
+            rows = evenly_spaced(len(all_y), self.problem.eval_examples)
             all_x, all_y = all_x[rows], all_y[rows]
         for x, y in zip(all_x.split(chunk), all_y.split(chunk), strict=True):
             yield Batch(x[None], y[None])
 
     def training_batches(self, count: int) -> Iterator[Batch]:
-        x, y = self.constants
-        for rows in batch_rows(len(x), 0, self.batch_size, 0, min(count, len(x) // self.batch_size)):
+        """Yield up to so many shuffled training batches, the same ones each time."""
+        (x, y), batch_size = self.constants, self.problem.batch_size
+        for rows in batch_rows(len(x), 0, batch_size, 0, min(count, len(x) // batch_size)):
             yield Batch(x[rows][None], y[rows][None])
 
 
@@ -105,14 +89,11 @@ class Windows:
 
     constants: Sequence[Tensor] = ()
 
-    def __init__(
-        self, data: Dataset, batch_size: int, accumulate: int, eval_examples: int | None, placement: Placement
-    ) -> None:
-        self.batch_size, self.accumulate, self.eval_examples = batch_size, accumulate, eval_examples
+    def __init__(self, problem: Supervised, data: Dataset, placement: Placement) -> None:
+        self.problem, self.device = problem, placement.device
         self.splits = data.splits
         self.context = data.shape[0]
         self.population = len(data.train.x) // self.context  # the windows that lie end to end
-        self.device = placement.device
 
     def _tokens_at(self, split: str, starts: np.ndarray) -> np.ndarray:
         """Return for each start its window, and the token that follows."""
@@ -126,7 +107,7 @@ class Windows:
         return self._tokens_at("train", starts)
 
     def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
-        count = self.batch_size * self.accumulate
+        count = self.problem.size.batch
         return np.stack([self._random_windows(seed, step, count) for step in range(start, stop)])
 
     def batch(self, constants: Sequence[Tensor], drawn: Tensor) -> Batch:
@@ -140,10 +121,11 @@ class Windows:
         return self.batch((), torch.from_numpy(windows)[None].to(self.device))
 
     def evaluation_batches(self, split: str, chunk: int) -> Iterator[Batch]:
-        starts = self.context * evenly_spaced(len(self.splits[split].x) // self.context, self.eval_examples)
+        windows = len(self.splits[split].x) // self.context
+        starts = self.context * evenly_spaced(windows, self.problem.eval_examples)
         for first in range(0, len(starts), chunk):
             yield self._on_device(self._tokens_at(split, starts[first : first + chunk]))
 
     def training_batches(self, count: int) -> Iterator[Batch]:
         for step in range(count):
-            yield self._on_device(self._random_windows(0, step, self.batch_size))
+            yield self._on_device(self._random_windows(0, step, self.problem.batch_size))

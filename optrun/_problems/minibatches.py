@@ -1,21 +1,23 @@
 """The objective of supervised learning: a model's loss on the batches of a feed."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from optrun._models.own.model import RealModule
+from optrun._data.dataset import Corpus, Dataset
+from optrun._models.gpt import GPT
+from optrun._models.own.factory import factory_for
+from optrun._models.own.model import RealModule, StackedModule
 from optrun._models.protocol import Model, Weights
-from optrun._problems.base import Gradients, Objective, Sample
-from optrun._problems.feeds import Feed
+from optrun._models.sequential import Sequential
+from optrun._models.transformer import Transformer
+from optrun._problems.base import Gradients, Objective, Placement, Sample
+from optrun._problems.feeds import Rows, Windows
 from optrun._problems.losses import find_loss, why_outputs_misfit
+from optrun._problems.supervised import Supervised
 from optrun._updates.param import working_dtype
-
-if TYPE_CHECKING:
-    from optrun._problems.supervised import Supervised
 
 # Evaluation goes in chunks, to keep its activations in cache.
 _CHUNK_ACTIVATIONS = 2**20
@@ -23,16 +25,28 @@ _LARGEST_CHUNK = 4096
 _STATISTICS_BATCHES = 50  # more than weigh in the moving average that batch normalisation keeps
 
 
+def _model_of(problem: Supervised, data: Dataset, placement: Placement) -> Model:
+    if problem.model.user_code:
+        factory = factory_for(problem.model, data, problem.batch_size, problem.traits)
+        kind = RealModule if placement.trials == 1 else StackedModule
+        return kind(factory, list(problem.size.tensors), placement.device, placement.dtype)
+    description = problem.built_in_model(problem.model, data)
+    if isinstance(description, Transformer):
+        return GPT(description, problem.recompute)
+    return Sequential(description, problem.recompute)
+
+
 class Minibatches(Objective):
-    def __init__(self, problem: "Supervised", model: Model, feed: Feed, trials: int) -> None:
-        self.problem, self.size, self.loss = problem, problem.size, find_loss(problem.loss)
-        self.model, self.trainable = model, model.trainable
-        self.real = model if isinstance(model, RealModule) else None
-        self.feed, self.constants = feed, feed.constants
+    def __init__(self, problem: Supervised, data: Dataset, placement: Placement) -> None:
+        self.problem, self.size, self.model = problem, problem.size, _model_of(problem, data, placement)
+        feed = Windows if isinstance(data, Corpus) else Rows
+        self.feed, self.loss = feed(problem, data, placement), find_loss(problem.loss)
+        self.trainable, self.constants = self.model.trainable, self.feed.constants
+        self.real = self.model if isinstance(self.model, RealModule) else None
         if problem.traits.mixes_examples:  # its scores must not depend on the width of the stack
             self.chunk = problem.batch_size
         else:
-            fitting = _CHUNK_ACTIVATIONS // max(1, self.size.activations * trials)
+            fitting = _CHUNK_ACTIVATIONS // max(1, self.size.activations * placement.trials)
             self.chunk = min(_LARGEST_CHUNK, max(self.size.at_once, fitting))
 
     def initial_weights(self, seed: int) -> Weights:

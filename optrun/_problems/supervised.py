@@ -6,7 +6,7 @@ This file describes them without torch, and minibatches.py trains them.
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from optrun._base import limits
 from optrun._base.errors import InputError, Misfit
@@ -15,17 +15,12 @@ from optrun._models import architecture
 from optrun._models.own import Inspection, Traits
 from optrun._models.size import FLOAT_BYTES, Shape, Size
 from optrun._models.transformer import Transformer, gpt
-from optrun._problems.base import Placement, Problem, Sample
+from optrun._problems.base import Objective, Placement, Problem, Sample
 from optrun._problems.losses import constant_score, why_outputs_misfit
 from optrun._schema import presets
 from optrun._schema.metrics import TEST_ACCURACY, VAL_ACCURACY, Metric
 from optrun._schema.presets import Choice
 from optrun._schema.settings import Train
-
-if TYPE_CHECKING:
-    from optrun._models.protocol import Model
-    from optrun._problems.feeds import Feed
-    from optrun._problems.minibatches import Minibatches
 
 _DRAWN_BYTES = 24  # for each drawn row number or token, which is held a few times
 _COPIES_OF_OUTPUTS = 4  # that joining them and computing a loss hold at once
@@ -102,7 +97,7 @@ class Supervised(Problem):
     @classmethod
     def _inspect(cls, model: Choice, data: Dataset, train: Train) -> Inspection:
         if not model.user_code:
-            size = cls._size_of(cls._architecture(model, data), train.recompute)
+            size = cls._size_of(cls.built_in_model(model, data), train.recompute)
             return Inspection(size, given_outputs=data.outputs)
         from optrun._models.own.factory import factory_for
         from optrun._models.own.inspection import inspect
@@ -117,34 +112,13 @@ class Supervised(Problem):
             return Inspection(_UNKNOWN_SIZE)
 
     @classmethod
-    def _architecture(cls, model: Choice, data: Dataset) -> Any:
+    def built_in_model(cls, model: Choice, data: Dataset) -> Any:
         """Return the description of a built-in model, which needs no torch."""
         return cls.models[model.target](data.shape, data.outputs, **model.options)
 
     @staticmethod
     def _size_of(layers: Any, recompute: bool) -> Size:
         return architecture.size_of(layers, recompute)
-
-    def _built_in_model(self, layers: Any) -> "Model":
-        from optrun._models.sequential import Sequential
-
-        return Sequential(layers, self.recompute)
-
-    def _model(self, data: Dataset, placement: Placement) -> "Model":
-        if not self.model.user_code:
-            return self._built_in_model(self._architecture(self.model, data))
-        from optrun._models.own.factory import factory_for
-        from optrun._models.own.model import RealModule, StackedModule
-
-        factory = factory_for(self.model, data, self.batch_size, self.traits)
-        kind = RealModule if placement.trials == 1 else StackedModule
-        return kind(factory, list(self.size.tensors), placement.device, placement.dtype)
-
-    def _feed(self, data: Dataset, placement: Placement) -> "Feed":
-        from optrun._problems.feeds import Rows, Windows
-
-        kind = Windows if isinstance(data, Corpus) else Rows
-        return kind(data, self.batch_size, self.accumulate, self.eval_examples, placement)
 
     def check(self, train: Train) -> None:
         if self.refusal:
@@ -181,16 +155,16 @@ class Supervised(Problem):
         what = f"train.loss={self.loss} is no mean over examples, so it gets a whole split's outputs. That"
         limits.check_memory(what, needed, "Try a lower train.eval_examples.")
 
-    def objective(self, data: Dataset, placement: Placement) -> "Minibatches":
+    def objective(self, data: Dataset, placement: Placement) -> Objective:
         from optrun._problems.minibatches import Minibatches
 
-        return Minibatches(self, self._model(data, placement), self._feed(data, placement), placement.trials)
+        return Minibatches(self, data, placement)
 
     def sample(self, data: Dataset, placement: Placement, examples: int) -> Sample:
-        from optrun._problems.minibatches import SpacedSample
+        from optrun._problems.minibatches import Minibatches, SpacedSample
 
         # Recomputed layers have no second derivative.
-        return SpacedSample(replace(self, recompute=False).objective(data, placement), examples)
+        return SpacedSample(Minibatches(replace(self, recompute=False), data, placement), examples)
 
     @property
     def steps_per_epoch(self) -> float:
@@ -238,11 +212,6 @@ class Language(Supervised):
     @staticmethod
     def _size_of(config: Transformer, recompute: bool) -> Size:
         return config.size(recompute)
-
-    def _built_in_model(self, config: Transformer) -> "Model":
-        from optrun._models.gpt import GPT
-
-        return GPT(config, self.recompute)
 
     @property
     def steps_per_epoch(self) -> float:
