@@ -2,14 +2,14 @@
 
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from optrun import optim
@@ -17,7 +17,6 @@ from optrun._base.errors import InputError
 from optrun._base.randomness import Occasion
 from optrun._engine.runner import Runner, RunnerState, Setup, StepDetails, Varied
 from optrun._engine.stack import copies_of, total_norm
-from optrun._models.as_module import as_module
 from optrun._models.own import instances
 from optrun._models.protocol import Weights
 from optrun._problems.base import Gradients
@@ -61,7 +60,7 @@ class Foreign(Runner):
     def _begin(self) -> None:
         choice, real = self.spec.optimizer, self.objective.real
         tensors = {name: stacked[0] for name, stacked in self.setup.weights_from(None).items()}
-        self.module = real.module if real else as_module(tensors, self.spec.problem.size.roles)
+        self.module = real.module if real else _as_module(tensors, self.spec.problem.size.roles)
         maker = presets.import_target(choice.target)
         options = dict(choice.options)
         if not signature_of(choice.target).takes("lr"):
@@ -233,3 +232,31 @@ class GroupRates:
 
 def _groups_with_a_rate(optimizer: Any) -> dict[int, dict[str, Any]]:
     return {index: group for index, group in enumerate(optimizer.param_groups) if group.get("lr") is not None}
+
+
+def _as_module(tensors: Mapping[str, Tensor], roles: Mapping[str, str]) -> nn.Module:
+    """Put a built-in model's tensors in torch's usual layers, named as in model.pt. It is never called."""
+    root = nn.ModuleDict()
+    for name, tensor in tensors.items():
+        *path, last = name.split(".")
+        owner: nn.Module = root
+        for depth, part in enumerate(path, 1):
+            if not hasattr(owner, part):
+                child = _layer_for(tensor, roles[name]) if depth == len(path) else nn.ModuleDict()
+                owner.add_module(part, child)
+            owner = getattr(owner, part)
+        owner.register_parameter(last, nn.Parameter(tensor))
+    return root
+
+
+def _layer_for(weight: Tensor, role: str) -> nn.Module:
+    with torch.device("meta"):
+        if role == "embedding":
+            return nn.Embedding.from_pretrained(torch.empty(weight.shape))
+        if weight.ndim == 1:
+            return nn.LayerNorm(len(weight), bias=False)
+        outputs, inputs, *kernel = weight.shape
+        if not kernel:
+            return nn.Linear(inputs, outputs, bias=False)
+        convolution = nn.Conv1d if len(kernel) == 1 else nn.Conv2d
+        return convolution(inputs, outputs, kernel[0], bias=False)

@@ -12,8 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from optrun._models.protocol import Model, Weights
-from optrun._models.recompute import recomputing
+from optrun._models.protocol import Model, Weights, recomputing
 from optrun._models.transformer import HEAD, LAST_NORM, POSITIONS, TOKENS, Transformer, name_in_block
 
 
@@ -72,7 +71,7 @@ class _StackedLinear(torch.autograd.Function):
 
 
 def _linear(h: Tensor, weight: Tensor) -> Tensor:
-    if weight.shape[0] == 1:  # for one matrix autograd has the right config, and takes less time than Python
+    if weight.shape[0] == 1:  # for one matrix autograd has the right layout, and takes less time than Python
         return functional.linear(h, weight.squeeze(0))
     return _StackedLinear.apply(h, weight)
 

@@ -12,8 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from optrun._models.architecture import Layer, recomputed_blocks
-from optrun._models.protocol import Model, Weights
-from optrun._models.recompute import recomputing
+from optrun._models.protocol import Model, Weights, recomputing
 
 
 class Sequential(Model):

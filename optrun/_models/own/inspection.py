@@ -1,20 +1,32 @@
-"""Tries the user's module before training, on instances that are then thrown away."""
+"""Tries throwaway instances of the user's module, to find its size and what its outputs depend on."""
 
 import gc
 import math
+import sys
 import weakref
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.parameter import is_lazy
+from torch.overrides import TorchFunctionMode
 
-from optrun._base.randomness import borrowed_generators
+from optrun._base.randomness import borrowed_generators, fixed_generators
 from optrun._models.infer_roles import banks_of, roles_of
-from optrun._models.own import Inspection, Traits, dependence, instances
+from optrun._models.own import Inspection, Traits, instances
 from optrun._models.own.factory import Factory, TextFactory, call
 from optrun._models.size import Size
+
+_ROUNDING = 1e-5  # of the largest score
+_WEIGHT_NOISE = 0.05  # about the size of trained weights
+_MOST_PRODUCTS = 2**36  # multiply-adds to spend on cutting windows, so a large model is cut at fewer places
+_FEWEST_CUTS = 32
+_MANY_CALLS = 10**6
 
 
 def inspect(factory: Factory) -> Inspection:
@@ -92,25 +104,114 @@ def _why_untrainable(module: nn.Module) -> str | None:
 def _check_dependence(factory: Factory, size: Size) -> str | None:
     """Note whether the module mixes examples. Return why its losses would mean nothing, or None."""
     module = factory.build(0)
-    dependence.perturb_weights(module)
+    _perturb_weights(module)
     batch = factory.batch_for(module)
-    if counter := dependence.counter_outside(module, batch):
+    if counter := _counter_outside(module, batch):
         return f"it changes {counter}, which all trials would share. Make that an attribute of self."
-    factory.traits = replace(factory.traits, mixes_examples=dependence.mixes_examples(module, batch))
+    factory.traits = replace(factory.traits, mixes_examples=_mixes_examples(module, batch))
     if not isinstance(factory, TextFactory):
         return None
-
-    def sees_later_tokens() -> bool:
-        is_repeatable = dependence.is_repeatable(module, batch)
-        return is_repeatable and dependence.sees_later_tokens(module, batch, factory.outputs, size.products)
-
     # Batch statistics hold a trace of every token. Evaluation does not use them, so its scores are sound.
     for norm in instances.running_norms(module):
         norm.eval()
-    leaks_in_training = sees_later_tokens()
+    leaks_in_training = _sees_later_tokens(module, batch, factory.outputs, size.products)
     module.eval()
-    if leaks_in_training or sees_later_tokens():
+    if leaks_in_training or _sees_later_tokens(module, batch, factory.outputs, size.products):
         return "it sees later tokens, which are the answers. Give it a causal mask."
-    if dependence.is_repeatable(module, batch) and dependence.mixes_examples(module, batch):
+    if _is_repeatable(module, batch) and _mixes_examples(module, batch):
         return "it mixes the windows of a batch. Do its layers need batch_first=True?"
     return None
+
+
+@torch.no_grad()
+def _perturb_weights(module: nn.Module) -> None:
+    """Add noise to the weights. A layer that starts at zero would hide what it passes on once trained."""
+    with fixed_generators():
+        for tensor in module.parameters():
+            if tensor.is_floating_point():
+                tensor.add_(torch.randn_like(tensor), alpha=_WEIGHT_NOISE)
+
+
+@torch.no_grad()
+def _scores(module: nn.Module, batch: Tensor) -> Tensor:
+    """Call the module so that every call draws the same numbers, and leaves it as it was."""
+    with fixed_generators(), _WithoutDropout(), instances.undoing_changes(module):
+        return call(module, batch)
+
+
+class _WithoutDropout(TorchFunctionMode):
+    """Turns dropout off. In a mixture of experts, one token's route shifts the masks that others get."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0] if func is functional.dropout else func(*args, **kwargs or {})
+
+
+def _has_moved(before: Tensor, after: Tensor) -> Tensor:
+    # Scores of -inf, for tokens that are ruled out, do not set the scale.
+    return (before - after).abs() > _ROUNDING * before.nan_to_num(0, 0, 0).abs().max()
+
+
+def _is_repeatable(module: nn.Module, batch: Tensor) -> bool:
+    return not _has_moved(_scores(module, batch), _scores(module, batch)).any()
+
+
+def _mixes_examples(module: nn.Module, batch: Tensor) -> bool:
+    """Tell whether either half of a batch changes the other's scores."""
+    before, half = _scores(module, batch), len(batch) // 2
+    first, second = slice(half), slice(half, None)
+    for kept, replaced in ((first, second), (second, first)) if half else ():
+        changed = batch.clone()
+        changed[replaced] = batch[kept][0]
+        if _has_moved(before, _scores(module, changed))[kept].any():
+            return True
+    return False
+
+
+def _sees_later_tokens(module: nn.Module, batch: Tensor, vocabulary: int, products: int) -> bool:
+    """Change each window from some cut onwards, and see whether a score before that cut follows.
+
+    Each cut is tried, since a module may leak only within blocks. `products` is the cost of one window.
+    """
+    if not _is_repeatable(module, batch):
+        return False
+    windows, context = batch.shape
+    affordable = max(_FEWEST_CUTS, _MOST_PRODUCTS // max(1, products))
+    cuts = torch.from_numpy(np.random.default_rng(0).permutation(np.arange(1, context))[:affordable])
+    before = _scores(module, batch)
+    # Windows that are kept apart can each try a cut of their own.
+    for some_cuts in cuts.split(1 if _mixes_examples(module, batch) else windows):
+        count = len(some_cuts)
+        is_later = torch.arange(context) >= some_cuts[:, None]
+        changed = batch.clone()
+        changed[:count] = (batch[:count] + is_later) % vocabulary
+        if _has_moved(before, _scores(module, changed))[:count][~is_later].any():
+            return True
+    return False
+
+
+def _counter_outside(module: nn.Module, batch: Tensor) -> str | None:
+    """Return the name of a global or class attribute that a call changes, and that changes the scores.
+
+    All trials would share such a counter, and no checkpoint would have it.
+    """
+    before = list(_numbers_around(module))
+    first = _scores(module, batch)
+    for owner, name, old in before:
+        if change := getattr(owner, name) - old:
+            setattr(owner, name, old + change * _MANY_CALLS)
+            try:
+                later = _scores(module, batch)
+            finally:
+                setattr(owner, name, old)
+            if _has_moved(first, later).any():
+                return f"{owner.__name__}.{name}"
+    return None
+
+
+def _numbers_around(module: nn.Module) -> Iterator[tuple[Any, str, float]]:
+    classes = dict.fromkeys(cls for layer in module.modules() for cls in type(layer).__mro__)
+    files = dict.fromkeys(sys.modules[cls.__module__] for cls in classes if cls.__module__ in sys.modules)
+    for owner in (*classes, *files):
+        for name, value in vars(owner).items():
+            if type(value) in (int, float) and math.isfinite(value):
+                yield owner, name, value

@@ -28,7 +28,7 @@ def move_to(module: nn.Module, device: torch.device, dtype: torch.dtype) -> None
 
 @torch.no_grad()
 def load(module: nn.Module, values: Mapping[str, Tensor]) -> None:
-    """Write one trial's values in move_to, so that views and shared storage follow."""
+    """Write one trial's values in place, so that views and shared storage follow."""
     for name, tensor in tensors_of(module).items():
         if name not in values:
             continue

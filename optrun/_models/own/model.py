@@ -8,6 +8,7 @@ import pickle
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -28,15 +29,15 @@ _REFERENCE_CYCLE = r"Using backward\(\) with create_graph=True"
 _LOOPS_OVER_TRIALS = "There is a performance drop"  # vmap's, for attention, about which a user can do nothing
 
 
+@dataclass(eq=False)
 class OwnModel(Model):
     """The user's module, which is in training mode except within `evaluating`."""
 
-    module: nn.Module
-
-    def __init__(
-        self, factory: Factory, trainable: list[str], device: torch.device, dtype: torch.dtype
-    ) -> None:
-        self.factory, self.trainable, self.device, self.dtype = factory, trainable, device, dtype
+    factory: Factory
+    trainable: list[str]
+    device: torch.device
+    dtype: torch.dtype
+    module: nn.Module = field(init=False)
 
     def _build(self, seed: int) -> nn.Module:
         module = self.factory.build(seed)
@@ -174,15 +175,13 @@ def _handling_warnings() -> Iterator[None]:
             ) from warning
 
 
+@dataclass(eq=False)
 class StackedModule(OwnModel):
     """Many trials at once: `vmap` calls one template with the tensors of each."""
 
-    def __init__(
-        self, factory: Factory, trainable: list[str], device: torch.device, dtype: torch.dtype
-    ) -> None:
-        super().__init__(factory, trainable, device, dtype)
+    def __post_init__(self) -> None:
         self.module = self._build(TEMPLATE_SEED)
-        self.predictor = _Predictor(self.module, factory)
+        self.predictor = _Predictor(self.module, self.factory)
 
     def gradients(self, weights: Weights, x: Tensor, loss_of: LossOf) -> tuple[Tensor, Weights]:
         losses, grads = super().gradients(weights, x, loss_of)
