@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from optrun._base.errors import InputError, suggest
-from optrun._data import arrays, idx, mnist1d, tabular, texts
+from optrun._data import arrays, idx, tabular, texts
 from optrun._data.dataset import Dataset, Examples, Split, split
-from optrun._data.generated import blobs, chebyshev, regression, spirals, teacher
+from optrun._data.generated import blobs, chebyshev, mnist1d, regression, spirals, teacher
 from optrun._schema.options import Fraction, Options, Seed, options_of
 from optrun._schema.presets import Choice
 
@@ -23,10 +23,10 @@ def none() -> Examples:
 
 
 TEXTS = {source.__name__: source for source in (texts.text, texts.shakespeare, texts.language)}
-_SYNTHETIC = (spirals, blobs, regression, teacher, chebyshev)
+_GENERATED = (mnist1d, spirals, blobs, regression, teacher, chebyshev)
 _FROM_FILES = (idx.mnist, idx.fashion_mnist, tabular.csv, arrays.npz)
 SOURCES: dict[str, Callable[..., Examples | Dataset]] = {
-    source.__name__: source for source in (mnist1d.mnist1d, *_SYNTHETIC, *_FROM_FILES, *TEXTS.values(), none)
+    source.__name__: source for source in (*_GENERATED, *_FROM_FILES, *TEXTS.values(), none)
 }
 
 

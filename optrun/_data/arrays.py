@@ -8,9 +8,8 @@ import numpy as np
 
 from optrun._base import limits
 from optrun._base.errors import InputError
-from optrun._data.dataset import Examples, OwnFile, Split, hold_out
+from optrun._data.dataset import Examples, OwnFile, Split, Task, check_finite, encode_target, hold_out
 from optrun._data.doubts import FEWEST_ROWS, first_doubtful_row
-from optrun._data.targets import Task, check_finite, encode_target
 from optrun._schema.options import OpenFraction, Seed, Texts
 
 

@@ -1,9 +1,14 @@
-"""Synthetic data sets. Most have 4000 training and 1000 test examples."""
+"""Generated data sets: MNIST-1D, and simpler ones that mostly have 4000 training and 1000 test examples."""
 
+import io
+import zipfile
+from contextlib import suppress
 from typing import Annotated
 
 import numpy as np
 
+from optrun._base import limits, progress
+from optrun._base.files import cache_folder, replace_file, writable_cache
 from optrun._data.dataset import Examples, Split
 from optrun._schema.options import NonNegative, Positive, Seed, integer
 
@@ -11,11 +16,15 @@ _TRAIN, _TOTAL = 4000, 5000
 _TEACHER_TRAIN, _TEACHER_TOTAL = 100_000, 110_000
 _TEACHER_HIDDEN, _TEACHER_OUTPUTS = 64, 4
 Width = Annotated[int, integer(1, 10_000)]
+_DIGITS = 10
+# The preset of MNIST-1D asks for more. A plan or config.yaml that names no number was trained on these.
+PUBLISHED_EXAMPLES = 5000
 
 
-def _examples(x: np.ndarray, y: np.ndarray, classes: int = 0) -> Examples:
+def _examples(x: np.ndarray, y: np.ndarray, classes: int = 0, train: int = _TRAIN) -> Examples:
+    """Return the first `train` rows for training, and the rest for testing."""
     names = [str(label) for label in range(classes)] or None
-    return Examples(Split(x[:_TRAIN], y[:_TRAIN]), Split(x[_TRAIN:], y[_TRAIN:]), names)
+    return Examples(Split(x[:train], y[:train]), Split(x[train:], y[train:]), names)
 
 
 def spirals(noise: NonNegative = 0.2, seed: Seed = 0) -> Examples:
@@ -73,5 +82,44 @@ def teacher(
     y = np.tanh(x @ first) @ second
     y = (y - y.mean(0)) / y.std(0) + noise * rng.standard_normal(y.shape)
     x *= np.geomspace(1, 1 / scale_ratio, features)
-    train, test = slice(_TEACHER_TRAIN), slice(_TEACHER_TRAIN, None)
-    return Examples(Split(x[train], y[train]), Split(x[test], y[test]), classes=None)
+    return _examples(x, y, train=_TEACHER_TRAIN)
+
+
+def mnist1d(
+    examples: Annotated[int, integer(100, limits.MNIST1D_EXAMPLES)] = PUBLISHED_EXAMPLES,
+) -> Examples:
+    """A fifth of the `examples` are for testing. 5000 is the published set. `seed` changes only the split."""
+    x, y = _cached_mnist1d(examples)
+    return _examples(x, y, _DIGITS, train=examples - examples // 5)
+
+
+def _cached_mnist1d(examples: int) -> Split:
+    file = f"mnist1d-{examples}.npz"
+    try:
+        with np.load(cache_folder("data") / file) as arrays:
+            return Split(arrays["x"], arrays["y"])
+    except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+        pass  # absent or damaged
+    made, content = _generate_mnist1d(examples), io.BytesIO()
+    np.savez(content, x=made.x, y=made.y)
+    with suppress(OSError), writable_cache("data") as folder:
+        replace_file(folder / file, content.getvalue())
+    return made
+
+
+def _generate_mnist1d(examples: int) -> Split:
+    """Make the examples of its authors' `make_dataset`, from the same templates, but show the progress."""
+    from mnist1d import get_dataset_args, get_templates, transform
+
+    recipe, templates = get_dataset_args(), get_templates()
+    labels = np.arange(examples) * _DIGITS // examples
+    signals = np.empty((examples, recipe.final_seq_length))
+    users_state = np.random.get_state()  # `transform` draws from NumPy's global generator
+    try:
+        np.random.seed(recipe.seed)
+        for row in progress.track(range(examples), f"Generating {examples:,} examples of MNIST-1D, once"):
+            signals[row], _ = transform(templates["x"][labels[row]], templates["t"], recipe)
+        x, y = Split(signals, labels).take(np.random.permutation(examples))
+    finally:
+        np.random.set_state(users_state)
+    return Split(((x - x.mean()) / x.std()).astype(np.float32), y)

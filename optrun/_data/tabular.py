@@ -11,14 +11,22 @@ import numpy as np
 from optrun._base import limits
 from optrun._base.errors import InputError, listed
 from optrun._data import doubts
-from optrun._data.dataset import Examples, OwnFile, Split, hold_out
+from optrun._data.dataset import (
+    Examples,
+    OwnFile,
+    Split,
+    Task,
+    check_finite,
+    encode_categories,
+    encode_target,
+    hold_out,
+)
 from optrun._data.doubts import NAMED_COLUMNS
 from optrun._data.tables import DROP_HINT, DataTable, cells, read_table
-from optrun._data.targets import Task, check_finite, encode_categories, encode_target
 from optrun._schema.options import OpenFraction, Seed, Texts
 
 _DECIMAL_MARKS = {"point": ".", "comma": ",", None: None}
-_BYTES_WHILE_LOADING = 32  # for label value: it is copied several times, in float64
+_BYTES_WHILE_LOADING = 32  # for each value: it is copied several times, in float64
 
 
 def csv(

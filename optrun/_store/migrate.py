@@ -12,7 +12,7 @@ from typing import Any
 
 from optrun._base.errors import InputError
 from optrun._data import TEXTS
-from optrun._data.mnist1d import PUBLISHED_EXAMPLES
+from optrun._data.generated import PUBLISHED_EXAMPLES
 from optrun._rules import built_in_rules
 from optrun._schema.metrics import RANKINGS
 from optrun._schema.options import check_values
