@@ -1,22 +1,189 @@
-"""A stack's steps as plain torch calls."""
+"""The tensors of a stack, one training step over them, and the runner that takes it as plain torch calls."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from optrun._base.randomness import Occasion
-from optrun._engine.runner import Runner, RunnerState, Setup, StepDetails, Varied
-from optrun._engine.stack import GradientFunction, Stack, set_number
+from optrun._engine.runner import (
+    Buffers,
+    Runner,
+    RunnerState,
+    Setup,
+    StepDetails,
+    Varied,
+    copies_of,
+    total_norm,
+    with_own_memory,
+)
 from optrun._engine.tape import Tape
 from optrun._models.protocol import Weights
 from optrun._problems.base import Gradients
+from optrun._rules.patterns import treatment
+from optrun._updates import averages, stages
+from optrun._updates.param import Param, gaussian_noise, working_dtype
 
+_GradientFunction = Callable[[Weights, Sequence[Tensor], Tensor], Gradients]  # as `Objective.gradients`
+OptionsByAxes = Mapping[int, dict[str, Any]]  # with the numbers shaped for a weight of so many axes
 # Beyond this, a step is nearly all arithmetic, and taping it would hold all its temporaries at once.
 _MOST_TAPED_BYTES = 16 * 2**20
+
+
+class Operands(NamedTuple):
+    """The tensors that a step is given, so that tracing it captures none."""
+
+    weights: Weights
+    buffers: Buffers
+    constants: Sequence[Tensor]
+    noise: Sequence[Tensor]
+
+    def copied(self) -> "Operands":
+        """Return these operands, with copies of the tensors that a step changes."""
+        buffers = {name: copies_of(state) for name, state in self.buffers.items()}
+        return self._replace(weights=copies_of(self.weights), buffers=buffers)
+
+
+class Stack:
+    """The weights and state of trials that share a rule, and differ only in numbers, schedule and seed."""
+
+    details: StepDetails | None = None  # which a step fills in, while it is set
+
+    def __init__(self, setup: Setup, state: RunnerState | None, param: Callable[..., Param] = Param) -> None:
+        rule = setup.specs[0].optimizer.rule
+        assert rule
+        self.rule, self.objective, self.make_param = rule, setup.objective, param
+        self.device, self.dtype = setup.placement.device, working_dtype(setup.placement.dtype)
+        self.gradients: _GradientFunction = self.objective.gradients
+        self.log_norms = setup.specs[0].train.log_norms
+        self.seeds, self.varied_keys = [spec.seed for spec in setup.specs], setup.varied_keys
+        self.weights: Weights = setup.weights_from(state)
+        state = state or RunnerState(self.weights, buffers={name: {} for name in self.objective.trainable})
+        self.trainable = list(state.buffers)
+        self.stepped = self.trainable  # the tensors that had a gradient in the last step
+        self.buffers = {name: with_own_memory(tensors) for name, tensors in state.buffers.items()}
+        # As in torch, a tensor's own count of steps leaves out those in which it had no gradient.
+        self.idle_steps = Counter(state.idle_steps)
+        values = [rule.split(spec.optimizer.options) for spec in setup.specs]
+        self.switches = values[0].switches
+        size, shared = setup.specs[0].problem.size, rule.shared_values(self.switches)
+        self.treatments = {
+            name: treatment(name, size.roles.get(name), shared, name in size.banks) for name in self.trainable
+        }
+        for name in state.without_adamw:  # AdamW cannot take over midway, even if a tensor's role has changed
+            self.treatments[name] = self.treatments[name]._replace(gets_adamw=False)
+        # The rate comes from the schedule, so `lr` is not among the numbers.
+        self.numbers = {
+            name: [trial.numbers[name] for trial in values] for name in values[0].numbers if name != "lr"
+        }
+
+    def tensor(self, values: Any) -> Tensor:
+        return torch.as_tensor(values, dtype=self.dtype).to(self.device)
+
+    def options(self, numbers: Mapping[str, Any]) -> OptionsByAxes:
+        axes = {self.weights[name].ndim for name in self.trainable}
+        return {
+            count: self.switches | {name: _along_trials(x, count) for name, x in numbers.items()}
+            for count in axes
+        }
+
+    def eager_options(self) -> OptionsByAxes:
+        """Return the options with floats for shared numbers, which are cheaper and let rules skip work."""
+        numbers: dict[str, Any] = {}
+        for name, values in self.numbers.items():
+            may_differ = len(set(values)) > 1 or (name in self.varied_keys and len(values) > 1)
+            numbers[name] = self.tensor(values) if may_differ else values[0]
+        return self.options(numbers)
+
+    def noise(self, t: int) -> list[Tensor]:
+        if not self.rule.noisy:
+            return []
+        tensors = []
+        for index, name in enumerate(self.trainable):
+            drawn = {seed: gaussian_noise(seed, t, index, self.weights[name][:1]) for seed in set(self.seeds)}
+            tensors.append(torch.cat([drawn[seed] for seed in self.seeds]))
+        return tensors
+
+    def operands(self, t: int) -> Operands:
+        return Operands(self.weights, self.buffers, self.objective.constants, self.noise(t))
+
+    def step(
+        self, operands: Operands, drawn: Tensor, options: OptionsByAxes, lr: Any, t: Any
+    ) -> list[Tensor]:
+        """Update the weights and buffers in place. Return the loss and the log's further columns."""
+        weights, buffers, constants, noise = operands
+        losses, grads, readings = self.gradients(weights, constants, drawn)
+        self.stepped = [name for name in self.trainable if name in grads and weights[name].numel()]
+        self.idle_steps.update(name for name in self.trainable if name not in grads)
+        if self.details:
+            self.details.grads = copies_of(grads)
+        rates = {count: _along_trials(lr, count) for count in options}
+        params, idle = [], []
+        for index, name in enumerate(self.trainable):
+            w = weights[name]
+            p = self._param(name, w, grads.get(name, w), buffers[name], options, rates[w.ndim], t)
+            if noise:
+                p.noise = noise[index]
+            if name in self.stepped:
+                params.append(p)
+            else:
+                idle.append(p)
+        if not self.log_norms:
+            stages.update(params, idle)
+            return [losses, *readings]
+        grad_norm, before = total_norm([p.grad for p in params]), [p.w.clone() for p in params]
+        stages.update(params, idle)
+        update_norm = total_norm([p.w - old for p, old in zip(params, before, strict=True)])
+        return [losses, grad_norm, update_norm, total_norm([p.w for p in params]), *readings]
+
+    def _param(
+        self, name: str, w: Tensor, grad: Tensor, state: Weights, options: OptionsByAxes, lr: Any, t: Any
+    ) -> Param:
+        p = self.make_param(self.rule, w, grad, state, options[w.ndim], self.treatments[name], lr, t)
+        if idle_steps := self.idle_steps[name]:
+            p.t, p.idle_steps = p.t - idle_steps, idle_steps
+        if self.details:
+            p.logged = self.details.logged.setdefault(name, {})
+        return p
+
+    def _param_between_steps(self, name: str, options: OptionsByAxes, lr: Any, t: int) -> Param:
+        w = self.weights[name]
+        return self._param(name, w, w, self.buffers[name], options, _along_trials(lr, w.ndim), t)
+
+    def after_step(self, options: OptionsByAxes, lr: Any, t: int) -> None:
+        if self.rule.after_step:
+            for name in self.stepped:
+                stages.after_step(self._param_between_steps(name, options, lr, t))
+
+    def full_step(self, drawn: Tensor, options: OptionsByAxes, lr: Any, t: int) -> list[Tensor]:
+        """Take step `t` on the stack's own tensors, with the rule's `after_step`."""
+        measures = self.step(self.operands(t), drawn, options, lr, t)
+        self.after_step(options, lr, t)
+        return measures
+
+    def evaluated_weights(self, t: int) -> Weights:
+        options, weights = self.eager_options(), dict(self.weights)
+        for name, state in self.buffers.items():
+            if state:
+                weights[name] = averages.evaluated_weights(self._param_between_steps(name, options, 0.0, t))
+        is_averaged = self.rule.averaged or self.rule.shared_values(self.switches)["average"]
+        return self.objective.refit_statistics(weights) if is_averaged else weights
+
+
+def _set_number(options: OptionsByAxes, name: str, value: Any) -> None:
+    for values in options.values():
+        if isinstance(values[name], Tensor):
+            values[name].view(-1)[:] = value
+            return  # the others are views of the same memory
+        values[name] = value
+
+
+def _along_trials(number: Any, axes: int) -> Any:
+    return number.reshape(-1, *[1] * (axes - 1)) if isinstance(number, Tensor) else number
 
 
 class Eager(Runner):
@@ -51,7 +218,7 @@ class Eager(Runner):
 
     def _vary(self, step_values: Mapping[str, Any], index: int) -> None:
         for key, values in step_values.items():
-            set_number(self.options, key, values[index])
+            _set_number(self.options, key, values[index])
 
     @contextmanager
     def inspecting(self) -> Iterator[StepDetails]:
@@ -75,7 +242,7 @@ class Eager(Runner):
 class _TapedGradients:
     """Stands in for `Objective.gradients`, where the weights and constants are always the same tensors."""
 
-    def __init__(self, gradients: GradientFunction) -> None:
+    def __init__(self, gradients: _GradientFunction) -> None:
         self.gradients = gradients
         self.tape: Tape[Gradients] | None = None
 

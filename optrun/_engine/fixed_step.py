@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from optrun._base.errors import first_line
-from optrun._engine.eager import Eager
+from optrun._engine.eager import Eager, Operands
 from optrun._engine.runner import RunnerState, Setup, Varied, longest_segment
-from optrun._engine.stack import Operands
 from optrun._updates import kernels
 
 # A size that no model has, so that the tracer takes no other axis for the trials'.

@@ -9,9 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from optrun._engine.eager import Eager
+from optrun._engine.eager import Eager, Stack
 from optrun._engine.runner import Buffers, RunnerState, StepDetails
-from optrun._engine.stack import Stack
 from optrun._models.protocol import Weights
 from optrun._models.size import Shape
 from optrun._problems.base import Gradients, Objective

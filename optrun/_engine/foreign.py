@@ -15,8 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from optrun import optim
 from optrun._base.errors import InputError
 from optrun._base.randomness import Occasion
-from optrun._engine.runner import Runner, RunnerState, Setup, StepDetails, Varied
-from optrun._engine.stack import copies_of, total_norm
+from optrun._engine.runner import Runner, RunnerState, Setup, StepDetails, Varied, copies_of, total_norm
 from optrun._models.own import instances
 from optrun._models.protocol import Weights
 from optrun._problems.base import Gradients
@@ -235,7 +234,7 @@ def _groups_with_a_rate(optimizer: Any) -> dict[int, dict[str, Any]]:
 
 
 def _as_module(tensors: Mapping[str, Tensor], roles: Mapping[str, str]) -> nn.Module:
-    """Put a built-in model's tensors in torch's usual layers, named as in model.pt. It is never called."""
+    """Return a module, never to be called, with the tensors in torch's usual layers, named as in model.pt."""
     root = nn.ModuleDict()
     for name, tensor in tensors.items():
         *path, last = name.split(".")

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -16,6 +16,7 @@ from optrun._models.protocol import Weights
 from optrun._models.size import Size
 from optrun._problems.base import Objective, Placement
 from optrun._spec.spec import TrialSpec
+from optrun._updates.param import working_dtype
 
 Buffers = dict[str, dict[str, Tensor]]  # a rule's state, by the name of the weight and then by its own
 Varied = Mapping[str, np.ndarray]  # [steps, trials] for each option that varies in any trial
@@ -48,12 +49,15 @@ class RunnerState:
     optimizer: Any = None  # a torch optimizer, which keeps its own state for the parameters of `module`
     rates: dict[str, Any] = field(default_factory=dict)  # the fields of that optimizer's `GroupRates`
 
-    def of_trials(self, positions: list[int]) -> "RunnerState":
-        def select(tensors: Weights) -> Weights:
-            return {name: tensor[positions] for name, tensor in tensors.items()}
 
-        buffers = {name: select(tensors) for name, tensors in self.buffers.items()}
-        return replace(self, weights=select(self.weights), buffers=buffers)
+def copies_of(tensors: Weights) -> Weights:
+    return {name: tensor.clone() for name, tensor in tensors.items()}
+
+
+def total_norm(tensors: Sequence[Tensor]) -> Tensor:
+    """Return each trial's 2-norm over all the tensors."""
+    squares = [x.to(working_dtype(x.dtype)).reshape(x.shape[0], -1).square().sum(1) for x in tensors]
+    return torch.stack(squares).sum(0).sqrt()
 
 
 def with_own_memory(tensors: Weights) -> Weights:

@@ -13,6 +13,7 @@ from optrun._base.errors import first_line
 from optrun._base.randomness import borrowed_generators
 from optrun._engine.runner import Runner, RunnerState
 from optrun._models.own import pickling
+from optrun._models.protocol import Weights
 from optrun._store import migrate
 
 _STEPS_BEFORE = 2
@@ -68,8 +69,13 @@ class Snapshot:
         if len(positions) == len(self.live):
             return self
         assert self.state
-        live = [self.live[position] for position in positions]
-        return replace(self, live=live, state=self.state.of_trials(positions))
+
+        def select(tensors: Weights) -> Weights:
+            return {name: tensor[positions] for name, tensor in tensors.items()}
+
+        buffers = {name: select(tensors) for name, tensors in self.state.buffers.items()}
+        state = replace(self.state, weights=select(self.state.weights), buffers=buffers)
+        return replace(self, live=[self.live[position] for position in positions], state=state)
 
 
 def survives_a_pause(make_runner: Callable[[RunnerState | None], Runner]) -> bool:

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from optrun._engine import devices, job, lone_time
-from optrun._engine.stack import Stack
+from optrun._engine.eager import Stack
 from optrun._launch import runner_choice
 from optrun._problems.minibatches import Minibatches
 from optrun._updates import kernels

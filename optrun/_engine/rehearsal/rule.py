@@ -15,11 +15,10 @@ from torch import Tensor
 
 from optrun._base.errors import first_line
 from optrun._base.randomness import borrowed_generators
-from optrun._engine.eager import Eager
+from optrun._engine.eager import Eager, Stack
 from optrun._engine.flat import Flat
 from optrun._engine.protocol import Findings
 from optrun._engine.runner import Setup
-from optrun._engine.stack import Stack
 from optrun._models.protocol import Weights
 from optrun._problems.base import Gradients, Objective, Placement
 from optrun._spec.spec import TrialSpec
