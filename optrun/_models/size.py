@@ -1,7 +1,8 @@
-"""The size of a model, from which planning estimates its time and memory."""
+"""What a spec knows of a model: its size, which planning goes by, and the traits of the user's module."""
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 Shape = tuple[int, ...]  # the sizes of a tensor's axes
 FLOAT_BYTES = 4  # of a float32
@@ -35,3 +36,20 @@ class Size:
         fitting = _PASS_ACTIVATIONS // max(1, self.activations * batch_size) if may_join else 1
         together = min(accumulate, max(1, fitting))
         return replace(self, batch=batch_size * accumulate, at_once=batch_size * together)
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What trying the user's module has shown."""
+
+    is_lazy: bool = False  # it makes tensors when it is first called
+    is_cached: bool = False  # the user's function gives the same tensors again
+    is_held_outside: bool = False  # the user's code keeps a reference to each instance, as in a global
+    mixes_examples: bool = False  # in training, an example's outputs depend on the rest of its batch
+
+
+class Inspection(NamedTuple):
+    size: Size
+    traits: Traits = Traits()
+    given_outputs: int | None = None  # None if the module fails, which its trials then show
+    refusal: str | None = None

@@ -23,14 +23,29 @@ def name_in_block(block: int, layer: str) -> str:
 
 @dataclass(frozen=True)
 class Transformer:
-    vocabulary: int
-    context: int
-    layers: int
-    width: int
-    heads: int
-    tie_embeddings: bool
-    qk_norm: bool
-    init_std: float
+    """h = tokens + positions;  in each layer h += attention(norm(h)), h += mlp(norm(h));  head(norm(h)).
+
+    nanoGPT's model, without biases or dropout. The MLP is four times as wide, with exact GELU. Weights start
+    from N(0, init_std), over √(2·layers) for the two that write to h. `qk_norm` normalises each head's
+    queries and keys, with a gain that the heads share (Wortsman et al., 2023).
+    """
+
+    shape: Shape  # of a window
+    outputs: int  # the size of the vocabulary
+    layers: Annotated[int, integer(1, limits.LAYERS)] = 2
+    width: PositiveCount = 32
+    heads: PositiveCount = 2
+    tie_embeddings: bool = True
+    qk_norm: bool = False
+    init_std: Positive = 0.02
+
+    def __post_init__(self) -> None:
+        if self.width % self.heads:
+            raise InputError(f"model.width={self.width}: it must be a multiple of model.heads={self.heads}.")
+
+    @property
+    def context(self) -> int:
+        return self.shape[0]
 
     def block_shapes(self) -> dict[str, Shape]:
         width, head_width = self.width, self.width // self.heads
@@ -46,12 +61,12 @@ class Transformer:
 
     def shapes(self) -> dict[str, Shape]:
         width, block = self.width, self.block_shapes()
-        shapes: dict[str, Shape] = {TOKENS: (self.vocabulary, width), POSITIONS: (self.context, width)}
+        shapes: dict[str, Shape] = {TOKENS: (self.outputs, width), POSITIONS: (self.context, width)}
         for index in range(self.layers):
             shapes |= {name_in_block(index, layer): shape for layer, shape in block.items()}
         shapes[LAST_NORM] = (width,)
         if not self.tie_embeddings:
-            shapes[HEAD] = (self.vocabulary, width)
+            shapes[HEAD] = (self.outputs, width)
         return shapes
 
     def size(self, recompute: bool) -> Size:
@@ -62,9 +77,9 @@ class Transformer:
             roles[HEAD] = "unembedding"
         # These are for one token. Attention's weights do not count, since a CPU never holds them.
         in_a_block = (3 + 1 + _EXPANSION + 1) * width  # q, k and v, the projection, and the MLP's two layers
-        activations = width + self.layers * in_a_block + self.vocabulary
+        activations = width + self.layers * in_a_block + self.outputs
         matrices = sum(math.prod(shape) for name, shape in tensors.items() if roles[name] == "hidden")
-        products = matrices + (2 * self.layers * self.context + self.vocabulary) * width
+        products = matrices + (2 * self.layers * self.context + self.outputs) * width
         recomputed = (self.layers - 1) * (in_a_block - width) if recompute else 0
         return Size(
             tensors,
@@ -74,25 +89,3 @@ class Transformer:
             recomputed=recomputed * self.context,
             predictions=self.context,
         )
-
-
-def gpt(
-    shape: Shape,
-    outputs: int,
-    layers: Annotated[int, integer(1, limits.LAYERS)] = 2,
-    width: PositiveCount = 32,
-    heads: PositiveCount = 2,
-    tie_embeddings: bool = True,
-    qk_norm: bool = False,
-    init_std: Positive = 0.02,
-) -> Transformer:
-    """h = tokens + positions;  in each layer h += attention(norm(h)), h += mlp(norm(h));  head(norm(h)).
-
-    nanoGPT's model, without biases or dropout. The MLP is four times as wide, with exact GELU. Weights start
-    from N(0, init_std), over √(2·layers) for the two that write to h. `qk_norm` normalises each head's
-    queries and keys, with a gain that the heads share (Wortsman et al., 2023).
-    """
-    if width % heads:
-        raise InputError(f"model.width={width}: it must be a multiple of model.heads={heads}.")
-    [context] = shape
-    return Transformer(outputs, context, layers, width, heads, tie_embeddings, qk_norm, init_std)

@@ -12,9 +12,8 @@ from optrun._base import limits
 from optrun._base.errors import InputError, Misfit
 from optrun._data.dataset import Corpus, Dataset
 from optrun._models import architecture
-from optrun._models.own import Inspection, Traits
-from optrun._models.size import FLOAT_BYTES, Shape, Size
-from optrun._models.transformer import Transformer, gpt
+from optrun._models.size import FLOAT_BYTES, Inspection, Shape, Size, Traits
+from optrun._models.transformer import Transformer
 from optrun._problems.base import Objective, Placement, Problem, Sample
 from optrun._problems.losses import constant_score, why_outputs_misfit
 from optrun._schema import presets
@@ -97,8 +96,9 @@ class Supervised(Problem):
     @classmethod
     def _inspect(cls, model: Choice, data: Dataset, train: Train) -> Inspection:
         if not model.user_code:
-            size = cls._size_of(cls.built_in_model(model, data), train.recompute)
-            return Inspection(size, given_outputs=data.outputs)
+            description = cls.built_in_model(model, data)
+            size_of = Transformer.size if isinstance(description, Transformer) else architecture.size_of
+            return Inspection(size_of(description, train.recompute), given_outputs=data.outputs)
         from optrun._models.own.factory import factory_for
         from optrun._models.own.inspection import inspect
 
@@ -115,10 +115,6 @@ class Supervised(Problem):
     def built_in_model(cls, model: Choice, data: Dataset) -> Any:
         """Return the description of a built-in model, which needs no torch."""
         return cls.models[model.target](data.shape, data.outputs, **model.options)
-
-    @staticmethod
-    def _size_of(layers: Any, recompute: bool) -> Size:
-        return architecture.size_of(layers, recompute)
 
     def check(self, train: Train) -> None:
         if self.refusal:
@@ -199,7 +195,7 @@ class Supervised(Problem):
 class Language(Supervised):
     """At each position in a window of text, the class to predict is the next token."""
 
-    models: ClassVar = {"gpt": gpt}
+    models: ClassVar = {"gpt": Transformer}
 
     @staticmethod
     def _check_fit(model: Choice, data: Dataset, train: Train) -> None:
@@ -208,10 +204,6 @@ class Language(Supervised):
                 f"model={model.target} reads text. Use workload=language, or add data=language, "
                 "data=shakespeare or data=text."
             )
-
-    @staticmethod
-    def _size_of(config: Transformer, recompute: bool) -> Size:
-        return config.size(recompute)
 
     @property
     def steps_per_epoch(self) -> float:

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from optrun._base.errors import InputError, Misfit
 from optrun._base.randomness import borrowed_generators, seed_all
 from optrun._data.dataset import Corpus, Dataset
-from optrun._models.own import Traits, pickling
+from optrun._models.own import pickling
+from optrun._models.size import Traits
 from optrun._schema import presets
 from optrun._schema.options import REQUIRED
 from optrun._schema.presets import Choice

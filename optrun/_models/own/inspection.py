@@ -18,9 +18,9 @@ from torch.overrides import TorchFunctionMode
 
 from optrun._base.randomness import borrowed_generators, fixed_generators
 from optrun._models.infer_roles import banks_of, roles_of
-from optrun._models.own import Inspection, Traits, instances
+from optrun._models.own import instances
 from optrun._models.own.factory import Factory, TextFactory, call
-from optrun._models.size import Size
+from optrun._models.size import Inspection, Size, Traits
 
 _ROUNDING = 1e-5  # of the largest score
 _WEIGHT_NOISE = 0.05  # about the size of trained weights
