@@ -75,7 +75,7 @@ class Dask(Executor):
         # Dask logs tracebacks for what is reported here in a sentence.
         logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
         with ExitStack() as resources:
-            scheduler = address or resources.enter_context(_local_cluster(workers))
+            scheduler = address or _local_cluster(workers, resources)
             self.client = resources.enter_context(_connect(scheduler))
             self._check_workers()
             self.resources = resources.pop_all()
@@ -150,33 +150,31 @@ def _python_of(versions: dict[str, Any]) -> str:
     return ".".join(versions["packages"]["python"].split(".")[:2])
 
 
-@contextmanager
-def _local_cluster(workers: int) -> Iterator[LocalCluster]:
-    with ExitStack() as resources:
-        settings = {
-            # Dask's usual scratch folder is shared between users, and goes on the module path.
-            "temporary-directory": resources.enter_context(tempfile.TemporaryDirectory()),
-            "distributed.scheduler.http.routes": [],
-            "distributed.worker.http.routes": [],
-            # Dask would set these in this process, which would then count one core.
-            "distributed.nanny.pre-spawn-environ": {},
-        }
-        resources.enter_context(dask.config.set(settings))
-        if "PYTHONHASHSEED" not in os.environ:  # Dask sets this one whatever it is told
-            resources.callback(os.environ.pop, "PYTHONHASHSEED", None)
-        cluster = LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            memory_limit=limits.installed_memory() // workers,
-            env=dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
-            host="127.0.0.1",
-            # Other users can reach loopback too. This requires TLS, with a key that only this run has.
-            security=True,
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            silence_logs=logging.CRITICAL + 1,
-        )
-        yield resources.enter_context(cluster)
+def _local_cluster(workers: int, resources: ExitStack) -> LocalCluster:
+    settings = {
+        # Dask's usual scratch folder is shared between users, and goes on the module path.
+        "temporary-directory": resources.enter_context(tempfile.TemporaryDirectory()),
+        "distributed.scheduler.http.routes": [],
+        "distributed.worker.http.routes": [],
+        # Dask would set these in this process, which would then count one core.
+        "distributed.nanny.pre-spawn-environ": {},
+    }
+    resources.enter_context(dask.config.set(settings))
+    if "PYTHONHASHSEED" not in os.environ:  # Dask sets this one whatever it is told
+        resources.callback(os.environ.pop, "PYTHONHASHSEED", None)
+    cluster = LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        memory_limit=limits.installed_memory() // workers,
+        env=dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+        host="127.0.0.1",
+        # Other users can reach loopback too. This requires TLS, with a key that only this run has.
+        security=True,
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        silence_logs=logging.CRITICAL + 1,
+    )
+    return resources.enter_context(cluster)
 
 
 def _connect(address: Any) -> Client:

@@ -10,6 +10,8 @@ from pathlib import Path
 from optrun._base import container
 from optrun._base.errors import InputError
 
+USUAL_COMPILER = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")  # the one that torch looks for
+
 
 def cores() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -34,9 +36,4 @@ def gpus(device: str) -> int:
 
 
 def has_compiler() -> bool:
-    return bool(shutil.which(os.environ.get("CXX") or usual_compiler()))
-
-
-def usual_compiler() -> str:
-    """Return the compiler that torch looks for."""
-    return {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
+    return bool(shutil.which(os.environ.get("CXX") or USUAL_COMPILER))

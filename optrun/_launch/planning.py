@@ -46,21 +46,19 @@ def plan_stacks(
     stacks, notes = [], []
     for members, choice, group_seconds in zip(groups, choices, seconds, strict=True):
         cores = 1 if choice.on_gpu else max(1, round(workers * group_seconds / total))
-        stacks += _divide(members, [specs[number].seed for number in members], choice, cores, workers)
+        stacks += _divide(members, choice, cores, workers)
         notes += [*choice.spec.notes, *choice.notes]
     return stacks, list(dict.fromkeys(notes))
 
 
-def _divide(
-    members: list[int], seeds: list[int], choice: RunnerChoice, cores: int, workers: int
-) -> list[StackPlan]:
+def _divide(members: list[int], choice: RunnerChoice, cores: int, workers: int) -> list[StackPlan]:
     """Divide one group of trials into stacks. `cores` is its share of the `workers`."""
     count, is_compiled = len(members), choice.compiles(workers)
     mode = "compiled" if is_compiled else "eager"
     parts = math.ceil(count / choice.cost.width("gpu" if choice.on_gpu else mode))
     parts = min(count, math.ceil(parts / cores) * cores)  # so that each core has an equal share
     cuts = [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
-    shared = [len(set(seeds[cut])) == 1 for cut in cuts]
+    shared = [len({spec.seed for spec in choice.specs[cut]}) == 1 for cut in cuts]
     is_large = choice.cost.step_seconds("compiled") * count / parts > _THREADED_STEP_SECONDS
     # Threads go only to cores that no other stack needs.
     threads = min(_MOST_THREADS, max(1, cores // parts)) if is_large and choice.is_local else 1

@@ -102,25 +102,25 @@ class RunnerChoice:
     """Chooses the runners for trials that differ only in numbers, schedule and seed."""
 
     def __init__(self, specs: Sequence[TrialSpec], datasets: Datasets, is_local: bool) -> None:
-        self.spec, self.count, self.is_local = specs[0], len(specs), is_local
+        self.specs, self.spec, self.count, self.is_local = specs, specs[0], len(specs), is_local
         self.rule = self.spec.optimizer.rule
         device = self.spec.device
         self.on_gpu = machine.gpus(device) > 0 if is_local else device not in ("auto", "cpu")
         self.cost = Cost(self.spec.problem.size, self.spec.timing.steps, is_stackable=self.rule is not None)
         self.findings = Findings()
         if self.rule and (self.spec.optimizer.user_code or self.spec.problem.user_code):
-            self._rehearse(specs, datasets)
+            self._rehearse(datasets)
         self.notes = [self.findings.note] if self.findings.note and self.count > 1 else []
 
-    def _rehearse(self, specs: Sequence[TrialSpec], datasets: Datasets) -> None:
+    def _rehearse(self, datasets: Datasets) -> None:
         from optrun._engine.rehearsal.problem import rehearse_problem
         from optrun._engine.rehearsal.rule import rehearse_rule
 
         would_stack = self.count > 1 and self.cost.width("gpu" if self.on_gpu else "eager") > 1
         if self.spec.optimizer.user_code:
-            self.findings = rehearse_rule(specs, would_stack, would_flatten=self._can_flatten(trials=1))
+            self.findings = rehearse_rule(self.specs, would_stack, would_flatten=self._can_flatten(trials=1))
         if self.spec.problem.user_code and would_stack and self.findings.is_stackable:
-            self.findings = rehearse_problem(specs, datasets.get(self.spec.data.choice))
+            self.findings = rehearse_problem(self.specs, datasets.get(self.spec.data.choice))
         self.cost = replace(self.cost, is_stackable=self.findings.is_stackable)
 
     def _why_not_fixed(self) -> str | None:
@@ -148,7 +148,7 @@ class RunnerChoice:
                 self.notes.append(f"Some trials are not compiled: {reason}.")
             return False
         if self.is_local and not machine.has_compiler():
-            usual = machine.usual_compiler()
+            usual = machine.USUAL_COMPILER
             if asked is True:
                 raise InputError(
                     f"train.compile=true: it needs a C++ compiler. Install {usual}, or name one in CXX."

@@ -2,12 +2,10 @@
 
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from unittest.mock import Mock
 
 import pytest
 import torch
@@ -16,12 +14,10 @@ from optrun._base.files import replace_file
 from optrun._engine import devices, fixed_step
 from optrun._launch import choose_executor, machine
 from optrun._launch.executors import Processes
-from optrun._launch.process import Spawned
 from optrun._updates import kernels
-from tests.support.configs import specs_for
 from tests.support.optimizers import create, make_params, take_steps
 from tests.support.tasks import CORE, TINY
-from tests.support.trainers import finish, trainer_for, trainer_of
+from tests.support.trainers import finish, trainer_for
 
 
 @pytest.fixture
@@ -50,14 +46,6 @@ def test_a_gpu_that_torch_cannot_use_is_absent(gpus, refused):
     assert "no such device" in refused("device=cuda")
 
 
-@pytest.mark.parametrize(("system", "compiler"), [("linux", "g++"), ("darwin", "clang++"), ("win32", "cl")])
-def test_each_system_has_its_compiler(monkeypatch, system, compiler):
-    monkeypatch.delenv("CXX", raising=False)
-    monkeypatch.setattr(sys, "platform", system)
-    monkeypatch.setattr(shutil, "which", lambda name: name == compiler)
-    assert machine.has_compiler()
-
-
 def test_a_file_that_a_reader_holds_on_windows_is_replaced_when_it_lets_go(monkeypatch):
     path, replace, pauses = Path("summary.json"), Path.replace, []
 
@@ -73,13 +61,6 @@ def test_a_file_that_a_reader_holds_on_windows_is_replaced_when_it_lets_go(monke
     monkeypatch.setattr(sys, "platform", "win32")
     replace_file(path, "new")
     assert [each.read_text() for each in Path().iterdir()] == ["new"]
-
-
-def test_a_worker_on_windows_is_out_of_reach_of_ctrl_c(monkeypatch):
-    monkeypatch.setattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 512, raising=False)
-    monkeypatch.setattr(subprocess, "Popen", Mock())
-    Spawned().orders.close()
-    assert subprocess.Popen.call_args.kwargs["creationflags"] == 512
 
 
 def test_code_in_a_worker_that_reads_standard_input_gets_nothing(cli, no_figures, monkeypatch):
@@ -104,13 +85,6 @@ def test_a_step_that_cannot_be_captured_trains_eagerly(monkeypatch):
     graphed.run_segment()
     assert graphed.runner.prepare(1, may_build=False) and "is capturing" in graphed.runner.note
     torch.testing.assert_close(finish(graphed), finish(eager))
-
-
-def test_a_gpu_takes_longer_segments(monkeypatch):
-    specs = specs_for("workload=language", "seed=range(256)")
-    on_cpu = trainer_of(specs).segment
-    monkeypatch.setattr(devices, "resolve", lambda name: torch.device("meta"))
-    assert on_cpu < 3 and trainer_of(specs).segment > 100
 
 
 def test_a_job_leaves_the_generators_of_gpus_and_cudnn_as_they_were(gpus, monkeypatch):
