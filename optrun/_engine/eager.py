@@ -10,19 +10,9 @@ import torch
 from torch import Tensor
 
 from optrun._base.randomness import Occasion
-from optrun._engine.runner import (
-    Buffers,
-    Runner,
-    RunnerState,
-    Setup,
-    StepDetails,
-    Varied,
-    copies_of,
-    total_norm,
-    with_own_memory,
-)
+from optrun._engine.runner import Buffers, Runner, RunnerState, Setup, StepDetails, Varied, total_norm
 from optrun._engine.tape import Tape
-from optrun._models.protocol import Weights
+from optrun._models.protocol import Weights, copies_of, with_own_memory
 from optrun._problems.base import Gradients
 from optrun._rules.patterns import treatment
 from optrun._updates import averages, stages

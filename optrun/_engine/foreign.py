@@ -15,9 +15,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from optrun import optim
 from optrun._base.errors import InputError
 from optrun._base.randomness import Occasion
-from optrun._engine.runner import Runner, RunnerState, Setup, StepDetails, Varied, copies_of, total_norm
+from optrun._engine.runner import Runner, RunnerState, Setup, StepDetails, Varied, total_norm
 from optrun._models.own import instances
-from optrun._models.protocol import Weights
+from optrun._models.protocol import Weights, copies_of
 from optrun._problems.base import Gradients
 from optrun._rules.momentum import sgd
 from optrun._rules.patterns import Treatment

@@ -4,7 +4,7 @@ The segment keeps its ends and its steps their arithmetic, so probing never chan
 """
 
 import math
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -29,7 +29,7 @@ _MOST_STACKED_PARAMETERS = 2**19  # beyond this, one example's gradient is mostl
 class Prober:
     def __init__(self, spec: TrialSpec, data: Dataset, placement: Placement, notes: set[str]) -> None:
         self.spec, self.notes, self.clock = spec, notes, devices.clock_for(placement.device)
-        self.sample = cache(lambda: _sample_of(spec, data, placement))
+        self.data, self.placement = data, placement._replace(dtype=working_dtype(placement.dtype))
         self.probes = [name for name in PROBES if name in spec.train.probes]
         # Each trial's readings after each probed step of the last segment, and the time that they took.
         self.found: dict[int, dict[tuple[str, str], list[float]]] = {}
@@ -82,9 +82,19 @@ class Prober:
         self.found[count] = {key: values.tolist() for key, values in readings.items()}
         self.seconds += self.clock() - began
 
+    @cached_property
+    def _sample(self) -> Sample:
+        """The sample. It is stackable where that is safe, since the noise probe is then much quicker."""
+        spec, examples = self.spec, self.spec.train.probe_examples
+        sample = spec.problem.sample(self.data, self.placement, examples)
+        would_gain = "noise" in self.probes and spec.problem.size.parameters <= _MOST_STACKED_PARAMETERS
+        if would_gain and not sample.is_stackable and rehearse_problem([spec], self.data).is_stackable:
+            return spec.problem.sample(self.data, self.placement._replace(trials=2), examples)
+        return sample
+
     def _sample_for(self, runner: Runner) -> Sample:
-        self.sample().follow(runner.setup.objective)
-        return self.sample()
+        self._sample.follow(runner.setup.objective)
+        return self._sample
 
     def _logged(self, details: StepDetails, trials: int) -> Readings:
         logged, misshapen = details.logged_by_trial(trials)
@@ -100,23 +110,11 @@ class Prober:
     def rows(self, position: int, steps: int) -> str:
         """Return the last segment's lines of probes.csv, for a trial that has taken so many steps in all."""
         return to_csv(
-            [
-                [count - 1, name, tensor, None if math.isnan(values[position]) else values[position]]
-                for count, readings in self.found.items()
-                if count <= steps
-                for (name, tensor), values in readings.items()
-            ]
+            [count - 1, name, tensor, None if math.isnan(values[position]) else values[position]]
+            for count, readings in self.found.items()
+            if count <= steps
+            for (name, tensor), values in readings.items()
         )
-
-
-def _sample_of(spec: TrialSpec, data: Dataset, placement: Placement) -> Sample:
-    """Make the sample. It is stackable where that is safe, since the noise probe is then much quicker."""
-    precise = placement._replace(dtype=working_dtype(placement.dtype))
-    sample = spec.problem.sample(data, precise, spec.train.probe_examples)
-    would_gain = "noise" in spec.train.probes and spec.problem.size.parameters <= _MOST_STACKED_PARAMETERS
-    if would_gain and not sample.is_stackable and rehearse_problem([spec], data).is_stackable:
-        return spec.problem.sample(data, precise._replace(trials=2), spec.train.probe_examples)
-    return sample
 
 
 def _working_copies(tensors: Weights) -> Weights:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from optrun._base.randomness import Occasion, reseed
-from optrun._models.protocol import Weights
+from optrun._models.protocol import Weights, with_own_memory
 from optrun._models.size import Size
 from optrun._problems.base import Objective, Placement
 from optrun._spec.spec import TrialSpec
@@ -50,22 +50,10 @@ class RunnerState:
     rates: dict[str, Any] = field(default_factory=dict)  # the fields of that optimizer's `GroupRates`
 
 
-def copies_of(tensors: Weights) -> Weights:
-    return {name: tensor.clone() for name, tensor in tensors.items()}
-
-
 def total_norm(tensors: Sequence[Tensor]) -> Tensor:
     """Return each trial's 2-norm over all the tensors."""
     squares = [x.to(working_dtype(x.dtype)).reshape(x.shape[0], -1).square().sum(1) for x in tensors]
     return torch.stack(squares).sum(0).sqrt()
-
-
-def with_own_memory(tensors: Weights) -> Weights:
-    """Copy the tensors that are views of a larger one, as those in a flat runner's checkpoint are."""
-    return {
-        name: x.clone(memory_format=torch.contiguous_format) if x.nbytes < x.untyped_storage().nbytes() else x
-        for name, x in tensors.items()
-    }
 
 
 @dataclass(frozen=True)

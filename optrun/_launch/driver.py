@@ -146,7 +146,8 @@ class Driver:
         except WorkerLost as error:
             stack.workers_lost += 1
             if stack.workers_lost < _ATTEMPTS:
-                return self._submit(stack)
+                self._submit(stack)
+                return
             cause = f"{error}, {_ATTEMPTS} times in a row. It may have run out of memory."
             failure = Outcome(Summary(Status.FAILED, error=cause), traceback=cause)
             progress = Progress(stack.step, failure=failure)
@@ -164,18 +165,18 @@ class Driver:
         if progress.checkpoint:
             stack.latest = Checkpoint(progress.step, deepcopy(stack.log_sizes), progress.checkpoint)
         if progress.failure:
-            return self._fail(stack, progress.failure, progress.step)
-        if not progress.checkpoint:
+            self._fail(stack, progress.failure, progress.step)
+        elif progress.checkpoint:
+            is_by_clock = stack.specs[0].timing.checkpoint_every is None
+            if progress.must_save or (is_by_clock and time.monotonic() - stack.saved_at > CHECKPOINT_SECONDS):
+                self._save(stack)
+            self._submit(stack)
+        else:
             self.active.remove(stack)
             self.folder.discard_checkpoint(stack.plan)
             if stack.unfinished:  # they had ended before the checkpoint, and their files were lost since
                 stack.plan.part_of = None
                 self.waiting.append(stack.plan)
-            return None
-        is_by_clock = stack.specs[0].timing.checkpoint_every is None
-        if progress.must_save or (is_by_clock and time.monotonic() - stack.saved_at > CHECKPOINT_SECONDS):
-            self._save(stack)
-        return self._submit(stack)
 
     def _finish(self, stack: _Active, outcomes: dict[int, Outcome]) -> None:
         for trial, outcome in outcomes.items():

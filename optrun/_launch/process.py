@@ -87,12 +87,7 @@ class Spawned(Worker):
         assert self.process.stdin and self.process.stdout
         super().__init__(self.process.stdin, self.process.stdout)
 
-    def with_others(self, count: int) -> list[Worker]:
-        """Release this worker, and start `count` more. On Linux they are forks, with torch already loaded."""
-        with self.orders:
-            return [self, *(self._fork() if _CAN_FORK else new_workers(1)[0] for _ in range(count))]
-
-    def _fork(self) -> Worker:
+    def fork(self) -> Worker:
         (their_jobs, jobs), (results, their_results) = os.pipe(), os.pipe()
         with suppress(OSError):  # if it has died, the fork's first job finds that out
             socket.send_fds(self.orders, [b"."], [their_jobs, their_results])
@@ -133,8 +128,10 @@ def head_start() -> Iterator[None]:
 
 
 def new_workers(count: int) -> list[Worker]:
+    """Start so many workers. On Linux all but the first are its forks, with torch already loaded."""
     first = _early.pop() if _early else Spawned()
-    return first.with_others(count - 1)
+    with first.orders:  # it takes no job until this is closed
+        return [first, *(first.fork() if _CAN_FORK else new_workers(1)[0] for _ in range(count - 1))]
 
 
 def dismiss_early_worker() -> None:

@@ -1,4 +1,4 @@
-"""The base class of models, and `recomputing`, by which the built-in ones save memory."""
+"""What all models share: their weights, their base class, and recomputing layers to save memory."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -10,6 +10,18 @@ from torch import Tensor
 
 Weights = dict[str, Tensor]  # each with a leading trial axis, unless it is said to be one trial's
 LossOf = Callable[[Tensor], Tensor]  # from outputs to each trial's loss
+
+
+def copies_of(tensors: Weights) -> Weights:
+    return {name: tensor.clone() for name, tensor in tensors.items()}
+
+
+def with_own_memory(tensors: Weights) -> Weights:
+    """Copy the tensors that are views of a larger one, as those in a flat runner's checkpoint are."""
+    return {
+        name: x.clone(memory_format=torch.contiguous_format) if x.nbytes < x.untyped_storage().nbytes() else x
+        for name, x in tensors.items()
+    }
 
 
 class Model(ABC):

@@ -37,7 +37,7 @@ class OwnModel(Model):
     trainable: list[str]
     device: torch.device
     dtype: torch.dtype
-    module: nn.Module = field(init=False)
+    module: nn.Module = field(init=False, repr=False)
 
     def _build(self, seed: int) -> nn.Module:
         module = self.factory.build(seed)
