@@ -5,7 +5,9 @@ import torch
 from torch.nn import functional
 
 from optrun._base.randomness import Occasion, reseed
+from optrun._data.dataset import Corpus
 from optrun._problems.base import Placement
+from optrun._problems.minibatches import Rows, Windows
 from tests.support.datasets import data_of
 from tests.support.folders import column, summary, weights
 
@@ -14,7 +16,8 @@ class PlainLoop:
     def __init__(self, spec, model, loss=functional.cross_entropy):
         self.spec, self.model, self.loss, self.losses = spec, model.train(), loss, []
         placement = Placement(torch.device("cpu"), getattr(torch, spec.train.precision), 1)
-        self.feed = spec.problem._feed(data_of(spec), placement)
+        data = data_of(spec)
+        self.feed = (Windows if isinstance(data, Corpus) else Rows)(spec.problem, data, placement)
 
     def loss_on(self, batch):
         outputs = self.model(batch.x[0].clone())
