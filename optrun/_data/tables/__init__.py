@@ -11,8 +11,7 @@ import numpy as np
 from optrun._base.errors import InputError, shorten, suggest
 from optrun._data.files import read_text
 from optrun._data.tables import cells
-from optrun._data.tables.layout import find_columns
-from optrun._data.tables.rows import split_rows
+from optrun._data.tables.layout import find_columns, split_rows
 
 _BYTES_IN_MEMORY = 20  # for each byte of a table, once it is cells
 _VOTES = 100  # numbers that show the decimal mark, after which it is settled
