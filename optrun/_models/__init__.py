@@ -1,1 +1,1 @@
-"""Models that compute many trials at once. `size`, `architecture` and `transformer` need no torch."""
+"""Models that compute many trials at once. `size` and `architecture` need no torch."""

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from optrun._models.architecture import HEAD, LAST_NORM, POSITIONS, TOKENS, Transformer, name_in_block
 from optrun._models.protocol import Model, Weights, recomputing
-from optrun._models.transformer import HEAD, LAST_NORM, POSITIONS, TOKENS, Transformer, name_in_block
 
 
 class GPT(Model):

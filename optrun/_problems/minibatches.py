@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from optrun._data.dataset import Corpus, Dataset, Split
+from optrun._models.architecture import Transformer
 from optrun._models.gpt import GPT
 from optrun._models.own.factory import factory_for
 from optrun._models.own.model import RealModule, StackedModule
 from optrun._models.protocol import Model, Weights
 from optrun._models.sequential import Sequential
-from optrun._models.transformer import Transformer
 from optrun._problems.base import Gradients, Objective, Placement, Sample
 from optrun._problems.losses import find_loss, why_outputs_misfit
 from optrun._problems.supervised import Supervised

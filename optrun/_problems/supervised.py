@@ -12,8 +12,8 @@ from optrun._base import limits
 from optrun._base.errors import InputError, Misfit
 from optrun._data.dataset import Corpus, Dataset
 from optrun._models import architecture
+from optrun._models.architecture import Transformer
 from optrun._models.size import FLOAT_BYTES, Inspection, Shape, Size, Traits
-from optrun._models.transformer import Transformer
 from optrun._problems.base import Objective, Placement, Problem, Sample
 from optrun._problems.losses import constant_score, why_outputs_misfit
 from optrun._schema import presets
