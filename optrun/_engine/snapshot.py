@@ -16,6 +16,7 @@ from optrun._models.own import pickling
 from optrun._models.protocol import Weights
 from optrun._store import migrate
 
+_Upgrade = Callable[[migrate.Fields], migrate.Fields]  # from an older format
 _STEPS_BEFORE = 2
 # After the pause, a twentieth of the run is rehearsed, within these limits.
 _SHARE_AFTER, _FEWEST_AFTER, _MOST_AFTER = 0.05, 2, 12
@@ -39,16 +40,14 @@ class Snapshot:
     state: RunnerState | None = None
 
     @staticmethod
-    def load(
-        content: bytes, device: torch.device, is_pickle: bool, upgrade: Callable[..., Any] | None = None
-    ) -> "Snapshot":
+    def load(content: bytes, device: torch.device, is_pickle: bool, upgrade: _Upgrade) -> "Snapshot":
         """Read a checkpoint, which is a pickle only if it may hold a torch optimizer or a real module."""
         if is_pickle:
             stored = pickling.loads(content, device, pickle_module=migrate)
         else:
             stored = torch.load(io.BytesIO(content), device, weights_only=True)
         is_current = stored.pop("format", 1) == migrate.FORMAT
-        fields = upgrade(stored) if upgrade and not is_current else stored
+        fields = stored if is_current else upgrade(stored)
         return Snapshot(**fields | {"state": RunnerState(**fields["state"])})
 
     def save(self) -> bytes:

@@ -7,6 +7,7 @@ import re
 import stat
 from collections.abc import Iterable
 from enum import StrEnum
+from functools import cache
 from pathlib import Path
 
 from optrun._user_code import libraries, sources
@@ -133,7 +134,7 @@ class PresentState:
     def __init__(self) -> None:
         self.libraries, self._environment = libraries.Libraries(), dict(os.environ)
         self._files: dict[tuple[int, ...], str] = {}
-        self._installed: dict[tuple[Kind, str], str] = {}
+        self._installed_state = cache(self._find_installed_state)
         self._roots: dict[str, list[Path]] = {}
 
     def state(self, kind: Kind, name: str) -> str:
@@ -164,9 +165,7 @@ class PresentState:
                     return ABSENT
                 return hashlib.pbkdf2_hmac("sha256", os.fsencode(value), b"optrun", _HASH_ROUNDS).hex()
             case Kind.PLATFORM | Kind.IMPORT | Kind.LIBRARY:
-                if (kind, name) not in self._installed:
-                    self._installed[kind, name] = self._installed_state(kind, name)
-                return self._installed[kind, name]
+                return self._installed_state(kind, name)
         return ""
 
     def _roots_of(self, top: str) -> list[Path]:
@@ -184,7 +183,7 @@ class PresentState:
                 self._files[signature] = hashlib.file_digest(content, "sha256").hexdigest()
         return self._files[signature]
 
-    def _installed_state(self, kind: Kind, name: str) -> str:
+    def _find_installed_state(self, kind: Kind, name: str) -> str:
         if kind is Kind.IMPORT:
             holders = [library.name for library in self.libraries.holding(name)]
             return repr([holders, any(map(sources.is_installed, self._roots_of(name)))])
