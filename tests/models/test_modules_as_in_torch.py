@@ -146,9 +146,8 @@ def test_a_tensor_that_muon_began_with_stays_with_it_when_its_role_is_seen_other
     straight = trainer_for(*task, "optimizer.adamw_for=['role:bias']")
     straight.run_segment()
     resumed = trainer_for(*task, "optimizer.adamw_for=['role:bias','role:output']")
-    resumed._go_on_from(
-        Snapshot.load(straight.snapshot().save(), torch.device("cpu"), is_pickle=True, upgrade=None)
-    )
+    saved = straight.snapshot().save()
+    resumed._go_on_from(Snapshot.load(saved, torch.device("cpu"), is_pickle=True, upgrade=None))
     for trainer in (straight, resumed):
         trainer.run_segment()
     torch.testing.assert_close(resumed.runner.weights(), straight.runner.weights(), rtol=0, atol=0)
