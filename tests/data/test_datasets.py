@@ -98,7 +98,7 @@ def test_download_checks_sums_and_happens_once(monkeypatch, tmp_path):
 @pytest.mark.parametrize("name", ["spirals", "blobs", "regression", "mnist1d"])
 def test_generated_data_is_fixed_by_its_seed(name):
     data = load_data(name)
-    assert [len(each.y) for each in (data.train, data.val, data.test)] == [3600, 400, 1000]
+    assert [len(split.y) for split in (data.train, data.val, data.test)] == [3600, 400, 1000]
     assert load_data(name).fingerprint == data.fingerprint != load_data(name, seed=1).fingerprint
 
 

@@ -63,14 +63,16 @@ def test_a_table_as_people_save_it(content):
 def test_encoding_and_standardising():
     data = load_csv(text_of())
     assert data.encoding["features"] == ["größe", "count", "colour=blå", "colour=dark green", "colour=red"]
-    assert data.classes == ["cat", "dog"] and [len(each.y) for each in (data.train, data.val, data.test)] == [
+    assert data.classes == ["cat", "dog"] and [
+        len(split.y) for split in (data.train, data.val, data.test)
+    ] == [
         29,
         3,
         8,
     ]
     assert data.train.x.mean(0) == pytest.approx(0, abs=1e-6) and data.train.x.std(0) == pytest.approx(1)
     restored = (
-        np.vstack([each.x for each in (data.train, data.val, data.test)]) * data.encoding["scale"]
+        np.vstack([split.x for split in (data.train, data.val, data.test)]) * data.encoding["scale"]
         + data.encoding["mean"]
     )
     assert sorted(restored[:, 0]) == pytest.approx(sorted(float(line[0]) for line in LINES[1:]), abs=1e-5)

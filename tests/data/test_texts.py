@@ -30,7 +30,7 @@ def text_of(data, split):
 
 def test_the_splits_are_the_text_in_its_order():
     data = load_text(TEXT[:1000], test_fraction=0.2, val_fraction=0.25)
-    assert [text_of(data, each) for each in data.splits.values()] == [
+    assert [text_of(data, split) for split in data.splits.values()] == [
         TEXT[:600],
         TEXT[600:800],
         TEXT[800:1000],
@@ -75,7 +75,7 @@ def test_a_large_vocabulary_keeps_its_characters_apart(count):
         (np.arange(1000.0).tobytes(), "not a text file"),
         ("".join(chr(0x20000 + index) for index in range(20_001)), "this one has 20,001"),
     ],
-    ids=lambda each: str(len(each)),
+    ids=lambda value: str(len(value)),
 )
 def test_an_unusable_file_is_refused(content, expected):
     with pytest.raises(InputError, match=expected):

@@ -85,17 +85,19 @@ class Exact:
         data = data_of(spec := first_spec_in(Path(folder).parent))
         self.module = module.double().train()
         self.module.load_state_dict(weights(folder))
-        x, y = (torch.tensor(np.array(each)) for each in data.train)
+        x, y = (torch.tensor(np.array(array)) for array in data.train)
         if context := spec.data.choice.options.get("context"):
-            x, y = (each[: len(x) // context * context].long().view(-1, context) for each in (x, y))
+            x, y = (tokens[: len(x) // context * context].long().view(-1, context) for tokens in (x, y))
         self.population, rows = len(x), torch.arange(EXAMPLES) * len(x) // EXAMPLES
         self.x, self.y = x[rows] if context else x[rows].double(), y[rows]
-        self.trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
+        self.trained = {name: param for name, param in module.named_parameters() if param.requires_grad}
         self.point = nn.utils.parameters_to_vector(self.trained.values()).detach()
 
     def loss(self, point, rows=slice(None)):
-        parts = point.split([each.numel() for each in self.trained.values()])
-        tensors = {name: x.view_as(each) for x, (name, each) in zip(parts, self.trained.items(), strict=True)}
+        parts = point.split([param.numel() for param in self.trained.values()])
+        tensors = {
+            name: x.view_as(param) for x, (name, param) in zip(parts, self.trained.items(), strict=True)
+        }
         outputs = torch.func.functional_call(self.module, tensors, self.x[rows])
         return functional.cross_entropy(outputs.flatten(0, -2), self.y[rows].flatten())
 
@@ -245,7 +247,7 @@ def test_where_a_sample_shows_no_signal_the_noise_scale_is_empty(cli):
     task = ("data=regression", "model=linear", "train.steps=300", "scheduler=cosine", "optimizer.lr=0.05")
     cli(*task, "train.probes=noise", "train.probe_examples=8", "out=run")
     values = list(probed("run").values())
-    assert None in values and all(each is None or each > 0 for each in values)
+    assert None in values and all(value is None or value > 0 for value in values)
 
 
 def test_a_surfaces_noise_scale_is_that_of_its_added_noise(cli):

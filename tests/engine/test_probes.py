@@ -42,7 +42,7 @@ WAYS = {
     "gpt": (*TINY_GPT, "optimizer=muon", "train.recompute=true", "seed=0,1"),
     "bfloat16": (*TINY, "train.precision=bfloat16", "train.accumulate=2"),
     "surface": ("workload=rosenbrock", "train.steps=20", "model.noise=0.1", "seed=0,1"),
-    "random module": (*(each for each in TINY if "hidden" not in each), "model=my_code.restless"),
+    "random module": (*(word for word in TINY if "hidden" not in word), "model=my_code.restless"),
 }
 
 
@@ -58,14 +58,14 @@ def test_probing_changes_no_byte_of_training(cli, way):
     cli(*task, "out=plain")
     assert "fails" not in cli(*task, *EVERY_PROBE, "out=probed").out
     if (runner := way.split()[0]) in ("flat", "eager", "compiled", "foreign"):
-        assert [each.runner for each in stacks_in("probed")] == [runner]
+        assert [stack.runner for stack in stacks_in("probed")] == [runner]
     for log in Path("plain").glob("*/metrics.csv"):
         plain, other = log.parent, Path("probed", log.parent.name)
         assert log.read_bytes() == (other / "metrics.csv").read_bytes()
         assert not (plain / "probes.csv").exists()
         if summary(plain)["status"] == "completed":
             assert (plain / "model.pt").read_bytes() == (other / "model.pt").read_bytes()
-            names = {name for each in PROBES.values() for name in each}
+            names = {name for written in PROBES.values() for name in written}
             assert {key[:2] for key in probed(other)} == {(step, x) for step in (6, 13, 19) for x in names}
 
 
@@ -101,8 +101,8 @@ def test_a_trial_has_no_rows_after_it_diverged(cli):
     task = (*TINY, "optimizer=sgd", "train.eval_every=20", "train.probes=norms", "train.probe_every=1")
     cli("-m", *task, "optimizer.lr=0.1,1e30", "out=sweep")
     cli(*task, "optimizer.lr=1e30", "out=alone", status=1)
-    for each in ("sweep/1", "alone"):
-        assert max(probed(each))[0] == summary(each)["steps"] - 1 < 5
+    for folder in ("sweep/1", "alone"):
+        assert max(probed(folder))[0] == summary(folder)["steps"] - 1 < 5
     assert max(probed("sweep/0"))[0] == 19
 
 

@@ -113,7 +113,7 @@ def test_a_diverged_trial_is_a_result(cli):
 
 def test_logging_interval_and_epochs(cli, no_figures):
     cli(
-        *(each for each in TINY if "steps" not in each),
+        *(word for word in TINY if "steps" not in word),
         "train.epochs=2",
         "train.batch_size=700",
         "train.log_every=4",
@@ -146,8 +146,8 @@ def test_norms(cli):
     gradient, update, weight = (
         column("run/metrics.csv", f"{name}_norm") for name in ("grad", "update", "weight")
     )
-    assert update == pytest.approx([0.25 * each for each in gradient], rel=1e-4)
-    assert weight[-1] == pytest.approx(math.hypot(*(each.norm() for each in weights("run").values())))
+    assert update == pytest.approx([0.25 * norm for norm in gradient], rel=1e-4)
+    assert weight[-1] == pytest.approx(math.hypot(*(tensor.norm() for tensor in weights("run").values())))
 
 
 def test_ranking_without_accuracy_or_validation(cli):
@@ -232,6 +232,6 @@ def test_evaluation_uses_evenly_spaced_examples(cli, no_figures):
     net = nn.Sequential(nn.Linear(6, 6), nn.ReLU(), nn.Linear(6, 6))
     net.load_state_dict(weights("run/1"))
     for name, split in data_of(first_spec_in("run")).splits.items():
-        x, y = (torch.from_numpy(each[:: len(each) // 50]) for each in split)
+        x, y = (torch.from_numpy(array[:: len(array) // 50]) for array in split)
         expected = nn.functional.cross_entropy(net(x), y).item()
         assert len(y) == 50 and summary("run/1")[f"{name}_loss"] == pytest.approx(expected, rel=1e-5)

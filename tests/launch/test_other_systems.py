@@ -60,7 +60,7 @@ def test_a_file_that_a_reader_holds_on_windows_is_replaced_when_it_lets_go(monke
         replace_file(path, "on Linux, a refusal is final")
     monkeypatch.setattr(sys, "platform", "win32")
     replace_file(path, "new")
-    assert [each.read_text() for each in Path().iterdir()] == ["new"]
+    assert [file.read_text() for file in Path().iterdir()] == ["new"]
 
 
 def test_code_in_a_worker_that_reads_standard_input_gets_nothing(cli, no_figures, monkeypatch):
@@ -90,12 +90,12 @@ def test_a_step_that_cannot_be_captured_trains_eagerly(monkeypatch):
 def test_a_job_leaves_the_generators_of_gpus_and_cudnn_as_they_were(gpus, monkeypatch):
     generators, cudnn = gpus(2), torch.backends.cudnn
     monkeypatch.setattr(cudnn, "benchmark", True)
-    before = [each.initial_seed() for each in generators]
+    before = [generator.initial_seed() for generator in generators]
     with devices.borrowed("cuda", is_worker=False):
         assert cudnn.deterministic and not cudnn.benchmark
-        for each in generators:
-            each.manual_seed(5)
-    assert [each.initial_seed() for each in generators] == before
+        for generator in generators:
+            generator.manual_seed(5)
+    assert [generator.initial_seed() for generator in generators] == before
     assert cudnn.benchmark and not cudnn.deterministic
 
 
@@ -157,8 +157,10 @@ class OnMps(torch.Tensor):
 def test_no_rule_needs_float64_on_mps(name):
     results = []
     for kind in (OnMps, torch.Tensor):
-        params = {key: each.detach().as_subclass(kind) for key, each in make_params(torch.float32).items()}
-        results.append([each.cpu() for each in take_steps(create(name, params), range(12))])
+        params = {
+            key: tensor.detach().as_subclass(kind) for key, tensor in make_params(torch.float32).items()
+        }
+        results.append([tensor.cpu() for tensor in take_steps(create(name, params), range(12))])
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 

@@ -38,7 +38,7 @@ def test_workers_agree_outlive_each_other_and_end_with_the_executor(monkeypatch,
         with pytest.raises(WorkerLost, match="status -9"):
             first.run(*work)
         assert second.run(*work).rows == expected and not third.has_ended()
-        max(processes, key=lambda each: each.pid).kill()
+        max(processes, key=lambda child: child.pid).kill()
         wait_until(lambda: second.has_ended() or third.has_ended())
         assert all(executor.submit(*work).result().rows == expected for _ in range(3))
         processes |= set(psutil.Process().children(recursive=True)) - earlier

@@ -70,7 +70,7 @@ def test_a_module_that_gives_some_batches_no_gradient_accumulates(cli):
     )
     task = (*TASK, "model=my_model.Gated", "optimizer=sgd", "train.steps=1", "train.accumulate=16")
     cli("-m", *task, "optimizer.lr=0,1", "out=run")
-    assert not any(torch.equal(each, weights("run/0")[name]) for name, each in weights("run/1").items())
+    assert not any(torch.equal(tensor, weights("run/0")[name]) for name, tensor in weights("run/1").items())
 
 
 @pytest.mark.parametrize("saving", ["train.accumulate=2", "train.recompute=true"])

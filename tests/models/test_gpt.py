@@ -82,15 +82,15 @@ def test_nanogpts_recipe_has_its_rates_its_size_and_its_first_weights():
     trainer = trainer_for("experiment=published_nanogpt", "data.path=input.txt")
     rates = [trainer.schedules[0](step) for step in (0, 100, 1050, 2000)]
     assert rates == pytest.approx([1e-3 / 101, 1e-3, 5.5e-4, 1e-4])
-    decayed = [name for name, each in trainer.runner.stack.treatments.items() if each.decay_factor]
+    decayed = [name for name, treatment in trainer.runner.stack.treatments.items() if treatment.decay_factor]
     assert decayed == [
         name for name, shape in trainer.specs[0].problem.size.tensors.items() if len(shape) == 2
     ]
     start = trainer.objective.initial_weights(0)
-    assert sum(each.numel() for each in start.values()) == 804_096
-    for name, each in start.items():
+    assert sum(tensor.numel() for tensor in start.values()) == 804_096
+    for name, tensor in start.items():
         spread = 0.02 / math.sqrt(8) if "c_proj" in name else 0.02
-        assert (each == 1).all() if ".ln_" in name else each.std() == pytest.approx(spread, rel=0.05)
+        assert (tensor == 1).all() if ".ln_" in name else tensor.std() == pytest.approx(spread, rel=0.05)
 
 
 def test_a_sweep_is_one_stack_ranked_by_loss(cli):

@@ -119,8 +119,8 @@ def test_a_checkpoint_that_would_give_no_gradients_is_named(cli):
 
 @pytest.mark.parametrize("name", ["lazy", "Growing"])
 def test_layers_may_take_their_size_from_the_first_batch(cli, name):
-    for each in (name, "sized"):
-        cli("-m", *TASK, f"model=my_modules.{each}", "seed=1,2", f"out={each}")
+    for maker in (name, "sized"):
+        cli("-m", *TASK, f"model=my_modules.{maker}", "seed=1,2", f"out={maker}")
     assert column(f"{name}/1/metrics.csv", "train_loss") == column("sized/1/metrics.csv", "train_loss")
     assert torch.equal(weights(f"{name}/1")["0.weight"], weights("sized/1")["0.weight"])
 

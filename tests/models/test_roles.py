@@ -115,10 +115,10 @@ def test_a_role_that_is_misspelt_or_absent_is_refused(refused):
 
 
 def moves(optimizer):
-    params = [each for group in optimizer.param_groups for each in group["params"]]
-    before = [each.detach().clone() for each in params]
-    for each in params:
-        each.grad = torch.ones_like(each)
+    params = [param for group in optimizer.param_groups for param in group["params"]]
+    before = [param.detach().clone() for param in params]
+    for param in params:
+        param.grad = torch.ones_like(param)
     optimizer.step()
     return [round((old - new).mean().item(), 4) for old, new in zip(before, params, strict=True)]
 

@@ -205,7 +205,7 @@ def test_the_figure_holds_the_logged_paths_over_the_function(cli, drawn):
     cli("-m", *SURFACE, *chosen, "out=run")
     assert Path("run/paths.png").read_bytes().startswith(b"\x89PNG")
     [[beale, own]] = drawn
-    assert [each.has_diverged for each in beale.paths] == [False, True]
+    assert [path.has_diverged for path in beale.paths] == [False, True]
     for terrain, trial, function in (
         (beale, 0, LANDSCAPES["beale"].function),
         (own, 1, lambda x, y: 2 * x**2 + y**2),
