@@ -63,13 +63,8 @@ def test_a_table_as_people_save_it(content):
 def test_encoding_and_standardising():
     data = load_csv(text_of())
     assert data.encoding["features"] == ["größe", "count", "colour=blå", "colour=dark green", "colour=red"]
-    assert data.classes == ["cat", "dog"] and [
-        len(split.y) for split in (data.train, data.val, data.test)
-    ] == [
-        29,
-        3,
-        8,
-    ]
+    assert data.classes == ["cat", "dog"]
+    assert [len(split.y) for split in (data.train, data.val, data.test)] == [29, 3, 8]
     assert data.train.x.mean(0) == pytest.approx(0, abs=1e-6) and data.train.x.std(0) == pytest.approx(1)
     restored = (
         np.vstack([split.x for split in (data.train, data.val, data.test)]) * data.encoding["scale"]
