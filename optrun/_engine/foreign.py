@@ -21,9 +21,8 @@ from optrun._models.protocol import Weights, copies_of
 from optrun._problems.base import Gradients
 from optrun._rules.momentum import sgd
 from optrun._rules.patterns import Treatment
-from optrun._schema import presets
 from optrun._schema.options import defaults
-from optrun._schema.presets import Choice
+from optrun._schema.presets import Choice, import_target
 from optrun._spec.declared import signature_of
 from optrun._updates import stages
 from optrun._updates.param import Param
@@ -60,7 +59,7 @@ class Foreign(Runner):
         choice, real = self.spec.optimizer, self.objective.real
         tensors = {name: stacked[0] for name, stacked in self.setup.weights_from(None).items()}
         self.module = real.module if real else _as_module(tensors, self.spec.problem.size.roles)
-        maker = presets.import_target(choice.target)
+        maker = import_target(choice.target)
         options = dict(choice.options)
         if not signature_of(choice.target).takes("lr"):
             del options["lr"]  # it is then a factor on the optimizer's own rates

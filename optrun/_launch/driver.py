@@ -20,8 +20,7 @@ from optrun._store.folder import Checkpoint, DamagedCheckpoint, LogSizes, RunFol
 from optrun._store.log import METRICS_LOG, PROBES_LOG
 from optrun._store.plan import StackPlan
 from optrun._store.summary import Status, Summary
-from optrun._user_code import inputs
-from optrun._user_code.inputs import conceal, secret_values
+from optrun._user_code.inputs import Inputs, conceal, concealed, merge, secret_values
 from optrun._user_code.watching import Watch
 
 CHECKPOINT_SECONDS = 30.0
@@ -38,11 +37,11 @@ class Run:
     watch: Watch
     command: str = field(default_factory=lambda: uuid.uuid4().hex)  # as in `Job`
 
-    def store_inputs(self, more: inputs.Inputs | None = None) -> None:
+    def store_inputs(self, more: Inputs | None = None) -> None:
         """Store what the user's code was seen to depend on. Call it before storing that code's results."""
         known = self.folder.plan.inputs
         parts = (self.watch.take_inputs(), more or {})
-        changes = [inputs.merge(known, inputs.concealed(part, known)) for part in parts]
+        changes = [merge(known, concealed(part, known)) for part in parts]
         if any(changes):
             self.folder.save_plan()
 

@@ -1,7 +1,7 @@
 """The objective of supervised learning: a feed of rows or windows gives batches, and a model their loss."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -16,8 +16,10 @@ from optrun._models.protocol import Model, Weights
 from optrun._models.sequential import Sequential
 from optrun._problems.base import Gradients, Objective, Placement, Sample
 from optrun._problems.losses import find_loss, why_outputs_misfit
-from optrun._problems.supervised import Supervised
 from optrun._updates.param import working_dtype
+
+if TYPE_CHECKING:
+    from optrun._problems.supervised import Supervised
 
 # Evaluation goes in chunks, to keep its activations in cache.
 _CHUNK_ACTIVATIONS = 2**20
@@ -59,7 +61,7 @@ def _to_device(split: Split, placement: Placement) -> tuple[Tensor, Tensor]:
 class Rows:
     """Feeds examples that are held on the device, and drawn by their row numbers."""
 
-    def __init__(self, problem: Supervised, data: Dataset, placement: Placement) -> None:
+    def __init__(self, problem: "Supervised", data: Dataset, placement: Placement) -> None:
         self.problem, self.device = problem, placement.device
         self.splits = {name: _to_device(split, placement) for name, split in data.splits.items()}
         self.constants: Sequence[Tensor] = self.splits["train"]
@@ -101,7 +103,7 @@ class Windows:
 
     constants: Sequence[Tensor] = ()
 
-    def __init__(self, problem: Supervised, data: Dataset, placement: Placement) -> None:
+    def __init__(self, problem: "Supervised", data: Dataset, placement: Placement) -> None:
         self.problem, self.device = problem, placement.device
         self.splits = data.splits
         self.context = data.shape[0]
@@ -143,7 +145,7 @@ class Windows:
             yield self._on_device(self._random_windows(0, step, self.problem.batch_size))
 
 
-def _model_of(problem: Supervised, data: Dataset, placement: Placement) -> Model:
+def _model_of(problem: "Supervised", data: Dataset, placement: Placement) -> Model:
     if problem.model.user_code:
         factory = factory_for(problem.model, data, problem.batch_size, problem.traits)
         kind = RealModule if placement.trials == 1 else StackedModule
@@ -155,7 +157,7 @@ def _model_of(problem: Supervised, data: Dataset, placement: Placement) -> Model
 
 
 class Minibatches(Objective):
-    def __init__(self, problem: Supervised, data: Dataset, placement: Placement) -> None:
+    def __init__(self, problem: "Supervised", data: Dataset, placement: Placement) -> None:
         self.problem, self.size, self.model = problem, problem.size, _model_of(problem, data, placement)
         feed = Windows if isinstance(data, Corpus) else Rows
         self.feed, self.loss = feed(problem, data, placement), find_loss(problem.loss)

@@ -16,9 +16,8 @@ from optrun._models.architecture import Transformer
 from optrun._models.size import FLOAT_BYTES, Inspection, Shape, Size, Traits
 from optrun._problems.base import Objective, Placement, Problem, Sample
 from optrun._problems.losses import constant_score, why_outputs_misfit
-from optrun._schema import presets
 from optrun._schema.metrics import TEST_ACCURACY, VAL_ACCURACY, Metric
-from optrun._schema.presets import Choice
+from optrun._schema.presets import Choice, is_import_path
 from optrun._schema.settings import Train
 
 _DRAWN_BYTES = 24  # for each drawn row number or token, which is held a few times
@@ -55,7 +54,7 @@ class Supervised(Problem):
         loss = usual_loss if train.loss == "auto" else train.loss
         size, traits, given_outputs, refusal = cls._inspect(model, data, train)
         loss_is_mean = True
-        if presets.is_import_path(loss):
+        if is_import_path(loss):
             from optrun._problems.own_function import is_mean
 
             classes = data.outputs if data.classes else None
@@ -126,7 +125,7 @@ class Supervised(Problem):
                 f"train.recompute=true: it is for built-in models. In {self.model.target}, call "
                 "torch.utils.checkpoint with use_reentrant=False."
             )
-        if presets.is_import_path(self.loss):
+        if is_import_path(self.loss):
             from optrun._problems.own_function import check_loss
 
             outputs, classes = self.given_outputs or self.outputs, self.outputs if self.classifies else None
@@ -168,7 +167,7 @@ class Supervised(Problem):
 
     @property
     def user_code(self) -> tuple[str, ...]:
-        return tuple(filter(presets.is_import_path, (self.model.target, self.loss)))
+        return tuple(filter(is_import_path, (self.model.target, self.loss)))
 
     def for_rehearsal(self) -> Self:
         return replace(self, eval_examples=self.batch_size)

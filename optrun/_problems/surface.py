@@ -12,10 +12,9 @@ from optrun._data.dataset import Dataset
 from optrun._models.size import Size
 from optrun._problems.base import Gradients, Objective, Placement, Problem, Sample
 from optrun._rules.base import Tensor
-from optrun._schema import presets
 from optrun._schema.metrics import TRAIN_LOSS, Metric
 from optrun._schema.options import FINITE, NonNegative, list_of
-from optrun._schema.presets import Choice
+from optrun._schema.presets import Choice, name_or_import_path
 from optrun._schema.settings import Train
 
 Point = tuple[float, float]
@@ -63,7 +62,7 @@ LANDSCAPES = {
 
 
 def surface(
-    function: Annotated[str, presets.name_or_import_path(LANDSCAPES, "f(x, y)")] = "rosenbrock",
+    function: Annotated[str, name_or_import_path(LANDSCAPES, "f(x, y)")] = "rosenbrock",
     start: Annotated[Any, list_of(FINITE, range(2, 3))] = None,
     noise: NonNegative = 0.0,
 ) -> "Surface":

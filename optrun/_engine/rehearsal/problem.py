@@ -15,7 +15,6 @@ from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Findings
 from optrun._engine.runner import Setup
 from optrun._models.own import instances
-from optrun._models.own.instances import plain_state
 from optrun._models.own.model import TEMPLATE_SEED, RealModule
 from optrun._models.protocol import Weights
 from optrun._problems.base import Placement
@@ -108,7 +107,7 @@ class _HookWatcher(TorchFunctionMode):
 
 def _plain_state_of(module: torch.nn.Module) -> bytes:
     try:
-        return plain_state(module)
+        return instances.plain_state(module)
     except Exception as error:
         raise _Unstackable("holds something that cannot be compared") from error
 
