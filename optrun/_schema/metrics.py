@@ -52,7 +52,7 @@ RankingName = Annotated[str, one_of(*(metric.name for metric in RANKINGS))]
 DEFAULT_RANKING = next(iter(RANKINGS))
 
 NORMS = ("grad_norm", "update_norm", "weight_norm")
-# What `train.probes` takes, and the names that each writes. Each is a module in `_engine/probes/`.
+# What `train.probes` takes, and the names that each writes. `_engine/probes.py` measures them.
 PROBES = {"norms": NORMS, "sharpness": ("sharpness",), "noise": ("noise_scale",)}
 RULES_LOG = "log"  # asks for nothing but `p.log`, which is recorded beside any probe
 
