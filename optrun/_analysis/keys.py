@@ -62,11 +62,9 @@ def is_decided_by(key: str, others: Sequence[str], all_keys: Sequence[Keys]) -> 
 
 def in_common(all_keys: Sequence[Keys]) -> dict[str, Any]:
     """Return the keys that all of these have, with one value."""
-    return {
-        key: value
-        for key, value in all_keys[0].items()
-        if all(key in keys and keys[key] == value for keys in all_keys)
-    }
+    first = all_keys[0] if all_keys else {}
+    common = [key for key in first if all(key in keys and keys[key] == first[key] for keys in all_keys)]
+    return only(first, common)
 
 
 def distinguishing(all_keys: Sequence[Keys]) -> list[dict[str, Any]]:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from optrun._analysis.keys import FOLDER, PHASE, SEED, grouped, text_of, without
+from optrun._analysis.keys import FOLDER, PHASE, SEED, Keys, grouped, text_of, without
 from optrun._analysis.statistics import estimate
+from optrun._base.text import command_of
 from optrun._schema.metrics import Metric
 from optrun._store.folder import RunFolder
 from optrun._store.plan import Phase, PlannedTrial
@@ -33,11 +34,18 @@ class Setting:
 
     @property
     def command(self) -> str:
-        return self.trials[0].command
+        """The command that repeats its first seed."""
+        return command_of([*self.trials[0].folder.plan.repeat_with, *self.planned.overrides])
 
     @property
     def collapsed(self) -> int:
         return sum(trial.has_collapsed for trial in self.trials)
+
+    def with_keys(self, more: Keys) -> "Setting":
+        return replace(self, keys={**self.keys, **more})
+
+    def with_folder(self) -> "Setting":
+        return self.with_keys({FOLDER: str(self.trials[0].folder.path)})
 
     def count(self, status: Status) -> int:
         return sum(trial.status is status for trial in self.trials)
@@ -51,8 +59,7 @@ class Setting:
         return statistics.fmean(values) if (values := self.values(metric)) else None
 
     def margin(self, metric: Metric) -> float | None:
-        values = self.values(metric)
-        return estimate(np.array(values)).margin if len(values) > 1 else None
+        return estimate(np.array(values)).margin if (values := self.values(metric)) else None
 
     @property
     def timed_trials(self) -> list[Trial]:
@@ -83,18 +90,11 @@ def settings_of(trials: Sequence[Trial], apart: Collection[str] = ()) -> list[Se
     unnamed = [key for key in (SEED, PHASE, FOLDER) if key not in apart]
     groups = grouped(trials, lambda trial: (identities[trial], text_of(trial.keys, apart)))
     settings = [_pooled(group, unnamed) for group in groups]
-    for namesakes in grouped(settings, _name_of):  # as when the data or the code was edited between runs
+    # Settings share a name if the data or the code was edited between runs.
+    for namesakes in grouped(settings, lambda setting: (*setting.keys, text_of(setting.keys, setting.keys))):
         if len({setting.trials[0].folder for setting in namesakes}) > 1:
-            return list(map(_with_folder, settings))
+            return [setting.with_folder() for setting in settings]
     return settings
-
-
-def _name_of(setting: Setting) -> Hashable:
-    return tuple(setting.keys), text_of(setting.keys, setting.keys)
-
-
-def _with_folder(setting: Setting) -> Setting:
-    return replace(setting, keys=setting.keys | {FOLDER: str(setting.trials[0].folder.path)})
 
 
 def _pooled(trials: Sequence[Trial], unnamed: Sequence[str]) -> Setting:
@@ -103,9 +103,9 @@ def _pooled(trials: Sequence[Trial], unnamed: Sequence[str]) -> Setting:
     def order(trial: Trial) -> tuple[Any, ...]:
         summary = trial.summary
         progress = (summary.status.has_result, summary.steps, bool(summary.probe_bytes))
-        return trial.seed, [-value for value in progress], str(trial.folder.path), trial.number
+        return trial.planned.seed, [-value for value in progress], str(trial.folder.path), trial.number
 
-    by_seed = grouped(sorted(trials, key=order), lambda trial: trial.seed)
+    by_seed = grouped(sorted(trials, key=order), lambda trial: trial.planned.seed)
     counting = [same_seed[0] for same_seed in by_seed]
     repeats = [trial for same_seed in by_seed for trial in same_seed[1:]]
     return Setting(without(counting[0].keys, *unnamed), counting, repeats)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from optrun._analysis.keys import in_common, without
+from optrun._analysis.keys import grouped, in_common, without
 from optrun._analysis.pooling import Setting
 from optrun._schema.metrics import VAL_ACCURACY, VAL_LOSS, Metric
 from optrun._store.plan import PlannedTrial
@@ -49,16 +49,12 @@ def _objective_scale(trial: PlannedTrial, metric: Metric) -> Scale:
 
 def by_scale(settings: Sequence[Setting], metric: Metric) -> list[list[Setting]]:
     """Return the settings of each scale, in order of appearance."""
-    groups: dict[str, list[Setting]] = {}
-    for setting, scale in zip(settings, scales_of([own.planned for own in settings], metric), strict=True):
-        groups.setdefault(repr(sorted(scale.items())), []).append(setting)
-    return list(groups.values())
+    scales = dict(zip(settings, scales_of([setting.planned for setting in settings], metric), strict=True))
+    return grouped(settings, lambda setting: repr(sorted(scales[setting].items())))
 
 
 def rankings_of(settings: Sequence[Setting], metric: Metric) -> list[Ranking]:
     """Return a ranking for each scale."""
-    if not settings:
-        return []
     common = in_common([setting.keys for setting in settings])
     return [
         Ranking(without(in_common([setting.keys for setting in group]), *common), ranked(group, metric))

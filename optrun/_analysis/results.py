@@ -3,11 +3,10 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from optrun._analysis.keys import WORKLOAD, describe, without
-from optrun._analysis.overall import by_workload
+from optrun._analysis.keys import WORKLOAD, without
 from optrun._analysis.pooling import Setting, settings_of
-from optrun._analysis.ranking import Ranking, by_scale, rankings_of
-from optrun._analysis.verdict import Candidate, Group, candidates_in, groups_of
+from optrun._analysis.ranking import Ranking, rankings_of
+from optrun._analysis.verdict import Candidate, Group, by_workload, candidates_in, groups_of
 from optrun._schema.metrics import METRICS, Metric
 from optrun._store.folder import RunFolder
 from optrun._store.plan import title_of
@@ -47,18 +46,13 @@ class Results:
         return chosen or self.settings
 
     @property
-    def searches(self) -> dict[str, list[Setting]]:
-        """The settings that competed with each other, under a label for each candidate or scale."""
-        if self.groups:
-            return {describe(candidate.keys): candidate.tuning for candidate in self._candidates}
-        labels = [describe(ranking.keys) for ranking in self.rankings]
-        return dict(zip(labels, by_scale(self.settings, self.ranking), strict=True))
+    def tried_settings(self) -> list[Setting]:
+        """The settings that competed with each other: those of a comparison's tuning, or else all."""
+        return [setting for candidate in self._candidates for setting in candidate.tuning] or self.settings
 
     @cached_property
     def workloads(self) -> dict[str, "Results"]:
         """The results on each workload, if a comparison has a list of them."""
-        if not (self.groups and WORKLOAD in self.groups[0].keys):
-            return {}
         return {name: self._of_workload(groups) for name, groups in by_workload(self.groups).items()}
 
     def _of_workload(self, groups: list[Group]) -> "Results":

@@ -29,7 +29,9 @@ class Speedup:
     @property
     def estimate(self) -> Estimate:
         logs = jackknife(self.log, self.without_each_seed)
-        return Estimate(*(min(LIMIT, max(1 / LIMIT, math.exp(x))) for x in (logs.mean, logs.low, logs.high)))
+        ratios = map(math.exp, (logs.mean, logs.low, logs.high))
+        mean, low, high = (min(LIMIT, max(1 / LIMIT, ratio)) for ratio in ratios)
+        return Estimate(mean, low, high)
 
 
 def _steps_to_reach(target: float, steps: Sequence[int], gains: np.ndarray) -> float:
@@ -41,25 +43,25 @@ def _steps_to_reach(target: float, steps: Sequence[int], gains: np.ndarray) -> f
     return steps[first - 1] * (steps[first] / steps[first - 1]) ** share
 
 
-def _logarithm(own: Budgets, baseline: Budgets, sign: int) -> tuple[float, str]:
+def _logarithm(rival: Budgets, baseline: Budgets, sign: int) -> tuple[float, str]:
     """Return the logarithm of the speed-up, and the kind of bound that it is."""
-    ours, theirs = sign * own.scores.mean(1), sign * baseline.scores.mean(1)
+    ours, theirs = sign * rival.scores.mean(1), sign * baseline.scores.mean(1)
     if ours[-1] == theirs[-1]:
-        ratio, bound = baseline.steps[-1] / own.steps[-1], ""
+        ratio, bound = baseline.steps[-1] / rival.steps[-1], ""
     elif ours[-1] > theirs[-1]:
-        ratio = baseline.steps[-1] / _steps_to_reach(theirs[-1], own.steps, ours)
+        ratio = baseline.steps[-1] / _steps_to_reach(theirs[-1], rival.steps, ours)
         bound = AT_LEAST if ours[0] >= theirs[-1] else ""
     else:
-        ratio = _steps_to_reach(ours[-1], baseline.steps, theirs) / own.steps[-1]
+        ratio = _steps_to_reach(ours[-1], baseline.steps, theirs) / rival.steps[-1]
         bound = AT_MOST if theirs[0] >= ours[-1] else ""
     if not 1 / LIMIT < ratio < LIMIT:
         ratio, bound = (LIMIT, AT_LEAST) if ratio > 1 else (1 / LIMIT, AT_MOST)
     return math.log(ratio), bound
 
 
-def without_progress(own: Budgets, baseline: Budgets, sign: int) -> Budgets | None:
+def without_progress(rival: Budgets, baseline: Budgets, sign: int) -> Budgets | None:
     """Return the one whose score more steps do not improve, if that leaves a speed-up without meaning."""
-    worse, better = sorted((own, baseline), key=lambda runs: sign * runs.scores[-1].mean())
+    worse, better = sorted((rival, baseline), key=lambda runs: sign * runs.scores[-1].mean())
     low, high = sign * worse.scores.mean(1), sign * better.scores.mean(1)
     if high[-1] <= high[0]:
         return better
@@ -67,13 +69,13 @@ def without_progress(own: Budgets, baseline: Budgets, sign: int) -> Budgets | No
     return worse if low[-1] < low[0] and not is_behind_throughout else None
 
 
-def speedup_of(own: Budgets, baseline: Budgets, sign: int, is_exact: bool) -> Speedup:
+def speedup_of(rival: Budgets, baseline: Budgets, sign: int, is_exact: bool) -> Speedup:
     def without(seed: int) -> float:
-        ours, theirs = (Budgets(runs.steps, np.delete(runs.scores, seed, 1)) for runs in (own, baseline))
+        ours, theirs = (Budgets(runs.steps, np.delete(runs.scores, seed, 1)) for runs in (rival, baseline))
         return _logarithm(ours, theirs, sign)[0]
 
-    log, bound = _logarithm(own, baseline, sign)
-    seeds = 0 if is_exact else own.scores.shape[1]
+    log, bound = _logarithm(rival, baseline, sign)
+    seeds = 0 if is_exact else rival.scores.shape[1]
     return Speedup(log, np.array([without(seed) for seed in range(seeds)]), bound)
 
 

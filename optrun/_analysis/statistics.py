@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 LEVEL = 0.05
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
     mean: float
     low: float
     high: float
+    is_exact: bool = False  # seeds change nothing, so there is no interval and no test
 
     @property
-    def margin(self) -> float:
-        return self.high - self.mean
+    def margin(self) -> float | None:
+        return None if self.is_exact else self.high - self.mean
 
 
 class Verdict(StrEnum):
@@ -33,19 +33,16 @@ class Judgement:
     difference: Estimate | None  # from the leader
     p_value: float | None  # of that difference, after Holm's correction
     verdict: Verdict
-    is_exact: bool = False  # seeds change nothing, so there is no interval and no test
-    beats_the_worse: bool = True  # whether it is clearly ahead of every candidate that is `worse`
-
-
-def exactly(value: float) -> Estimate:
-    return Estimate(value, value, value)
+    beats_the_worse: bool  # whether it is clearly ahead of every candidate that is `worse`
 
 
 def _standard_error(sample: np.ndarray) -> float:
-    return float(sample.std(ddof=1) / np.sqrt(len(sample)))
+    return float(sample.std(ddof=1) / np.sqrt(len(sample))) if len(sample) > 1 else 0.0
 
 
 def _around(mean: float, standard_error: float, seeds: int) -> Estimate:
+    if seeds < 2:
+        return Estimate(mean, mean, mean, is_exact=True)
     from scipy.special import stdtrit  # slow to load, and a single run has no need of it
 
     margin = float(stdtrit(seeds - 1, 1 - LEVEL / 2)) * standard_error
@@ -54,24 +51,22 @@ def _around(mean: float, standard_error: float, seeds: int) -> Estimate:
 
 def estimate(sample: np.ndarray) -> Estimate:
     """Return the mean, with Student's 95% interval. One value has no interval."""
-    if len(sample) == 1:
-        return exactly(float(sample[0]))
     return _around(float(sample.mean()), _standard_error(sample), len(sample))
 
 
 def jackknife(value: float, without_each_seed: np.ndarray) -> Estimate:
     """Return Student's 95% interval for any statistic. A bootstrap's is too narrow with few seeds."""
-    if not (seeds := len(without_each_seed)):
-        return exactly(value)
-    return _around(value, float(np.sqrt((seeds - 1) * without_each_seed.var())), seeds)
+    seeds = len(without_each_seed)
+    variance = (seeds - 1) * without_each_seed.var() if seeds else 0.0
+    return _around(value, float(np.sqrt(variance)), seeds)
 
 
 def _paired_p_value(differences: np.ndarray) -> float:
-    from scipy.special import stdtr
-
     error = _standard_error(differences)
     if error == 0:
         return float(differences.mean() == 0)
+    from scipy.special import stdtr
+
     return float(2 * stdtr(len(differences) - 1, -abs(differences.mean()) / error))
 
 
@@ -88,41 +83,29 @@ def judge(scores: np.ndarray, sign: int, is_lost: np.ndarray | None = None) -> l
 
     The data picks the leader, so the correction covers all pairs and not only the leader's.
     A candidate that `is_lost` learnt nothing on any seed, so no test is needed to put it behind one that did.
+    One score each is taken as exact: any difference counts, and has no p-value.
     """
+    is_exact = scores.shape[1] == 1
     gains, count = sign * scores.mean(1), len(scores)
-    leader, pairs = int(gains.argmax()), list(combinations(range(count), 2))
+    leader = int(gains.argmax())
+    firsts, seconds = np.triu_indices(count, 1)  # of every pair
+    adjusted = holm(list(map(_paired_p_value, scores[firsts] - scores[seconds])))
     p_values = np.ones((count, count))
-    adjusted = holm([_paired_p_value(scores[first] - scores[second]) for first, second in pairs])
-    for (first, second), p_value in zip(pairs, adjusted, strict=True):
-        p_values[first, second] = p_values[second, first] = p_value
-    beats = (p_values < LEVEL) & (gains[:, None] > gains)  # [winner, loser]
+    p_values[firsts, seconds] = p_values[seconds, firsts] = adjusted
+    is_clear = p_values < LEVEL
     if is_lost is not None:
-        beats |= ~is_lost[:, None] & is_lost & (gains[:, None] > gains)
+        is_clear |= ~is_lost[:, None] & is_lost
+    beats = is_clear & (gains[:, None] > gains)  # [winner, loser]
     is_worse = beats[leader]
     return [
         Judgement(
             score=estimate(scores[index]),
             difference=None if index == leader else estimate(scores[index] - scores[leader]),
-            p_value=None if index == leader else float(p_values[index, leader]),
+            p_value=None if index == leader or is_exact else float(p_values[index, leader]),
             verdict=_verdict(index, is_worse),
             beats_the_worse=bool(beats[index, is_worse].all()),
         )
         for index in range(count)
-    ]
-
-
-def judge_exact(scores: np.ndarray, sign: int) -> list[Judgement]:
-    """Rank candidates by one score each, which no seed changes."""
-    leader = int((sign * scores).argmax())
-    return [
-        Judgement(
-            score=exactly(score),
-            difference=None if index == leader else exactly(score - float(scores[leader])),
-            p_value=None,
-            verdict=_verdict(index, is_worse=scores != scores[leader]),
-            is_exact=True,
-        )
-        for index, score in enumerate(scores.tolist())
     ]
 
 
@@ -133,9 +116,8 @@ def _verdict(index: int, is_worse: np.ndarray) -> Verdict:
     return Verdict.BEST if beats_every_rival else Verdict.INCONCLUSIVE
 
 
-def against(baseline: np.ndarray, others: np.ndarray, is_exact: bool) -> list[tuple[Estimate, float | None]]:
-    """Return each one's difference from the baseline, and its p after Holm's correction over these tests."""
-    differences = others - baseline
-    if is_exact:
-        return [(exactly(gap), None) for gap in differences[:, 0].tolist()]
-    return list(zip(map(estimate, differences), holm(list(map(_paired_p_value, differences))), strict=True))
+def against_the_first(scores: np.ndarray) -> list[tuple[Estimate, float | None]]:
+    """Return each later row's difference from the first, and its p after Holm's correction over these."""
+    differences = scores[1:] - scores[0]
+    tests = zip(map(estimate, differences), holm(list(map(_paired_p_value, differences))), strict=True)
+    return [(gap, None if gap.is_exact else p_value) for gap, p_value in tests]

@@ -20,8 +20,8 @@ def table_of(folders: Sequence[RunFolder]) -> list[Trial]:
     differing = [key for keys in swept for key in keys]
     differing += _typed_differently([folder.plan.trials[0] for folder in folders])
     table = []
-    for folder, own in zip(folders, swept, strict=True):
-        added = [key for key in differing if key not in own]
+    for folder, swept_here in zip(folders, swept, strict=True):
+        added = [key for key in differing if key not in swept_here]
         for trial in trials_in(folder):
             keys = {FOLDER: str(folder.path), **trial.keys, **only(values_of(trial.planned), added)}
             table.append(replace(trial, keys=keys))

@@ -1,16 +1,19 @@
 """The verdict of a comparison: each candidate's scores, its place, and its speed-up over the baseline."""
 
+import math
+import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from optrun._analysis.keys import STEPS, grouped, only, text_of
+from optrun._analysis.keys import STEPS, WORKLOAD, distinguishing, grouped, only, text_of, without
 from optrun._analysis.pooling import Setting, are_timed_alike, settings_of
-from optrun._analysis.speedup import Budgets, Speedup, speedup_of, without_progress
-from optrun._analysis.statistics import Estimate, Judgement, Verdict, against, judge, judge_exact
+from optrun._analysis.speedup import Budgets, Speedup, geometric_mean, speedup_of, without_progress
+from optrun._analysis.statistics import Estimate, Judgement, Verdict, against_the_first, judge
 from optrun._analysis.table import by_candidate, fresh_seeds, in_phase
+from optrun._base.text import show
 from optrun._schema.metrics import METRICS, Metric
 from optrun._store.plan import Phase, PlannedCandidate, PlannedComparison, Scoring
 from optrun._store.summary import Status
@@ -48,16 +51,20 @@ class Candidate:
         return any(score != self.diverged_score for score in self.scores or ())
 
     @property
+    def score(self) -> Estimate | None:
+        return self.judgement.score if self.judgement else None
+
+    @property
+    def is_a_win(self) -> bool:
+        return self.has_trained and self.verdict is not Verdict.WORSE
+
+    @property
     def verdict(self) -> Verdict:
         return self.judgement.verdict if self.judgement else Verdict.INCONCLUSIVE
 
     @property
     def step_seconds(self) -> float | None:
         return self.final.step_seconds if self.final and self.final.count(Status.COMPLETED) else None
-
-    @property
-    def diverged_in_tuning(self) -> int:
-        return sum(setting.count(Status.DIVERGED) for setting in self.tuning)
 
     @property
     def diverged_in_finals(self) -> int:
@@ -85,10 +92,8 @@ def candidates_in(groups: Sequence[Group]) -> list[Candidate]:
 
 def groups_of(comparison: PlannedComparison, trials: Sequence[Trial], rank_by: str | None) -> list[Group]:
     """Judge a comparison. With `rank_by`, the settings stay as they were chosen, and are scored anew."""
-    candidates = []
-    for index, (planned, own) in enumerate(zip(comparison.candidates, by_candidate(trials), strict=True)):
-        scoring = planned.scoring[rank_by or planned.rank_by]
-        candidates.append(_candidate(index, planned, own, scoring, comparison.seeds))
+    numbered = enumerate(by_candidate(trials))
+    candidates = [_candidate(comparison, index, its_trials, rank_by) for index, its_trials in numbered]
     groups = []
     for rivals in grouped(candidates, lambda candidate: text_of(candidate.keys, comparison.group_keys)):
         first = rivals[0].planned
@@ -100,10 +105,9 @@ def groups_of(comparison: PlannedComparison, trials: Sequence[Trial], rank_by: s
     return groups
 
 
-def _candidate(
-    index: int, planned: PlannedCandidate, trials: Sequence[Trial], scoring: Scoring, seeds: int
-) -> Candidate:
-    fresh = fresh_seeds(trials)
+def _candidate(plan: PlannedComparison, index: int, trials: list[Trial], rank_by: str | None) -> Candidate:
+    planned, seeds, fresh = plan.candidates[index], plan.seeds, fresh_seeds(trials)
+    scoring = planned.scoring[rank_by or planned.rank_by]
     final = next(iter(settings_of(in_phase(fresh, Phase.FINAL))), None)
     scores = _scores(final, scoring, seeds) if final else None
     shorter, budgets = settings_of(in_phase(fresh, Phase.BUDGET)) if planned.can_be_shortened else [], None
@@ -130,9 +134,9 @@ def _judge(group: Group) -> None:
     sign, baseline = group.metric.sign, group.baseline
     if scored := [candidate for candidate in group.candidates if candidate.scores]:
         scores = np.array([candidate.scores for candidate in scored])
-        is_exact = _seeds_change_nothing([candidate.final for candidate in scored if candidate.final])
-        is_lost = np.array([not candidate.has_trained for candidate in scored])
-        judgements = judge_exact(scores[:, 0], sign) if is_exact else judge(scores, sign, is_lost)
+        if is_exact := _seeds_change_nothing([candidate.final for candidate in scored if candidate.final]):
+            scores = scores[:, :1]
+        judgements = judge(scores, sign, is_lost=np.array([not rival.has_trained for rival in scored]))
         for candidate, judgement in zip(scored, judgements, strict=True):
             # Nothing is best while a rival has no result.
             is_proven = len(scored) == len(group.candidates) and candidate.has_trained
@@ -155,9 +159,8 @@ def _seeds_change_nothing(finals: Sequence[Setting]) -> bool:
 
 def _measure_against(baseline: Candidate, rivals: list[Candidate], sign: int, is_exact: bool) -> None:
     baseline.speedup, baseline.time_speedup = Speedup(log=0.0, without_each_seed=np.empty(0)), 1.0
-    if not rivals:
-        return
-    tests = against(np.array(baseline.scores), np.array([rival.scores for rival in rivals]), is_exact)
+    scores = np.array([candidate.scores for candidate in (baseline, *rivals)])
+    tests = against_the_first(scores[:, :1] if is_exact else scores)
     for rival, test in zip(rivals, tests, strict=True):
         rival.baseline_difference, rival.baseline_p = test
         if not (rival.budgets and baseline.budgets):
@@ -169,3 +172,59 @@ def _measure_against(baseline: Candidate, rivals: list[Candidate], sign: int, is
         finals = filter(None, (rival.final, baseline.final))
         if rival.step_seconds and baseline.step_seconds and are_timed_alike(finals):
             rival.time_speedup = rival.speedup.estimate.mean * baseline.step_seconds / rival.step_seconds
+
+
+@dataclass
+class Standing:
+    """One candidate on all the workloads. Only ranks and speed-ups are averaged: scores share no scale."""
+
+    keys: dict[str, Any]
+    among: dict[str, Any]  # its value of compare.by. Ranks count only among equal ones
+    entries: dict[str, Candidate] = field(default_factory=dict)  # by workload
+    ranks: list[float] = field(default_factory=list)
+    mean_rank: float | None = None  # these two need a result on every workload
+    speedup: Speedup | None = None
+
+    @property
+    def wins(self) -> int:
+        return sum(entry.is_a_win for entry in self.entries.values())
+
+    @property
+    def is_baseline(self) -> bool:
+        return all(entry.is_baseline for entry in self.entries.values())
+
+
+def by_workload(groups: Sequence[Group]) -> dict[str, list[Group]]:
+    """Return the groups of each workload. It is empty unless the comparison has a list of workloads."""
+    workloads = grouped(groups, lambda group: group.keys.get(WORKLOAD))
+    return {show(same[0].keys[WORKLOAD]): same for same in workloads if WORKLOAD in same[0].keys}
+
+
+def standings_of(groups: Sequence[Group]) -> list[list[Standing]]:
+    """Return the standings for each value of compare.by, best first."""
+    workloads, standings = by_workload(groups), dict[str, Standing]()
+    for workload, its_groups in workloads.items():
+        entries = [(group, candidate) for group in its_groups for candidate in group.candidates]
+        # A key that `only.WORKLOAD.` sets for all of them does not name a candidate.
+        names = distinguishing([candidate.keys for _, candidate in entries])
+        for name, (group, entry) in zip(names, entries, strict=True):
+            keys = without(name, WORKLOAD)
+            standing = standings.setdefault(repr(keys), Standing(keys, without(group.keys, WORKLOAD)))
+            if standing.entries.setdefault(workload, entry) is entry and entry.scores:
+                standing.ranks.append(_rank_of(entry.scores, group))
+    for standing in standings.values():
+        if len(standing.ranks) == len(workloads):
+            standing.mean_rank = statistics.fmean(standing.ranks)
+        speedups = [entry.speedup for entry in standing.entries.values() if entry.speedup]
+        if len(speedups) == len(workloads):
+            standing.speedup = geometric_mean(speedups)
+    return [
+        sorted(rivals, key=lambda standing: (standing.mean_rank or math.inf, -standing.wins))
+        for rivals in grouped(standings.values(), lambda standing: repr(standing.among))
+    ]
+
+
+def _rank_of(scores: list[float], group: Group) -> float:
+    """Return the rank in a group. Equal scores share the mean of their ranks."""
+    means = [statistics.fmean(candidate.scores) for candidate in group.candidates if candidate.scores]
+    return statistics.fmean(rank for rank, mean in enumerate(means, 1) if mean == statistics.fmean(scores))

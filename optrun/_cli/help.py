@@ -2,7 +2,8 @@
 
 COMMANDS = ("plot", "list", "report", "resume", "compare", "export")
 
-_MAIN = """\
+HELP = {
+    "train": """\
 Train tiny models to compare optimizers and learning-rate schedules.
 
 Usage:
@@ -38,10 +39,7 @@ Flags:
   -sc install=SHELL       print completion for bash, zsh or fish: eval "$(optrun -sc install=bash)"
   --version, --help       each command has its own --help
 
-Exit status: 0 done, 1 a trial failed or none completed, 2 bad input, 130 interrupted."""
-
-_HELP = {
-    "train": _MAIN,
+Exit status: 0 done, 1 a trial failed or none completed, 2 bad input, 130 interrupted.""",
     "plot": """\
 Draw the results of runs, or without a folder, the schedules that training would apply.
 
@@ -130,7 +128,3 @@ Keys, beside those of training:
   compare.by=KEY          a verdict for each value of KEY
   only.CHOICE.KEY=VALUE   a value or an interval for just the trials with that choice""",
 }
-
-
-def help_text(command: str) -> str:
-    return _HELP[command]

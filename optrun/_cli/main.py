@@ -13,7 +13,7 @@ from typing import NoReturn
 import optrun
 from optrun._base.errors import InputError, suggest
 from optrun._base.streams import PipeSafeStream
-from optrun._cli.help import COMMANDS, help_text
+from optrun._cli.help import COMMANDS, HELP
 from optrun._launch.process import head_start
 
 # The endings of the keys in whose values a comma is no syntax.
@@ -67,7 +67,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 def _dispatch(argv: Sequence[str]) -> int:
     flags = _parse(argv)
     if flags.help or flags.version:
-        print(help_text(flags.command) if flags.help else f"optrun {optrun.__version__}")
+        print(HELP[flags.command] if flags.help else f"optrun {optrun.__version__}")
         return 0
     takes_config = flags.command in ("train", "plot", "compare")
     if not takes_config and (flags.multirun or flags.cfg or flags.config_name):

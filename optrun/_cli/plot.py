@@ -9,7 +9,7 @@ from optrun._analysis.keys import TENSOR
 from optrun._base.errors import InputError
 from optrun._base.files import replace_file
 from optrun._cli.terminal import say
-from optrun._cli.words import folders_and_values, is_folder, path_in, plot_settings, values_in
+from optrun._cli.words import FIGURE_TYPES, folders_and_values, is_folder, path_in, plot_settings, values_in
 from optrun._figures import style
 from optrun._figures.chart import Chart
 from optrun._figures.drawing import draw
@@ -20,7 +20,7 @@ from optrun._store.damage import about_damaged_logs
 from optrun._user_code.inputs import files_in
 from optrun._user_code.watching import Watch
 
-_FILE_TYPES = (*style.FILE_TYPES, ".csv")
+_FILE_TYPES = (*FIGURE_TYPES, ".csv")
 _FOR_RESULTS = ("plot.x", "plot.y", "plot.color", "plot.style", "plot.facet", "plot.xscale")
 
 
@@ -126,7 +126,7 @@ def _may_be_a_plots_table(path: Path) -> bool:
 def _write(out: Path, chart: Chart, plot: Plot, table: Callable[[], str]) -> None:
     """Write the figure or its table, and print the notes."""
     with style.at_size(plot.size):
-        figure = None if out.suffix.lower() == ".csv" else draw(chart)
+        figure = None if out.suffix.lower() == ".csv" else draw(chart, plot.note)
         out.parent.mkdir(parents=True, exist_ok=True)
         if figure:
             style.save(figure, out)

@@ -10,14 +10,12 @@ from optrun._base.errors import InputError
 from optrun._base.text import counted
 from optrun._cli.outcome import show_conclusion, show_results
 from optrun._cli.terminal import say
-from optrun._cli.words import folders_and_values, path_in, plot_settings
+from optrun._cli.words import FIGURE_TYPES, folders_and_values, path_in, plot_settings
 from optrun._report.conclusion import MOST_ROWS, Conclusion, pooled_table
 from optrun._schema.settings import TOP
 from optrun._store.folder import RunFolder
 from optrun._store.runs import check_not_an_input, inputs_of
 from optrun._store.trial import trials_in
-
-_FIGURE_TYPES = (".pdf", ".png", ".svg")
 
 
 def main(flags: Namespace) -> int:
@@ -30,10 +28,8 @@ def main(flags: Namespace) -> int:
         say(results.title, "bold")
         show_results(results)
         if not (results.folder.is_done or results.folder.is_part_of_a_sweep):
-            say(
-                shlex.join(["optrun", "resume", str(results.folder.path)]),
-                label="If it is no longer running: ",
-            )
+            command = shlex.join(["optrun", "resume", str(results.folder.path)])
+            say(command, label="If it is no longer running: ")
         say()
     if len(folders) > 1 and (pooled := pooled_table(all_results, MOST_ROWS)):
         say(pooled.title, "bold")
@@ -58,7 +54,7 @@ def _checked_ranking(typed: str, folders: list[RunFolder]) -> str:
 
 def _checked_page(out: Path, folders: list[RunFolder]) -> Path:
     """Return the path of the page. `out` names it, or its folder."""
-    if out.suffix.lower() in _FIGURE_TYPES and not out.is_dir():
+    if out.suffix.lower() in FIGURE_TYPES and not out.is_dir():
         command = shlex.join(["optrun", "plot", str(folders[0].path), f"out={out}"])
         raise InputError(
             f"out={out}: a report is an .html page, with its figures as PDFs beside it. "

@@ -6,8 +6,8 @@ from pathlib import Path
 from optrun._analysis.results import results_of
 from optrun._base.errors import InputError
 from optrun._cli.outcome import show_results
-from optrun._cli.progress import watch
 from optrun._cli.terminal import say
+from optrun._cli.train import watch
 from optrun._config.request import Arguments, read_request
 from optrun._report.outputs import lost_tables
 from optrun._store import runs

@@ -10,6 +10,8 @@ from optrun._schema.settings import SECTIONS, Plot
 from optrun._store import runs
 from optrun._store.folder import RunFolder
 
+FIGURE_TYPES = (".png", ".svg", ".pdf")
+
 
 def is_folder(word: str) -> bool:
     """A folder's name may hold an equals sign."""

@@ -99,9 +99,8 @@ def place_values(axis: Any, quantity: Quantity, values: Sequence[Any]) -> dict[s
     if apart and len(numbers) < 2:
         return place_evenly(axis, quantity, values)
     low, high = numbers[0], numbers[-1]
-    gaps = np.arange(len(apart), 0, -1) / np.clip(
-        axis.get_tick_space() - 1, 1.5, 4
-    )  # in shares of that range
+    gap = 1 / np.clip(axis.get_tick_space() - 1, 1.5, 4)  # as a share of that range
+    gaps = gap * np.arange(len(apart), 0, -1)
     extra = low / (high / low) ** gaps if is_log else low - (high - low) * gaps
     are_whole = all(isinstance(number, int) for number in numbers)
     set_range(axis, quantity, is_log, with_margins(min([low, *extra]), high, is_log), are_whole)

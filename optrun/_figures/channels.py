@@ -13,6 +13,7 @@ MOST_ZIPPED = 8  # more values that advance together are taken for sampled ones
 MOST_DASHES, PLAIN_DASHES = 8, 4  # the first few are the easiest to tell apart
 MOST_SCALES = 8  # that get panels of their own
 _MOST_FACETS = 6
+_MOSTLY = 0.8  # rounding makes some sampled values equal
 _FEWEST_ON_AN_AXIS = 3
 
 
@@ -23,6 +24,7 @@ class Quantity(NamedTuple):
     label: str | None = None
     scale: str | None = None
     limits: Sequence[float | None] = (None, None)
+    by_tensor: bool = False  # whether it is drawn for each tensor, and not for the whole model
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,18 @@ class Channels:
     def keys(self) -> list[str]:
         return self.line_keys if self.x in OVER_TRAINING else [self.x, *self.line_keys]
 
+    def joining_keys(self, all_keys: Sequence[Keys]) -> list[str]:
+        """Return the keys that are equal along a line between points."""
+        x_shows_the_scale = is_decided_by(SCALE, [self.x], all_keys)
+        return [*self.line_keys, TENSOR] if x_shows_the_scale else [*self.line_keys, TENSOR, SCALE]
+
+    def moving_with_x(self, all_keys: Sequence[Keys]) -> list[str]:
+        """Return the keys that were zipped or sampled with x, so that a point has no rival to beat."""
+        if len({text_of(keys, [*self.keys, SCALE]) for keys in all_keys}) < _MOSTLY * len(all_keys):
+            return []
+        hidden = [key for key in varying(all_keys) if key not in (*self.keys, SCALE)]
+        return [key for key in hidden if not is_decided_by(key, self.line_keys, all_keys)]
+
     def adding(self, channel: str, *keys: str) -> "Channels":
         changed: dict[str, Any] = {channel: (*getattr(self, channel), *keys)}
         return replace(self, **changed)
@@ -54,7 +68,7 @@ class Levels(list[Keys]):
 
     def __init__(self, keys: Sequence[str], all_keys: Sequence[Keys], with_blank: bool = False) -> None:
         """`with_blank` adds a level for whatever has none of the keys."""
-        distinct = {text_of(own, keys): only(own, keys) for own in all_keys}
+        distinct = {text_of(line_keys, keys): only(line_keys, keys) for line_keys in all_keys}
         super().__init__(level for level in distinct.values() if level or with_blank)
         self.keys = keys
         self.are_numbers = are_numbers(level.get(keys[0]) for level in self)
@@ -79,75 +93,63 @@ def null_first(value: float | None) -> float:
 def number_for_x(all_keys: Sequence[Keys]) -> str | None:
     """Return the rate, or else the number with the most values."""
     values = varying(all_keys)
-    numbers = [key for key, own in values.items() if are_numbers(own) and len(own) >= _FEWEST_ON_AN_AXIS]
+    numbers = [key for key in values if are_numbers(values[key]) and len(values[key]) >= _FEWEST_ON_AN_AXIS]
     return max(numbers, key=lambda key: (key == RATE, len(values[key])), default=None)
 
 
-def with_panels(channels: Channels, all_keys: Sequence[Keys], verdict_keys: Sequence[str]) -> Channels:
-    """Give a panel to each of a few scales, and to each verdict of a comparison."""
-    has_few_scales = len(varying(all_keys).get(SCALE, ())) <= MOST_SCALES
-    for key in [SCALE, *verdict_keys] if has_few_scales else verdict_keys:
-        channels = channels.adding("facet", *_not_yet_shown(channels, all_keys, [key]))
-    return channels
+class Chooser:
+    """Gives the keys in which some settings differ to the channels, one kind of key after another."""
 
+    def __init__(self, all_keys: Sequence[Keys], channels: Channels) -> None:
+        self.all_keys, self.values, self.channels = all_keys, varying(all_keys), channels
 
-def with_tensors(channels: Channels, name: str) -> Channels:
-    """Give a channel to the tensors, each of which has a value of `name`."""
-    if TENSOR in channels.keys:
-        return channels
-    for channel in ("color", "facet", "dashes"):
-        if not getattr(channels, channel):
-            return channels.adding(channel, TENSOR)
-    raise InputError(
-        f"plot.y={name}: each tensor has one. Set plot.color, plot.style or plot.facet to tensor."
-    )
+    def add_panels(self, verdict_keys: Sequence[str]) -> None:
+        """Give a panel to each of a few scales, and to each verdict of a comparison."""
+        has_few_scales = len(self.values.get(SCALE, ())) <= MOST_SCALES
+        self.add_all("facet", [SCALE, *verdict_keys] if has_few_scales else verdict_keys)
 
+    def add_tensors(self, name: str) -> None:
+        """Give a channel to the tensors, each of which has a value of `name`."""
+        if TENSOR in self.channels.keys:
+            return
+        if not (free := self._free(("color", "facet", "dashes"))):
+            advice = "Set plot.color, plot.style or plot.facet to tensor."
+            raise InputError(f"plot.y={name}: each tensor has one. {advice}")
+        self.channels = self.channels.adding(free[0], TENSOR)
 
-def with_candidates(
-    channels: Channels, all_keys: Sequence[Keys], keys: Sequence[str], free: Sequence[str]
-) -> Channels:
-    """Show every one of `keys`. Those that suit no `free` channel share the colours."""
-    channels = assign(channels, all_keys, keys, free)
-    for key in keys:
-        channels = channels.adding("color", *_not_yet_shown(channels, all_keys, [key]))
-    return channels
+    def add_other_keys(self) -> None:
+        keys = [key for key in self.values if key != SCALE]
+        self.assign(keys, ["color"])
+        # Curves say most where each is tuned, so numbers are left at their best.
+        if self.channels.x in OVER_TRAINING:
+            keys = [key for key in keys if not are_numbers(self.values[key])]
+        self.assign(keys, ["facet", "dashes"])
 
+    def add_all(self, channel: str, keys: Sequence[str]) -> None:
+        """Let one channel show all those of `keys` that are not yet shown."""
+        for key in filter(self._is_hidden, keys):
+            self.channels = self.channels.adding(channel, key)
 
-def with_other_keys(channels: Channels, all_keys: Sequence[Keys]) -> Channels:
-    values = varying(all_keys)
-    keys = [key for key in values if key != SCALE]
-    channels = assign(channels, all_keys, keys, ["color"])
-    if channels.x in OVER_TRAINING:  # curves say most where each is tuned, so numbers are left at their best
-        keys = [key for key in keys if not are_numbers(values[key])]
-    return assign(channels, all_keys, keys, ["facet", "dashes"])
+    def assign(self, keys: Sequence[str], offered: Sequence[str]) -> None:
+        """Give each `offered` channel that is free the key that suits it best, with any zipped to that."""
+        for channel in self._free(offered):
+            waiting = {key: self.values[key] for key in keys if self._is_hidden(key)}
+            if first := _best_for(channel, waiting):
+                zipped = [key for key in waiting if key != first and self._are_zipped(key, first)]
+                self.channels = self.channels.adding(channel, first, *zipped)
 
+    def _free(self, offered: Sequence[str]) -> list[str]:
+        return [channel for channel in offered if not getattr(self.channels, channel)]
 
-def _not_yet_shown(channels: Channels, all_keys: Sequence[Keys], keys: Iterable[str]) -> list[str]:
-    """Return those of `keys` that vary in a way that the channels do not show."""
-    values = varying(all_keys)
-    return [
-        key
-        for key in keys
-        if key in values
-        and key not in channels.keys
-        and not _are_zipped(key, channels.x, all_keys, values)
-        and not is_decided_by(key, channels.line_keys, all_keys)
-    ]
+    def _is_hidden(self, key: str) -> bool:
+        """Return whether a key varies in a way that the channels do not show."""
+        if key not in self.values or key in self.channels.keys or self._are_zipped(key, self.channels.x):
+            return False
+        return not is_decided_by(key, self.channels.line_keys, self.all_keys)
 
-
-def assign(
-    channels: Channels, all_keys: Sequence[Keys], keys: Sequence[str], offered: Sequence[str]
-) -> Channels:
-    """Give each `offered` channel that is still free the key that suits it best, with any zipped to that."""
-    values = varying(all_keys)
-    for channel in offered:
-        if getattr(channels, channel):
-            continue
-        waiting = _not_yet_shown(channels, all_keys, keys)
-        if first := _best_for(channel, {key: values[key] for key in waiting}):
-            zipped = [key for key in waiting if key != first and _are_zipped(key, first, all_keys, values)]
-            channels = channels.adding(channel, first, *zipped)
-    return channels
+    def _are_zipped(self, key: str, other: str) -> bool:
+        are_few = len(self.values[key]) == len(self.values.get(other, ())) <= MOST_ZIPPED
+        return are_few and is_decided_by(key, [other], self.all_keys)
 
 
 def _best_for(channel: str, values: dict[str, list[Any]]) -> str | None:
@@ -164,8 +166,3 @@ def _best_for(channel: str, values: dict[str, list[Any]]) -> str | None:
     else:
         suited = numbers
     return next(iter(suited), None)
-
-
-def _are_zipped(key: str, other: str, all_keys: Sequence[Keys], values: dict[str, list[Any]]) -> bool:
-    are_few = len(values[key]) == len(values.get(other, ())) <= MOST_ZIPPED
-    return are_few and is_decided_by(key, [other], all_keys)

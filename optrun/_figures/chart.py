@@ -127,7 +127,6 @@ class Chart:
     styles: LineStyles
     title: str = ""
     notes: list[str] = field(default_factory=list)  # drawing adds what it could not show
-    shows_notes: bool = True
     best: Sequence[Keys] = ()  # the settings that stand out from a crowd of curves
     heights: Sequence[float] = ()  # in inches, for a stack of wide panels
 

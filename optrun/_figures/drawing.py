@@ -44,7 +44,7 @@ _FADING, _LEFT_OUT = ("lr", "update_norm", "update_ratio"), 0.12
 
 
 @style.styled
-def draw(chart: Chart) -> Figure:
+def draw(chart: Chart, with_notes: bool = True) -> Figure:
     """Draw a chart, and add to its notes what the figure cannot show."""
     figure, cells = _grid(chart)
     events: list[Event] = []
@@ -65,7 +65,7 @@ def draw(chart: Chart) -> Figure:
     if any(len(panel.scales) > 1 for panel in chart.panels):
         chart.notes.append("A panel holds several data sets or losses, whose scores do not compare.")
     chart.notes = list(dict.fromkeys(chart.notes))
-    layout.finish(figure, chart.title, entries, chart.notes if chart.shows_notes else ())
+    layout.finish(figure, chart.title, entries, chart.notes if with_notes else ())
     return figure
 
 
@@ -107,9 +107,8 @@ def _draw_panel(axes: Axes, panel: Panel, chart: Chart) -> list[Event]:
     marks, cut_off = list(panel.marks), _set_y(axes, panel, facets, scored)
     if panel.points:
         values = [point.keys[panel.x.name] for other in on_this_x for point in other.points]
-        marks += _draw_points(
-            axes, panel, place_values(axes.xaxis, panel.x, values), chart.styles, leaves_off
-        )
+        places = place_values(axes.xaxis, panel.x, values)
+        marks += _draw_points(axes, panel, places, chart.styles, leaves_off)
     else:
         cut_off += _set_x_of_lines(axes, panel, on_this_x)
     for line in panel.lines:

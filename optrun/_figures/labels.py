@@ -12,6 +12,7 @@ from optrun._schema.metrics import METRICS
 # Two keys that only figures have.
 LABEL = "_label"  # a text that names a line
 SCALE = "_scale"  # the keys that name a setting's data and loss, where a figure has several
+UPDATE_RATIO = "update_ratio"  # a probe that figures derive from two others
 _NAMED_BY_VALUE = (*presets.GROUPS, WORKLOAD, FOLDER, TENSOR, LABEL)
 _NAMES = {
     "lr": "learning rate",
@@ -19,7 +20,7 @@ _NAMES = {
     "hidden": "hidden sizes",
     "qk_norm": "QK norm",
     "grad_norm": "gradient norm",
-    "update_ratio": "update over weight",
+    UPDATE_RATIO: "update over weight",
 } | {name: metric.label.lower() for name, metric in METRICS.items()}
 
 

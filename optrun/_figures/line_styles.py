@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, LogNorm, Normalize, to_rgb
 
-from optrun._analysis.keys import Keys, only, varying
+from optrun._analysis.keys import Keys, only
 from optrun._figures import layout, style
 from optrun._figures.axes import off_the_scale, suits_log
-from optrun._figures.channels import PLAIN_DASHES, Channels, Levels, assign
+from optrun._figures.channels import PLAIN_DASHES, Channels, Chooser, Levels
 from optrun._figures.labels import SCALE, key_label, keys_label
 from optrun._figures.style import COLORS, Look
 
@@ -45,8 +45,10 @@ class LineStyles:
     @staticmethod
     def chosen(all_keys: Sequence[Keys], in_titles: Collection[str] = ()) -> "LineStyles":
         """Return styles that show all the keys that they can, but for those in the panels' titles."""
-        keys = [key for key in varying(all_keys) if key not in (SCALE, *in_titles)]
-        return LineStyles(all_keys, assign(Channels(), all_keys, keys, ("color", "dashes", "weight")))
+        chooser = Chooser(all_keys, Channels())
+        keys = [key for key in chooser.values if key not in (SCALE, *in_titles)]
+        chooser.assign(keys, ("color", "dashes", "weight"))
+        return LineStyles(all_keys, chooser.channels)
 
     def _colors_on_a_bar(self, values: list[Any]) -> list[Look]:
         is_log = suits_log(values)

@@ -2,8 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,8 +10,8 @@ from optrun._analysis.pooling import Setting
 from optrun._analysis.ranking import by_scale, scales_of
 from optrun._figures.channels import Quantity
 from optrun._figures.chart import Event, Line, Mark, Panel, Point
-from optrun._figures.labels import SCALE
-from optrun._schema.metrics import METRICS, TRAIN_LOSS, Metric
+from optrun._figures.labels import SCALE, UPDATE_RATIO
+from optrun._schema.metrics import METRICS, NORMS, PROBES, TRAIN_LOSS, Metric
 from optrun._schema.presets import BUNDLES
 from optrun._store.log import PROBES_LOG
 from optrun._store.reading import Curve, Curves, read_curves
@@ -21,7 +19,7 @@ from optrun._store.summary import Status
 from optrun._store.trial import Trial
 
 FINALS = (*METRICS, "seconds", "steps")  # what a trial's summary has
-UPDATE_RATIO = "update_ratio"
+MODEL_PROBES = [name for names in PROBES.values() for name in names if name not in NORMS]  # not by tensor
 _CHANGE_PLAIN_SGD = (
     *("momentum", "weight_decay", "vary", "lr_multipliers", "adamw_for", "cautious", "lookahead_steps"),
     *("clip_value", "clip_norm", "clip_norm_per_tensor"),
@@ -41,7 +39,7 @@ def with_scales(settings: Sequence[Setting], metric: Metric) -> list[Setting]:
     if len(set(map(repr, names))) < len(groups):  # as when a file of data was edited
         names = short_names(scales)
     name_of = {setting: name for group, name in zip(groups, names, strict=True) for setting in group}
-    return [replace(setting, keys=setting.keys | {SCALE: name_of[setting]}) for setting in settings]
+    return [setting.with_keys({SCALE: name_of[setting]}) for setting in settings]
 
 
 class Logs:
@@ -65,12 +63,12 @@ class Logs:
         return list(dict.fromkeys(name for name, tensor in found if bool(tensor) == by_tensor))
 
 
-def _curves_named(name: str, seeds: Iterable[Curves], by_tensor: bool) -> dict[str, list[Curve]]:
+def _curves_of(quantity: Quantity, seeds: Iterable[Curves]) -> dict[str, list[Curve]]:
     """Return the seeds' curves for each tensor, or for the empty name of the whole model."""
-    found: dict[str, list[Curve]] = {} if by_tensor else {"": []}
+    found: dict[str, list[Curve]] = {} if quantity.by_tensor else {"": []}
     for curves in seeds:
-        for (own, tensor), curve in curves.items():
-            if own == name and bool(tensor) == by_tensor:
+        for (name, tensor), curve in curves.items():
+            if name == quantity.name and bool(tensor) == quantity.by_tensor:
                 found.setdefault(tensor, []).append(curve)
     return found
 
@@ -98,9 +96,7 @@ def per_step(setting: Setting, unit: str) -> float | None:
     return examples if unit == "examples" else examples * config["data"].get("context", 0) or None
 
 
-def over_training(
-    settings: Sequence[Setting], x: Quantity, y: Quantity, logs: Logs, by_tensor: bool = False
-) -> Panel:
+def over_training(settings: Sequence[Setting], x: Quantity, y: Quantity, logs: Logs) -> Panel:
     """Return a panel with a line for each setting and tensor, and a mark where a seed ended early."""
     panel = Panel(x, y)
     for setting in settings:
@@ -109,8 +105,8 @@ def over_training(
         if not pace:
             continue
         read = logs.of(setting)
-        for tensor, seeds in _curves_named(y.name, read.values(), by_tensor).items():
-            keys = _with_tensor(setting, tensor)
+        for tensor, seeds in _curves_of(y, read.values()).items():
+            keys = setting.keys | {TENSOR: tensor} if tensor else setting.keys
             for event, step in _last_steps(setting, read):
                 panel.marks.append(Mark(event, keys, [(step + offset) * pace]))
             if not seeds:
@@ -125,9 +121,8 @@ def over_training(
 
 def _early_end(trial: Trial) -> Event | None:
     """Return why a trial has no final values, or None if it completed."""
-    if not trial.status.is_finished:
-        return Event.UNFINISHED
-    return {Status.DIVERGED: Event.DIVERGED, Status.FAILED: Event.FAILED}.get(trial.status)
+    of_finished = {Status.COMPLETED: None, Status.DIVERGED: Event.DIVERGED, Status.FAILED: Event.FAILED}
+    return of_finished.get(trial.status, Event.UNFINISHED)
 
 
 def _last_steps(setting: Setting, read: dict[Trial, Curves]) -> Iterable[tuple[Event, float]]:
@@ -144,7 +139,7 @@ def _stability_limit(setting: Setting, read: dict[Trial, Curves], steps: np.ndar
     options = setting.planned.config["optimizer"]
     is_sgd = options["_target_"] in ("sgd", "torch.optim.SGD")
     is_plain = options.get("grad_scale", 1) == 1 and not any(map(options.get, _CHANGE_PLAIN_SGD))
-    seeds = _curves_named("lr", read.values(), by_tensor=False)[""]
+    seeds = _curves_of(Quantity("lr"), read.values())[""]
     if not (is_sgd and is_plain and seeds):
         return None
     longest = max(seeds, key=lambda curve: curve.steps[-1])
@@ -152,37 +147,31 @@ def _stability_limit(setting: Setting, read: dict[Trial, Curves], steps: np.ndar
     return 2 / np.where(rates > 0, rates, np.nan) if rates.any() else None
 
 
-def against_key(
-    settings: Sequence[Setting], x: Quantity, y: Quantity, logs: Logs, by_tensor: bool = False
-) -> Panel:
+def against_key(settings: Sequence[Setting], x: Quantity, y: Quantity, logs: Logs) -> Panel:
     """Return a panel with a point for each setting and tensor: the mean of the seeds that completed."""
     panel = Panel(x, y)
     for setting in (setting for setting in settings if x.name in setting.keys):
         flags = bool(setting.count(Status.DIVERGED)), bool(setting.collapsed)
-        for tensor, values in _final_values(setting, y.name, logs, by_tensor).items():
+        for tensor, values in _final_values(setting, y, logs).items():
             spread = (float(np.mean(values)), min(values), max(values)) if values else (np.nan,) * 3
-            panel.points.append(Point(_with_tensor(setting, tensor), *spread, len(values), *flags))
+            keys = setting.keys | {TENSOR: tensor} if tensor else setting.keys
+            panel.points.append(Point(keys, *spread, len(values), *flags))
     return panel
 
 
-def _final_values(setting: Setting, name: str, logs: Logs, by_tensor: bool) -> dict[str, list[float]]:
-    if name in FINALS:
-        values = [final_value(trial, name) for trial in setting.trials if not _early_end(trial)]
+def _final_values(setting: Setting, y: Quantity, logs: Logs) -> dict[str, list[float]]:
+    if y.name in FINALS:
+        values = [final_value(trial, y.name) for trial in setting.trials if not _early_end(trial)]
         return {"": [value for value in values if value is not None]}
     completed = [curves for trial, curves in logs.of(setting).items() if not _early_end(trial)]
-    found = _curves_named(name, completed, by_tensor)
-    return {tensor: [curve.last for curve in seeds] for tensor, seeds in found.items()}
+    return {tensor: [curve.last for curve in seeds] for tensor, seeds in _curves_of(y, completed).items()}
 
 
 def final_value(trial: Trial, name: str) -> float | None:
     return trial.summary.metrics.get(name) if name in METRICS else getattr(trial.summary, name)
 
 
-def _with_tensor(setting: Setting, tensor: str) -> dict[str, Any]:
-    return setting.keys | {TENSOR: tensor} if tensor else setting.keys
-
-
-def about_seeds(panels: Sequence[Panel], settings: Sequence[Setting]) -> list[str]:
+def about_seeds(panels: list[Panel], settings: Sequence[Setting], most_seeds: float = np.inf) -> list[str]:
     """Return notes on how many seeds the panels' means have, and on those that they lack."""
     counts = {point.seeds for panel in panels for point in panel.points} - {0}
     counts.update(*(line.seeds.tolist() for panel in panels for line in panel.lines))
@@ -196,4 +185,6 @@ def about_seeds(panels: Sequence[Panel], settings: Sequence[Setting]) -> list[st
     notes += [f"{event.capitalize()} trials: {lost[event]:,} of {len(trials):,}." for event in sorted(lost)]
     if most > 1 and lost and any(panel.lines for panel in panels):
         notes.append("After a seed's mark, its curve is the mean of the others.")
+    if any(len(setting.trials) > most_seeds for setting in settings):
+        notes.append(f"A curve has only the first {most_seeds} seeds. optrun plot draws them all.")
     return notes

@@ -20,7 +20,6 @@ from optrun._figures.line_styles import LineStyles
 from optrun._figures.style import Look
 from optrun._problems.surface import LANDSCAPES, Point, Surface, surface
 from optrun._schema.presets import choice_in
-from optrun._store.folder import RunFolder
 from optrun._store.plan import title_of
 from optrun._store.reading import read_rows
 from optrun._store.summary import Status
@@ -38,7 +37,7 @@ _PACE: Look = {"marker": "D", "markersize": 6.5, "markeredgecolor": "white", "li
 _PACE_MARKS = 10
 _DIVERGED: Look = {"linestyle": ":", "linewidth": 1.3}
 _THINNEST, _WIDER_BY, _WIDEST = 1.2, 1.6, 4.6  # points
-_MOST_NESTED = 4
+_MOST_NESTED = 4  # paths that are each thinner than the one beneath, since they often share a valley
 
 
 class Descent(NamedTuple):
@@ -60,20 +59,20 @@ class Terrain(NamedTuple):
     paths: list[Descent]
 
 
-def figure_of_paths(folder: RunFolder, settings: Sequence[Setting], may_import: bool) -> Figure | None:
+def figure_of_paths(settings: Sequence[Setting], may_import: bool) -> Figure | None:
     """Return None without surfaces. A user's function is called only if `may_import`."""
-    on_surfaces = [own for own in settings if own.planned.config["model"]["_target_"] in Surface.models]
+    on_surfaces = [tried for tried in settings if tried.planned.config["model"]["_target_"] in Surface.models]
     by_function = grouped(on_surfaces, lambda setting: _surface_of(setting).function)
-    terrains = [_terrain(folder, same, may_import) for same in by_function[:_MOST_FUNCTIONS]]
-    trials = sum(len(setting.trials) for setting in on_surfaces)
-    return draw_terrains(terrains, title_of(folder.plan.trials), trials) if terrains else None
+    terrains = [_terrain(same, may_import) for same in by_function[:_MOST_FUNCTIONS]]
+    planned = [trial.planned for setting in on_surfaces for trial in setting.trials]
+    return draw_terrains(terrains, title_of(planned), len(planned)) if terrains else None
 
 
 def _surface_of(setting: Setting) -> Surface:
     return surface(**choice_in(setting.planned.config["model"]).options)
 
 
-def _terrain(folder: RunFolder, settings: Sequence[Setting], may_import: bool) -> Terrain:
+def _terrain(settings: Sequence[Setting], may_import: bool) -> Terrain:
     problem, shown, paths = _surface_of(settings[0]), style.evenly_spaced(settings, _MOST_PATHS), []
     for setting in shown:
         for trial in setting.trials[: _MOST_PATHS // len(shown)]:
@@ -86,7 +85,7 @@ def _terrain(folder: RunFolder, settings: Sequence[Setting], may_import: bool) -
         return Terrain(problem.function, corners, _heights(problem, corners), landscape.minima, paths)
     # The heights of a user's function are kept, so that a report need not import it.
     corners, heights = _around(np.vstack([starts, *ended])), None
-    file = folder.private_path(f"{problem.function}.heights.npz")
+    file = settings[0].trials[0].folder.private / f"{problem.function}.heights.npz"
     if may_import:
         np.savez_compressed(content := io.BytesIO(), corners=corners, heights=_heights(problem, corners))
         replace_file(file, content.getvalue())
@@ -118,9 +117,8 @@ def _widened(view: np.ndarray, starts: np.ndarray, paths: Sequence[np.ndarray]) 
 
 def _including(corners: np.ndarray, points: np.ndarray) -> np.ndarray:
     room = np.ptp(np.vstack([corners, points]), axis=0) * _MARGIN / 3
-    return np.array(
-        [np.minimum(corners[0], points.min(0) - room), np.maximum(corners[1], points.max(0) + room)]
-    )
+    around = np.vstack([corners, points - room, points + room])
+    return np.array([around.min(0), around.max(0)])
 
 
 @style.styled
@@ -165,22 +163,17 @@ def _draw_ground(axes: Axes, terrain: Terrain) -> None:
         axes.contour(*grid, levels[1:-1], colors="#8794A1", linewidths=0.4, linestyles="-", zorder=1)
 
 
-def _line_widths(count: int) -> np.ndarray:
-    """Make each of a few paths thinner than the one beneath, since they often share a valley."""
-    if count > _MOST_NESTED:
-        return np.full(count, _THINNEST)
-    return np.linspace(min(_WIDEST, _THINNEST + _WIDER_BY * max(0.3, count - 1)), _THINNEST, count)
-
-
 def _draw_paths(axes: Axes, terrain: Terrain, styles: LineStyles) -> None:
-    for path, width in zip(terrain.paths, _line_widths(len(terrain.paths)), strict=True):
+    count = len(terrain.paths)
+    widest = min(_WIDEST, _THINNEST + _WIDER_BY * max(0.3, count - 1)) if count <= _MOST_NESTED else _THINNEST
+    for path, width in zip(terrain.paths, np.linspace(widest, _THINNEST, count), strict=True):
         if not len(path.points):
             continue
         look: Look = styles.look(path.keys) | {"marker": None, "linewidth": width}
         x, y = path.points.T
         axes.plot(x[0], y[0], zorder=5, **_START)
         axes.plot(x, y, zorder=3, **(look | _DIVERGED if path.has_diverged else look))
-        if not path.has_diverged and len(terrain.paths) <= _MOST_NESTED:
+        if not path.has_diverged and count <= _MOST_NESTED:
             marked = np.searchsorted(path.steps, np.linspace(0, path.steps[-1], _PACE_MARKS + 1)[1:-1])
             axes.plot(x[marked], y[marked], zorder=3.5, color=look["color"], **_PACE)
         if not path.has_diverged:

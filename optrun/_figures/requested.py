@@ -10,22 +10,13 @@ from optrun._base import limits
 from optrun._base.errors import InputError, listed, shorten
 from optrun._figures import channels as choose
 from optrun._figures import panels
-from optrun._figures.channels import OVER_TRAINING, Channels
+from optrun._figures.channels import OVER_TRAINING, Channels, Chooser, Quantity
 from optrun._figures.chart import Chart, Panel, as_typed
-from optrun._figures.labels import SCALE, keys_label
+from optrun._figures.labels import SCALE, UPDATE_RATIO, keys_label
 from optrun._figures.line_styles import LineStyles
-from optrun._figures.panels import FINALS, UPDATE_RATIO, Logs, final_value
+from optrun._figures.panels import FINALS, MODEL_PROBES, Logs, final_value
 from optrun._figures.selection import SelectedTrials, choices_for, settings_to_draw
-from optrun._schema.metrics import (
-    METRICS,
-    NORMS,
-    PROBES,
-    TRAIN_LOSS,
-    VAL_LOSS,
-    VALIDATION,
-    Metric,
-    common_ranking,
-)
+from optrun._schema.metrics import METRICS, PROBES, TRAIN_LOSS, VAL_LOSS, VALIDATION, Metric, common_ranking
 from optrun._schema.settings import Plot
 
 _POINTS = 200  # a curve has from this many to twice as many
@@ -44,14 +35,16 @@ class PlotRequest:
 class _Columns:
     """What some settings have recorded: for the whole model, for each tensor, and at the end."""
 
-    def __init__(self, settings: Sequence[Setting], logs: Logs) -> None:
+    def __init__(self, settings: Sequence[Setting], logs: Logs, wants_tensors: bool) -> None:
         def kind(setting: Setting) -> str:
             config = setting.planned.config
             logged = [config["train"].get(name) for name in ("probes", "log_norms")]
             return repr([setting.planned.names, config["optimizer"].get("vary"), logged])
 
         # Of each kind, only the setting that came furthest is read.
-        read = [max(same, key=lambda own: own.trials[0].summary.steps) for same in grouped(settings, kind)]
+        kinds = grouped(settings, kind)
+        read = [max(alike, key=lambda setting: setting.trials[0].summary.steps) for alike in kinds]
+        self.wants_tensors = wants_tensors
         self.whole = logs.names_in(read, by_tensor=False)
         self.by_tensor = logs.names_in(read, by_tensor=True)
         trials = [trial for setting in settings for trial in setting.trials]
@@ -61,91 +54,80 @@ class _Columns:
 
     def check(self, name: str) -> None:
         if name not in (names := list(dict.fromkeys([*self.whole, *self.by_tensor, *self.only_final]))):
-            probe = next((probe for probe, own in PROBES.items() if name in own), None)
+            probe = next((probe for probe in PROBES if name in PROBES[probe]), None)
             advice = f"Train with train.probes=[{probe}]. " if probe else ""
             raise InputError(f"plot.y={shorten(name)}: no trial has that. {advice}{choices_for(name, names)}")
 
-    def usual(self, x: str, ranking: Metric, wants_tensors: bool) -> list[str]:
+    def usual(self, x: str, ranking: Metric) -> list[str]:
         """Return what to draw where plot.y is not given."""
-        if wants_tensors and self.by_tensor:
+        if self.wants_tensors and self.by_tensor:
             return [UPDATE_RATIO] if UPDATE_RATIO in self.by_tensor else self.by_tensor[:1]
         if x not in OVER_TRAINING:
             return [ranking.name]
-        probed = [name for own in PROBES.values() for name in own if name not in NORMS]
-        wanted = (TRAIN_LOSS.name, VAL_LOSS.name, ranking.name, *probed)
+        wanted = (TRAIN_LOSS.name, VAL_LOSS.name, ranking.name, *MODEL_PROBES)
         return [name for name in wanted if name in self.whole] or [TRAIN_LOSS.name]
 
-    def of_tensors(self, names: Sequence[str], wants_tensors: bool) -> list[str]:
+    def of_tensors(self, names: Sequence[str]) -> list[str]:
         """Return the names to draw for each tensor. train.log_norms gives the whole model the same ones."""
-        found = [
-            name for name in names if name in self.by_tensor and (wants_tensors or name not in self.whole)
-        ]
-        if wants_tensors and not found:
-            advice = (
-                f"These have: {listed(self.by_tensor)}."
-                if self.by_tensor
-                else "Train with train.probes=[norms]."
-            )
+        found = [name for name in names if name in self.by_tensor]
+        if self.wants_tensors and not found:
+            others = listed(self.by_tensor)
+            advice = f"These have: {others}." if others else "Train with train.probes=[norms]."
             raise InputError(f"{TENSOR}: {', '.join(names)} has no value for each tensor. {advice}")
-        return found
+        return [name for name in found if self.wants_tensors or name not in self.whole]
 
 
 def chart_for(selected: SelectedTrials, request: PlotRequest) -> Chart:
     plot, logs = request.plot, Logs(_POINTS)
     named = _named_channels(plot, selected)
     settings = selected.settings(named.keys)
-    columns, ranking = _Columns(settings, logs), _ranking(settings, request)
-    wants_tensors = TENSOR in named.keys or bool(request.tensors)
-    x = _x_of(plot, named, settings, columns, wants_tensors)
-    names = list(dict.fromkeys(plot.y or columns.usual(x, ranking, wants_tensors)))
-    by_tensor = columns.of_tensors(names, wants_tensors)
+    columns = _Columns(settings, logs, wants_tensors=TENSOR in named.keys or bool(request.tensors))
+    ranking = _ranking(settings, request)
+    x = _x_of(plot, named, settings, columns)
+    names = list(dict.fromkeys(plot.y or columns.usual(x, ranking)))
+    by_tensor = columns.of_tensors(names)
     only_shares = all(name in METRICS and METRICS[name].is_share for name in names)
     settings = panels.with_scales(settings, ranking if only_shares else VAL_LOSS)
-    channels = _completed(replace(named, x=x), settings, by_tensor, selected, request)
+    chooser = Chooser([setting.keys for setting in settings], replace(named, x=x))
+    _complete(chooser, by_tensor, selected, request)
+    channels = chooser.channels
 
     shown, notes, joined_by = settings_to_draw(settings, channels, ranking)
     shown = selected.in_typed_order(shown)
     _check_units(shown, x, names)
-    whole = [
-        replace(_panel(shown, x, name, name in by_tensor, logs, request), joined_by=joined_by)
-        for name in names
-    ]
-    notes += [note for panel in whole for note in _about_missing(panel, shown, channels)]
+    ys = (as_typed(plot, "y", name)._replace(by_tensor=name in by_tensor) for name in names)
+    whole = [_panel(shown, as_typed(plot, "x", x), y, logs, request.tensors) for y in ys]
+    for panel in whole:
+        panel.joined_by = joined_by
+        notes += _about_missing(panel, shown, channels)
     rows = _in_facets(whole, channels.facet) if channels.facet else [whole]
     all_keys = [keys for panel in whole for keys in panel.all_keys]
     title = plot.title or ("" if request.typed else selected.title)
-    chart = Chart(rows, _styles(all_keys, channels, plot.labels), title, notes, plot.note)
+    chart = Chart(rows, _styles(all_keys, channels, plot.labels), title, notes)
     chart.notes += panels.about_seeds(chart.panels, shown)
     return chart
 
 
-def _completed(
-    channels: Channels,
-    settings: list[Setting],
-    by_tensor: list[str],
-    selected: SelectedTrials,
-    request: PlotRequest,
-) -> Channels:
+def _complete(chooser: Chooser, by_tensor: list[str], selected: SelectedTrials, request: PlotRequest) -> None:
     """Give a channel to scales, tensors and candidates, and to other keys if the user named none."""
-    all_keys = [setting.keys for setting in settings]
     free = [channel for channel, option in _OPTIONS.items() if f"plot.{option}" not in request.typed]
-    channels = choose.with_panels(channels, all_keys, selected.verdict_keys)
+    chooser.add_panels(selected.verdict_keys)
     if by_tensor:
-        channels = choose.with_tensors(channels, by_tensor[0])
-    channels = choose.with_candidates(channels, all_keys, selected.candidate_keys, free)
-    names_a_key_for_x = request.plot.x and channels.x not in OVER_TRAINING and not selected.candidate_keys
-    is_open = len(free) == len(_OPTIONS) and not names_a_key_for_x
-    return choose.with_other_keys(channels, all_keys) if is_open else channels
+        chooser.add_tensors(by_tensor[0])
+    chooser.assign(selected.candidate_keys, free)
+    chooser.add_all("color", selected.candidate_keys)  # those that suit no free channel share the colours
+    names_a_key_for_x = request.plot.x and chooser.channels.x not in OVER_TRAINING
+    if len(free) == len(_OPTIONS) and (selected.candidate_keys or not names_a_key_for_x):
+        chooser.add_other_keys()
 
 
 def _about_missing(panel: Panel, settings: Sequence[Setting], channels: Channels) -> list[str]:
     """Return a note that names the settings of which a panel shows nothing."""
-    points = [point for point in panel.points if point.seeds or point.diverged]
-    drawn = {
-        repr(without(part.keys, TENSOR)) for parts in (panel.lines, panel.marks, points) for part in parts
-    }
-    missing = [only(own.keys, [SCALE, *channels.keys]) for own in settings if repr(own.keys) not in drawn]
-    names = "; ".join(keys_label(keys) or "other settings" for keys in missing[:_MOST_MISSING])
+    with_values = replace(panel, points=[point for point in panel.points if point.seeds or point.diverged])
+    drawn = {repr(without(keys, TENSOR)) for keys in with_values.all_keys}
+    missing = [setting.keys for setting in settings if repr(setting.keys) not in drawn]
+    labels = [keys_label(only(keys, [SCALE, *channels.keys])) for keys in missing[:_MOST_MISSING]]
+    names = "; ".join(label or "other settings" for label in labels)
     more = f"; and {len(missing) - _MOST_MISSING:,} more" if missing[_MOST_MISSING:] else ""
     return [f"No {panel.y.name} against {panel.x.name} for {names}{more}."] if missing else []
 
@@ -164,15 +146,14 @@ def _ranking(settings: Sequence[Setting], request: PlotRequest) -> Metric:
         if not any(setting.values(METRICS[request.rank_by]) for setting in settings):
             raise InputError(f"rank_by={request.rank_by}: no finished trial has that.")
         return METRICS[request.rank_by]
-    own, names = common_ranking(setting.planned.rank_by for setting in settings), request.plot.y or []
-    drawn = next((metric for metric in (own, *VALIDATION) if metric.name in names), own)
+    planned = common_ranking(setting.planned.rank_by for setting in settings)
+    names = request.plot.y or []
+    drawn = next((metric for metric in (planned, *VALIDATION) if metric.name in names), planned)
     ranks_all = all(any(setting.values(drawn) for setting in same) for same in by_scale(settings, drawn))
-    return drawn if ranks_all else own
+    return drawn if ranks_all else planned
 
 
-def _x_of(
-    plot: Plot, named: Channels, settings: Sequence[Setting], columns: _Columns, wants_tensors: bool
-) -> str:
+def _x_of(plot: Plot, named: Channels, settings: Sequence[Setting], columns: _Columns) -> str:
     """Return what the x axis shows. With nothing named, a sweep over a number is about its final results."""
     for name in plot.y or ():
         columns.check(name)
@@ -180,7 +161,7 @@ def _x_of(
     only_final = [name for name in plot.y or () if name in columns.only_final]
     if not plot.x and only_final:
         x = choose.number_for_x(all_keys) or next(iter(varying(all_keys)), x)
-    elif columns.has_results and not (plot.x or plot.y or named.keys or wants_tensors):
+    elif columns.has_results and not (plot.x or plot.y or named.keys or columns.wants_tensors):
         x = choose.number_for_x(all_keys) or x
     if x in OVER_TRAINING and only_final:
         raise InputError(
@@ -200,23 +181,20 @@ def _check_units(settings: Sequence[Setting], x: str, names: Sequence[str]) -> N
         raise InputError(f"plot.x={x}: {cause}.")
 
 
-def _panel(
-    settings: Sequence[Setting], x: str, name: str, by_tensor: bool, logs: Logs, request: PlotRequest
-) -> Panel:
-    build = panels.over_training if x in OVER_TRAINING else panels.against_key
-    panel = build(
-        settings, as_typed(request.plot, "x", x), as_typed(request.plot, "y", name), logs, by_tensor
-    )
+def _panel(settings: Sequence[Setting], x: Quantity, y: Quantity, logs: Logs, parts: Sequence[str]) -> Panel:
+    """Return a panel, with only the tensors whose names have one of these `parts`, if any are given."""
+    is_of_curves = x.name in OVER_TRAINING
+    panel = (panels.over_training if is_of_curves else panels.against_key)(settings, x, y, logs)
     if not (panel.lines or any(point.seeds for point in panel.points)):
-        needs = "that has it is finished" if x == "seconds" or x not in OVER_TRAINING else "has logged it"
-        raise InputError(f"plot.y={name}: there is nothing to draw, since no trial {needs}.")
-    if not (by_tensor and request.tensors):
+        needs = "has logged it" if is_of_curves and x.name != "seconds" else "that has it is finished"
+        raise InputError(f"plot.y={y.name}: there is nothing to draw, since no trial {needs}.")
+    if not (y.by_tensor and parts):
         return panel
     found = [keys[TENSOR] for keys in panel.all_keys]
-    for part in request.tensors:
+    for part in parts:
         if not any(part in tensor for tensor in found):
             raise InputError(f"{TENSOR}={shorten(part)}: it is part of none of {listed(found)}.")
-    return panel.where(lambda keys: any(part in keys[TENSOR] for part in request.tensors))
+    return panel.where(lambda keys: any(part in keys[TENSOR] for part in parts))
 
 
 def _in_facets(whole: Sequence[Panel], facet: Sequence[str]) -> list[list[Panel]]:

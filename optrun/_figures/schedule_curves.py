@@ -91,11 +91,10 @@ def _follow(
     if plateau := schedule.plateau:
         monitor = plateau.monitor
         steps = [*range(timing.eval_every - 1, total - 1, timing.eval_every), total - 1]
-        observed = (
-            _logged(runs.named(metrics), monitor, steps)
-            if metrics
-            else _demonstration(steps, plateau.maximize)
-        )
+        if metrics:
+            observed = _logged(runs.named(metrics), monitor, steps)
+        else:
+            observed = _demonstration(steps, plateau.maximize)
         for step, value in observed.items():
             schedule.observe(step, value)
         cuts = [step for step in plateau.starts[1:] if step < total]
@@ -127,13 +126,9 @@ def _demonstration(steps: Sequence[int], maximize: bool) -> dict[int, float]:
     observed = {}
     for step in steps:
         x = (step + 1) / (steps[-1] + 1)
-        # Each stall creeps upward, so that it is one at any threshold.
-        loss = (
-            0.6
-            + 0.4 * math.exp(-12 * min(x, 0.3))
-            + 0.05 * max(0, x - 0.3)
-            - 0.9 * min(max(0, x - 0.45), 0.25)
-        )
+        first_fall, second_fall = 0.4 * math.exp(-12 * min(x, 0.3)), 0.9 * min(max(0, x - 0.45), 0.25)
+        creep = 0.05 * max(0, x - 0.3)  # so that each stall is one at any threshold
+        loss = 0.6 + first_fall + creep - second_fall
         observed[step] = 1 - loss if maximize else loss
     return observed
 
@@ -185,7 +180,6 @@ def chart_of(curves: Sequence[FollowedSchedule], plot: Plot) -> Chart:
         [[panel] for panel in (rate, *options.values(), *metrics.values())],
         LineStyles([curve.keys for curve in curves], Channels(color=(LABEL,))),
         title=plot.title or "",
-        shows_notes=plot.note,
         heights=[_RATE_HEIGHT] + [_OPTION_HEIGHT] * len(options) + [_METRIC_HEIGHT] * len(metrics),
     )
 

@@ -4,22 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from optrun._analysis.keys import (
-    FOLDER,
-    PHASE,
-    SEED,
-    STEPS,
-    TENSOR,
-    Keys,
-    describe,
-    is_decided_by,
-    keys_in,
-    only,
-    short_key,
-    text_of,
-    varying,
-    without,
-)
+from optrun._analysis.keys import FOLDER, PHASE, STEPS, describe, keys_in, only, short_key, varying, without
 from optrun._analysis.pooling import Setting, grouped_by, settings_of
 from optrun._analysis.ranking import ranked
 from optrun._analysis.table import by_candidate, fresh_seeds, in_phase, table_of
@@ -35,7 +20,6 @@ from optrun._store.plan import Phase, title_of
 from optrun._store.trial import Trial
 
 _MOST_NAMED = 4  # best values that a note spells out
-_MOSTLY = 0.8  # rounding makes some sampled values equal
 
 
 def choices_for(word: str, names: Sequence[str]) -> str:
@@ -49,14 +33,15 @@ class SelectedTrials:
         self.folders = list(folders)
         # Sorted, so that no choice of a key or of a best setting depends on the order of the folders.
         table = table_of(sorted(folders, key=lambda folder: folder.path))
-        self.trials = list(map(_with_seed_and_phase, table))
+        self.trials = [replace(trial, keys=trial.keys | trial.seed_and_phase) for trial in table]
         self.title = title_of(folders[0].plan.trials) if len(folders) == 1 else ""
         self.keys = keys_in(trial.keys for trial in self.trials)
         comparisons = [folder.plan.comparison for folder in folders if folder.plan.comparison]
         naming = keys_in(candidate.keys for comparison in comparisons for candidate in comparison.candidates)
         # The keys that tell candidates apart, and those of them whose values each get a verdict.
         self.candidate_keys = [*(key for key in self.keys if key in naming), FOLDER] if comparisons else []
-        self.verdict_keys = [key for key in self.keys if any(key in own.group_keys for own in comparisons)]
+        group_keys = {key for comparison in comparisons for key in comparison.group_keys}
+        self.verdict_keys = [key for key in self.keys if key in group_keys]
 
     def key_named(self, word: str, option: str = "", others: Sequence[str] = ()) -> str:
         """Return the swept key that a word names, with or without its group, or the word if in `others`."""
@@ -82,9 +67,7 @@ class SelectedTrials:
         """Pool the seeds, also those of several folders, unless the figure `used` those keys."""
         settings = settings_of(self.trials if PHASE in used else self._of_fitting_phases(used), apart=used)
         if self.candidate_keys and len(self.folders) > 1:  # or a namesake could take a candidate's place
-            return [
-                replace(own, keys=own.keys | {FOLDER: str(own.trials[0].folder.path)}) for own in settings
-            ]
+            return [setting.with_folder() for setting in settings]
         return settings
 
     def in_typed_order(self, settings: Sequence[Setting]) -> list[Setting]:
@@ -95,34 +78,23 @@ class SelectedTrials:
 
     def _of_fitting_phases(self, used: Collection[str]) -> list[Trial]:
         """Keep a comparison's tuning for a tuned key, its shorter runs for the steps, or its fresh seeds."""
-        candidates = by_candidate(self.trials)
-        shows_a_tuned_key = any(key in used for own in candidates for key in _tuned_keys(own[0]))
+        tuned_keys = {key for trial in self.trials if trial.candidate for key in trial.candidate.ranges}
         shows_shorter_runs = STEPS in used and STEPS not in self.candidate_keys
         kept = []
-        for own in candidates:
-            tuning, fresh = in_phase(own, Phase.TUNE), fresh_seeds(own)
-            if tuning and (shows_a_tuned_key or not fresh):
+        for trials in by_candidate(self.trials):
+            tuning, fresh = in_phase(trials, Phase.TUNE), fresh_seeds(trials)
+            with_shorter = shows_shorter_runs or not fresh
+            if tuning and (tuned_keys.intersection(used) or not fresh):
                 kept += tuning
-            elif own[0].planned.phase:
-                kept += _named_as_candidate(fresh or own, used, with_shorter=shows_shorter_runs or not fresh)
+            elif trials[0].planned.phase:
+                kept += _named_as_candidate(fresh or trials, used, with_shorter)
             else:
-                kept += own
+                kept += trials
         return kept
-
-
-def _with_seed_and_phase(trial: Trial) -> Trial:
-    if not trial.planned.phase:
-        return trial
-    return replace(trial, keys=trial.keys | {SEED: trial.seed, PHASE: trial.planned.phase.value})
 
 
 def _is_same(typed: Any, value: Any) -> bool:
     return show(typed) == show(value) or (typed == value and not isinstance(value, bool))
-
-
-def _tuned_keys(trial: Trial) -> list[str]:
-    comparison, candidate = trial.folder.plan.comparison, trial.planned.candidate
-    return list(comparison.candidates[candidate].ranges) if comparison and candidate is not None else []
 
 
 def _named_as_candidate(fresh: Sequence[Trial], used: Collection[str], with_shorter: bool) -> list[Trial]:
@@ -131,7 +103,8 @@ def _named_as_candidate(fresh: Sequence[Trial], used: Collection[str], with_shor
     if shorter:
         full = {STEPS: shorter[0].planned.shortened_from}
         finals = [replace(trial, keys=trial.keys | full) for trial in finals]
-    hidden = [key for key in _tuned_keys(fresh[0]) if key not in used]
+    candidate = fresh[0].candidate
+    hidden = [key for key in candidate.ranges if key not in used] if candidate else []
     return [replace(trial, keys=without(trial.keys, *hidden)) for trial in (*shorter, *finals)]
 
 
@@ -145,23 +118,13 @@ def settings_to_draw(
             notes.append(f"These are {limits.PLOT_CURVES} of {len(best):,} settings.")
         return evenly_spaced(best, limits.PLOT_CURVES), notes, []
     all_keys = [setting.keys for setting in settings if channels.x in setting.keys]
-    joined_by, moving = [*channels.line_keys, TENSOR], _moving_with_x(all_keys, channels)
-    if not is_decided_by(SCALE, [channels.x], all_keys):
-        joined_by.append(SCALE)
+    joined_by, moving = channels.joining_keys(all_keys), channels.moving_with_x(all_keys)
     is_tuning = any(setting.planned.phase is Phase.TUNE for setting in settings)
     if moving and (is_tuning or len(varying(all_keys).get(channels.x, ())) > MOST_ZIPPED):
         joined_by += moving  # they were sampled, so every point is drawn, and no line
     elif notes:
         return best, notes, joined_by
     return list(settings), [f"The points also differ in {_in_short(moving)}."] if moving else [], joined_by
-
-
-def _moving_with_x(all_keys: Sequence[Keys], channels: Channels) -> list[str]:
-    """Return the keys that were zipped or sampled with x, so that a point has no rival to beat."""
-    if len({text_of(keys, [*channels.keys, SCALE]) for keys in all_keys}) < _MOSTLY * len(all_keys):
-        return []
-    hidden = [key for key in varying(all_keys) if key not in (*channels.keys, SCALE)]
-    return [key for key in hidden if not is_decided_by(key, channels.line_keys, all_keys)]
 
 
 def _at_their_best(
@@ -178,7 +141,7 @@ def _at_their_best(
         return best, [f"Best {by}: {values[0]}."]
     if len(best) <= _MOST_NAMED:
         names = [keys_label(only(setting.keys, [*channels.keys, SCALE])) for setting in best]
-        parts = [f"{own} for {name}" for own, name in zip(values, names, strict=True) if own]
+        parts = [f"{value} for {name}" for value, name in zip(values, names, strict=True) if value]
         return best, [f"Best {by}: {'; '.join(parts)}."]
     drawn = "line" if channels.x in OVER_TRAINING else "point"
     return best, [f"Each {drawn} is at its best {_in_short(hidden)}, {by}."]

@@ -1,7 +1,6 @@
 """The figures that a folder or a report gets unasked: curves, probes, and the results of a search."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +15,12 @@ from optrun._figures.axes import spans_decades
 from optrun._figures.channels import MOST_SCALES, Channels, Quantity, are_numbers
 from optrun._figures.chart import Chart, Line, Panel
 from optrun._figures.drawing import draw
-from optrun._figures.labels import SCALE, keys_label
+from optrun._figures.labels import SCALE, UPDATE_RATIO, keys_label
 from optrun._figures.line_styles import LineStyles
-from optrun._figures.panels import UPDATE_RATIO, Logs, about_seeds, against_key, over_training, with_scales
+from optrun._figures.panels import MODEL_PROBES, Logs, about_seeds, against_key, over_training, with_scales
 from optrun._figures.style import evenly_spaced
 from optrun._problems.surface import Surface
-from optrun._schema.metrics import METRICS, NORMS, PROBES, TRAIN_LOSS, VAL_LOSS, Metric
+from optrun._schema.metrics import METRICS, NORMS, TRAIN_LOSS, VAL_LOSS, Metric
 from optrun._store.log import PROBES_LOG
 from optrun._store.summary import Status
 
@@ -65,11 +64,11 @@ def _rows_of(settings: Sequence[Setting], metric: Metric, drawn: Metric = VAL_LO
 def _chart_of(rows: Sequence[_Row], panels: Sequence[Sequence[Panel]], title: str = "") -> Chart:
     all_keys = [setting.keys for row in rows for setting in row.settings]
     styles = LineStyles.chosen(all_keys, in_titles=keys_in(row.scale for row in rows))
-    for row, own in zip(rows, panels, strict=True):
-        for panel in own:
+    for row, in_row in zip(rows, panels, strict=True):
+        for panel in in_row:
             panel.title = keys_label(row.scale)
-    if all(len(own) <= 1 for own in panels):
-        panels = [[panel for own in panels for panel in own]]
+    if all(len(in_row) <= 1 for in_row in panels):
+        panels = [[panel for in_row in panels for panel in in_row]]
     return Chart(panels, styles, title)
 
 
@@ -80,32 +79,25 @@ def _draw_curves(rows: Sequence[_Row], panels: Sequence[Sequence[Panel]], title:
         chart.notes.append(f"The curves are those of {shown} of {len(settings):,} settings.")
     if not all(panel.has_bands for panel in chart.panels):
         chart.best = [best.keys for row in rows if (best := row.best)]
-    chart.notes += _about_seeds(chart.panels, settings)
+    chart.notes += about_seeds(chart.panels, settings, _MOST_SEEDS)
     return draw(chart)
-
-
-def _about_seeds(panels: Sequence[Panel], settings: Sequence[Setting]) -> list[str]:
-    notes = about_seeds(panels, settings)
-    if any(len(setting.trials) > _MOST_SEEDS for setting in settings):
-        notes.append(f"A curve has only the first {_MOST_SEEDS} seeds. optrun plot draws them all.")
-    return notes
 
 
 def overview(results: Results) -> Figure:
     """Draw the picture of a folder: its curves, and its final results against the first swept keys."""
+    if not results.workloads:
+        rows = _rows_of(results.shown_settings, results.ranking)
+        panels = [[*_logged_panels(row), *_final_panels(row, _MOST_KEYS_BESIDE_CURVES)] for row in rows]
+        return _draw_curves(rows, panels, results.title)
     rows = []
-    for workload, own in results.workloads.items():
-        for settings, metric in _rows_of(own.shown_settings, own.ranking):
-            rows.append(_Row([_in_workload(setting, workload) for setting in settings], metric))
-    if rows:
-        return _draw_curves(rows, list(map(_logged_panels, rows)), title="")
-    rows = _rows_of(results.shown_settings, results.ranking)
-    panels = [[*_logged_panels(row), *_final_panels(row, _MOST_KEYS_BESIDE_CURVES)] for row in rows]
-    return _draw_curves(rows, panels, results.title)
+    for name, workload in results.workloads.items():
+        for row in _rows_of(workload.shown_settings, workload.ranking):
+            rows.append(_Row([_in_workload(setting, name) for setting in row.settings], row.metric))
+    return _draw_curves(rows, list(map(_logged_panels, rows)), title="")
 
 
 def _in_workload(setting: Setting, workload: str) -> Setting:
-    return replace(setting, keys=setting.keys | {SCALE: {WORKLOAD: workload} | setting.keys.get(SCALE, {})})
+    return setting.with_keys({SCALE: {WORKLOAD: workload} | setting.keys.get(SCALE, {})})
 
 
 def curves(settings: Sequence[Setting], metric: Metric, title: str) -> Figure:
@@ -122,12 +114,12 @@ def _logged_panels(row: _Row) -> list[Panel]:
     left_out = [name for name, metric in METRICS.items() if metric.is_share and metric != row.metric]
     left_out += Surface.readings  # which the figure of paths shows
     names = [name for name in logs.names_in(settings, by_tensor=False) if name not in left_out]
-    panels = {
-        name: over_training(settings, _STEP, Quantity(name), logs) for name in names or [TRAIN_LOSS.name]
-    }
-    if len(panels) > 1 and "lr" in panels and not any(np.ptp(line.y) for line in panels["lr"].lines):
-        del panels["lr"]
-    return list(panels.values())
+    panels = [over_training(settings, _STEP, Quantity(name), logs) for name in names or [TRAIN_LOSS.name]]
+    return [panel for panel in panels if not _is_a_constant_rate(panel)] or panels
+
+
+def _is_a_constant_rate(panel: Panel) -> bool:
+    return panel.y.name == "lr" and not any(np.ptp(line.y) for line in panel.lines)
 
 
 def _final_panels(row: _Row, most: int) -> list[Panel]:
@@ -148,15 +140,14 @@ def probes(settings: Sequence[Setting], metric: Metric, title: str) -> dict[str,
         return {}
     rows, logs, figures = _rows_of(probed, metric), Logs(400, _MOST_SEEDS), {}
     found = logs.names_in([setting for row in rows for setting in row.with_curves], by_tensor=False)
-    if ys := [Quantity(name) for own in PROBES.values() for name in own if name in found and own != NORMS]:
+    if ys := [Quantity(name) for name in MODEL_PROBES if name in found]:
         panels = [[over_training(row.with_curves, _STEP, y, logs) for y in ys] for row in rows]
         figures["probes"] = _draw_curves(rows, panels, title)
     shown = _few_of([setting for row in rows for setting in row.settings], metric)
     if chart := _by_tensor(shown, logs, title):
         if len(shown) < len(probed):
-            chart.notes.insert(
-                0, f"{len(shown)} of {len(probed):,} settings, chosen by {metric.label.lower()}."
-            )
+            note = f"{len(shown)} of {len(probed):,} settings, chosen by {metric.label.lower()}."
+            chart.notes.insert(0, note)
         figures["tensors"] = draw(chart)
     return figures
 
@@ -169,8 +160,8 @@ def _few_of(settings: list[Setting], metric: Metric) -> list[Setting]:
     names = [key for key in values if not are_numbers(values[key])]
     scales, few = grouped_by(settings, [SCALE]), []
     for same_scale in scales:
-        leaders = [ranked(group, metric)[0] for group in grouped_by(same_scale, names)]
-        few += ranked(leaders, metric)[: max(1, _MOST_BY_TENSOR // len(scales))]
+        leaders = [best for best, *_ in grouped_by(ranked(same_scale, metric), names)]
+        few += leaders[: max(1, _MOST_BY_TENSOR // len(scales))]
     return few[:_MOST_BY_TENSOR]
 
 
@@ -179,25 +170,27 @@ def _by_tensor(settings: Sequence[Setting], logs: Logs, title: str) -> Chart | N
     found = logs.names_in(settings, by_tensor=True)
     if not found:
         return None
+    first = [name for name in (UPDATE_RATIO, *NORMS) if name in found]
     rows: list[list[Panel]] = []
-    for name in dict.fromkeys([*(name for name in (UPDATE_RATIO, *NORMS) if name in found), *found]):
-        rows.append([over_training([own], _STEP, Quantity(name), logs, by_tensor=True) for own in settings])
+    for y in (Quantity(name, by_tensor=True) for name in dict.fromkeys([*first, *found])):
+        rows.append([over_training([setting], _STEP, y, logs) for setting in settings])
         for panel, setting in zip(rows[-1], settings, strict=True):
             panel.title = keys_label(setting.keys)
     panels = [panel for row in rows for panel in row]
     styles = LineStyles([keys for panel in panels for keys in panel.all_keys], Channels(color=(TENSOR,)))
-    return Chart(rows if len(settings) > 1 else [panels], styles, title, _about_seeds(panels, settings))
+    notes = about_seeds(panels, settings, _MOST_SEEDS)
+    return Chart(rows if len(settings) > 1 else [panels], styles, title, notes)
 
 
 def searches_in(results: Results) -> list[tuple[Keys, list[Setting]]]:
     """Return the settings that competed with each other, under the keys of their candidate and scale."""
-    tried = with_scales([own for settings in results.searches.values() for own in settings], results.ranking)
+    tried = with_scales(results.tried_settings, results.ranking)
     naming = [SCALE, *keys_in(candidate.keys for candidate in candidates_in(results.groups))]
     return [(only(rivals[0].keys, naming), rivals) for rivals in grouped_by(tried, naming)]
 
 
 def against_options(settings: Sequence[Setting], metric: Metric) -> Figure | None:
-    rows = _rows_of(settings, metric, drawn=metric) if settings else []
+    rows = _rows_of(settings, metric, drawn=metric)
     panels = [_final_panels(row, _MOST_KEYS) for row in rows]
     if not any(panels):
         return None
@@ -211,7 +204,8 @@ def against_budget(results: Results) -> Figure | None:
     metric, lines = results.ranking, []
     in_order = results.folder.plan.is_adaptive  # each trial was chosen by those before it
     for keys, settings in searches_in(results):
-        means = [own.mean(metric) for own in settings if own.values(metric) or own.count(Status.DIVERGED)]
+        ended = [setting for setting in settings if setting.values(metric) or setting.count(Status.DIVERGED)]
+        means = [setting.mean(metric) for setting in ended]
         if len(means) > 2 and means.count(None) < len(means):
             best = _best_so_far(means, metric, in_order)
             lines.append(Line(keys, np.arange(1, len(best) + 1), best[None]))

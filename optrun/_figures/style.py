@@ -19,22 +19,11 @@ from matplotlib.text import Text
 from optrun._base.files import replace_file
 
 Look = dict[str, Any]  # matplotlib's options for a line and its markers
-# Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
-COLORS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#5D3A9B",
-    "#8C613C",
-    "#777777",
-    "#A6B000",
-)
+# Colour-blind readers can tell these apart, so they come first.
+_OKABE_ITO = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+COLORS = (*_OKABE_ITO, "#5D3A9B", "#8C613C", "#777777", "#A6B000")
 POINTS_IN_AN_INCH = 72
 GREY = "#666666"
-FILE_TYPES = (".png", ".svg", ".pdf")
 _SETTINGS: Any = {
     "text.parse_math": False,  # a $ in the user's text is a dollar sign
     "text.usetex": False,
@@ -155,22 +144,22 @@ def _characters_in(font_file: str, characters: set[str]) -> set[str]:
 
 @styled
 def render(figure: Figure, file_type: str) -> bytes:
-    undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(file_type)
-    with io.BytesIO() as content:
-        if file_type == "png":
-            _write_png(figure, content)
-        else:
-            figure.savefig(content, format=file_type, metadata=undated)
-        return content.getvalue()
+    if file_type == "png":
+        return _png_of(figure)
+    undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}[file_type]
+    figure.savefig(content := io.BytesIO(), format=file_type, metadata=undated)
+    return content.getvalue()
 
 
-def _write_png(figure: Figure, file: io.BytesIO) -> None:
+def _png_of(figure: Figure) -> bytes:
     """Draw it once, since every run waits for this. `savefig` would first draw it just to lay it out."""
     if engine := figure.get_layout_engine():
         engine.execute(figure)
     figure.set_layout_engine("none")
-    FigureCanvasAgg(figure).print_png(file, pil_kwargs={"compress_level": 3})  # faster, and hardly larger
+    content = io.BytesIO()
+    FigureCanvasAgg(figure).print_png(content, pil_kwargs={"compress_level": 3})  # faster, and hardly larger
     figure.set_layout_engine(engine)
+    return content.getvalue()
 
 
 def save(figure: Figure, path: Path) -> None:

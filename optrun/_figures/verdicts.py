@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from optrun._analysis import overall
 from optrun._analysis.keys import STEPS, Keys, short_names
 from optrun._analysis.ranking import by_scale
 from optrun._analysis.speedup import AT_LEAST, AT_MOST
 from optrun._analysis.statistics import Estimate, estimate
-from optrun._analysis.verdict import Candidate, Group, candidates_in
+from optrun._analysis.verdict import Candidate, Group, Standing, by_workload, candidates_in, standings_of
 from optrun._figures import layout, style
 from optrun._figures.axes import fonts_across, set_ticks
 from optrun._figures.channels import Channels, Quantity
@@ -38,27 +37,21 @@ class _Column(NamedTuple):
 
 def scores(groups: Sequence[Group]) -> Figure | None:
     """Draw the scores on one workload, in a panel for each scale."""
-    groups = [group for group in groups if any(map(_has_interval, group.candidates))]
-    shown = list(filter(_has_interval, candidates_in(groups)))
-    metric_of = {rival: group.metric for group in groups for rival in group.candidates}
-    finals = {rival.final: rival for rival in shown if rival.final}
-    columns = []
-    for same_scale in by_scale(list(finals), groups[0].metric) if shown else ():
-        metric = metric_of[finals[same_scale[0]]]
+    shown = [rival for rival in candidates_in(groups) if rival.score and not rival.score.is_exact]
+    if not shown:
+        return None
+    metric, columns = groups[0].metric, []
+    for same_scale in by_scale([rival.final for rival in shown if rival.final], metric):
         rows = [_score_of(rival) if rival.final in same_scale else None for rival in shown]
         columns.append(_Column(f"{metric.label}: seeds, mean and 95% interval", metric, rows))
-    return _draw_intervals([rival.keys for rival in shown], columns) if shown else None
-
-
-def _has_interval(candidate: Candidate) -> bool:
-    return bool(candidate.judgement and not candidate.judgement.is_exact)
+    return _draw_intervals([rival.keys for rival in shown], columns)
 
 
 def of_workloads(groups: Sequence[Group]) -> Figure:
     """Draw the scores on each workload, and the speed-ups over them all."""
-    standings = [standing for rivals in overall.standings_of(groups) for standing in rivals]
+    standings = [standing for rivals in standings_of(groups) for standing in rivals]
     columns = []
-    for workload, (group, *_) in overall.by_workload(groups).items():
+    for workload, (group, *_) in by_workload(groups).items():
         rows = [_score_of(standing.entries.get(workload)) for standing in standings]
         columns.append(_Column(f"{workload}: {group.metric.label.lower()}", group.metric, rows))
     if groups[0].baseline:
@@ -67,12 +60,10 @@ def of_workloads(groups: Sequence[Group]) -> Figure:
 
 
 def _score_of(candidate: Candidate | None) -> _Spread | None:
-    if not (candidate and candidate.scores and candidate.judgement):
-        return None
-    return _Spread(candidate.judgement.score, candidate.scores)
+    return _Spread(candidate.score, candidate.scores or []) if candidate and candidate.score else None
 
 
-def _speedup_of(standing: overall.Standing) -> _Spread | None:
+def _speedup_of(standing: Standing) -> _Spread | None:
     if not standing.speedup:
         return None
     values = [entry.speedup.estimate.mean for entry in standing.entries.values() if entry.speedup]

@@ -34,7 +34,7 @@ def conclusion_of(results: Results) -> Conclusion:
     groups = results.groups
     if not groups:
         best = {describe(keys): settings[0] for keys, settings in results.rankings}
-        commands = {label: own.command for label, own in best.items() if own.values(results.ranking)}
+        commands = {label: top.command for label, top in best.items() if top.values(results.ranking)}
         return Conclusion([settings_table(results, MOST_ROWS)], about_sweep(results), best=commands)
     verdicts = list(map(sentences.about_group, groups))
     if results.workloads:
@@ -53,20 +53,20 @@ def settings_table(results: Results, most_rows: int | None = None) -> TextTable:
     if repeats := sum(len(setting.repeats) for setting in results.settings):
         notes.append(f"Trials that repeat another are left out: {repeats:,}.")
     note = " ".join(notes) if len(results.trials) > 1 else ""
-    return _ranking_table(results.rankings, "Trials", note, most_rows, rest_in="results.csv")
+    return _ranking_table(results.rankings, note, most_rows, is_pooled=False)
 
 
 def pooled_table(all_results: Sequence[Results], most_rows: int | None = None) -> TextTable | None:
     """Return the settings of several folders. A comparison has only its fresh seeds in it."""
     trials = []
-    for own in by_candidate(table_of([results.folder for results in all_results])):
-        trials += own if own[0].planned.candidate is None else in_phase(fresh_seeds(own), Phase.FINAL)
+    for group in by_candidate(table_of([results.folder for results in all_results])):
+        trials += in_phase(fresh_seeds(group), Phase.FINAL) if group[0].candidate else group
     metric = common_ranking(results.ranking.name for results in all_results)
     if not (rankings := rankings_of(settings_of(trials), metric)):
         return None
     ranked_by = _ranked_by(metric, len(rankings))
     note = f"Equal settings are pooled, and each seed counts once. {ranked_by} {_PLUS_MINUS}"
-    return _ranking_table(rankings, "Pooled", note, most_rows, rest_in="the report", is_pooled=True)
+    return _ranking_table(rankings, note, most_rows, is_pooled=True)
 
 
 def _ranked_by(metric: Metric, scales: int) -> str:
@@ -87,9 +87,9 @@ def best_in_short(results: Results) -> str:
     found = []
     for group in results.groups:
         leader = group.candidates[0]
-        if leader.has_trained and leader.judgement:
-            found.append((group.metric, leader.judgement.score.mean, leader.keys))
-    if not any(candidate.judgement for candidate in candidates_in(results.groups)):
+        if leader.has_trained and leader.score:
+            found.append((group.metric, leader.score.mean, leader.keys))
+    if not any(candidate.score for candidate in candidates_in(results.groups)):
         for _, (best, *_) in results.rankings:
             if (mean := best.mean(results.ranking)) is not None:
                 found.append((results.ranking, mean, best.keys))
@@ -100,15 +100,9 @@ def best_in_short(results: Results) -> str:
     return "; ".join(texts[:_MOST_IN_SHORT]) + ("; ..." if texts[_MOST_IN_SHORT:] else "")
 
 
-def _ranking_table(
-    rankings: Sequence[Ranking],
-    title: str,
-    note: str,
-    most_rows: int | None,
-    rest_in: str,
-    is_pooled: bool = False,
-) -> TextTable:
+def _ranking_table(rankings: list[Ranking], note: str, most_rows: int | None, is_pooled: bool) -> TextTable:
     """Return one scale's settings below another's. If there are too many, each scale keeps its best."""
+    title, rest_in = ("Pooled", "the report") if is_pooled else ("Trials", "results.csv")
     rows_each = most_rows and max(1, most_rows // len(rankings))
     settings, marked = list[Setting](), []
     for ranking in rankings[:most_rows]:
@@ -117,34 +111,27 @@ def _ranking_table(
         settings += ranking.settings[:rows_each]
     if rest := sum(len(ranking.settings) for ranking in rankings) - len(settings):
         note += f" {rest:,} more settings are in {rest_in}."
-    columns = setting_columns(settings, is_pooled)
-    return TextTable(columns, title, note, [setting.command for setting in settings], marked)
+    return replace(table_of_settings(settings, title, is_pooled), note=note, marked=marked)
 
 
-def setting_columns(settings: Sequence[Setting], is_pooled: bool) -> list[Column]:
+def table_of_settings(settings: Sequence[Setting], title: str, is_pooled: bool) -> TextTable:
     """Return their keys and results. Pooled ones have a count of seeds in place of a trial's number."""
     columns = key_columns([setting.keys for setting in settings])
     if is_pooled:
         columns.append(Column("seeds", [str(len(setting.trials)) for setting in settings]))
     else:
-        columns.insert(0, Column("trial", list(map(_first_trial, settings)), is_text=True, is_key=True))
+        numbers = [f"{setting.trials[0].number}{'…' if setting.trials[1:] else ''}" for setting in settings]
+        columns.insert(0, Column("trial", numbers, is_text=True, is_key=True))
     for metric in METRICS.values():
         if any(setting.values(metric) for setting in settings):
             cells = [metric.format(setting.mean(metric), setting.margin(metric)) for setting in settings]
             columns.append(Column(metric.heading, cells))
+    states = ["collapsed" if setting.collapsed else setting.trials[0].status for setting in settings]
     if any(len(setting.trials) > 1 for setting in settings):
         columns.append(Column("diverged", list(map(_lost_seeds, settings))))
-    elif any(_state(setting) != Status.COMPLETED for setting in settings):
-        columns.append(Column("status", list(map(_state, settings))))
-    return columns
-
-
-def _first_trial(setting: Setting) -> str:
-    return f"{setting.trials[0].number}{'…' if len(setting.trials) > 1 else ''}"
-
-
-def _state(setting: Setting) -> str:
-    return "collapsed" if setting.collapsed else setting.trials[0].status
+    elif any(state != Status.COMPLETED for state in states):
+        columns.append(Column("status", states))
+    return TextTable(columns, title, commands=[setting.command for setting in settings])
 
 
 def _lost_seeds(setting: Setting) -> str:

@@ -38,8 +38,9 @@ class Frames:
         results["steps"] = [summary.steps for summary in summaries]
         results["seconds"] = np.array([summary.seconds for summary in summaries], float)
         settings = settings_of(self._table)
-        numbers = {trial: number for number, own in enumerate(settings) for trial in own.trials + own.repeats}
-        repeats = {trial for setting in settings for trial in setting.repeats}
+        numbers = {trial: place for place, setting in enumerate(settings) for trial in setting.trials}
+        repeats = {trial: place for place, setting in enumerate(settings) for trial in setting.repeats}
+        numbers |= repeats
         results["setting"] = [numbers[trial] for trial in self._table]
         results["is_repeat"] = [trial in repeats for trial in self._table]
         return self._keys.assign(**results)
@@ -77,5 +78,4 @@ def _keys_of(trial: Trial) -> dict[str, Any]:
         key: show(value) if isinstance(value, list | dict | None) else value
         for key, value in trial.keys.items()
     }
-    keys |= {"trial": trial.number, SEED: trial.seed}
-    return keys | {PHASE: trial.planned.phase.value} if trial.planned.phase else keys
+    return keys | {"trial": trial.number, SEED: trial.planned.seed} | trial.seed_and_phase

@@ -1,17 +1,34 @@
 """The tables and figures that a folder gets when its training ends."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from optrun._analysis.keys import PHASE, SEED, keys_in
-from optrun._analysis.overall import by_workload
-from optrun._analysis.results import Results
+from optrun._analysis.keys import keys_in
+from optrun._analysis.results import Results, results_of
+from optrun._analysis.verdict import by_workload
 from optrun._base.files import replace_file
-from optrun._report.text_table import Column, TextTable, key_columns
+from optrun._base.text import show, to_csv
+from optrun._launch.driver import Listener, Run
 from optrun._report.verdict_tables import comparison_csv, overall_table, verdict_tables
 from optrun._schema.metrics import METRICS
+from optrun._store.folder import RunFolder
 from optrun._store.trial import Trial
+
+
+class Finisher(Listener):
+    """Writes the outputs of a run. The listeners of the terminal and of `optrun.run` extend it."""
+
+    folder: RunFolder | None = None  # once there is one that can be resumed
+
+    def opened(self, run: Run) -> None:
+        self.folder = run.folder
+        import_module("optrun._figures.standard")  # now, while the workers are starting
+
+    def finished(self, folder: RunFolder) -> None:
+        self.results = results_of(folder)
+        write_outputs(self.results)
 
 
 def write_outputs(results: Results) -> None:
@@ -26,7 +43,7 @@ def write_outputs(results: Results) -> None:
         figures["overall"] = verdicts.of_workloads(results.groups)
     else:
         figures |= standard.probes(shown, results.ranking, results.title)
-    if paths := figure_of_paths(results.folder, shown, may_import=True):
+    if paths := figure_of_paths(shown, may_import=True):
         figures["paths"] = paths
     for name, figure in figures.items():
         style.save(figure, path / f"{name}.png")
@@ -40,16 +57,13 @@ def _table_files(results: Results) -> dict[str, str]:
     files = {} if results.folder.plan.kind == "run" else {"results.csv": _results_csv(results.trials)}
     if not results.groups:
         return files
+    workloads = by_workload(results.groups).values() or [results.groups]
+    tables = [table for groups in workloads for table in verdict_tables(groups)]
     if results.workloads:
-        tables = [
-            table for groups in by_workload(results.groups).values() for table in verdict_tables(groups)
-        ]
         tables.append(overall_table(results.groups))
         files["overall.csv"] = tables[-1].to_csv()
-    else:
-        tables = verdict_tables(results.groups)
     return files | {
-        "comparison.csv": comparison_csv(results),
+        "comparison.csv": comparison_csv(results.groups),
         "comparison.md": "\n".join(table.to_markdown() for table in tables),
         "comparison.tex": "\n".join(table.to_latex() for table in tables),
     }
@@ -60,18 +74,16 @@ def result_rows(trials: Sequence[Trial]) -> list[dict[str, Any]]:
     names, rows = keys_in(trial.keys for trial in trials), []
     for trial in trials:
         row = {"trial": trial.number, **{name: trial.keys.get(name) for name in names}}
-        if trial.planned.phase:
-            row |= {SEED: trial.seed, PHASE: trial.planned.phase.value}
-        row["status"] = trial.status.value
+        row |= trial.seed_and_phase | {"status": trial.status.value}
         rows.append(row | {name: trial.summary.metrics.get(name) for name in METRICS})
     return rows
 
 
 def _results_csv(trials: Sequence[Trial]) -> str:
     rows = result_rows(trials)
-    every_value = Column("", [], {name: [row[name] for row in rows] for name in rows[0]})
-    # The keys keep their place, and get the cells in which a null is spelt out.
-    return TextTable([every_value, *key_columns([trial.keys for trial in trials])]).to_csv()
+    for row, trial in zip(rows, trials, strict=True):  # an empty cell is for a key that the trial lacks
+        row |= {key: show(None) for key, value in trial.keys.items() if value is None}
+    return to_csv([list(rows[0]), *(list(row.values()) for row in rows)])
 
 
 def lost_tables(results: Results) -> list[str]:

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
 from optrun._analysis.keys import Keys, describe, short_names
-from optrun._analysis.overall import Standing, by_workload, standings_of
 from optrun._analysis.speedup import AT_LEAST, AT_MOST, EITHER, LIMIT, Speedup
 from optrun._analysis.statistics import Verdict
-from optrun._analysis.verdict import Candidate, Group
+from optrun._analysis.verdict import Candidate, Group, Standing, by_workload, standings_of
 from optrun._figures.labels import optimizer_name
 
 _COUNTS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
@@ -93,7 +92,7 @@ def _who_leads(group: Group, name_of: Mapping[Candidate, str]) -> str:
     # These score below a candidate that is worse, so to call them tied would mislead.
     unplaced = [candidate for candidate in group.candidates if candidate not in (*tied, *behind)]
     if not behind:
-        if leader.judgement and leader.judgement.is_exact:
+        if leader.score and leader.score.is_exact:
             return f"{named(tied)} are tied."
         return f"{named(tied)} are tied: no final score clearly trails the leader's."
     if len(behind) == 1:
@@ -128,6 +127,6 @@ def _about_standings(standings: Sequence[Standing], workloads: int) -> str:
     leaders = [name for name, standing in named if standing.mean_rank == standings[0].mean_rank]
     sentences = [f"{over}, {_joined(leaders)} {'has' if len(leaders) == 1 else 'share'} the best mean rank."]
     if baseline := next((name for name, standing in named if standing.is_baseline), None):
-        speedups = [(name, own.speedup) for name, own in named if own.speedup and not own.is_baseline]
+        speedups = [(name, rival.speedup) for name, rival in named if rival.speedup and not rival.is_baseline]
         sentences += _about_speedups(speedups, baseline, "By the geometric mean")
     return " ".join(sentences)

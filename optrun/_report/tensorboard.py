@@ -16,7 +16,7 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from optrun._analysis.keys import FOLDER, PHASE, describe, keys_in, without
+from optrun._analysis.keys import FOLDER, describe, keys_in, without
 from optrun._analysis.table import table_of, values_of
 from optrun._base.files import replace_file
 from optrun._base.text import show
@@ -35,13 +35,13 @@ def export(folders: Sequence[RunFolder], out: Path) -> int:
     trials = table_of(folders)
     homes = {folder: _home_of(folder, out) for folder in folders}
     runs = [homes[trial.folder] / _name_of(trial) for trial in trials]
-    for trial, settings, run in zip(trials, _settings_of(trials), runs, strict=True):
+    for trial, settings, run in zip(trials, _hparams_of(trials), runs, strict=True):
         writer = RecordWriter(content := io.BytesIO())
         for event in _events(trial, settings, run.relative_to(out).as_posix()):
             writer.write(event.SerializeToString())
         _write_run(run, content.getvalue())
-    exported = {file for folder, home in homes.items() for file in _events_of(folder, home)}
-    for run in {file.parent for file in exported}.difference(runs):
+    exported = {run for folder, home in homes.items() for run in _runs_of(folder, home)}
+    for run in exported.difference(runs):
         for file in run.glob(_EVENTS.format("*")):
             file.unlink()
         with suppress(OSError):  # it holds files of someone else's
@@ -75,12 +75,12 @@ def _home_of(folder: RunFolder, out: Path) -> Path:
     return home
 
 
-def _events_of(folder: RunFolder, home: Path) -> list[Path]:
-    """Return the files that were exported from a folder. One trial of a sweep leaves the others alone."""
-    files = home.glob(f"*/{_EVENTS.format('*')}")
+def _runs_of(folder: RunFolder, home: Path) -> list[Path]:
+    """Return the runs that were exported from a folder. One trial of a sweep leaves the others alone."""
+    runs = [file.parent for file in home.glob(f"*/{_EVENTS.format('*')}")]
     if not folder.is_part_of_a_sweep:
-        return list(files)
-    return [file for file in files if file.parent.name.partition("_")[0] == folder.path.resolve().name]
+        return runs
+    return [run for run in runs if run.name.partition("_")[0] == folder.path.resolve().name]
 
 
 def _name_of(trial: Trial) -> str:
@@ -89,16 +89,13 @@ def _name_of(trial: Trial) -> str:
     return re.sub(r"[^\w.,=+\[\]-]", "_", "_".join(filter(None, parts)))[:_LONGEST_NAME].rstrip(".")
 
 
-def _settings_of(trials: Sequence[Trial]) -> list[dict[str, Any]]:
+def _hparams_of(trials: Sequence[Trial]) -> list[dict[str, Any]]:
     """Give each trial every key, in one type. TensorBoard hides a run whose keys or types differ."""
     rows: list[dict[str, Any]] = []
     for trial in trials:
-        phase = {PHASE: trial.planned.phase} if trial.planned.phase else {}
-        rows.append({**values_of(trial.planned), "status": trial.status, **phase})
+        rows.append(values_of(trial.planned) | {"status": trial.status} | trial.seed_and_phase)
     all_settings: list[dict[str, Any]] = [{} for _ in rows]
-    for key in keys_in(rows):
-        if key.endswith("._target_"):
-            continue
+    for key in (key for key in keys_in(rows) if not key.endswith("._target_")):
         is_numeric = all(type(row.get(key)) in (int, float) and math.isfinite(row[key]) for row in rows)
         for settings, row in zip(all_settings, rows, strict=True):
             settings[key] = row[key] if is_numeric else show(row.get(key, "–"))

@@ -24,12 +24,21 @@ _LATEX = str.maketrans(
 
 @dataclass(frozen=True)
 class Column:
-    heading: str  # empty for a column that only the CSV file has
+    heading: str
     cells: list[str]
     values: dict[str, list[Any]] = field(default_factory=dict)  # its columns in the CSV file, unrounded
     is_text: bool = False  # text stands before the numbers, flush left
     is_key: bool = False  # it names the row, so every part of a split table has it
     is_detail: bool = False  # it is the first to move to a second table
+
+    def lined_up(self, space: str = " ") -> list[str]:
+        """Return the cells, with the decimal points of the values, and of those after a ±, in line."""
+        if self.is_text:
+            return self.cells
+        values, signs, spreads = zip(*(cell.partition(" ± ") for cell in self.cells), strict=True)
+        no_sign = space * len(" ± ") if any(signs) else ""
+        parts = zip(_at_the_point(values, space), signs, _at_the_point(spreads, space), strict=True)
+        return [value + (sign or no_sign) + spread for value, sign, spread in parts]
 
 
 def key_columns(all_keys: Sequence[Keys]) -> list[Column]:
@@ -52,7 +61,7 @@ class TextTable:
 
     @property
     def shown(self) -> list[Column]:
-        return sorted((column for column in self.columns if column.heading), key=lambda own: not own.is_text)
+        return sorted(self.columns, key=lambda column: not column.is_text)
 
     @property
     def header(self) -> list[str]:
@@ -63,9 +72,7 @@ class TextTable:
         return sum(column.is_text for column in self.shown)
 
     def rows(self, space: str = " ") -> list[list[str]]:
-        """Return the cells, with the decimal points of a column one below the other."""
-        columns = (own.cells if own.is_text else _lined_up(own.cells, space) for own in self.shown)
-        return [list(row) for row in zip(*columns, strict=True)]
+        return [list(row) for row in zip(*(column.lined_up(space) for column in self.shown), strict=True)]
 
     def split(self, width: int) -> list["TextTable"]:
         """Return tables of at most `width` characters, if headings wrap, that together show every column."""
@@ -92,9 +99,8 @@ class TextTable:
                 wrapped = (textwrap.wrap(cell, _WIDEST_CELL) or [""] for cell in row)
                 lines += zip_longest(*wrapped, fillvalue="")
             for start in range(0, len(lines), _PAGE_LINES):
-                tabulars.append(
-                    _tabulated(part, header, lines[start : start + _PAGE_LINES], "latex_booktabs")
-                )
+                page = lines[start : start + _PAGE_LINES]
+                tabulars.append(_tabulated(part, header, page, "latex_booktabs"))
         return "\n".join(f"{_SMALL_PRINT}\n{tabular.translate(_LATEX).rstrip()}}}\n" for tabular in tabulars)
 
 
@@ -111,8 +117,7 @@ def _width_on_a_page(column: Column) -> int:
 
 
 def _width_in_a_terminal(column: Column) -> int:
-    cells = column.cells if column.is_text else _lined_up(column.cells, " ")
-    return max(map(len, (*column.heading.split(), *cells)))
+    return max(map(len, (*column.heading.split(), *column.lined_up())))
 
 
 def _split(columns: list[Column], room: int, width_of: Callable[[Column], int]) -> list[list[Column]]:
@@ -131,15 +136,6 @@ def _split(columns: list[Column], room: int, width_of: Callable[[Column], int]) 
             parts.append(list(keys))
         parts[-1].append(column)
     return parts
-
-
-def _lined_up(cells: Sequence[str], space: str) -> list[str]:
-    """Line up the values, and also the numbers after their ±."""
-    values, signs, spreads = zip(*(cell.partition(" ± ") for cell in cells), strict=True)
-    if not any(signs):
-        return _at_the_point(values, space)
-    parts = zip(_at_the_point(values, space), signs, _at_the_point(spreads, space), strict=True)
-    return [value + (sign or space * len(" ± ")) + spread for value, sign, spread in parts]
 
 
 def _at_the_point(numbers: Sequence[str], space: str) -> list[str]:

@@ -1,19 +1,17 @@
 """A comparison's tables: the verdicts, the speed-ups, and the standings over several workloads."""
 
 from collections.abc import Sequence
-from dataclasses import astuple
 from typing import Any
 
 from optrun._analysis.keys import describe
-from optrun._analysis.overall import by_workload, is_a_win, standings_of
-from optrun._analysis.results import Results
 from optrun._analysis.speedup import AT_LEAST, AT_MOST, EITHER, Speedup
 from optrun._analysis.statistics import Estimate
-from optrun._analysis.verdict import Candidate, Group, candidates_in
+from optrun._analysis.verdict import Candidate, Group, by_workload, candidates_in, standings_of
 from optrun._base.text import show
 from optrun._report.sentences import interval_text
 from optrun._report.text_table import NONE, Column, TextTable, key_columns
 from optrun._schema.metrics import Metric
+from optrun._store.summary import Status
 
 _BOUND_NAMES = {AT_LEAST: "at least", AT_MOST: "at most", EITHER: "mixed"}
 _WIN = "*"
@@ -35,54 +33,39 @@ def verdict_tables(groups: Sequence[Group]) -> list[TextTable]:
     return tables
 
 
-def comparison_csv(results: Results) -> str:
-    groups = results.groups
+def comparison_csv(groups: Sequence[Group]) -> str:
     candidates, metric = candidates_in(groups), groups[0].metric
     columns = key_columns([candidate.keys for candidate in candidates]) + _verdict_columns(candidates, metric)
     if groups[0].baseline:
         differences, speedups = _baseline_columns(candidates, metric)
         columns += differences + speedups
-    if results.workloads:
+    if by_workload(groups):
         names = [group.metric.name for group in groups for _ in group.candidates]
-        columns.append(Column("", [], {"metric": names}))
+        columns.append(Column("metric", names, {"metric": names}))
     return TextTable(columns).to_csv()
 
 
 def _verdict_columns(candidates: Sequence[Candidate], metric: Metric) -> list[Column]:
     judgements = [candidate.judgement for candidate in candidates]
-    scores = [judgement.score if judgement else None for judgement in judgements]
+    scores = [candidate.score for candidate in candidates]
     gaps = [judgement.difference if judgement else None for judgement in judgements]
     verdicts = [candidate.verdict.value for candidate in candidates]
     seconds = [candidate.step_seconds for candidate in candidates]
-    in_tuning = [candidate.diverged_in_tuning for candidate in candidates]
-    in_finals = [candidate.diverged_in_finals for candidate in candidates]
+    microseconds = [NONE if step is None else f"{step * 1e6:,.0f}" for step in seconds]
+    tuning = [sum(tried.count(Status.DIVERGED) for tried in candidate.tuning) for candidate in candidates]
+    finals = [candidate.diverged_in_finals for candidate in candidates]
+    diverged = [f"{in_tuning} + {in_finals}" for in_tuning, in_finals in zip(tuning, finals, strict=True)]
     tuned = [candidate.tuned_values for candidate in candidates]
     typed = [" ".join(f"{key}={show(value)}" for key, value in values.items()) for values in tuned]
-    score_cells = [
-        metric.format(score.mean, _margin(candidate, score)) if score else NONE
-        for candidate, score in zip(candidates, scores, strict=True)
-    ]
+    score_cells = [metric.format(score.mean, score.margin) if score else NONE for score in scores]
+    gap_values = _estimates(("difference", "difference_low", "difference_high"), gaps)
     return [
         Column(metric.heading, score_cells, _estimates(("mean", "ci_low", "ci_high"), scores)),
         Column("verdict", verdicts, {"verdict": verdicts}, is_text=True),
-        Column(
-            "from leader",
-            _difference_cells(candidates, gaps, metric),
-            _estimates(("difference", "difference_low", "difference_high"), gaps),
-        ),
+        Column("from leader", _difference_cells(gaps, metric), gap_values),
         _p_column("p_value", [judgement.p_value if judgement else None for judgement in judgements]),
-        Column(
-            "µs/step",
-            [NONE if step is None else f"{step * 1e6:,.0f}" for step in seconds],
-            {"seconds_per_step": seconds},
-            is_detail=True,
-        ),
-        Column(
-            "diverged",
-            [f"{tuning} + {finals}" for tuning, finals in zip(in_tuning, in_finals, strict=True)],
-            {"diverged_tune": in_tuning, "diverged_final": in_finals},
-            is_detail=True,
-        ),
+        Column("µs/step", microseconds, {"seconds_per_step": seconds}, is_detail=True),
+        Column("diverged", diverged, {"diverged_tune": tuning, "diverged_final": finals}, is_detail=True),
         Column("settings", list(map(describe, tuned)), {"settings": typed}, is_text=True, is_detail=True),
     ]
 
@@ -92,34 +75,22 @@ def _baseline_columns(candidates: Sequence[Candidate], metric: Metric) -> tuple[
     gaps = [candidate.baseline_difference for candidate in candidates]
     means = {"baseline_difference": [gap and gap.mean for gap in gaps]}
     differences = [
-        Column("from baseline", _difference_cells(candidates, gaps, metric), means),
+        Column("from baseline", _difference_cells(gaps, metric), means),
         _p_column("baseline_p", [candidate.baseline_p for candidate in candidates]),
     ]
-    in_time = Column(
-        "in time",
-        [_times(candidate.time_speedup, candidate.speedup) for candidate in candidates],
-        {"time_speedup": [candidate.time_speedup for candidate in candidates]},
-    )
-    return differences, [*_speedup_columns([candidate.speedup for candidate in candidates]), in_time]
+    speedups = [candidate.speedup for candidate in candidates]
+    factors = [candidate.time_speedup for candidate in candidates]
+    in_time = Column("in time", list(map(_times, factors, speedups)), {"time_speedup": factors})
+    return differences, [*_speedup_columns(speedups), in_time]
 
 
-def _margin(candidate: Candidate, estimate: Estimate) -> float | None:
-    return None if candidate.judgement and candidate.judgement.is_exact else estimate.margin
-
-
-def _difference_cells(
-    candidates: Sequence[Candidate], gaps: Sequence[Estimate | None], metric: Metric
-) -> list[str]:
-    return [
-        metric.format_difference(gap.mean, _margin(candidate, gap)) if gap else NONE
-        for candidate, gap in zip(candidates, gaps, strict=True)
-    ]
+def _difference_cells(gaps: Sequence[Estimate | None], metric: Metric) -> list[str]:
+    return [metric.format_difference(gap.mean, gap.margin) if gap else NONE for gap in gaps]
 
 
 def _estimates(names: Sequence[str], estimates: Sequence[Estimate | None]) -> dict[str, list[Any]]:
     """Return the means, the low ends and the high ends under these three names."""
-    rows = [astuple(estimate) if estimate else (None, None, None) for estimate in estimates]
-    return {name: [row[place] for row in rows] for place, name in enumerate(names)}
+    return {name: [found and found[place] for found in estimates] for place, name in enumerate(names)}
 
 
 def _p_column(name: str, p_values: list[float | None]) -> Column:
@@ -147,7 +118,7 @@ def _legend(groups: Sequence[Group]) -> str:
     candidates = candidates_in(groups)
     seeds = groups[0].seeds
     chosen = f"Settings were chosen by {candidates[0].planned.rank_by}"
-    are_exact = [candidate.judgement.is_exact for candidate in candidates if candidate.judgement]
+    are_exact = [candidate.score.is_exact for candidate in candidates if candidate.score]
     if seeds == 1 or (are_exact and all(are_exact)):
         return (
             f"{chosen}. Seeds change nothing here, so candidates are ranked by their values, without "
@@ -181,6 +152,6 @@ def overall_table(groups: Sequence[Group]) -> TextTable:
 
 
 def _score_on(entry: Candidate | None, metric: Metric) -> str:
-    if not (entry and entry.judgement):
+    if not (entry and entry.score):
         return NONE
-    return metric.format(entry.judgement.score.mean) + (_WIN if is_a_win(entry) else "")
+    return metric.format(entry.score.mean) + (_WIN if entry.is_a_win else "")

@@ -33,9 +33,8 @@ def about_sweep(results: Results) -> list[str]:
         warnings.append(f"{which} completed but collapsed: {_COLLAPSED}.")
     for keys, settings in results.rankings[:_MOST_SCALES]:
         whose = "the best setting's" if len(settings) > 1 else "the"
-        warnings += _about_overfitting(
-            settings[0], f"{describe(keys)}: {whose}" if keys else whose.capitalize()
-        )
+        opening = f"{describe(keys)}: {whose}" if keys else whose.capitalize()
+        warnings += _about_overfitting(settings[0], opening)
     return warnings
 
 
@@ -142,18 +141,18 @@ def _hardly_decays(setting: Setting) -> bool:
 
 def about_uneven_seeds(scores: Mapping[str, Sequence[float]], metric: Metric) -> list[str]:
     """Name those whose seeds differ widely. Tuning on one seed may pick a rate that others do not bear."""
-    spans = {name: max(own) - min(own) for name, own in scores.items()}
+    spans = {name: max(seeds) - min(seeds) for name, seeds in scores.items()}
     return [
-        f"{name}: its seeds score from {metric.format(min(own))} to {metric.format(max(own))}, far more "
+        f"{name}: its seeds score from {metric.format(min(seeds))} to {metric.format(max(seeds))}, far more "
         "unevenly than a rival's. Its rate may have suited only the tuning seed: try a lower range."
-        for name, own in scores.items()
-        if spans[name] > max(_UNEVEN * abs(statistics.median(own)), _RIVALS_SPANS * min(spans.values()))
+        for name, seeds in scores.items()
+        if spans[name] > max(_UNEVEN * abs(statistics.median(seeds)), _RIVALS_SPANS * min(spans.values()))
     ]
 
 
 def _why_no_speedup(candidate: Candidate, baseline: Candidate, metric: Metric) -> str:
-    for whose, own in (("its", candidate), ("the baseline's", baseline)):
-        if not own.planned.can_be_shortened:
+    for whose, rival in (("its", candidate), ("the baseline's", baseline)):
+        if not rival.planned.can_be_shortened:
             return f"{whose} schedule does not use total_steps, so a shorter run would only cut it off"
     stalled = candidate.without_progress
     if not (stalled and stalled.budgets):

@@ -10,7 +10,6 @@ from optrun._schema.options import (
     FINITE,
     TEXT,
     Kind,
-    Options,
     Period,
     Positive,
     PositiveCount,
@@ -139,6 +138,5 @@ class CommandSettings:
 
 
 TOP = options_of(Top)
-SECTIONS: dict[str, Options] = {
-    each.__name__.lower(): options_of(each) for each in (Train, Search, Compare, Plot, Cluster)
-}
+_SECTION_CLASSES = (Train, Search, Compare, Plot, Cluster)
+SECTIONS = {section.__name__.lower(): options_of(section) for section in _SECTION_CLASSES}

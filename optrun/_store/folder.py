@@ -44,9 +44,8 @@ class DamagedCheckpoint(Exception):
 
 
 def _yaml(value: Any) -> str:
-    return yaml.dump(
-        value, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper), sort_keys=False, allow_unicode=True
-    )
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    return yaml.dump(value, Dumper=dumper, sort_keys=False, allow_unicode=True)
 
 
 def holds_a_run(path: Path) -> bool:
@@ -75,7 +74,7 @@ def locked(path: Path) -> Iterator[None]:
 
 class RunFolder:
     def __init__(self, path: Path, plan: Plan) -> None:
-        self.path, self.plan, self._private = path, plan, path / PRIVATE
+        self.path, self.plan, self.private = path, plan, path / PRIVATE
         self._summaries: dict[int, Summary | None] = {}  # each is read once, since only this process writes
 
     @staticmethod
@@ -84,12 +83,9 @@ class RunFolder:
         if not file.is_file():
             if holds_a_run(path.absolute().parent) and path.name.isdecimal():
                 return RunFolder.open(path.absolute().parent)._only(int(path.name), path)
-            problem = (
-                "it holds no run. Name the folder that a run printed"
-                if path.is_dir()
-                else "there is no such folder"
-            )
-            raise InputError(f"{path}: {problem}.")
+            if path.is_dir():
+                raise InputError(f"{path}: it holds no run. Name the folder that a run printed.")
+            raise InputError(f"{path}: there is no such folder.")
         try:
             folder = RunFolder(path, Plan.from_json(migrate.plan(file, json.loads(file.read_bytes()))))
         except InputError:
@@ -111,15 +107,12 @@ class RunFolder:
         folder._summaries[0] = self.stored_summary(trial)
         return folder
 
-    def private_path(self, name: str) -> Path:
-        return self._private / name
-
     def save_start(self, start: Start) -> None:
-        replace_file(self._private / "start.json", json.dumps(start))
+        replace_file(self.private / "start.json", json.dumps(start))
 
     def save_plan(self) -> None:
         # Resuming can repair any other file, but not this one.
-        replace_file(self._private / "plan.json", self.plan.to_json(), sync=True)
+        replace_file(self.private / "plan.json", self.plan.to_json(), sync=True)
 
     @property
     def is_part_of_a_sweep(self) -> bool:
@@ -128,7 +121,7 @@ class RunFolder:
 
     @property
     def is_done(self) -> bool:
-        return (self._private / "done").exists()
+        return (self.private / "done").exists()
 
     @property
     def is_trained(self) -> bool:
@@ -137,7 +130,7 @@ class RunFolder:
 
     @property
     def is_in_use(self) -> bool:
-        if not (lock := self._private / "lock").exists():  # or asking would create it
+        if not (lock := self.private / "lock").exists():  # or asking would create it
             return False
         try:
             with FileLock(lock).acquire(timeout=0):
@@ -150,14 +143,14 @@ class RunFolder:
         alone = [stack for stack in self.plan.stacks if len(stack.trials) == 1 and self.checkpoint_of(stack)]
         failed = [stack for stack in alone if self.summary(stack.trials[0]).status is Status.FAILED]
         kept = set(map(self.checkpoint_of, failed))
-        for path in set(self._private.glob("checkpoints/*.checkpoint")) - kept:
+        for path in set(self.private.glob("checkpoints/*.checkpoint")) - kept:
             path.unlink()
         for leftover in self.path.rglob(".*.partial"):  # of a process that was killed while it wrote
             leftover.unlink()
-        replace_file(self._private / "done", "")
+        replace_file(self.private / "done", "")
 
     def mark_undone(self) -> None:
-        (self._private / "done").unlink(missing_ok=True)
+        (self.private / "done").unlink(missing_ok=True)
 
     def trial_path(self, trial: int) -> Path:
         return self.path if self.plan.kind == "run" else self.path / str(trial)
@@ -215,7 +208,7 @@ class RunFolder:
                 replace_file(self.trial_path(trial) / name, content)
         self.write_summary(trial, summary)
 
-    def log_path(self, trial: int, name: str = log.METRICS_LOG) -> Path:
+    def log_path(self, trial: int, name: str) -> Path:
         return self.trial_path(trial) / name
 
     def start_logs(self, trial: int, headers: Mapping[str, str]) -> LogSizes:
@@ -234,19 +227,18 @@ class RunFolder:
             return file.write(rows.encode())
 
     def _checkpoint_path(self, stack_name: str) -> Path:
-        return self._private / "checkpoints" / f"{stack_name}.checkpoint"
+        return self.private / "checkpoints" / f"{stack_name}.checkpoint"
 
     def checkpoint_of(self, stack: StackPlan) -> Path | None:
         paths = (self._checkpoint_path(name) for name in (stack.name, stack.part_of) if name)
         return next((path for path in paths if path.exists()), None)
 
     def save_checkpoint(self, stack: StackPlan, checkpoint: Checkpoint) -> None:
-        sizes = [[trial, *own.values()] for trial, own in checkpoint.log_sizes.items()]
+        sizes = [[trial, *by_log.values()] for trial, by_log in checkpoint.log_sizes.items()]
         body = json.dumps([checkpoint.step, sizes]).encode() + b"\n" + checkpoint.state
-        self._checkpoint_path(stack.name).parent.mkdir(exist_ok=True)
-        replace_file(
-            self._checkpoint_path(stack.name), hashlib.sha256(body).hexdigest().encode() + b"\n" + body
-        )
+        path = self._checkpoint_path(stack.name)
+        path.parent.mkdir(exist_ok=True)
+        replace_file(path, hashlib.sha256(body).hexdigest().encode() + b"\n" + body)
 
     def load_checkpoint(self, stack: StackPlan, unfinished: list[int]) -> Checkpoint | None:
         if not (path := self.checkpoint_of(stack)):
@@ -256,7 +248,7 @@ class RunFolder:
             raise DamagedCheckpoint(f"{path} is damaged")
         position, _, state = body.partition(b"\n")
         step, stored = json.loads(position)
-        sizes = {trial: dict(zip(log.LOGS, own, strict=False)) for trial, *own in stored}
+        sizes = {trial: dict(zip(log.LOGS, by_log, strict=False)) for trial, *by_log in stored}
         for trial in unfinished:
             # An empty log is never whole, so a trial that the checkpoint lacks does not fit it.
             for name, size in sizes.get(trial, {log.METRICS_LOG: 0}).items():

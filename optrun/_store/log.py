@@ -1,7 +1,7 @@
 """A trial's logs as training writes them, and whether they are whole. `reading.py` reads them."""
 
+from codecs import BOM_UTF8
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ def headers(further_columns: Sequence[str], is_probed: bool) -> dict[str, str]:
     columns = {METRICS_LOG: (*COLUMNS, *further_columns)}
     if is_probed:
         columns[PROBES_LOG] = PROBE_COLUMNS
-    return {name: ",".join(own) + "\n" for name, own in columns.items()}
+    return {name: ",".join(names) + "\n" for name, names in columns.items()}
 
 
 def format_rows(
@@ -44,27 +44,21 @@ def format_rows(
 
 def reaches(path: Path, steps: int) -> bool:
     """Return whether a finished trial's log is whole."""
-    with suppress(FileNotFoundError):
-        return _last_row(path, path.stat().st_size).startswith(b"%d," % (steps - 1)) and _has_header(path)
-    return False
+    return path.exists() and _last_row(path, path.stat().st_size).startswith(b"%d," % (steps - 1))
 
 
 def is_whole_to(path: Path, size: int) -> bool:
-    with suppress(FileNotFoundError):
-        return bool(_last_row(path, size)) and _has_header(path)
-    return False
-
-
-def _has_header(path: Path) -> bool:
-    expected = ",".join(PROBE_COLUMNS if path.name == PROBES_LOG else COLUMNS)
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.read(len(expected)) == expected
+    return path.exists() and bool(_last_row(path, size))
 
 
 def _last_row(path: Path, size: int) -> bytes:
-    """Return the last row within `size` bytes. It is empty if they are cut short, or hold any NULs."""
+    """Return the last row within `size` bytes, or nothing if they are cut short or damaged."""
+    header = ",".join(PROBE_COLUMNS if path.name == PROBES_LOG else COLUMNS).encode()
     tail = b""
     with path.open("rb") as file:
+        if not file.read(len(BOM_UTF8 + header)).removeprefix(BOM_UTF8).startswith(header):
+            return b""
+        file.seek(0)
         while chunk := file.read(min(_CHUNK_BYTES, size - file.tell())):
             if b"\0" in chunk:  # as a power cut leaves them
                 return b""

@@ -116,10 +116,8 @@ def _plan_from_format_1(plan: Fields) -> None:
     for stack in plan["stacks"]:
         if stack.pop("compile", "no") != "no":  # 0.1 named no runners
             stack["runner"] = "compiled"
-    if warnings := [trial["warning"] for trial in plan["trials"] if trial.get("warning")]:
-        plan["caveats"] = [*dict.fromkeys(warnings), *plan["caveats"]]
-    for trial in plan["trials"]:
-        trial.pop("warning", None)
+    warnings = [trial.pop("warning", None) for trial in plan["trials"]]
+    plan["caveats"] = [*dict.fromkeys(filter(None, warnings)), *plan.get("caveats", [])]
     if not plan.get("inputs"):
         cause = inputs.key_of(inputs.Kind.UNSEEN, "an earlier version of optrun began that run")
         plan["inputs"] = {inputs.EVERY_TRIAL: {cause: ""}}
@@ -166,7 +164,7 @@ def _comparison_from_format_1(plan: Fields) -> Fields:
             }
             candidate["scoring"][plan["rank_by"]] = score
     # 0.2 gave a speed-up to a schedule that it could not shorten, and said so in a caveat.
-    caveats = " ".join(plan.get("caveats", []))
+    caveats = " ".join(plan["caveats"])
     for trial in plan["trials"]:
         scheduler = trial["config"]["scheduler"]
         is_named = f"scheduler={scheduler['_target_']} does not use total_steps" in caveats

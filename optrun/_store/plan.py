@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from optrun._data import TEXTS
 from optrun._schema.interval import Interval
-from optrun._schema.metrics import METRICS, Metric
 from optrun._schema.presets import GROUPS
 from optrun._schema.settings import Cluster
 from optrun._store.migrate import FORMAT
@@ -102,9 +101,7 @@ class PlannedSearch:
     ranges: dict[str, Interval]
     budget: int  # of points
     tried: int = 0  # how many of them are planned so far
-    templates: list[int] = field(
-        default_factory=list
-    )  # the trials whose values it changes: one for each seed
+    templates: list[int] = field(default_factory=list)  # the trials whose values it changes, one a seed
 
 
 @dataclass
@@ -147,10 +144,6 @@ class Plan:
     reuse: list[str] = field(default_factory=list)  # folders whose finished trials are copied
     code_fingerprints: dict[str, str] = field(default_factory=dict)  # of the user's files
     inputs: Inputs = field(default_factory=dict)  # what else its results depend on
-
-    @property
-    def ranking(self) -> Metric:
-        return METRICS[self.rank_by]
 
     @property
     def is_adaptive(self) -> bool:
@@ -202,7 +195,7 @@ def title_of(trials: Iterable[PlannedTrial]) -> str:
     all_names = [trial.names for trial in trials]
 
     def names(group: str) -> str:
-        found = list(dict.fromkeys(own[group] for own in all_names))
+        found = list(dict.fromkeys(chosen[group] for chosen in all_names))
         if group == "data" and "none" in found:  # that of a surface
             found.remove("none")
         return ", ".join(found) if len(found) <= _MOST_NAMES_IN_A_TITLE else f"{len(found)} {group} choices"

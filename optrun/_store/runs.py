@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -58,11 +59,9 @@ def new_default_folder() -> Path:
     stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
     for attempt in count(1):
         path = OUTPUTS / (stamp if attempt == 1 else f"{stamp}_{attempt}")
-        try:
+        with suppress(FileExistsError):
             path.mkdir()
             break
-        except FileExistsError:
-            continue
     return path
 
 

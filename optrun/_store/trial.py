@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from optrun._base.text import command_of
 from optrun._schema.metrics import METRICS
 from optrun._store.folder import RunFolder
 from optrun._store.log import METRICS_LOG
-from optrun._store.plan import PlannedTrial
+from optrun._store.plan import PlannedCandidate, PlannedTrial
 from optrun._store.summary import Status, Summary
 
 _NEAR_CONSTANT = 0.02  # of its score. It allows for an evaluation that takes only part of a split
@@ -33,8 +32,14 @@ class Trial:
         return self.summary.status
 
     @property
-    def seed(self) -> int:
-        return self.planned.seed
+    def candidate(self) -> PlannedCandidate | None:
+        comparison, place = self.folder.plan.comparison, self.planned.candidate
+        return comparison.candidates[place] if comparison and place is not None else None
+
+    @property
+    def seed_and_phase(self) -> dict[str, Any]:
+        """The keys that tell a comparison's trials apart, though nobody swept them. Others have none."""
+        return {"seed": self.planned.seed, "phase": self.planned.phase.value} if self.planned.phase else {}
 
     @property
     def path(self) -> Path:
@@ -43,11 +48,6 @@ class Trial:
     @property
     def log_path(self) -> Path:
         return self.path / METRICS_LOG
-
-    @property
-    def command(self) -> str:
-        """The command that repeats it."""
-        return command_of([*self.folder.plan.repeat_with, *self.planned.overrides])
 
     @property
     def has_collapsed(self) -> bool:

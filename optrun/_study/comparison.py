@@ -1,6 +1,7 @@
 """The first round of a comparison: who is compared with whom, each with an equal budget for tuning."""
 
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 from optrun._analysis.keys import WORKLOAD, describe, distinguishing, grouped, keys_in, text_of
@@ -25,9 +26,9 @@ def first_round(request: Request, maker: SpecMaker) -> rounds.FirstRound:
     settings, points = request.settings.compare, request.points()
     names = list(map(_name_of, points))
     workload_keys = [WORKLOAD] if WORKLOAD in keys_in(names) else []
-    group_keys = (
-        workload_keys if settings.by in (None, *workload_keys) else [*workload_keys, str(settings.by)]
-    )
+    group_keys = [*workload_keys]
+    if settings.by is not None and settings.by not in group_keys:
+        group_keys.append(settings.by)
     lengths = 1 if settings.baseline is None else 1 + len(fresh_seeds.DIVISORS)
     _check_candidates(names, group_keys, request.settings.search.trials + settings.seeds * lengths)
     groups = _places_by(names, group_keys)
@@ -142,9 +143,9 @@ def _find_baseline(given: Any, names: Sequence[Name]) -> int:
     """Find a candidate by all its values in order, or else by any of them that no other candidate has."""
     names = distinguishing(names)
     readings = [[given], given] if isinstance(given, list) and given else [[given]]
-    for fits in (_is_exactly, _includes):
+    for fits in (operator.eq, _includes):
         for values in readings:
-            found = [index for index, name in enumerate(names) if fits(name, values)]
+            found = [index for index, name in enumerate(names) if fits(list(name.values()), values)]
             if found and all(names[index] == names[found[0]] for index in found):
                 return found[0]
             if found:
@@ -159,12 +160,8 @@ def _find_baseline(given: Any, names: Sequence[Name]) -> int:
     )
 
 
-def _is_exactly(name: Mapping[str, Any], values: list[Any]) -> bool:
-    return list(name.values()) == values
-
-
-def _includes(name: Mapping[str, Any], values: list[Any]) -> bool:
-    return all(values.count(value) <= list(name.values()).count(value) for value in values)
+def _includes(whole: list[Any], part: list[Any]) -> bool:
+    return all(part.count(value) <= whole.count(value) for value in part)
 
 
 def _spelt(name: Name) -> str:

@@ -8,13 +8,12 @@ from optrun._analysis.table import by_candidate, in_phase
 from optrun._base.errors import InputError
 from optrun._config.trials import with_values
 from optrun._launch.driver import Run
-from optrun._schema.metrics import METRICS
 from optrun._spec.declared import declared_by, signature_of
 from optrun._spec.maker import SpecMaker
 from optrun._spec.spec import TrialSpec
-from optrun._store.plan import Phase, Plan, PlannedCandidate
+from optrun._store.plan import Phase
 from optrun._store.summary import Status
-from optrun._store.trial import Trial, trials_in
+from optrun._store.trial import trials_in
 from optrun._study.rounds import results_in
 from optrun._study.searches import search_of
 
@@ -32,7 +31,9 @@ def next_round(run: Run, maker: SpecMaker) -> list[TrialSpec]:
         usable = [trial for trial in in_phase(trials, Phase.TUNE) if trial.status is not Status.FAILED]
         if not usable:
             continue
-        chosen = run.specs[_choice(run.folder.plan, candidate, usable)]
+        results, place = results_in(usable, candidate.ranges), usable[0].planned.search
+        choice = results[0] if place is None else search_of(run.folder.plan.searches[place]).choose(results)
+        chosen = run.specs[choice.trial]
         # A tuning trial that is tried again may become the best, and then needs seeds of its own.
         if any(trial.keys == chosen.planned.swept for trial in in_phase(trials, Phase.FINAL)):
             continue
@@ -42,13 +43,6 @@ def next_round(run: Run, maker: SpecMaker) -> list[TrialSpec]:
         seeds = [(chosen.seed + offset) % _SEEDS for offset in range(1, comparison.seeds + 1)]
         specs += [with_values(spec, {SEED: seed}, maker) for spec in lengths for seed in seeds]
     return specs
-
-
-def _choice(plan: Plan, candidate: PlannedCandidate, tuning: list[Trial]) -> int:
-    """Return the number of the tuning trial whose setting the candidate's search chooses."""
-    results = results_in(tuning, list(candidate.ranges), METRICS[candidate.rank_by])
-    place = tuning[0].planned.search
-    return results[0].trial if place is None else search_of(plan.searches[place]).choose(results).trial
 
 
 def shortened(spec: TrialSpec, divisor: int, maker: SpecMaker) -> TrialSpec:
@@ -80,7 +74,7 @@ def _scaled(duration: Any, steps: int, full: int) -> Any:
 
 
 def _gamma_for(spec: TrialSpec, step_size: Any, share: float) -> dict[str, Any]:
-    """A smooth decay's step_size is often 1, which cannot be shortened. Its gamma makes up for that."""
+    """Return the gamma that makes up for a smooth decay's step_size, which at 1 cannot be shortened."""
     target, options = spec.scheduler.target, spec.scheduler.options
     if target not in ("exponential", "natural_exp") or not isinstance(step_size, int):
         return {}
@@ -92,10 +86,8 @@ def _gamma_for(spec: TrialSpec, step_size: Any, share: float) -> dict[str, Any]:
 
 def check_shorter_runs(specs: Sequence[TrialSpec], maker: SpecMaker) -> list[str]:
     """Refuse trials that have no valid shorter runs. Return what the user should know of the others."""
-    distinct = {
-        repr((spec.scheduler, spec.timing)): spec for spec in filter(can_be_shortened, specs)
-    }.values()
-    for spec in distinct:
+    distinct = {repr((spec.scheduler, spec.timing)): spec for spec in specs if can_be_shortened(spec)}
+    for spec in distinct.values():
         if spec.timing.steps < max(DIVISORS):
             raise InputError(f"compare.baseline: a quarter of {spec.timing.steps} steps cannot be trained.")
         if spec.scheduler.user_code:
@@ -105,7 +97,7 @@ def check_shorter_runs(specs: Sequence[TrialSpec], maker: SpecMaker) -> list[str
                 shortened(spec, divisor, maker).schedule()
             except InputError as error:
                 raise InputError(f"compare.baseline: at 1/{divisor} of the steps, {error}") from None
-    return list(dict.fromkeys(filter(None, map(_about_unscaled_options, distinct))))
+    return list(dict.fromkeys(filter(None, map(_about_unscaled_options, distinct.values()))))
 
 
 def can_be_shortened(spec: TrialSpec) -> bool:
@@ -119,7 +111,7 @@ def can_be_shortened(spec: TrialSpec) -> bool:
 
 
 def _about_unscaled_options(spec: TrialSpec) -> str | None:
-    """A whole number among the options of the user's schedule may be a count of steps."""
+    """Return a caveat if the user's schedule takes whole numbers, which may be counts of steps."""
     target = spec.scheduler.target
     options = declared_by("scheduler", target).options if spec.scheduler.user_code else {}
     if counts := [name for name, option in options.items() if option.kind.annotation is int]:

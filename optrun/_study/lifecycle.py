@@ -35,50 +35,46 @@ def _watching() -> Iterator[Watch]:
 def start(arguments: Arguments, listener: Listener, is_comparison: bool = False) -> None:
     """Check what was asked for, and train it in a new folder."""
     with _watching() as watch:
-        _start(arguments, listener, is_comparison, watch)
-
-
-def _start(arguments: Arguments, listener: Listener, is_comparison: bool, watch: Watch) -> None:
-    request, maker = read_request(arguments), SpecMaker()
-    first_round = comparison.first_round if is_comparison else rounds.first_round_of_sweep
-    first, cluster = first_round(request, maker), request.settings.cluster
-    trials = [spec.planned for spec in first.specs]
-    if first.out:
-        runs.check_unused(first.out)
-    reused_paths = reuse.checked_paths(request.settings.reuse)
-    earlier, numbers = reuse.Reuse(reused_paths, watch.present), range(len(trials))
-    found = earlier.find(trials, numbers)
-    to_train = [number for number in numbers if number not in found]
-    stacks, notes = planning.plan_stacks(first.specs, to_train, maker.datasets, cluster.is_local)
-    if reused_paths and not found:
-        notes.append(f"None of these trials can be reused: {earlier.why_none(trials)}.")
-    plan = Plan(
-        kind="comparison" if is_comparison else "sweep" if request.is_sweep else "run",
-        trials=trials,
-        stacks=stacks,
-        rank_by=common_ranking(trial.rank_by for trial in trials).name,
-        working_directory=str(Path.cwd()),
-        repeat_with=request.repeat_with,
-        cluster=cluster,
-        comparison=first.comparison,
-        reuse=reused_paths,
-        searches=first.searches,
-        caveats=first.caveats,
-    )
-    plan.code_fingerprints = sources.fingerprints(plan.import_paths())
-    reuse.record_files_in_options(trials, watch)
-    plan.inputs = inputs.concealed(watch.take_inputs(), known={})
-    with closing(choose_executor.executor_for(plan, cluster, first.specs, maker.datasets)) as executor:
-        path = runs.new_folder(first.out)
-        with locked(path):
-            runs.check_unused(path)  # again: another process may have taken it meanwhile
-            run = Run(RunFolder(path, plan), first.specs, maker.datasets, watch)
-            run.folder.save_plan()
-            listener.opened(run)
-            run.folder.save_start(Start(time.time(), _words(arguments, is_comparison)))
-            for note in (*request.notes, *notes, *plan.caveats):
-                listener.note(note)
-            _complete(run, maker, earlier, executor, listener)
+        request, maker = read_request(arguments), SpecMaker()
+        first_round = comparison.first_round if is_comparison else rounds.first_round_of_sweep
+        first, cluster = first_round(request, maker), request.settings.cluster
+        trials = [spec.planned for spec in first.specs]
+        if first.out:
+            runs.check_unused(first.out)
+        reused_paths = reuse.checked_paths(request.settings.reuse)
+        earlier, numbers = reuse.Reuse(reused_paths, watch.present), range(len(trials))
+        found = earlier.find(trials, numbers)
+        to_train = [number for number in numbers if number not in found]
+        stacks, notes = planning.plan_stacks(first.specs, to_train, maker.datasets, cluster.is_local)
+        if reused_paths and not found:
+            notes.append(f"None of these trials can be reused: {earlier.why_none(trials)}.")
+        plan = Plan(
+            kind="comparison" if is_comparison else "sweep" if request.is_sweep else "run",
+            trials=trials,
+            stacks=stacks,
+            rank_by=common_ranking(trial.rank_by for trial in trials).name,
+            working_directory=str(Path.cwd()),
+            repeat_with=request.repeat_with,
+            cluster=cluster,
+            comparison=first.comparison,
+            reuse=reused_paths,
+            searches=first.searches,
+            caveats=first.caveats,
+        )
+        plan.code_fingerprints = sources.fingerprints(plan.import_paths())
+        reuse.record_files_in_options(trials, watch)
+        plan.inputs = inputs.concealed(watch.take_inputs(), known={})
+        with closing(choose_executor.executor_for(plan, cluster, first.specs, maker.datasets)) as executor:
+            path = runs.new_folder(first.out)
+            with locked(path):
+                runs.check_unused(path)  # again: another process may have taken it meanwhile
+                run = Run(RunFolder(path, plan), first.specs, maker.datasets, watch)
+                run.folder.save_plan()
+                listener.opened(run)
+                run.folder.save_start(Start(time.time(), _words(arguments, is_comparison)))
+                for note in (*request.notes, *notes, *plan.caveats):
+                    listener.note(note)
+                _complete(run, maker, earlier, executor, listener)
 
 
 def _words(arguments: Arguments, is_comparison: bool) -> list[str]:

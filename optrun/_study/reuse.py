@@ -110,9 +110,8 @@ class Reuse:
         if changed := [name for name in now if before.get(name) != now[name]]:
             return _CHANGED[Kind.MODULE].format(listed(changed))
         needed = inputs.needed_by(folder.plan.inputs, paths)
-        states = [
-            (*inputs.split_key(key), state) for found in needed.values() for key, state in found.items()
-        ]
+        recorded = [entry for found in needed.values() for entry in found.items()]
+        states = [(*inputs.split_key(key), state) for key, state in recorded]
         # A module that only the folder's other trials import may change, though it is in the same package.
         computes_imports = any(kind is Kind.ANY_MODULE for kind, _, _ in states)
         unused = set() if computes_imports else before.keys() - now.keys()
@@ -129,10 +128,7 @@ class Reuse:
         for trial in trials:
             if equal := self.sources.get(_identity(trial)):
                 return self._why_unusable(equal[0]) or "they were not finished in time"
-        old = [equal[0] for equal in self.sources.values()]
-        if not old:
-            return "the folders are gone"
-        theirs = [(source, source.planned.values()) for source in old]
+        theirs = [(source, source.planned.values()) for source, *_ in self.sources.values()]
         ours = [trial.values() for trial in trials[:: max(1, len(trials) // _MOST_COMPARED)]]
         pairs = ((_differing(new, values), source) for new in ours for source, values in theirs)
         keys, nearest = min(pairs, key=lambda pair: len(pair[0]))
@@ -150,9 +146,8 @@ def _by_another_version(version: str | None) -> str:
 
 def _differing(first: dict[str, object], second: dict[str, object]) -> list[str]:
     """Return the keys whose values differ. Where a group's choice does, its options go unnamed."""
-    keys = [
-        key for key in first | second if key not in first or key not in second or first[key] != second[key]
-    ]
+    in_both = first.keys() & second.keys()
+    keys = [key for key in first | second if key not in in_both or first[key] != second[key]]
     groups = [key.removesuffix("._target_") for key in keys if key.endswith("._target_")]
     return groups + [key for key in keys if key.partition(".")[0] not in groups]
 
@@ -163,6 +158,5 @@ def copy(source: Trial, folder: RunFolder, number: int) -> None:
         if (source.path / name).exists():
             replace_file(folder.log_path(number, name), (source.path / name).read_bytes())
     weights = (source.path / "model.pt").read_bytes() if source.status is Status.COMPLETED else None
-    folder.finish_trial(
-        number, replace(source.summary, reused_from=str(source.path)), weights, traceback=None
-    )
+    summary = replace(source.summary, reused_from=str(source.path))
+    folder.finish_trial(number, summary, weights, traceback=None)

@@ -1,6 +1,6 @@
 """The rounds of a sweep or a tuning. Each makes its specs from a template, with the values of a search."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -72,7 +72,7 @@ def first_round(
 
 
 def _about_examples_seen(specs: Sequence[TrialSpec]) -> list[str]:
-    """An epoch drops its incomplete batch, so equal epochs are not always equal examples."""
+    """Return a caveat if equal epochs are unequal examples, since an epoch drops its incomplete batch."""
     seen: dict[tuple[str, float], dict[int, int]] = {}
     for spec in specs:
         if spec.train.epochs:
@@ -102,26 +102,17 @@ def _begin(search: PlannedSearch, template: TrialSpec, maker: SpecMaker) -> list
 
 def next_round(run: Run, maker: SpecMaker) -> list[TrialSpec]:
     """Return the trials that the searches propose next, and count them in the plan."""
-    plan, specs = run.folder.plan, []
-    for place, search in enumerate(plan.searches):
-        if search.tried == search.budget:
-            continue
-        templates = [run.specs[number] for number in search.templates]
-        candidate = templates[0].planned.candidate
-        rank_by = plan.rank_by
-        if plan.comparison and candidate is not None:
-            rank_by = plan.comparison.candidates[candidate].rank_by
-        trials = [trial for trial in trials_in(run.folder) if trial.planned.search == place]
-        specs += _continue(
-            search, templates, results_in(trials, list(search.ranges), METRICS[rank_by]), maker
-        )
-    return specs
+    searches = run.folder.plan.searches
+    unfinished = [place for place, search in enumerate(searches) if search.tried < search.budget]
+    return [spec for place in unfinished for spec in _continue(run, place, maker)]
 
 
-def _continue(
-    search: PlannedSearch, templates: Sequence[TrialSpec], results: Sequence[Result], maker: SpecMaker
-) -> list[TrialSpec]:
-    """A proposal that was tried before, or that is no valid value, gives way to Sobol's point."""
+def _continue(run: Run, place: int, maker: SpecMaker) -> list[TrialSpec]:
+    """Return a search's next trials. A repeated or invalid proposal gives way to Sobol's point."""
+    search = run.folder.plan.searches[place]
+    templates = [run.specs[number] for number in search.templates]
+    trials = [trial for trial in trials_in(run.folder) if trial.planned.search == place]
+    results = results_in(trials, search.ranges)
     proposed = search_of(search).propose(results, search.tried)
     spares = sobol_points(search.ranges, search.tried + len(proposed))[search.tried :]
     tried, specs = [result.values for result in results], []
@@ -142,8 +133,9 @@ def _at(values: Values, template: TrialSpec, maker: SpecMaker) -> TrialSpec:
     return spec
 
 
-def results_in(trials: Sequence[Trial], keys: Sequence[str], metric: Metric) -> list[Result]:
+def results_in(trials: Sequence[Trial], keys: Collection[str]) -> list[Result]:
     """Return what a search is told of its trials, best first."""
+    metric = METRICS[(trials[0].candidate or trials[0].folder.plan).rank_by]
     return [
         Result(only(setting.keys, keys), setting.mean(metric), setting.trials[0].number)
         for setting in ranked(settings_of(trials), metric)

@@ -163,3 +163,9 @@ def test_a_figure_too_low_for_its_legend_grows_and_says_so(cli, saved):
 def test_a_report_names_the_command_that_writes_one_figure(cli, refused, no_figures):
     cli(*TINY, "out=run")
     assert "optrun plot run out=fig.pdf" in refused("report", "run", "out=fig.pdf")
+
+
+def test_the_title_over_paths_names_only_what_they_show(cli, saved):
+    cli("-m", "workload=teacher,rosenbrock", "train.steps=4", "train.compile=false", "out=run")
+    title = saved["paths.png"].get_suptitle()
+    assert title.endswith(": surface") and "teacher" not in title
