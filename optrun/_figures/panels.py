@@ -81,7 +81,7 @@ def _update_ratios(probes: Curves) -> Curves:
             if (is_defined := norms > 0).any():
                 values = update.values[is_defined] / norms[is_defined]
                 last = update.last / weight.last if weight.last else np.nan
-                ratios[UPDATE_RATIO, tensor] = Curve(update.steps[is_defined], values, last, update.averaged)
+                ratios[UPDATE_RATIO, tensor] = Curve(update.steps[is_defined], values, last)
     return ratios
 
 

@@ -22,7 +22,6 @@ class Curve(NamedTuple):
     steps: np.ndarray
     values: np.ndarray
     last: float  # as it was logged
-    averaged: int  # how many logged values each of `values` is the mean of
 
 
 Curves = dict[tuple[str, str], Curve]  # by name and tensor, which is empty for the whole model
@@ -127,4 +126,4 @@ class _Thinned:
     def result(self) -> Curve:
         # A rate ends on its true last value; an averaged curve would only gain a noisy one.
         steps, values = self.bins if self.average or self.width == 1 else np.hstack([self.bins, self.last])
-        return Curve(steps, values, self.last[1, 0], self.width if self.average else 1)
+        return Curve(steps, values, self.last[1, 0])

@@ -214,7 +214,7 @@ def test_a_long_log_is_thinned_and_its_torn_line_dropped():
     lines = "".join(f"{step},0.5,{step * 2.0},,\n" for step in range(200_000))
     Path("metrics.csv").write_text(f"step,lr,train_loss,val_loss,val_accuracy\n{lines}200000,0.5,1,,")
     curves = read_curves(Path("metrics.csv"), 100)
-    steps, losses, last, _ = curves["train_loss", ""]
+    steps, losses, last = curves["train_loss", ""]
     assert 100 <= len(steps) <= 200 and losses == pytest.approx(2 * steps)
     assert curves["lr", ""].steps[-1] == 199_999 == last / 2 and ("val_loss", "") not in curves
 
