@@ -97,7 +97,7 @@ def with_options(spec, group, values):
 
 def trained_weights(spec):
     trainer = trainer_of([spec])
-    drawn = trainer._draw(0, STEPS)
+    drawn = trainer.runner.setup.draw(0, STEPS)
     trainer.runner.train(0, drawn[:1], torch.tensor(spec.schedule().rates(0, 1))[:, None].numpy(), {})
     trainer.runner.train(1, drawn[1:], torch.tensor(spec.schedule().rates(1, STEPS))[:, None].numpy(), {})
     return torch.cat([weight.flatten() for weight in trainer.runner.evaluated_weights(STEPS).values()])
