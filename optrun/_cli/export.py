@@ -8,7 +8,6 @@ from optrun._base.errors import InputError
 from optrun._base.text import counted
 from optrun._cli.terminal import say
 from optrun._cli.words import folders_and_values, path_in
-from optrun._store.damage import about_damaged_logs
 
 
 def main(flags: Namespace) -> int:
@@ -20,8 +19,6 @@ def main(flags: Namespace) -> int:
         raise InputError(
             "export needs TensorBoard: install optrun's extra `tensorboard`, or pip install tensorboard."
         )
-    if warning := about_damaged_logs(folders):
-        say(warning, "yellow")
     from optrun._report.tensorboard import export
 
     say(f"{counted(export(folders, out), 'run')} in {out}", label="Exported: ")

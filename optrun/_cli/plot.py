@@ -16,7 +16,6 @@ from optrun._figures.drawing import draw
 from optrun._schema.presets import UserCodeError
 from optrun._schema.settings import TOP, Plot
 from optrun._store import runs
-from optrun._store.damage import about_damaged_logs
 from optrun._user_code.inputs import files_in
 from optrun._user_code.watching import Watch
 
@@ -69,8 +68,6 @@ def _plot_results(flags: Namespace) -> Path:
     tensors = values.pop(TENSOR).split(",") if TENSOR in values else []
     rank_by = TOP["rank_by"].check("rank_by", values.pop("rank_by")) if "rank_by" in values else None
     request = PlotRequest(plot_settings(typed), list(typed), tensors, rank_by)
-    if warning := about_damaged_logs(folders):
-        say(warning, "yellow")
     selected = SelectedTrials(folders)
     for key, text in values.items():
         selected.keep(key, values_in(key, text))

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from optrun._base.errors import InputError, shorten
+from optrun._cli.terminal import say
 from optrun._schema.options import check_values
 from optrun._schema.settings import SECTIONS, Plot
 from optrun._store import runs
+from optrun._store.damage import about_damaged_logs
 from optrun._store.folder import RunFolder
 
 FIGURE_TYPES = (".png", ".svg", ".pdf")
@@ -32,7 +34,10 @@ def folders_and_values(
     opened = [runs.opened(word) for word in words if is_folder(word)]
     if not opened:
         raise InputError(f"optrun {command} needs a folder, as in: optrun {command} latest")
-    return list({folder.path.resolve(): folder for folder in opened}.values()), values
+    folders = list({folder.path.resolve(): folder for folder in opened}.values())
+    if warning := about_damaged_logs(folders):
+        say(warning, "yellow")
+    return folders, values
 
 
 def path_in(text: str) -> Path:

@@ -66,3 +66,9 @@ def test_several_folders_at_once(cli):
     page = Path("pages/all.html").read_text(encoding="utf-8")
     assert re.findall("<h2>(.*?)</h2>", page) == ["Overview", "run", "sweep", "sweep/1"]
     assert "optrun data=regression train.steps=5 optimizer=adam" in page
+
+
+def test_a_report_warns_of_a_damaged_log(cli, no_figures):
+    cli(*TINY, "out=run")
+    Path("run/metrics.csv").write_text("")
+    assert "metrics.csv is lost, cut short or edited" in cli("report", "run").out
