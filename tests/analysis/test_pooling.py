@@ -33,6 +33,7 @@ def write_table(path, factor=1):
     Path(path).write_text("x,y\n" + "".join(f"{n % 7 / 7},{factor * n / 9}\n" for n in range(60)))
 
 
+@pytest.mark.slow
 def test_report_plot_and_load_agree_in_any_order(cli, interrupted):
     task = ("-m", *TINY, "train.checkpoint_every=5")
     interrupted(*task, "seed=0,1", "out=stopped")
@@ -51,6 +52,7 @@ def test_report_plot_and_load_agree_in_any_order(cli, interrupted):
         ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edited", ["my_rate.py", "rate.txt"])
 def test_runs_are_not_pooled_across_an_edit_of_the_code_or_of_what_it_reads(cli, edited):
     Path("my_rate.py").write_text("def read(step, lr):\n    return float(open('rate.txt').read()) * 1")
@@ -68,6 +70,7 @@ def test_seeds_that_also_move_the_data_are_one_setting(cli):
     assert list(best_commands(printed)) == [""] and printed.count("0/3") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sweep", "labels"),
     [
@@ -93,6 +96,7 @@ def test_a_sweep_names_a_best_for_each_scale(cli, sweep, labels):
     assert all(scale.endswith(label) for scale, label in zip(commands, labels, strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sweep",
     [
@@ -115,6 +119,7 @@ def test_a_file_that_was_edited_between_two_runs_is_another_data_set(cli):
     assert "within each data set" in cli("report", "1", "100", "out=both.html").out
 
 
+@pytest.mark.slow
 def test_the_overview_has_every_candidate_on_its_fresh_seeds(cli):
     cli("compare", *TINY, "optimizer=adamw,sgd", "search.trials=3", "compare.seeds=2", "out=compared")
     cli(*TINY, "optimizer=lion", "out=alone")

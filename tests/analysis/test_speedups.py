@@ -39,6 +39,7 @@ def by(key, path):
     return {row[key]: row for row in rows(path)}
 
 
+@pytest.mark.slow
 def test_at_a_tiny_rate_k_times_the_rate_is_k_times_as_fast(cli, monkeypatch):
     # These runs do not yet beat a constant predictor, whose score they would all get.
     monkeypatch.setattr(Supervised, "diverged_score", lambda *_: 100.0)
@@ -81,6 +82,7 @@ def test_at_a_tiny_rate_k_times_the_rate_is_k_times_as_fast(cli, monkeypatch):
     assert "Score against the budget" in Path("run/report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_shorter_runs_are_complete_runs_of_the_tuned_setting(cli):
     task = (*TINY, "train.steps=40", "scheduler=wsd", "scheduler.warmup_steps=8", "scheduler.decay_steps=50%")
     cli(
@@ -119,6 +121,7 @@ DURATIONS = [
 CUT_OFF = ("table", "expression", "lambda")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides", [*DURATIONS, *([f"scheduler={name}"] for name in SCHEDULES if not name.endswith(CUT_OFF))]
 )
@@ -131,6 +134,7 @@ def test_a_shortened_schedule_has_the_shape_of_the_full_one(overrides):
     assert np.abs(short.schedule().rates(0, short.timing.steps) - full[::4]).mean() < 0.005 * full.max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("baseline", ["cosine", "my_rates.fixed"])
 def test_a_schedule_that_cannot_be_shortened_gets_no_speedup(cli, baseline):
     Path("my_rates.py").write_text("def fixed(step, lr): return lr * (1 - step / 20)")
@@ -182,6 +186,7 @@ def test_no_speedup_where_more_steps_do_not_help():
     assert without_progress(far_behind, improves, -1) is None
 
 
+@pytest.mark.slow
 def test_an_empty_speedup_comes_with_its_reason(cli):
     task = ("compare", "model.hidden=[64]", "data.val_fraction=0.9", "train.steps=400", "rank_by=val_loss")
     candidates = ("optimizer.lr=0.01,0.02", "optimizer.weight_decay=0", "compare.baseline=0.01")
@@ -201,6 +206,7 @@ def simulated(rng, truth, seeds):
     return speedup_of(own, baseline, -1, is_exact=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("truth", "seeds"), [(1, 4), (1.5, 4), (2, 4), (0.35, 4), (1.5, 8)])
 def test_the_interval_covers_at_about_its_stated_rate(truth, seeds):
     rng = np.random.default_rng(0)
@@ -214,6 +220,7 @@ def test_so_does_that_of_the_geometric_mean():
     assert np.mean([each.low <= 1.5 <= each.high for each in found]) == pytest.approx(0.95, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sweep", "given", "expected"),
     [
@@ -244,6 +251,7 @@ def test_a_baseline_is_named_by_its_values(cli, sweep, given, expected):
     assert [tuple(row.values())[: len(expected[0])] for row in baselines] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "said"),
     [
@@ -262,6 +270,7 @@ def test_bad_baseline_is_refused(refused, overrides, said):
     assert said in refused("compare", *overrides, "search.trials=1")
 
 
+@pytest.mark.slow
 def test_several_workloads_keep_their_own_metrics(cli):
     task = ("workload=mnist1d,teacher,rosenbrock", "train.steps=40", "only.teacher.train.batch_size=16")
     candidates = ("optimizer.lr=0.0001,0.0002,0.00005", "optimizer.weight_decay=0", "scheduler=constant")
@@ -295,6 +304,7 @@ def test_several_workloads_keep_their_own_metrics(cli):
     assert "finished already" in cli("resume", "run").out
 
 
+@pytest.mark.slow
 def test_without_a_baseline_nothing_is_added(cli):
     cli("compare", "workload=mnist1d,teacher", "optimizer=sgd,adam", "train.steps=4", *QUICK, "out=run")
     assert list(rows("run/overall.csv")[0]) == ["optimizer", "mean_rank", "wins"]
@@ -302,6 +312,7 @@ def test_without_a_baseline_nothing_is_added(cli):
     assert {row["phase"] for row in rows("run/results.csv")} == {"tune", "final"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rates", "sentence"),
     [
@@ -353,6 +364,7 @@ def test_an_end_of_an_interval_that_is_not_known_is_left_open(value, spread, bou
     assert interval_text(Speedup(math.log(value), np.array([-spread, spread]), bound)) == text
 
 
+@pytest.mark.slow
 def test_the_sentence_says_what_makes_a_speedup_doubtful(cli):
     def said(*overrides):
         return cli("compare", *TINY, "search.trials=1", "compare.seeds=2", *overrides, status=None).out
@@ -370,6 +382,7 @@ def test_the_sentence_says_what_makes_a_speedup_doubtful(cli):
     assert "but not hold" in said("scheduler=cosine,my_rates.held", "compare.baseline=cosine")
 
 
+@pytest.mark.slow
 def test_overall_ranks_stay_within_each_value_of_by(cli):
     sweep = ("workload=mnist1d,teacher", "optimizer=sgd,adam", "train.batch_size=8,16", "train.steps=4")
     output = cli("compare", *sweep, "compare.by=train.batch_size", *QUICK, "out=run").out

@@ -20,6 +20,7 @@ DEAD = ("optimizer=sgd", "optimizer.weight_decay=5", "optimizer.exclude_from_wei
 pytestmark = pytest.mark.usefixtures("no_figures")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "task",
     [
@@ -53,6 +54,7 @@ def test_a_sweep_marks_its_collapsed_settings_also_in_the_report(cli):
     assert "2 of 4 trials completed but collapsed" in Path("run/report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_final_loss_far_above_its_best_is_flagged(cli):
     assert "far above its best" in cli("data.examples=5000", "train.steps=1500").out
     assert "far above" not in cli("data.examples=5000", "train.steps=100").out

@@ -19,6 +19,7 @@ def listed(cli, *more):
     return {line.split()[0]: line for line in cli("list", "runs", *more).out.splitlines()[2:]}
 
 
+@pytest.mark.slow
 def test_runs_are_listed_oldest_first_with_command_state_and_best(cli, interrupted):
     assert "no run under outputs" in cli("list", "runs").out
     cli("-m", *TINY, "optimizer=sgd", "optimizer.lr=0.001,0.3,1e30", "out=outputs/z")
@@ -65,6 +66,7 @@ def test_folders_of_the_first_release_are_listed(cli):
     assert any("optrun compare" in line for line in listed(cli, "finished").values())
 
 
+@pytest.mark.slow
 def test_latest_is_the_run_that_started_last(cli, interrupted, refused):
     assert "no run under outputs" in refused("report", "latest")
     interrupted(*TINY, "train.checkpoint_every=2", "out=outputs/older")

@@ -32,6 +32,7 @@ def test_a_plot_spares_the_data_of_a_project_that_has_moved(cli, refused, monkey
     assert "is an input" in refused("plot", "new/run", "out=new/data.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "command", "out"),
     [

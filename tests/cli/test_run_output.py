@@ -16,6 +16,7 @@ def test_a_run_prints_its_rate_and_names_its_figure(cli):
     assert Path(re.search("Figure: (.*)", printed)[1]).read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [

@@ -26,6 +26,7 @@ TORCH_NAMES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("group", "name"), TORCH_NAMES)
 def test_each_of_torchs_classes_gets_a_hint_that_can_be_typed(cli, refused, group, name):
     message = refused(f"{group}={name}")
@@ -35,6 +36,7 @@ def test_each_of_torchs_classes_gets_a_hint_that_can_be_typed(cli, refused, grou
             cli(choice, "--cfg", "job")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [

@@ -124,6 +124,7 @@ TASK = (*TINY, f"train.steps={STEPS}", "train.precision=float64", "train.compile
 DEPEND_ON_VALUES = {"zero_norm_fallback"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CORE)
 @pytest.mark.parametrize("are_companions_on", [False, True])
 def test_an_optimizers_own_option_changes_the_weights_or_is_idle(name, are_companions_on):
@@ -141,6 +142,7 @@ def test_an_optimizers_own_option_changes_the_weights_or_is_idle(name, are_compa
     assert_idle_where_nothing_changes(spec, "optimizer", sorted(own), trained_weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -170,6 +172,7 @@ def rates_of(spec):
     return torch.tensor(schedule.rates(0, spec.timing.steps), dtype=torch.float64)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCHEDULES)
 @pytest.mark.parametrize("overrides", [[], ["scheduler.warmup_steps=2"], ["scheduler.total_steps=30"]])
 def test_a_schedules_option_changes_the_rates_or_is_idle(name, overrides):
@@ -178,6 +181,7 @@ def test_a_schedules_option_changes_the_rates_or_is_idle(name, overrides):
     assert_idle_where_nothing_changes(spec, "scheduler", names, rates_of)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
@@ -220,6 +224,7 @@ def test_a_surface_has_no_batches(refused, cli):
     cli(*surface, "optimizer.lr='${eval:${train.batch_size}/1000}'")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -235,6 +240,7 @@ def test_an_option_that_acts_or_is_off_passes(cli, arguments):
     assert "no effect" not in cli(*arguments.split(), *TINY).out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("typed", ["optimizer.nesterov=true", "optimizer={nesterov:true,grad_scale:0.5}"])
 def test_a_sweep_in_which_it_acts_runs_and_each_trial_repeats(cli, typed):
     assert (
@@ -246,6 +252,7 @@ def test_a_sweep_in_which_it_acts_runs_and_each_trial_repeats(cli, typed):
         assert_same_results(f"typed{trial}", f"stored{trial}")
 
 
+@pytest.mark.slow
 def test_every_trial_of_a_search_and_a_comparison_has_a_command_that_passes(cli):
     candidates = ("optimizer=sgd,momentum", "optimizer.nesterov=true", "optimizer.lookahead_steps=8")
     budget = ("search.method=bayes", "search.trials=9", "compare.seeds=2", "compare.baseline=sgd")

@@ -5,6 +5,7 @@ import pytest
 from tests.support.configs import drafts, write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "text"),
     [
@@ -47,6 +48,7 @@ def levels(item):
     return "\n".join(["a0: &a0 [1, 1]", *lines])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "expected"),
     [

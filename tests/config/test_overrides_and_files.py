@@ -24,6 +24,7 @@ from tests.support.paths import ROOT
 from tests.support.tasks import TINY
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -51,6 +52,7 @@ def test_composition_equals_hydras(tmp_path, overrides):
         assert OmegaConf.select(actual, key) == OmegaConf.select(OmegaConf.create(expected), key), key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
@@ -136,6 +138,7 @@ KEYS = [
 ]
 
 
+@pytest.mark.slow
 @settings(SEEDED, max_examples=500)
 @given(
     st.sampled_from(["", "+", "++", "~"]),
@@ -237,6 +240,7 @@ def test_users_files_come_first_however_they_were_saved(cli):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -255,6 +259,7 @@ def test_bad_experiment(refused, text, expected):
     assert expected in refused("experiment=mine")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "typed"),
     [
@@ -300,6 +305,7 @@ def test_saved_config_runs_again(cli, no_figures):
     assert_same_results("first", "third")
 
 
+@pytest.mark.slow
 def test_list_and_help(cli):
     assert "keras_adam" in cli("list").out and "trust ratio" in cli("list", "optimizer").out
     assert all(text in cli("list", "lamb").out for text in ("‖w‖/‖u‖", "optimizer.beta2", "0.999"))
@@ -308,6 +314,7 @@ def test_list_and_help(cli):
         assert f"optrun {command}" in cli(command, "--help").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
@@ -324,6 +331,7 @@ def test_bash_completion(line, expected):
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines() == expected
 
 
+@pytest.mark.slow
 def test_commands_that_do_not_train_do_not_load_torch(cli):
     cli(*TINY, "out=run")
     program = (

@@ -57,6 +57,7 @@ def experiment_with(*params, name="mine"):
     return f"experiment={name}"
 
 
+@pytest.mark.slow
 def test_keys_of_the_whole_command_are_obeyed_in_sweeper_params(cli, no_figures):
     params = ("optimizer.lr: interval(0.01,0.1)", "search.trials: 3", "rank_by: train_loss", "out: there")
     assert "Ranked by train_loss" in cli(experiment_with(*params), *TINY).out

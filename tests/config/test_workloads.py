@@ -49,6 +49,7 @@ def config_of(*overrides, **flags):
     return request.drafts(request.points())[0].config
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", presets.preset_names("workload"))
 def test_each_shipped_workload_trains_and_is_listed(cli, name):
     Path("input.txt").write_text("to be or not " * 99)
@@ -116,6 +117,7 @@ def test_a_workloads_ranking_gives_way_where_it_is_not_measured(cli):
     assert "Ranked by val_loss" in result.out
 
 
+@pytest.mark.slow
 def test_each_workload_gets_a_verdict_of_its_own(cli):
     candidates = ("workload=small,curled", "optimizer=adamw,sgd")
     cli("compare", *candidates, "search.trials=2", "compare.seeds=2", "out=run")
@@ -160,6 +162,7 @@ def losses_of(cli, *overrides, out):
     return [*column(f"{out}/metrics.csv", "train_loss"), *column(f"{out}/metrics.csv", "grad_norm")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["torch.optim.SGD", "my_opt.Forwarding", "optrun.optim.SGD"])
 def test_a_workload_clips_for_a_torch_optimizer_as_for_a_rule(cli, target):
     expected = losses_of(cli, "workload=clipped", "optimizer=sgd", out="rule")
@@ -170,6 +173,7 @@ def test_a_workload_clips_for_a_torch_optimizer_as_for_a_rule(cli, target):
     assert_same_results("class", "again")
 
 
+@pytest.mark.slow
 def test_typed_clipping_is_optruns_unless_the_class_names_it(cli):
     typed = ("optimizer.lr=0.3", "+optimizer.clip_norm=0.25")
     clipped = losses_of(cli, "optimizer=sgd", *typed, out="rule")
@@ -201,6 +205,7 @@ def test_a_workload_may_give_the_search_space(cli):
         assert float(row["mean"]) < 409 and row["settings"].count("=") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["teacher", "language"])
 def test_a_workload_with_plenty_of_data_learns_without_overfitting(cli, name):
     cli(f"workload={name}", "out=run")

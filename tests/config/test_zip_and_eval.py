@@ -53,6 +53,7 @@ def test_each_trial_of_an_experiment_computes_its_own(cli, no_figures):
     assert rows("run/3/metrics.csv")[0]["lr"] == "0.02"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("override", "said"),
     [
@@ -119,6 +120,7 @@ def test_bad_zip_is_refused(refused, overrides, said):
     assert said in refused(*overrides)
 
 
+@pytest.mark.slow
 def test_the_scaling_experiments():
     trains = [each.config["train"] for each in drafts("experiment=batch_size")]
     assert len({each["batch_size"] for each in trains}) == 4

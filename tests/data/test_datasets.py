@@ -130,6 +130,7 @@ def test_mnist1d_has_20000_examples_unless_the_published_set_is_asked_for(refuse
     assert "from 100 to 1,000,000" in refused("data.examples=1000001")
 
 
+@pytest.mark.slow
 def test_only_the_command_line_says_that_it_generates(cli, no_figures, capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("OPTRUN_CACHE", str(tmp_path / "cache"))
     task = ("model=linear", "train.steps=1")
@@ -173,6 +174,7 @@ def test_float16s_range_is_named_as_the_cause(cli, no_figures):
     assert "float16 overflows" not in cli(*task, "data.standardize_target=true").out
 
 
+@pytest.mark.slow
 def test_the_teachers_inputs_are_ill_scaled_and_its_noise_is_the_floor():
     data, exact = load_data("teacher"), load_data("teacher", noise=0)
     assert data.train.x.std(0)[[0, -1]] == pytest.approx([1, 0.01], rel=0.02)

@@ -130,6 +130,7 @@ def test_the_last_column_is_no_target_if_it_marks_the_rows(name, values):
     assert "kind=cat" in load_csv(table, target=name).encoding["features"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "labels",
     [*(("cat", "dog", label) for label in ("NA", "?", "nan", "NULL", "None", "-", "\\N")), ("1", "2", "-1")],

@@ -187,6 +187,7 @@ def test_a_name_may_start_with_a_hash(name):
     assert load_csv(with_cell(0, 0, name)).encoding["features"][0] == name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
 @pytest.mark.parametrize("late", ["Washington, DC", '12" pipe', "Zürich", "two\nlines", "'s-Hertogenbosch"])
 def test_an_accent_or_a_quote_may_come_late(encoding, late):

@@ -32,6 +32,7 @@ def shrunk(words):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(cli, no_figures, page):
     text = page.read_text(encoding="utf-8")
@@ -63,11 +64,13 @@ def test_page(cli, no_figures, page):
     assert all((page.parent / source).exists() for source in re.findall('<img src="(.*?)"', text))
 
 
+@pytest.mark.slow
 def test_generated_tables_are_current():
     for path, text in runpy.run_path(ROOT / "docs" / "generate.py")["updated_pages"]():
         assert path.read_text(encoding="utf-8") == text, "run `make docs`"
 
 
+@pytest.mark.slow
 def test_the_wheel_works_outside_the_checkout(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True

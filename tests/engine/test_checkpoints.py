@@ -60,6 +60,7 @@ def in_format_1(trainer, state):
     return to_bytes(fields | {"stack": state})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", ["0", "0,1"])
 @pytest.mark.parametrize(("writer", "reader"), list(product(RUNNERS, RUNNERS)))
 def test_any_runner_goes_on_from_any_other(writer, reader, seeds):
@@ -71,6 +72,7 @@ def test_any_runner_goes_on_from_any_other(writer, reader, seeds):
     torch.testing.assert_close(finish(resumed), finish(trained(reader, specs, 20)), rtol=0, atol=tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_a_flat_stack_stores_what_an_eager_one_does_and_goes_on_exactly(name):
     specs = specs_for(*TASK, f"optimizer={name}", "optimizer.lookahead_steps=3", "seed=0,1")

@@ -11,6 +11,7 @@ from tests.support.tasks import CORE, TINY, TINY_GPT, as_overrides
 from tests.support.trainers import trainer_for
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CORE)
 def test_step_stays_on_its_device_and_reads_nothing_back(monkeypatch, name):
     # A meta tensor has no values, so reading one raises, as does mixing it with a CPU tensor.
@@ -59,6 +60,7 @@ def test_a_second_gpu_equals_the_first(cli, no_figures):
 GPT_STEPS = [(), ("model.qk_norm=true", "train.recompute=true", "train.accumulate=2", "optimizer=muon")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overrides", GPT_STEPS)
 def test_the_transformer_stays_on_its_device(monkeypatch, overrides):
     monkeypatch.setattr(devices, "resolve", lambda name: torch.device("meta"))

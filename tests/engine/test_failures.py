@@ -72,6 +72,7 @@ def statuses(folder):
     return [row["status"] for row in rows(f"{folder}/results.csv")]
 
 
+@pytest.mark.slow
 def test_a_stack_is_divided_where_it_stopped_and_says_so(cli):
     result = cli(*SWEEP, "scheduler.at=-1,-2,-3,12", "train.checkpoint_every=5", "out=run", status=1)
     assert result.out.count("together stopped after 10 steps") == 1 and "no schedule today" in result.out
@@ -89,6 +90,7 @@ def test_a_stack_is_divided_where_it_stopped_and_says_so(cli):
     assert len(list(Path("run").rglob("*.checkpoint"))) == 2  # those of the failed trials
 
 
+@pytest.mark.slow
 def test_where_a_stack_is_divided_does_not_depend_on_the_clock(cli, monkeypatch):
     arguments = (*SWEEP, "scheduler.at=-1,12", "optimizer=soap")
     cli(*arguments, "out=one_job", status=1)
@@ -98,6 +100,7 @@ def test_where_a_stack_is_divided_does_not_depend_on_the_clock(cli, monkeypatch)
     assert_same_results("one_job", "many_jobs")
 
 
+@pytest.mark.slow
 def test_the_parts_of_a_divided_stack_resume(cli, interrupted):
     arguments = (*SWEEP, "scheduler.at=-1,12")
     cli(*arguments, "out=straight", status=1)
@@ -117,6 +120,7 @@ def test_code_that_no_longer_imports_does_not_fail_its_trials(cli, interrupted):
     assert statuses("run") == ["completed"] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["eigen", "factored", "Eigen"])
 def test_a_blow_up_inside_a_factorisation_is_divergence(cli, name):
     task = (

@@ -65,6 +65,7 @@ def test_seconds_do_not_depend_on_the_company(cli, measured, seeds):
     assert len(measured) == (seeds != "0")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("period", [1, 2, 3, 4, 10, 30])
 @pytest.mark.parametrize("name", ["soap", "shampoo"])
 def test_periodic_work_counts_once_in_each_period(cli, name, period):
@@ -86,6 +87,7 @@ def test_a_kind_of_stack_is_measured_once_in_each_command(cli, measured):
     assert [runner.setup.specs[0].optimizer.target for runner in measured] == ["adam", "lion"] * 2
 
 
+@pytest.mark.slow
 def test_a_trial_is_timed_with_the_runner_that_it_would_get_alone(cli, measured, monkeypatch):
     monkeypatch.setattr(runner_choice, "_MOST_FLAT_ELEMENTS", 100)
     cli("-m", *TINY, "seed=0,1", "out=wide")
@@ -102,6 +104,7 @@ def test_if_the_measurement_fails_the_summary_says_how_many_shared_the_time(cli,
     assert summary("run/3")["timed_among"] == 4
 
 
+@pytest.mark.slow
 def test_measuring_changes_no_result_and_no_generator(cli, measured, monkeypatch):
     Path("my_net.py").write_text(NET)
     sweep = ("-m", *TASK, "model=my_net.net", "optimizer=sgld", "optimizer.lr=0.001,1e30", "seed=0,1")

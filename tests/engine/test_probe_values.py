@@ -145,6 +145,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_each_trial_has_the_exact_values(cli, name):
     Path("my_models.py").write_text(MY_MODELS)
@@ -157,6 +158,7 @@ def test_each_trial_has_the_exact_values(cli, name):
         assert found[19, "noise_scale", ""] == pytest.approx(exact.noise_scale(), rel=0.002)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", ["0", "0,1"])
 @pytest.mark.parametrize("cause", ["batch statistics", "a loss that is no mean"])
 def test_examples_that_have_a_loss_only_together_are_probed_in_batches(cli, cause, seeds):
@@ -181,6 +183,7 @@ def test_examples_that_have_a_loss_only_together_are_probed_in_batches(cli, caus
     assert found[19, "noise_scale", ""] == pytest.approx(trace / signal, rel=0.002)
 
 
+@pytest.mark.slow
 def test_examples_in_chunks_give_the_same(cli, monkeypatch):
     task = (*TINY, "train.probes=[sharpness,noise]", "train.probe_examples=150", "train.probe_every=20")
     cli(*task, "out=whole")
@@ -190,6 +193,7 @@ def test_examples_in_chunks_give_the_same(cli, monkeypatch):
     assert probed("chunks") == pytest.approx(probed("whole"), rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "expected"), [("x**2 - 10 * y**2", 2), ("-(x**2) - 3 * y**2", -2), ("x + y", 0)]
 )
@@ -205,6 +209,7 @@ def test_sharpness_is_the_largest_eigenvalue_and_not_the_largest_in_size(cli, fu
     assert probed("a") == {(0, "sharpness", ""): pytest.approx(expected, rel=1e-4)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lowest", [-0.1, -1, -30])
 def test_the_largest_is_found_among_close_rivals(lowest):
     generator, trials = torch.Generator().manual_seed(1), 200
@@ -229,6 +234,7 @@ def test_the_largest_is_found_though_the_start_nearly_lacks_it():
     assert found.item() == pytest.approx(40, rel=0.002)
 
 
+@pytest.mark.slow
 def test_a_sample_estimates_the_noise_scale_of_all_examples(cli):
     task = ("-m", *TINY, "data.noise=8", "train.steps=1", "train.probes=noise", "data.seed=range(12)")
     for examples in (100, 100_000):
@@ -258,6 +264,7 @@ def test_a_surfaces_noise_scale_is_that_of_its_added_noise(cli):
     assert probed("run/1")[0, "noise_scale", ""] == pytest.approx(2 * 9 / ((2 * x) ** 2 + (20 * y) ** 2))
 
 
+@pytest.mark.slow
 def test_sharpness_rises_to_the_edge_of_stability_and_stays(cli):
     cli("experiment=edge_of_stability", "train.steps=5000", "out=run")
     over_the_edge = {step: value * 0.05 / 2 for (step, _, _), value in probed("run").items()}

@@ -52,6 +52,7 @@ def in_this_process(empty_folder, in_process, monkeypatch):
     monkeypatch.setattr(kernels, "load", run_trace)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_probing_changes_no_byte_of_training(cli, way):
     task = ("-m", *WAYS[way], "train.eval_every=10")
@@ -69,6 +70,7 @@ def test_probing_changes_no_byte_of_training(cli, way):
             assert {key[:2] for key in probed(other)} == {(step, x) for step in (6, 13, 19) for x in names}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "way", [("optimizer=sgd",), ("optimizer=sgd", "train.compile=true"), ("optimizer=torch.optim.SGD",)]
 )
@@ -112,6 +114,7 @@ def test_a_probe_that_fails_leaves_training_alone(cli, monkeypatch):
     assert summary("run")["status"] == "completed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["flat", "compiled", "foreign", "random module"])
 def test_probes_resume(cli, interrupted, way):
     task = ("-m", *WAYS[way], *EVERY_PROBE, "train.checkpoint_every=4")
@@ -123,6 +126,7 @@ def test_probes_resume(cli, interrupted, way):
     assert_same_results("straight", "resumed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_finished", [True, False])
 def test_a_log_of_probes_that_was_cut_is_made_again(cli, interrupted, is_finished):
     task = (*TINY, *EVERY_PROBE, "train.checkpoint_every=4")

@@ -24,6 +24,7 @@ PROBLEMS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trials", ["seed=0", "seed=0,1", "optimizer.lr=0.01,0.02"])
 @pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem[-1])
 def test_a_taped_step_gives_the_same_bits(monkeypatch, problem, trials):

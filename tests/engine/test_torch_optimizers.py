@@ -163,6 +163,7 @@ OPTIMIZERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Using backward")
 @pytest.mark.parametrize("model", ["built-in", "normed"])
 @pytest.mark.parametrize("name", OPTIMIZERS)
@@ -219,6 +220,7 @@ def test_a_built_in_model_has_layers_of_torchs_classes(cli):
     assert moved == {"transformer.wte.weight", "transformer.wpe.weight", "lm_head.weight"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "task", [TINY_GPT, (*TINY, "train.accumulate=2"), (*TASK, "model=cnn"), ("workload=rosenbrock",)]
 )
@@ -273,6 +275,7 @@ def test_a_default_rate_that_is_no_number_is_refused(refused):
     assert "base_optimizer" in refused(*TINY, SAM[0])
 
 
+@pytest.mark.slow
 def test_the_rate_of_a_function_without_one_is_a_factor(cli):
     task = (*SMALL_TEXT, "model=gpt", "model.width=8", "optimizer=my_code.only_tables", "train.steps=1")
     for factor in (0, 1, 3):
@@ -309,11 +312,13 @@ def test_an_option_that_is_only_copied_into_the_groups_is_refused(refused):
     assert "optimizer.beta1" in refused(*TINY, "optimizer=pytorch_optimizer.Lion", "+optimizer.beta1=0.1")
 
 
+@pytest.mark.slow
 def test_an_optimizer_without_a_rate_takes_none(cli, refused):
     cli(*TINY, "optimizer=pytorch_optimizer.AliG")
     assert "optimizer.lr" in refused(*TINY, "optimizer=pytorch_optimizer.AliG", "optimizer.lr=0.1")
 
 
+@pytest.mark.slow
 def test_a_class_that_needs_groups_or_a_made_optimizer_asks_for_a_function(cli, refused):
     wrapper = ("optimizer=pytorch_optimizer.Lookahead", "+optimizer.optimizer=torch.optim.Adam")
     assert "f(params, lr)" in refused(*TINY, *wrapper)

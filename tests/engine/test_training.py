@@ -33,6 +33,7 @@ def assert_reported_scores(net, folder):
     )
 
 
+@pytest.mark.slow
 def test_the_main_command():
     process = launch("optimizer=lamb", "scheduler=cosine")
     output = process.communicate()[0]
@@ -49,6 +50,7 @@ def test_the_main_command():
     assert (folder / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_published_mnist1d_results(no_figures):
     accuracy = {row["model"]: row["test_accuracy"] for row in optrun.run("experiment=published_mnist1d")}
     assert accuracy["linear"] == pytest.approx(0.32, abs=0.03)
@@ -56,12 +58,14 @@ def test_published_mnist1d_results(no_figures):
     assert accuracy["cnn"] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not FASHION.is_dir(), reason="needs Debian's dataset-fashion-mnist")
 def test_published_fashion_mnist_result(no_figures):
     [row] = optrun.run("experiment=published_fashion_mnist", f"data.path={FASHION}")
     assert row["test_accuracy"] >= 0.87
 
 
+@pytest.mark.slow
 def test_each_trial_of_a_mixed_sweep_equals_its_run_alone(cli, no_figures):
     task = ("data.examples=5000", "train.steps=50", "train.eval_every=2")
     sweep = (
@@ -82,6 +86,7 @@ def test_each_trial_of_a_mixed_sweep_equals_its_run_alone(cli, no_figures):
             assert alone == pytest.approx(stacked, abs=1e-3 if name == "train_loss" else 0)
 
 
+@pytest.mark.slow
 def test_the_printed_command_repeats_the_best(cli):
     result = cli("-m", *TINY, "optimizer.lr=1e-5,0.03", "seed=0,1,2", "out=sweep")
     assert "±" in result.out and "0/3" in result.out
@@ -89,6 +94,7 @@ def test_the_printed_command_repeats_the_best(cli):
     assert summary("again")["val_loss"] == pytest.approx(summary("sweep/3")["val_loss"], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_same_command_same_bytes_in_process_and_in_workers(cli):
     arguments = ("-m", *TINY, "optimizer=sgld,soap", "seed=0,1", "train.steps=300")
     process = launch(*arguments, "out=first")
@@ -97,6 +103,7 @@ def test_same_command_same_bytes_in_process_and_in_workers(cli):
     assert_same_results("first", "second")
 
 
+@pytest.mark.slow
 def test_a_diverged_trial_is_a_result(cli):
     task = (*TINY, "optimizer=sgd", "train.log_every=7")
     result = cli("-m", *task, "optimizer.lr=0.1,1e30,1e300", "out=sweep")
@@ -150,12 +157,14 @@ def test_norms(cli):
     assert weight[-1] == pytest.approx(math.hypot(*(tensor.norm() for tensor in weights("run").values())))
 
 
+@pytest.mark.slow
 def test_ranking_without_accuracy_or_validation(cli):
     assert "Ranked by val_loss" in cli("-m", "data=regression", "train.steps=30", "seed=0,1", "out=a").out
     assert "Ranked by train_loss" in cli("-m", *TINY, "data.val_fraction=0", "seed=0,1", "out=b").out
     assert summary("a/0")["test_accuracy"] is summary("b/0")["val_loss"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("activation", "module"),
     [
@@ -219,6 +228,7 @@ def test_a_long_log_is_thinned_and_its_torn_line_dropped():
     assert curves["lr", ""].steps[-1] == 199_999 == last / 2 and ("val_loss", "") not in curves
 
 
+@pytest.mark.slow
 def test_training_goes_on_when_its_reader_leaves():
     process = launch(*TINY, "out=run")
     process.stdout.close()

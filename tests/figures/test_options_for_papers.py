@@ -23,6 +23,7 @@ def sweep(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["sweep plot.y=train_loss", "sweep plot.x=lr plot.y=val_loss", "cosine"])
 def test_limits_and_labels(cli, saved, sweep, source):
     Path("sweep").symlink_to(sweep)
@@ -99,6 +100,7 @@ def test_folders_of_the_first_release_count_their_examples(cli):
         assert column("examples.csv", "examples") == [batch_size * (step + 1) for step in steps]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_a_character_that_the_font_lacks_is_drawn_with_another_or_named(cli, monkeypatch):
     figures, save = [], style.save

@@ -48,6 +48,7 @@ def final_losses():
     return optrun.load("sweep").trials.groupby(KEYS).val_loss.agg(["mean", "min", "max"])
 
 
+@pytest.mark.slow
 def test_final_values_against_a_key_with_their_range_over_seeds(drawn):
     roles = ("plot.x=optimizer.lr", "plot.color=optimizer", "plot.facet=optimizer.weight_decay")
     table = drawn("sweep", "plot.y=val_loss", *roles).set_index(KEYS).sort_index()
@@ -164,6 +165,7 @@ def test_folders_of_edited_code_are_kept_apart(cli, drawn, no_figures):
     assert list(drawn("before", "after").folder.unique()) == ["before", "after"]
 
 
+@pytest.mark.slow
 def test_diverged_and_unfinished_trials_are_pointed_out(cli, interrupted, refused, saved):
     task = ("-m", *TINY, "optimizer=sgd", "optimizer.lr=0.01,0.1,1e20", "train.checkpoint_every=5")
     cli(*task, "out=done")
@@ -174,12 +176,14 @@ def test_diverged_and_unfinished_trials_are_pointed_out(cli, interrupted, refuse
     assert "no trial that has it is finished" in refused("plot", "cut", "plot.x=lr")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("suffix", "start"), [("png", b"\x89PNG"), ("PDF", b"%PDF"), ("svg", b"<?xml")])
 def test_each_type_of_file(cli, suffix, start):
     cli("plot", "sweep", f"out=new/a.{suffix}")
     assert Path(f"new/a.{suffix}").read_bytes().startswith(start)
 
 
+@pytest.mark.slow
 def test_every_folder_of_the_first_release_is_drawn(cli, saved):
     shutil.unpack_archive(FIXTURES / "format_1.zip")
     for folder in (*Path("finished").iterdir(), *Path("interrupted").iterdir()):

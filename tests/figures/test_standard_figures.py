@@ -28,6 +28,7 @@ def test_a_run_has_a_panel_for_what_changes(cli, saved, task, panels):
     assert list(saved) == ["curves.png"] and y_labels(saved["curves.png"]) == panels
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sweep",
     [
@@ -46,6 +47,7 @@ def test_no_two_settings_of_a_sweep_look_alike(cli, saved, sweep):
     assert len(looks) == len(lines) == len(rows("run/results.csv"))
 
 
+@pytest.mark.slow
 def test_a_heat_map_keeps_optimizers_apart(cli, saved):
     sweep = ("optimizer=sgd,adam", "optimizer.lr=0.01,0.1", "optimizer.weight_decay=0,1", "rank_by=val_loss")
     cli("-m", *TINY, *sweep, "out=run")
@@ -59,6 +61,7 @@ def test_a_heat_map_keeps_optimizers_apart(cli, saved):
         assert axes.collections[0].get_array().T.ravel().tolist() == losses
 
 
+@pytest.mark.slow
 def test_a_heat_map_says_what_its_cells_are_the_best_of(cli, saved):
     sweep = ("optimizer.lr=0.01,0.1,0.3", "optimizer.weight_decay=0,1,2", "optimizer.beta1=0.5,0.9")
     cli("-m", *TINY, "train.steps=2", *sweep, "out=run")
@@ -66,6 +69,7 @@ def test_a_heat_map_says_what_its_cells_are_the_best_of(cli, saved):
     assert "at its best optimizer.beta1" in words_in(saved["report-heatmap.pdf"])
 
 
+@pytest.mark.slow
 def test_the_report_draws_what_was_probed(cli, saved):
     probes = ("train.probes=[norms,sharpness,noise]", "train.probe_every=10", "train.probe_examples=300")
     cli(*TINY, "optimizer=sgd", "optimizer.lr=0.05", *probes, "out=run")
@@ -126,6 +130,7 @@ def assert_fits(figure):
         assert not (is_upright and any(first.overlaps(second) for first, second in combinations(ticks, 2)))
 
 
+@pytest.mark.slow
 def test_every_figure_fits_the_column_of_a_paper(cli, saved):
     sweep = (
         "optimizer=adamw,muon",

@@ -63,6 +63,7 @@ def looks_in(axes):
     return [(to_hex(line.get_color()), line.get_linestyle()) for line in axes.lines]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [
@@ -102,6 +103,7 @@ def test_the_best_is_chosen_on_each_scale_and_scales_share_no_axis(cli, drawn, s
     assert "do not compare" in cli("plot", "losses", "plot.color=train.loss", "out=a.png").out
 
 
+@pytest.mark.slow
 def test_the_standard_figures_keep_scales_apart(cli, saved, monkeypatch):
     monkeypatch.setattr(style, "render", lambda *arguments: b"")
     cli("report", "losses", "out=page.html")
@@ -155,6 +157,7 @@ def test_a_seed_that_stopped_is_marked_too(cli, saved, status, word):
     assert list(saved["a.png"].axes[0].lines[-1].get_xdata()) == [29] and legend_of(saved["a.png"]) == [word]
 
 
+@pytest.mark.slow
 def test_the_standard_figure_says_what_it_has_no_room_for(cli, saved, monkeypatch):
     monkeypatch.setattr(standard, "_MOST_SEEDS", 3)
     monkeypatch.setattr(standard, "_MOST_SETTINGS", 1)

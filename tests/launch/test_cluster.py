@@ -56,6 +56,7 @@ def dask():
         process.wait()
 
 
+@pytest.mark.slow
 def test_a_worker_dies_and_then_the_client(dask, cli, no_figures):
     Path("my_code.py").write_text(CODE)
     sweep = (
@@ -92,6 +93,7 @@ def test_a_worker_dies_and_then_the_client(dask, cli, no_figures):
     assert not list(Path().glob("machine*/**/metrics.csv"))
 
 
+@pytest.mark.slow
 def test_a_local_cluster(cli):
     process = launch(
         "compare",
@@ -108,6 +110,7 @@ def test_a_local_cluster(cli):
     assert [row["status"] for row in rows("run/results.csv")] == ["completed"] * 8
 
 
+@pytest.mark.slow
 def test_a_local_cluster_keeps_to_the_memory_and_leaves_this_process_as_it_was(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(limits, "installed_memory", lambda: 2**30)
@@ -122,6 +125,7 @@ def test_a_local_cluster_keeps_to_the_memory_and_leaves_this_process_as_it_was(m
     assert dict(os.environ) == environment and not Path(worker["local_directory"]).exists()
 
 
+@pytest.mark.slow
 def test_a_local_cluster_takes_no_connection_without_its_key():
     async def connect_to(address, **arguments):
         connection = await comm.connect(address, timeout=1, **arguments)
@@ -151,6 +155,7 @@ def test_a_local_cluster_has_only_the_workers_that_fit(cli, refused, no_figures,
     assert counts == [2]
 
 
+@pytest.mark.slow
 def test_a_worker_that_outlives_a_run_reads_a_changed_file_again(dask, cli, no_figures):
     dask.add_worker()
     rate = Path("rate").absolute()
@@ -173,6 +178,7 @@ def test_no_scheduler(refused, monkeypatch):
         )
 
 
+@pytest.mark.slow
 def test_no_workers_and_then_another_version(dask, cli, monkeypatch):
     arguments = (*TINY, f"cluster.address={dask.address}", "out=run")
     with monkeypatch.context() as patch:
@@ -182,6 +188,7 @@ def test_no_workers_and_then_another_version(dask, cli, monkeypatch):
     assert "has optrun 9.9" in cli(*arguments, status=2).err and not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_a_worker_with_another_python_is_named(dask, cli):
     pretence = (
         "import sys, types, distributed.versions\n"
@@ -192,6 +199,7 @@ def test_a_worker_with_another_python_is_named(dask, cli):
     assert "has Python 3.99, and this client" in cli(*TINY, f"cluster.address={dask.address}", status=2).err
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_each_train_with_their_own_module(dask):
     dask.add_worker()
     task = (*TINY, "scheduler=my_rate.factor", "train.steps=600", "train.checkpoint_every=10")

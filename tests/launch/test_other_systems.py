@@ -63,6 +63,7 @@ def test_a_file_that_a_reader_holds_on_windows_is_replaced_when_it_lets_go(monke
     assert [file.read_text() for file in Path().iterdir()] == ["new"]
 
 
+@pytest.mark.slow
 def test_code_in_a_worker_that_reads_standard_input_gets_nothing(cli, no_figures, monkeypatch):
     monkeypatch.setattr(choose_executor, "executor_for", lambda *arguments: Processes(1))
     Path("my_curve.py").write_text(
@@ -153,6 +154,7 @@ class OnMps(torch.Tensor):
         return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CORE)
 def test_no_rule_needs_float64_on_mps(name):
     results = []

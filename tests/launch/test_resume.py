@@ -35,6 +35,7 @@ def snapshot(folder):
     }
 
 
+@pytest.mark.slow
 def test_twenty_kills_at_random_moments(cli):
     arguments, r = (*MIXED, "train.steps=700", "train.checkpoint_every=10"), random.Random(0)
     cli(*arguments, "out=straight")
@@ -55,6 +56,7 @@ def test_twenty_kills_at_random_moments(cli):
     assert workers and all(map(is_gone, workers))
 
 
+@pytest.mark.slow
 def test_a_full_disk_at_every_write(cli, no_figures, monkeypatch):
     arguments = (
         "-m",
@@ -106,6 +108,7 @@ def test_a_full_disk_at_every_write(cli, no_figures, monkeypatch):
     assert failing > 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_leaves_no_process(cli, stop):
     process = launch(
@@ -124,6 +127,7 @@ def test_a_signal_saves_and_leaves_no_process(cli, stop):
     assert "interrupted" in cli("report", "my run").out
 
 
+@pytest.mark.slow
 def test_resume_after_a_move_from_elsewhere_and_again(cli, interrupted, monkeypatch):
     arguments = (*MIXED, "train.checkpoint_every=5")
     cli(*arguments, "out=straight")
@@ -139,6 +143,7 @@ def test_resume_after_a_move_from_elsewhere_and_again(cli, interrupted, monkeypa
     assert "finished already" in cli("resume", "moved").out and snapshot("moved") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damaged", ["*.checkpoint", "metrics.csv"])
 def test_damage_is_named_and_those_trials_start_again(cli, interrupted, no_figures, damaged):
     arguments = (*TINY, "train.checkpoint_every=5")
@@ -167,6 +172,7 @@ def test_changed_data_is_refused(interrupted, refused, cli):
     cli("resume", "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "edited", ["my_pack/rules.py", "my_pack/__init__.py", "my_pack/near.py", "my_late.py"]
 )
@@ -191,6 +197,7 @@ def test_edited_code_is_refused(interrupted, refused, cli, no_figures, edited):
     cli("resume", "run")
 
 
+@pytest.mark.slow
 def test_a_comparison_resumes_in_either_phase(cli, interrupted, no_figures, all_workers):
     arguments = (
         "compare",
@@ -216,6 +223,7 @@ def test_a_newer_format_is_refused(refused, file, command):
     assert "format 3" in refused(command, "run")
 
 
+@pytest.mark.slow
 def test_a_stored_plan_gets_the_options_that_it_lacks(cli, interrupted, no_figures):
     arguments = ("-m", *TINY, "optimizer=lamb,sgd", "scheduler=cosine", "train.checkpoint_every=5")
     cli(*arguments, "out=straight")

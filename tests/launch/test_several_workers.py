@@ -60,6 +60,7 @@ def assert_same_files(folder, other):
     assert Path(folder, "results.csv").read_bytes() == Path(other, "results.csv").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_sweep_over_optimizers_straight_and_resumed(assert_workers_agree, workers, interrupted, cli):
     axes = ("optimizer=sgd,adamw,lion", "seed=range(4)")
     sweep = ("-m", *LONG_TASK, "model.hidden=[256]", *axes, "train.checkpoint_every=50")
@@ -77,6 +78,7 @@ def test_a_sweep_over_optimizers_straight_and_resumed(assert_workers_agree, work
     assert_same_files("one", "resumed")
 
 
+@pytest.mark.slow
 def test_a_comparison_with_a_baseline(assert_workers_agree):
     budget = ("search.trials=4", "compare.seeds=2")
     assert_workers_agree("compare", *TINY, "optimizer=adamw,sgd", "compare.baseline=sgd", *budget)
@@ -84,11 +86,13 @@ def test_a_comparison_with_a_baseline(assert_workers_agree):
     assert all(row["speedup"] for row in untimed_verdict("several"))
 
 
+@pytest.mark.slow
 def test_a_bayesian_search(assert_workers_agree):
     search = ("optimizer.lr=tag(log,interval(1e-4,1))", "search.method=bayes", "search.trials=12")
     assert_workers_agree("-m", *TINY, "optimizer=adamw,sgd", *search)
 
 
+@pytest.mark.slow
 def test_a_sweep_of_the_users_code(assert_workers_agree):
     Path("my_code.py").write_text(CODE)
     own = ("model=my_code.plain", "optimizer=my_code.heavy_ball", "scheduler=my_code.halving")

@@ -35,6 +35,7 @@ class SGD(torch.optim.SGD):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make_ends", [pty.openpty, os.pipe])
 def test_a_closed_terminal_or_pipe_does_not_stop_a_run(make_ends):
     Path("my_opt.py").write_text(TALKING)
@@ -50,6 +51,7 @@ def test_a_closed_terminal_or_pipe_does_not_stop_a_run(make_ends):
     assert summary("run")["status"] == "completed" and Path("run/curves.png").exists()
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_stops_nothing(cli, no_figures, in_process, monkeypatch):
     Path("file").touch()  # nothing can be made below a file, even by root
     monkeypatch.setenv("OPTRUN_CACHE", "file/cache")
@@ -57,6 +59,7 @@ def test_a_cache_that_cannot_be_written_stops_nothing(cli, no_figures, in_proces
     assert summary("run")["compiled"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resumed_from", ["two/code", "."])
 def test_a_project_that_was_moved_resumes(cli, interrupted, refused, no_figures, monkeypatch, resumed_from):
     top, table = Path.cwd(), "x,y\n" + "".join(f"{index},{index % 2}\n" for index in range(50))

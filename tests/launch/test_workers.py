@@ -25,6 +25,7 @@ def work():
     return Job(trainer.plan, list(trainer.specs.values()), None, 100), data_of(trainer.specs[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("can_fork", {process._CAN_FORK, False})
 def test_workers_agree_outlive_each_other_and_end_with_the_executor(monkeypatch, work, can_fork):
     monkeypatch.setattr(process, "_CAN_FORK", can_fork)
@@ -45,6 +46,7 @@ def test_workers_agree_outlive_each_other_and_end_with_the_executor(monkeypatch,
     wait_until(lambda: all(map(is_gone, processes)))
 
 
+@pytest.mark.slow
 def test_threads_train_in_a_worker_and_wait_asleep(cli, no_figures, monkeypatch):
     """Even where torch is loaded here, with threads that spin."""
     monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)

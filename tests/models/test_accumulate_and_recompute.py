@@ -34,6 +34,7 @@ def most_values_kept(*overrides):
     return peak[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["sgd", "torch.optim.SGD"])
 def test_uneven_passes_equal_one_large_batch(cli, monkeypatch, optimizer):
     task = ("-m", *TINY, f"optimizer={optimizer}", "optimizer.lr=0.1", "train.precision=float64", "seed=0,1")
@@ -87,6 +88,7 @@ DEEP = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [*DEEP.values(), (*TASK, "model=linear")], ids=[*DEEP, "linear"])
 def test_recomputing_gives_the_same_bytes(cli, task):
     for recompute in ("true", "false"):
@@ -94,6 +96,7 @@ def test_recomputing_gives_the_same_bytes(cli, task):
     assert_same_results("true", "false")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DEEP)
 def test_recomputing_keeps_fewer_activations(name):
     """One stretch of three or four is held at a time, and the input of each."""

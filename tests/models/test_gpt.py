@@ -22,6 +22,7 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 VARIANTS = [{}, {"tie_embeddings": False, "qk_norm": True, "layers": 3, "heads": 1}, {"qk_norm": True}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", VARIANTS, ids=str)
 def test_a_stacked_trial_equals_a_module_trained_by_torch(options):
     sweep = ("optimizer.lr=0.01,0.003", "seed=0,1", "optimizer.clip_norm=0.5", "train.precision=float64")
@@ -93,6 +94,7 @@ def test_nanogpts_recipe_has_its_rates_its_size_and_its_first_weights():
         assert (tensor == 1).all() if ".ln_" in name else tensor.std() == pytest.approx(spread, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_sweep_is_one_stack_ranked_by_loss(cli):
     result = cli("-m", *TINY_GPT, "optimizer.lr=0.01,0.03", "seed=0,1", "out=run")
     assert len(stacks_in("run")) == 1 and "Ranked by val_loss" in result.out
@@ -103,6 +105,7 @@ def test_a_sweep_is_one_stack_ranked_by_loss(cli):
     assert "Ranked by val_accuracy" in cli("-m", *TINY_GPT, "seed=0,1", "rank_by=val_accuracy").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float32", "float64", "bfloat16", "float16"])
 def test_each_precision_learns_and_resumes_to_the_same_bytes(cli, interrupted, precision):
     task = ("-m", *TINY_GPT, f"train.precision={precision}", "seed=0,1", "train.checkpoint_every=3")
@@ -114,6 +117,7 @@ def test_each_precision_learns_and_resumes_to_the_same_bytes(cli, interrupted, p
     assert summary("straight/0")["val_loss"] < 0.95 * column("straight/0/metrics.csv", "train_loss")[0]
 
 
+@pytest.mark.slow
 def test_a_nan_in_one_trial_changes_no_other():
     def final_weights(rate):
         return finish(
@@ -125,6 +129,7 @@ def test_a_nan_in_one_trial_changes_no_other():
     torch.testing.assert_close([wild[0], wild[2]], [calm[0], calm[2]], rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sweep", ["seed=0", "seed=0,1", "optimizer.lr=0.01,0.02"])
 def test_the_traced_step_equals_eager(monkeypatch, sweep):
     monkeypatch.setattr(kernels, "load", run_trace)
@@ -152,6 +157,7 @@ def test_a_loss_of_the_users_gets_a_row_for_each_token(cli):
     assert summary("run/3")["val_loss"] == pytest.approx(summary("run/1")["val_loss"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_comparison_scores_the_test_loss_and_divergence_as_guessing_by_frequency(cli):
     candidates = ("optimizer=adamw,sgd", "only.sgd.optimizer.lr=1e38", "search.trials=2", "compare.seeds=2")
     cli("compare", *TINY_GPT, *candidates, "out=run")
@@ -187,6 +193,7 @@ def test_slow_evaluation_gets_a_note():
     assert not specs_for(*task, "train.steps=8000")[0].notes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "expected"),
     [

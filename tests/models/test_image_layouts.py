@@ -15,6 +15,7 @@ def save_both_layouts(shape):
     np.savez("first.npz", x=np.moveaxis(x, 3, 1), y=y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(6, 7, 1), (7, 6, 3), (6, 6, 4), (4, 4, 3), (6, 6, 9)])
 def test_an_image_trains_alike_with_its_channels_first_or_last(cli, no_figures, shape):
     save_both_layouts(shape)
@@ -24,6 +25,7 @@ def test_an_image_trains_alike_with_its_channels_first_or_last(cli, no_figures, 
     torch.testing.assert_close(weights("last/1"), weights("first/1"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(3, 8, 2), (5, 6, 7)])
 def test_a_shape_that_cannot_tell_needs_the_layout(cli, refused, no_figures, shape):
     save_both_layouts(shape)

@@ -91,6 +91,7 @@ def plain_loop(name, folder, seed, **more):
     return PlainLoop(spec, model, **more).train(torch.optim.Adam(model.parameters(), **ADAM))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*STACKED, *ALONE])
 def test_each_trial_of_a_sweep_equals_a_plain_loop(cli, name):
     output = " ".join(cli("-m", *task_for(name), "seed=3,4", "out=run").out.split())
@@ -101,6 +102,7 @@ def test_each_trial_of_a_sweep_equals_a_plain_loop(cli, name):
         plain_loop(name, "run", seed).assert_equals(f"run/{trial}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in (*STACKED, *ALONE) if name not in WITHOUT_CHECKPOINTS])
 def test_a_torch_optimizer_equals_a_plain_loop_after_a_resume(cli, interrupted, name):
     interrupted(*task_for(name, "torch.optim.Adam"), "out=run")
@@ -108,6 +110,7 @@ def test_a_torch_optimizer_equals_a_plain_loop_after_a_resume(cli, interrupted, 
     plain_loop(name, "run", seed=0).assert_equals("run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["counting_in_a_closure", "pruned", "joining_late", "adapted", "normed"])
 def test_pausing_resuming_and_probing_change_no_byte(cli, interrupted, monkeypatch, name):
     task = (*task_for(name), "optimizer.average=ema")
@@ -121,6 +124,7 @@ def test_pausing_resuming_and_probing_change_no_byte(cli, interrupted, monkeypat
     assert Path("unprobed/metrics.csv").read_bytes() == Path("straight/metrics.csv").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["adapted", "joining_late", "weights_in_a_list"])
 def test_an_average_is_that_of_the_library(cli, name):
     cli(*task_for(name), "optimizer.average=ema", "optimizer.average_decay=0.8", "out=run")
@@ -132,6 +136,7 @@ def test_an_average_is_that_of_the_library(cli, name):
     loop.assert_equals("run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("optimizer", "seeds"), [("muon", "0"), ("muon", "0,1"), ("optrun.optim.Muon", "0")])
 def test_muon_takes_a_bank_of_experts_as_the_library_does(cli, optimizer, seeds):
     settings = (f"optimizer={optimizer}", "optimizer.lr=0.02", "train.precision=float64", f"seed={seeds}")
@@ -153,6 +158,7 @@ def test_a_tensor_that_muon_began_with_stays_with_it_when_its_role_is_seen_other
     torch.testing.assert_close(resumed.runner.weights(), straight.runner.weights(), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_function_that_gives_the_same_module_again_trains_copies(cli):
     cli("-m", *task_for("made_once"), "seed=0,1", "out=stacked")
     cli("-m", *task_for("made_once", "torch.optim.Adam"), "seed=0,1", "out=alone")
@@ -163,6 +169,7 @@ def test_a_function_that_gives_the_same_module_again_trains_copies(cli):
     loop.assert_equals("alone/1")
 
 
+@pytest.mark.slow
 def test_a_loss_may_reach_the_module_through_a_global(cli):
     task = (*task_for("kept_in_a_global"), "train.loss=my_zoo.with_a_penalty")
     assert "keeps a reference to the module" in " ".join(cli("-m", *task, "seed=0,1", "out=run").out.split())

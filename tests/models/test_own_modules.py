@@ -100,6 +100,7 @@ def my_modules(empty_folder, no_figures):
     Path("my_modules.py").write_text(MODULES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["adam", "torch.optim.Adam"])
 @pytest.mark.parametrize("reentrant", ["true", "false"])
 def test_recomputing_layers_does_not_change_training(cli, optimizer, reentrant):
@@ -117,6 +118,7 @@ def test_a_checkpoint_that_would_give_no_gradients_is_named(cli):
     assert "use_reentrant=False" in result.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lazy", "Growing"])
 def test_layers_may_take_their_size_from_the_first_batch(cli, name):
     for maker in (name, "sized"):
@@ -145,6 +147,7 @@ def test_a_counter_outside_the_instance_is_refused_if_it_changes_the_scores(refu
     assert specs_for(*task)
 
 
+@pytest.mark.slow
 def test_a_module_that_mixes_examples_scores_the_same_in_any_stack(cli, monkeypatch):
     monkeypatch.setattr(minibatches, "_CHUNK_ACTIVATIONS", 3000)
     cli(*TASK, "model=my_modules.Centring", "out=alone")
@@ -152,6 +155,7 @@ def test_a_module_that_mixes_examples_scores_the_same_in_any_stack(cli, monkeypa
     assert summary("sweep/0")["test_loss"] == pytest.approx(summary("alone")["test_loss"], rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "averaging",
     [

@@ -102,6 +102,7 @@ def modules(empty_folder, no_figures):
     shutil.copy(SUPPORT / "plain_gpt.py", "my_gpt.py")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("model", ["my_gpt.PlainGPT", "my_models.bigram", "my_models.Encoder"])
 def test_a_stack_equals_its_trials_alone_and_resumes(cli, interrupted, model):
@@ -116,6 +117,7 @@ def test_a_stack_equals_its_trials_alone_and_resumes(cli, interrupted, model):
     assert_same_results("run", "resumed")
 
 
+@pytest.mark.slow
 def test_a_module_trains_as_the_built_in_model_does(cli):
     task = (*SMALL_TEXT, "train.precision=float64")
     cli(*task, "model=gpt", "model.width=8", "optimizer.lr=0", "out=start")
@@ -138,6 +140,7 @@ def test_a_module_that_sees_later_tokens_is_refused(refused, zero):
     assert "sees later tokens" in refused(*SMALL_TEXT, *leaking)
 
 
+@pytest.mark.slow
 def test_a_leak_between_any_two_places_is_refused_and_none_other(refused):
     for reader, read in product(range(6), repeat=2):
         task = (*SMALL_TEXT, "model=my_models.Reading", f"+model.reader={reader}", f"+model.read={read}")
@@ -169,6 +172,7 @@ def test_changing_its_input_does_not_change_the_targets(cli):
     assert summary("run")["val_loss"] > 2  # it would be near 0 if every target were the first token
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "expected"),
     [
@@ -189,6 +193,7 @@ def test_a_module_that_does_not_fit_is_refused(refused, overrides, expected):
     assert expected in refused(*overrides)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["Recurrent", "bigram"])
 def test_a_sparse_table_trains_as_a_dense_one(cli, model):
     task = (*SMALL_TEXT, f"model=my_models.{model}", "optimizer.clip_norm=1")

@@ -33,6 +33,7 @@ def configured(*words):
 pytestmark = pytest.mark.filterwarnings("ignore:LightningCLI's args")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", optim.__all__[2:])
 def test_each_class_is_made_with_its_own_defaults(name):
     made = configured(f"--optimizer=optrun.optim.{name}", "--optimizer.clip_norm=2")

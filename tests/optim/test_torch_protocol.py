@@ -60,6 +60,7 @@ def test_options_may_be_any_sequence_or_mapping(multipliers):
         assert optim.AdamW(small_net(), **plain | {"betas": betas}).get_config() == expected
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 @pytest.mark.parametrize("flatten", [False, True])
 @pytest.mark.parametrize("name", CORE)
@@ -88,6 +89,7 @@ def test_a_distributed_checkpoint_of_another_optimizer_is_refused(make, source):
         set_optimizer_state_dict(net, optim.Adam(net.parameters()), saved)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_a_step_at_rate_0_moves_nothing(name):
     """torch.distributed.checkpoint takes one, to make the state."""
@@ -124,6 +126,7 @@ def test_hooks_may_replace_the_state_dict_and_change_what_was_loaded():
     assert second.state[large]["m"].tolist() == pytest.approx([2.002] * 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CORE)
 def test_a_step_under_autocast_works_in_float32(name):
     def trained(is_autocast):
@@ -138,6 +141,7 @@ def test_a_step_under_autocast_works_in_float32(name):
     assert_equal(trained(True), trained(False))
 
 
+@pytest.mark.slow
 def test_torch_compile_leaves_the_step_as_it_is():
     net, plain, graphs = small_net(), small_net(), []
     optimizer = optim.LAMB(net)
@@ -154,6 +158,7 @@ CYCLES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cycle", CYCLES)
 @pytest.mark.parametrize("name", CORE)
 def test_a_cycled_momentum_reaches_the_rule(name, cycle):

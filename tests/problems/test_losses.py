@@ -72,6 +72,7 @@ def as_a_function(name):
     return found[name.removeprefix("my_loss.")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "name", "stacks"),
     [
@@ -123,6 +124,7 @@ def test_only_a_loss_that_is_no_mean_needs_memory_for_a_whole_split(refused, mon
     assert specs_for(*TINY, "train.loss=my_loss.weighted", "train.eval_examples=500")
 
 
+@pytest.mark.slow
 def test_a_loss_that_does_not_fit_is_named(cli, refused):
     assert "needs classes" in refused(*REGRESSION, "train.loss=cross_entropy")
     assert "Did you mean mse?" in refused("train.loss=mes")
@@ -132,12 +134,14 @@ def test_a_loss_that_does_not_fit_is_named(cli, refused):
     assert "has no gradient" in refused(*TINY, "train.loss=my_loss.detached")
 
 
+@pytest.mark.slow
 def test_different_losses_compare_by_accuracy_but_not_by_loss(cli, refused):
     comparison = ("compare", *TINY, "train.loss=mse,cross_entropy", "search.trials=2", "compare.seeds=2")
     cli(*comparison)
     assert "compare.by=train.loss" in refused(*comparison, "rank_by=val_loss")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "name"), [(TINY, "mse"), (REGRESSION, "my_loss.absolute")])
 def test_a_diverged_seed_scores_as_a_constant_under_the_same_loss(cli, task, name):
     candidates = ("optimizer=adamw,sgd", "only.sgd.optimizer.lr=1e300", "search.trials=2", "compare.seeds=2")

@@ -95,6 +95,7 @@ def test_paths_equal_torchs_in_float64(cli, no_figures):
         assert summary(f"run/{trial}")["train_loss"] == pytest.approx(rosen(end.numpy()), rel=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LANDSCAPES)
 def test_each_function_is_zero_at_its_minima_and_descends_from_its_start(cli, no_figures, name):
     landscape = LANDSCAPES[name]
@@ -107,6 +108,7 @@ def test_each_function_is_zero_at_its_minima_and_descends_from_its_start(cli, no
     assert (np.diff(values) < 0).all()
 
 
+@pytest.mark.slow
 def test_every_optimizer_runs(cli, no_figures):
     cli("-m", *SURFACE, "optimizer=glob(*)", "out=run")
     statuses = {row["optimizer"]: row["status"] for row in rows("run/results.csv")}
@@ -116,6 +118,7 @@ def test_every_optimizer_runs(cli, no_figures):
     assert weights("lbfgs")["point"].tolist() == pytest.approx([1, 1], abs=1e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "stacks"), [("wavy", 1), ("branching", 2)])
 def test_a_users_function_equals_a_torch_loop(cli, no_figures, name, stacks):
     chosen = (f"model.function=my_surface.{name}", "model.start=[-2,0]", "train.precision=float64")
@@ -126,6 +129,7 @@ def test_a_users_function_equals_a_torch_loop(cli, no_figures, name, stacks):
     np.testing.assert_allclose(path_in("run/1"), path, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_noise_has_its_spread_and_follows_the_seed(cli, no_figures, interrupted):
     noisy = ("workload=rosenbrock", "model.function=quadratic", "model.noise=3", "train.steps=3000")
     noisy += ("optimizer=sgd", "optimizer.lr=0.01", "train.precision=float64", "train.checkpoint_every=700")
@@ -140,6 +144,7 @@ def test_noise_has_its_spread_and_follows_the_seed(cli, no_figures, interrupted)
     np.testing.assert_allclose(path_in("alone"), path_in("run/1"), atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_a_traced_step_equals_the_eager_one(monkeypatch, precision):
     monkeypatch.setattr(kernels, "load", run_trace)
@@ -167,6 +172,7 @@ def test_an_edited_function_is_refused(interrupted, refused, cli, no_figures):
     assert_same_results("straight", "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
@@ -200,6 +206,7 @@ def drawn(monkeypatch):
     return figures
 
 
+@pytest.mark.slow
 def test_the_figure_holds_the_logged_paths_over_the_function(cli, drawn):
     chosen = ("optimizer=adam,sgd", "model.function=beale,my_surface.branching", "model.start=[-2,5]")
     cli("-m", *SURFACE, *chosen, "out=run")
@@ -217,6 +224,7 @@ def test_the_figure_holds_the_logged_paths_over_the_function(cli, drawn):
         assert terrain.heights[0, -1] == pytest.approx(function(right, bottom))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["wavy", "single_precision"])
 def test_a_report_draws_a_users_function_without_importing_it(cli, drawn, name):
     cli(*SURFACE, f"model.function=my_surface.{name}", "out=run")
@@ -245,6 +253,7 @@ def test_a_falling_value_below_zero_stays_in_its_panel(cli, saved):
 COMPARE = ("compare", *SURFACE, "search.trials=4", "compare.seeds=3", "out=run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rival", ["lion", "torch.optim.RMSprop"])
 def test_where_seeds_change_nothing_a_comparison_ranks_by_the_values(cli, no_figures, rival):
     result = cli(*COMPARE, f"optimizer=adam,{rival},sgd", "only.sgd.optimizer.lr=interval(1,2)")
@@ -258,11 +267,13 @@ def test_where_seeds_change_nothing_a_comparison_ranks_by_the_values(cli, no_fig
     assert float(table[-1]["mean"]) == rosen([-2, 2])
 
 
+@pytest.mark.slow
 def test_equal_values_are_inconclusive(cli, no_figures):
     cli(*COMPARE, "optimizer=adam,adamw", "optimizer.weight_decay=0")
     assert [row["verdict"] for row in rows("run/comparison.csv")] == ["inconclusive"] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chance", ["model.noise=50", "model.function=my_surface.noisy"])
 def test_with_noise_a_comparison_has_intervals(cli, no_figures, chance):
     assert "Seeds change nothing" not in cli(*COMPARE, "optimizer=adam,lamb", chance).out

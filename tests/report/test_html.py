@@ -45,6 +45,7 @@ def in_browser(page):
     return json.loads(html.unescape(re.search("<title>(.*?)</title>", dom)[1]))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 def test_the_page_sorts_shows_its_figures_and_fetches_nothing(cli):
     folder = "<img src=x onerror=alert(1)> & co"
@@ -59,6 +60,7 @@ def test_the_page_sorts_shows_its_figures_and_fetches_nothing(cli):
     ]
 
 
+@pytest.mark.slow
 def test_several_folders_at_once(cli):
     cli(*TINY, "out=run")
     cli("-m", "data=regression", "train.steps=5", "optimizer=sgd,adam", "out=sweep")

@@ -46,6 +46,7 @@ def test_each_trial_is_a_run_with_its_curves_and_probes(cli):
     assert settings_in(runs["sweep/1_lr=1e+30"])["status"].string_value == "diverged"
 
 
+@pytest.mark.slow
 def test_all_runs_have_the_same_settings_of_the_same_types(cli):
     cli(
         "-m", *TINY, "optimizer=sgd,adam", "optimizer.clip_norm=null,1", "model.hidden=[4],[4,4]", "out=sweep"
@@ -88,6 +89,7 @@ def test_refusals(cli, refused, monkeypatch):
     assert "pip install tensorboard" in refused("export", "run")
 
 
+@pytest.mark.slow
 def test_an_export_replaces_its_own_runs_and_no_others(cli):
     for out in ("sweep", "other/sweep"):
         cli("-m", *TINY, "seed=0,1,2", f"out={out}")

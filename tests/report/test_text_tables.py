@@ -30,6 +30,7 @@ def test_decimal_points_are_one_below_the_other(monkeypatch):
     assert [" ".join(line.split()[1:]) for line in lines] == cells
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [60, 80])
 def test_a_narrow_terminal_shows_every_metric(cli, no_figures, monkeypatch, width):
     cli("-m", *TINY, "optimizer=adamw,schedule_free", "optimizer.lr=0.0003", "seed=0,1", "out=run")

@@ -33,6 +33,7 @@ TORCH_CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("name", TORCH_CASES)
 def test_optimizer_equals_torch(name, seed):

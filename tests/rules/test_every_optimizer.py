@@ -18,12 +18,14 @@ from tests.support.tasks import CORE, OPTIMIZERS, TINY, as_overrides
 from tests.support.trainers import finish, trainer_for, trainer_of
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, WRAPPED], ids=["plain", "wrapped"])
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_stack_equals_library(name, options):
     assert_stack_equals_library(name, options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CORE)
 def test_every_number_may_differ_within_a_stack(name):
     task = [*TINY, f"optimizer={name}", "train.precision=float64", "model.activation=tanh", "train.steps=8"]
@@ -38,6 +40,7 @@ def test_every_number_may_differ_within_a_stack(name):
         torch.testing.assert_close(together[trial], finish(trainer)[0], rtol=1e-7, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CORE)
 def test_nan_in_one_trial_changes_no_other(name):
     def final_weights(poisoned):
@@ -104,6 +107,7 @@ SETTINGS = [
 WITH_A_BANK = {"has_a_bank": True, "precondition_frequency": 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_every_option_changes_the_result(name):
     options = rule_of(name).options
@@ -139,6 +143,7 @@ def test_every_option_changes_the_result(name):
     assert not inert
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_saved_state_continues_exactly(name, dtype):
@@ -155,6 +160,7 @@ def test_saved_state_continues_exactly(name, dtype):
             torch.testing.assert_close(take_steps(optimizer, range(pause, 13)), expected, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_config_round_trips_through_json(name):
     first = create(name, make_params(), **WRAPPED, clip_norm_type=float("inf"))
@@ -164,6 +170,7 @@ def test_config_round_trips_through_json(name):
     torch.testing.assert_close(take_steps(second, range(4)), take_steps(first, range(4)), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_rate_of_zero_changes_nothing(name):
     params = make_params()
@@ -173,6 +180,7 @@ def test_rate_of_zero_changes_nothing(name):
     assert all(tensor.isfinite().all() for tensor in take_steps(optimizer, range(3)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_odd_tensors_and_zero_gradients(name):
     strided, dense = torch.arange(12.0).view(3, 4).T / 9, torch.arange(12.0).view(3, 4).T.contiguous() / 9
@@ -191,6 +199,7 @@ def test_odd_tensors_and_zero_gradients(name):
     assert scalar.isfinite() and zero.isfinite().all() and unused.tolist() == [1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CORE)
 def test_blocks_and_bundles_equal_whole_tensors(name, monkeypatch):
     def result(block, small):
@@ -220,6 +229,7 @@ def test_sparse_gradients_equal_dense_ones(name):
     assert torch.equal(compressed.to_dense(), stepped(torch.ones(4), grad.diag()).diag())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CORE)
 def test_state_stays_on_the_weights_device(name):
     params = {key: tensor.to("meta") for key, tensor in make_params(torch.float32).items()}
@@ -231,6 +241,7 @@ def test_state_stays_on_the_weights_device(name):
     assert state and all(value.is_meta for value in state)
 
 
+@pytest.mark.slow
 def test_every_preset_runs(cli):
     cli("-m", "optimizer=glob(*)", "data.examples=5000", "train.steps=20", "out=all")
     assert {row["optimizer"]: row["status"] for row in rows("all/results.csv")} == dict.fromkeys(
@@ -238,6 +249,7 @@ def test_every_preset_runs(cli):
     )
 
 
+@pytest.mark.slow
 def test_core_presets_learn_the_default_task(no_figures):
     results = optrun.run(
         f"optimizer={','.join(name for name in CORE if name != 'sgld')}", "train.log_every=100"

@@ -128,6 +128,7 @@ def after_one_step(rule, **options):
     return w[0].item()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("own", "built_in"),
     [
@@ -184,6 +185,7 @@ def test_in_the_library_a_rule_sees_each_tensor_whole_and_alone(monkeypatch, is_
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "said"),
     [
@@ -245,6 +247,7 @@ def weekly(p, share=0.0):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["blend", "decay_matrices", "weekly"])
 def test_a_sweep_that_starts_with_the_unsafe_part_off_equals_its_trials_alone(cli, no_figures, name):
     Path("my_rules.py").write_text(SOMETIMES_UNSAFE)
@@ -254,6 +257,7 @@ def test_a_sweep_that_starts_with_the_unsafe_part_off_equals_its_trials_alone(cl
     torch.testing.assert_close(weights("sweep/1"), weights("alone"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "seeds"), [("with_alpha", "0"), ("with_alpha", "0,1"), ("with_math", "0,1"), ("by_table", "0")]
 )

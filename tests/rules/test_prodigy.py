@@ -99,6 +99,7 @@ def test_a_scheduler_with_warmup_turns_on_the_safeguards_that_were_left_open(war
         assert [group["use_bias_correction"], group["safeguard_warmup"]] == expected
 
 
+@pytest.mark.slow
 def test_each_trial_of_a_sweep_has_the_safeguards_if_it_has_a_warmup(cli, no_figures):
     task = (*TINY, "optimizer=prodigy", "scheduler=cosine", "train.precision=float64")
     cli("-m", *task, "scheduler.warmup_steps=0%,20%", "out=left")

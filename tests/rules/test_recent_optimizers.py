@@ -136,6 +136,7 @@ def prodigy_path(make, rates=(1,), is_idle=lambda step, index: False):
     return params, optimizer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_prodigy_equals_its_authors(seed):
     def draw(r):
@@ -160,6 +161,7 @@ def test_prodigy_equals_its_authors(seed):
     assert theirs.param_groups[0]["d"] > 2 * theirs.param_groups[0]["d0"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [TINY, ("workload=rosenbrock", "train.steps=20")])
 def test_prodigy_is_compared_at_its_rate_of_one(cli, no_figures, task):
     cli("compare", *task, "optimizer=adamw,prodigy", "search.trials=2", "compare.seeds=2", "out=run")
@@ -245,6 +247,7 @@ def test_shampoo_does_not_amplify_the_rounding_of_a_gradient_of_rank_one(shape, 
     assert (first_shampoo_step(grad * scale) - grad / grad.norm()).norm() < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["shampoo", "normuon", "adafactor", "prodigy", "mars", "adopt"])
 def test_zero_gradients_move_nothing_and_training_recovers(name):
     target = torch.tensor([1.0, 0, -2, 0, 3]).outer(torch.tensor([0.0, 1, 2])) / 10  # of rank one

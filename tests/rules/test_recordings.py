@@ -18,6 +18,7 @@ def cases(kind):
     return [pytest.param(case, id=case["id"]) for file in FILES for case in file[kind]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", cases("optimizers"))
 def test_optimizer_matches_its_framework(case):
     dtype = getattr(torch, case["dtype"])

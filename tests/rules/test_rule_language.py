@@ -79,17 +79,20 @@ def stepped(rule, grads, steps=1, **options):
     return [param.tolist() for param in params]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, WRAPPED], ids=["plain", "wrapped"])
 @pytest.mark.parametrize("name", NAMES)
 def test_stack_equals_library(name, options):
     assert_stack_equals_library(name, options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_traced_step_equals_eager(monkeypatch, name):
     assert_trace_equals_eager(monkeypatch, f"optimizer={name}", "optimizer.lr=0.01,0.03")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_sweep_is_one_stack_and_resumes_exactly(cli, interrupted, name):
     task = ("-m", *TINY, f"optimizer={name}", "optimizer.lr=0.01,0.03", "train.checkpoint_every=4")
@@ -254,6 +257,7 @@ def test_what_would_silently_never_run_is_an_error():
         stepped(optrun.rule(lambda p: p.grad * p.is_due), [torch.ones(1)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("period", "steps"), [(50, 60), (200, 300), (25, 30)])
 def test_a_rare_after_step_that_mixes_trials_is_found(cli, period, steps):
     Path("my_rare.py").write_text(

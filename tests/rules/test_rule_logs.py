@@ -56,6 +56,7 @@ def named(folder, wanted):
     return {(step, tensor): x for (step, name, tensor), x in probed(folder).items() if name == wanted}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiled", ["true", "false"])
 @pytest.mark.parametrize("rule", ["plain", "stateful", "mixing"])
 def test_each_trial_and_tensor_has_its_own_number(cli, rule, compiled):
@@ -71,6 +72,7 @@ def test_each_trial_and_tensor_has_its_own_number(cli, rule, compiled):
     torch.testing.assert_close(weights("run/1"), weights("unprobed/1"), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiled", ["true", "false"])
 def test_state_is_logged_as_it_was_and_after_step_logs_too(cli, interrupted, compiled):
     task = (
@@ -109,6 +111,7 @@ def test_in_the_library_it_does_nothing(monkeypatch):
     assert weight.tolist() == [0.75] * 3
 
 
+@pytest.mark.slow
 def test_a_compiled_rule_is_traced_once_for_all_its_jobs_and_again_by_the_next_command(cli, monkeypatch):
     named_programs, name = [], kernels.Program.name
 

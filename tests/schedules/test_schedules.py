@@ -54,6 +54,7 @@ def test_fraction_suggests_a_share():
         create("constant", warmup_steps=0.1)
 
 
+@pytest.mark.slow
 @SEEDED
 @given(ANYTHING)
 def test_a_duration_is_understood_or_refused(value):
@@ -72,6 +73,7 @@ def test_a_duration_is_understood_or_refused(value):
     )
 
 
+@pytest.mark.slow
 @settings(SEEDED, max_examples=1500)
 @given(st.sampled_from(SCHEDULES), st.data())
 def test_any_options_give_finite_rates_or_a_message(name, data):
@@ -93,6 +95,7 @@ def test_warmup_composes(name):
         assert rate(4) == peak
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCHEDULES)
 @pytest.mark.parametrize("lengths", [(1, 0), (1, 1), (5, 5)])
 def test_phases_of_length_zero_and_steps_past_the_end(name, lengths):
@@ -137,6 +140,7 @@ def test_plateau_ignores_warmup_and_remembers_the_past():
     assert [rate(step) for step in range(2, 7)] == [0.75, 1, 1, 0.1, 0.1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
@@ -159,6 +163,7 @@ def test_bad_expression_is_refused(refused, text):
     assert "expression" in message or "rate at step 0 is -0.01" in message
 
 
+@pytest.mark.slow
 def test_plot_holds_exactly_the_rates_of_training(cli, no_figures):
     task = (*TINY, "train.steps=200", "scheduler.warmup_steps=0.2ep", "train.eval_every=4")
     cli("-m", *task, "scheduler=glob(*)", "out=runs")
@@ -171,6 +176,7 @@ def test_plot_holds_exactly_the_rates_of_training(cli, no_figures):
             assert min(column(log, "lr")[50:]) < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ending", "start"), [("png", b"\x89PNG"), ("svg", b"<?xml"), ("PDF", b"%PDF")])
 def test_plot_writes_each_type(cli, tmp_path, ending, start):
     labels = "plot.labels=['$x_{','[red]','=1+1']"
@@ -179,6 +185,7 @@ def test_plot_writes_each_type(cli, tmp_path, ending, start):
     assert "[red]" in result.out and "demonstration" in result.out
 
 
+@pytest.mark.slow
 def test_plot_defaults_and_the_whole_gallery(cli, tmp_path):
     cli("plot", "out=default.csv")
     assert list(rows("default.csv")[0]) == ["step", "warmup", "cosine", "plateau"]

@@ -11,6 +11,7 @@ from optrun._schema import presets
 from optrun._schema.settings import SECTIONS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", presets.GROUPS)
 def test_every_option_of_every_choice_has_a_meaning(group):
     composer = Composer()

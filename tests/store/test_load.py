@@ -70,6 +70,7 @@ def test_a_log_that_is_being_written_or_is_damaged_gives_its_whole_rows(cli):
     assert (metrics.step.dtype, metrics.train_loss.dtype) == ("int64", "float64")
 
 
+@pytest.mark.slow
 def test_every_folder_of_the_first_release_loads_without_torch():
     shutil.unpack_archive(FIXTURES / "format_1.zip")
     folders = [*Path("finished").iterdir(), *Path("interrupted").iterdir()]
@@ -89,6 +90,7 @@ def test_a_folder_without_a_run_is_named():
         optrun.load("nowhere")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["metrics.csv", "probes.csv"])
 @pytest.mark.parametrize(("old", "new"), [(",", ";"), ("step,", "My results\nstep,"), ("step,", "Step,")])
 def test_a_log_that_was_saved_in_another_form_is_named_and_repaired(cli, name, old, new):

@@ -26,6 +26,7 @@ def state_of(root):
     return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in root.rglob("*")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("archive", ["format_1", "release_0_2", "own_data_0_2"])
 def test_reading_a_stored_folder_changes_nothing_in_it(cli, archive):
     folders = unpacked(archive)
@@ -41,6 +42,7 @@ def test_reading_a_stored_folder_changes_nothing_in_it(cli, archive):
     assert state_of(Path("stored")) == before
 
 
+@pytest.mark.slow
 def test_a_new_folder_has_format_2_and_its_plan_reads_back_as_written(cli):
     search = ("search.method=bayes", "search.trials=2", "optimizer.weight_decay=${optimizer.lr}")
     cli("compare", *TINY, "optimizer=sgd,adam", *search, "compare.seeds=2", "compare.baseline=sgd", "out=run")
@@ -58,6 +60,7 @@ def test_an_older_summary_keeps_its_seconds_and_says_how_many_shared_them():
         assert folder.summary(0).timed_among == len(stack.trials) == len(folder.plan.trials)
 
 
+@pytest.mark.slow
 def test_an_older_comparison_loses_the_speedup_of_a_schedule_that_was_cut_off(cli):
     unpacked("release_0_2")
     folder = Path("stored/finished/bayes_in_shorter_runs")

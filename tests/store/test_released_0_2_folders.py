@@ -43,6 +43,7 @@ def assert_same_trial(trial, expected):
             assert summary(trial)[key] == pytest.approx(value, abs=1e-6), key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in FOLDERS if name != STILL_SEARCHING])
 def test_an_interrupted_folder_ends_as_its_release_ended_it(cli, no_figures, in_process, monkeypatch, name):
     monkeypatch.setattr(kernels, "load", run_trace)  # interpreted, to spare a build
@@ -56,6 +57,7 @@ def test_an_interrupted_folder_ends_as_its_release_ended_it(cli, no_figures, in_
         assert_same_table(resumed / table.relative_to(expected), table)
 
 
+@pytest.mark.slow
 def test_a_search_that_was_interrupted_in_its_first_round_goes_on_to_a_verdict(cli, no_figures, in_process):
     resumed, expected = unpack(STILL_SEARCHING)
     assert "start again" not in cli("resume", resumed).out
@@ -66,6 +68,7 @@ def test_a_search_that_was_interrupted_in_its_first_round_goes_on_to_a_verdict(c
     assert {row["optimizer"] for row in rows(resumed / "comparison.csv")} == {"adam", "sgd"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FOLDERS)
 def test_a_folder_loads_reports_and_plots_finished_or_not(cli, no_figures, name):
     interrupted, finished = unpack(name)

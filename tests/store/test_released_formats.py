@@ -34,6 +34,7 @@ def assert_same_table(path, expected_path):
                 assert float(row[name]) == pytest.approx(float(expected_row[name]), abs=1e-6), (path, name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FOLDERS)
 def test_an_interrupted_folder_ends_as_its_release_ended_it(cli, no_figures, in_process, monkeypatch, name):
     # The compiled step is interpreted here, to spare a build.
@@ -51,6 +52,7 @@ def test_an_interrupted_folder_ends_as_its_release_ended_it(cli, no_figures, in_
         assert summary(trial)["compiled"] == summary(model.parent)["compiled"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FOLDERS)
 def test_a_folder_reports_finished_or_not(cli, no_figures, name):
     assert "Repeat" in cli("report", f"finished/{name}").out
@@ -58,6 +60,7 @@ def test_a_folder_reports_finished_or_not(cli, no_figures, name):
     assert "finished already" in cli("resume", f"finished/{name}").out
 
 
+@pytest.mark.slow
 def test_a_half_finished_sweep_ends_as_its_trials_do_alone(cli):
     shutil.copytree(FIXTURES / "half_finished_format_1", "run")
     assert "2 completed, 2 interrupted" in cli("report", "run").out

@@ -23,6 +23,7 @@ def values(folder, key="optimizer.lr"):
     return [float(row[key]) for row in rows(f"{folder}/results.csv")]
 
 
+@pytest.mark.slow
 def test_it_repeats_trains_rounds_as_stacks_and_closes_in(cli, all_workers):
     for out in ("first", "second"):
         cli(*BOTH, "search.trials=28", f"out={out}")
@@ -39,6 +40,7 @@ def test_it_repeats_trains_rounds_as_stacks_and_closes_in(cli, all_workers):
     assert learners("first") > 1.5 * learners("sobol")
 
 
+@pytest.mark.slow
 def test_a_long_search_goes_on_by_tpe(cli, monkeypatch):
     cli(*BOTH, "search.trials=20", "out=gaussian")
     monkeypatch.setattr(bayes, "_MOST_FOR_A_GAUSSIAN_PROCESS", 0)
@@ -48,6 +50,7 @@ def test_a_long_search_goes_on_by_tpe(cli, monkeypatch):
     assert values("first")[8:] != values("gaussian")[8:]
 
 
+@pytest.mark.slow
 def test_it_keeps_away_from_where_trials_diverged(cli):
     def diverged(method):
         search = ("-m", "workload=rosenbrock", "train.steps=30", "optimizer=sgd", "search.trials=32")
@@ -64,6 +67,7 @@ def test_while_everything_diverges_it_goes_on_with_sobols_points(cli):
     assert values("bayes") == values("sobol")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jobs", [7])
 def test_it_resumes_in_the_middle_of_a_round_without_its_files(cli, interrupted, jobs):
     Path("conf/optimizer").mkdir(parents=True)
@@ -78,6 +82,7 @@ def test_it_resumes_in_the_middle_of_a_round_without_its_files(cli, interrupted,
     assert last["weight_decay"] == pytest.approx(1e-6 / last["lr"]) and last["lr"] == values("paused")[-1]
 
 
+@pytest.mark.slow
 def test_a_larger_budget_extends_a_smaller_one(cli):
     cli(*BOTH, "search.trials=16", "out=small")
     cli(*BOTH, "search.trials=11", "reuse=small", "out=smaller")
@@ -87,6 +92,7 @@ def test_a_larger_budget_extends_a_smaller_one(cli):
     )
 
 
+@pytest.mark.slow
 def test_seeds_share_one_search_and_other_lists_get_their_own(cli):
     widths = "model.hidden.0=int(interval(2,9))"
     cli(*SEARCH, widths, "seed=0,1", "scheduler=constant,cosine", "search.trials=12", "out=run")
@@ -102,6 +108,7 @@ def test_seeds_share_one_search_and_other_lists_get_their_own(cli):
     assert summary("again")["val_loss"] == pytest.approx(summary(f"run/{best}")["val_loss"], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_proposal_that_is_no_valid_value_gives_way_to_sobols(cli, monkeypatch):
     monkeypatch.setattr(
         bayes.Bayes, "_ask_optuna", lambda *_, seed: [{"optimizer.lr": 0.1, "optimizer.momentum": 1.0}] * 2
@@ -111,6 +118,7 @@ def test_a_proposal_that_is_no_valid_value_gives_way_to_sobols(cli, monkeypatch)
     assert values("bayes") == values("sobol")
 
 
+@pytest.mark.slow
 def test_a_comparison_tunes_by_it_whoever_else_is_compared(cli, interrupted):
     task = (
         "compare",
@@ -139,6 +147,7 @@ def test_what_it_cannot_do_is_said(cli, refused, monkeypatch):
     assert "extra `bayes`" in refused(*SEARCH)
 
 
+@pytest.mark.slow
 def test_a_search_is_a_plug_in_that_proposes_and_chooses(cli, monkeypatch):
     class Halving(Search):
         def propose(self, best_first, tried):
@@ -153,6 +162,7 @@ def test_a_search_is_a_plug_in_that_proposes_and_chooses(cli, monkeypatch):
     assert values("run") == [0.5, 0.5, 0.25, 0.25, 0.125, 0.125, *[0.125] * 4]
 
 
+@pytest.mark.slow
 def test_a_search_does_not_choose_among_data_sets(cli, refused):
     noises = "data.noise=interval(0.5,2)"
     assert "Give it a list, not an interval" in refused(*SEARCH, noises)

@@ -20,11 +20,13 @@ def verdicts(folder, key="optimizer"):
     return [(row[key], row["verdict"]) for row in rows(f"{folder}/comparison.csv")]
 
 
+@pytest.mark.slow
 def test_identical_candidates_are_inconclusive_and_a_crippled_one_is_worse(cli, no_figures):
     cli(*SMALL, "optimizer=adamw,adamw,sgd", "only.sgd.optimizer.lr=1e-7", "out=run")
     assert verdicts("run") == [("adamw", "inconclusive"), ("adamw", "inconclusive"), ("sgd", "worse")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("decays", "is_flagged"), [("1e-6,1e-5", False), ("10,20", True)])
 def test_a_decay_too_slight_to_matter_is_not_at_an_edge(decays, is_flagged, cli, no_figures):
     task = ("optimizer=adamw", "optimizer.lr=0.01", "optimizer.beta1=0.8,0.9", "search.trials=1")
@@ -32,6 +34,7 @@ def test_a_decay_too_slight_to_matter_is_not_at_an_edge(decays, is_flagged, cli,
     assert ("at the edge" in output) == is_flagged
 
 
+@pytest.mark.slow
 def test_protocol_and_files(cli, all_workers):
     output = cli(
         *SMALL, "optimizer=sgd,adamw", "only.sgd.optimizer.lr=tag(log,interval(1e-5,1e-3))", "out=run"
@@ -54,6 +57,7 @@ def test_protocol_and_files(cli, all_workers):
     assert r"weight\_decay" in Path("run/comparison.tex").read_text() and Path("run/report.html").exists()
 
 
+@pytest.mark.slow
 def test_a_verdict_for_each_value_of_by(cli, no_figures):
     candidates = ("scheduler=cosine,table", "only.table.scheduler.values=[1e-7]")
     cli(
@@ -72,6 +76,7 @@ def test_a_verdict_for_each_value_of_by(cli, no_figures):
     ]
 
 
+@pytest.mark.slow
 def test_a_diverged_seed_scores_as_a_constant_predictor(cli, no_figures):
     cli(*SMALL, "optimizer=adamw,sgd", "only.sgd.optimizer.lr=1e300", "out=run")
     data, last = data_of(first_spec_in("run")), rows("run/comparison.csv")[-1]
@@ -79,6 +84,7 @@ def test_a_diverged_seed_scores_as_a_constant_predictor(cli, no_figures):
     assert (last["verdict"], last["diverged_final"]) == ("worse", "8")
 
 
+@pytest.mark.slow
 def test_lower_is_better_for_regression(cli, no_figures):
     cli(
         "compare",
@@ -144,6 +150,7 @@ def test_a_range_of_null_leaves_the_rate_untuned(cli, no_figures):
 BLOWS_UP = ("compare", "data=regression", "model=linear", "train.batch_size=2", "train.steps=60")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [2, 8])
 def test_a_candidate_that_blows_up_without_overflowing_is_worse(cli, no_figures, seeds):
     rates = ("only.sgd.optimizer.lr=0.4", "only.adamw.optimizer.lr=0.05", "optimizer.weight_decay=0")
@@ -154,6 +161,7 @@ def test_a_candidate_that_blows_up_without_overflowing_is_worse(cli, no_figures,
     assert f"{seeds} seeds ended with a test loss as poor as" in printed
 
 
+@pytest.mark.slow
 def test_where_all_blow_up_on_every_workload_nobody_wins(cli, no_figures):
     task = ("workload=rosenbrock,teacher", "optimizer=sgd,momentum", "optimizer.lr=1e9", "train.steps=30")
     printed = cli("compare", *task, "search.trials=1", "compare.seeds=2", "out=run", status=1).out
@@ -161,6 +169,7 @@ def test_where_all_blow_up_on_every_workload_nobody_wins(cli, no_figures):
     assert printed.splitlines()[-1] == "Over the two workloads, there is no winner."
 
 
+@pytest.mark.slow
 def test_formulas_follow_the_values_of_every_round_as_in_the_command_that_repeats_it(cli, no_figures):
     formulas = ("data.seed=${seed}", "optimizer.weight_decay='${eval:${optimizer.lr}/${train.steps}}'")
     cli(*SMALL, "optimizer=sgd,adam", *formulas, "compare.baseline=sgd", "compare.seeds=2", "out=run")

@@ -57,6 +57,7 @@ def assert_repaired(cli, named):
     assert "finished already" in cli("resume", "run").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["lost", *DAMAGES])
 @pytest.mark.parametrize("file", ["1/summary.json", "1/metrics.csv", "1/model.pt", "2/summary.json"])
 def test_a_finished_trial_with_a_damaged_file_trains_again(cli, file, how):
@@ -68,6 +69,7 @@ def test_a_finished_trial_with_a_damaged_file_trains_again(cli, file, how):
     assert Path("run/0/model.pt").stat().st_mtime_ns == untouched
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["1", "results.csv"])
 def test_a_lost_folder_or_table_is_made_again(cli, file):
     cli(*SWEEP, "out=straight")
@@ -78,6 +80,7 @@ def test_a_lost_folder_or_table_is_made_again(cli, file):
     assert Path("run", file).exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "how"),
     [(f"{trial}/summary.json", how) for trial in "12" for how in ("lost", "empty")]
@@ -91,6 +94,7 @@ def test_damage_in_an_interrupted_folder(cli, interrupted, file, how):
     assert_repaired(cli, f"run/{file}")
 
 
+@pytest.mark.slow
 def test_a_comparison_regains_a_tuning_trial(cli):
     cli("compare", *TINY, "optimizer=adam,sgd", "search.trials=3", "compare.seeds=2", "out=straight")
     shutil.copytree("straight", "run")
@@ -99,6 +103,7 @@ def test_a_comparison_regains_a_tuning_trial(cli):
     assert_repaired(cli, "trial 7 trains again")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("trouble", "cause"),
     [
@@ -128,6 +133,7 @@ def test_no_other_failed_trial_is(cli):
     assert "finished already" in cli("resume", "run").out and summary("run/1")["status"] == "failed"
 
 
+@pytest.mark.slow
 def test_a_retried_tuning_trial_that_wins_gets_the_fresh_seeds(cli):
     Path("my_opt.py").write_text(HUNGRY)
     comparison = ("compare", *TINY, "optimizer=my_opt.SGD,adam", "search.trials=4", "compare.seeds=2")

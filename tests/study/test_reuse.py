@@ -51,6 +51,7 @@ def test_runs_sweeps_and_single_trials_serve_each_other(cli):
     assert "finished already" in cli("resume", "copy").out
 
 
+@pytest.mark.slow
 def test_a_comparison_grows_by_candidates_seeds_and_tuning_trials(cli):
     cli(*COMPARE, "optimizer=adamw,sgd", "search.trials=3", "compare.seeds=2", "out=first")
     cli(
@@ -84,6 +85,7 @@ def test_a_run_that_stopped_while_copying_resumes(cli, monkeypatch, is_gone):
     assert [row["seed"] for row in trained_rows("new")] == (["1", "2", "3"] if is_gone else ["3"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jobs", [1, 3, 5, 8])
 def test_a_comparison_with_a_baseline_resumes_in_every_phase(cli, interrupted, jobs):
     task = (*COMPARE, "optimizer=adamw,sgd", "search.trials=2", "compare.seeds=2")
@@ -94,6 +96,7 @@ def test_a_comparison_with_a_baseline_resumes_in_every_phase(cli, interrupted, j
     assert untimed_verdict("paused") == untimed_verdict("straight")
 
 
+@pytest.mark.slow
 def test_it_says_why_nothing_is_reused(cli):
     def reason(*overrides):
         output = cli(*overrides, "reuse=old").out
@@ -140,6 +143,7 @@ def pooled_rows(output):
     return [line.split() for line in lines if "±" in line and "interval" not in line]
 
 
+@pytest.mark.slow
 def test_a_report_pools_seeds_and_counts_a_copy_once(cli):
     cli("-m", *TINY, "optimizer.lr=0.01,0.0001", "seed=0,1", "out=a")
     cli("-m", *TINY, "optimizer.lr=0.01", "seed=1,2,3", "reuse=a", "out=b")
@@ -159,6 +163,7 @@ def test_trials_of_other_code_are_not_pooled(cli):
     assert sorted(row[:2] for row in pooled_rows(cli("report", "a", "b").out)) == [["a", "2"], ["b", "2"]]
 
 
+@pytest.mark.slow
 def test_a_report_ranks_again(cli, refused):
     cli("-m", "model.hidden=[64]", "train.steps=1000", "optimizer.lr=0.001,0.02", "out=run")
     results, before = rows("run/results.csv"), contents("run")
@@ -174,6 +179,7 @@ def test_a_report_ranks_again(cli, refused):
     assert "has no val_accuracy" in refused("report", "regression", "rank_by=val_accuracy")
 
 
+@pytest.mark.slow
 def test_a_comparison_is_scored_again_with_the_settings_that_it_chose(cli):
     cli(
         *COMPARE,

@@ -25,6 +25,7 @@ def steps_of_torchs_adamw(lr, ratio, decay, betas, eps=1e-8):
     return take_steps(adamw, range(12))[:2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in CORE if name != "prodigy"])  # test_prodigy.py has that
 def test_named_tensors_equal_torchs_adamw_and_the_others_the_rule(name):
     def result(**options):
@@ -88,6 +89,7 @@ def test_a_state_dict_from_before_the_option_keeps_muon_on_embeddings():
     assert not optimizer.get_config()["adamw_for"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sgd", "soap", "schedule_free", "sgld", "prodigy"])
 def test_a_stack_equals_its_trace_and_its_trials_alone(monkeypatch, name):
     monkeypatch.setattr(kernels, "load", run_trace)

@@ -47,6 +47,7 @@ def test_an_average_goes_on_while_a_tensor_has_no_gradient(options, has_gradient
             assert w.item() == pytest.approx(average_of(history, **options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", AVERAGES)
 def test_it_goes_on_in_a_run_too(cli, no_figures, options):
     Path("my_net.py").write_text(SOMETIMES)

@@ -37,6 +37,7 @@ def under_way(request):
     return optimizer
 
 
+@pytest.mark.slow
 def test_cautious_masks_and_rescales_the_plain_update(under_way):
     plain, cautious = next_update(under_way), next_update(under_way, cautious=True)
     for (_, grad, update), (_, _, actual) in zip(plain, cautious, strict=True):
@@ -94,11 +95,13 @@ def test_an_update_too_small_to_move_its_weight_still_counts_as_kept():
     assert w[0].item() == pytest.approx(-1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CORE)
 def test_stack_equals_library(name):
     assert_stack_equals_library(name, BOTH)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["adamw", "lamb", "rmsprop", "muon"])
 def test_every_path_gives_one_result(monkeypatch, name):
     task = (f"optimizer={name}", *as_overrides(BOTH), "model.activation=tanh", "optimizer.lr=0.01,0.02")

@@ -23,6 +23,7 @@ from tests.support.tasks import CORE, OPTIMIZERS, TASK, TINY, as_overrides
 from tests.support.trainers import run_trace, trainer_for
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_traced_step_equals_eager(monkeypatch, name):
     options = (
@@ -35,6 +36,7 @@ def test_traced_step_equals_eager(monkeypatch, name):
     assert_trace_equals_eager(monkeypatch, *task, *as_overrides(options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -52,12 +54,14 @@ def test_traced_stack_of_any_width_equals_eager(monkeypatch, overrides):
     assert_trace_equals_eager(monkeypatch, *overrides)
 
 
+@pytest.mark.slow
 def test_traced_cnn_equals_eager(monkeypatch):
     assert_trace_equals_eager(
         monkeypatch, "model=cnn", "model.channels=[3,4]", "optimizer.lr=0.01,0.02", task=TASK
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in CORE if not rule_of(name).sums_over_tensors])
 def test_traced_fused_kernel_equals_eager(monkeypatch, name):
     monkeypatch.setattr(kernels, "load", run_trace)
@@ -74,6 +78,7 @@ def test_traced_fused_kernel_equals_eager(monkeypatch, name):
     assert pieces._built
 
 
+@pytest.mark.slow
 def test_fused_lamb_equals_eager_and_continues_exactly():
     shapes = {"large": (700, 500), "medium": (101, 99), "bias": (7,)}
 
@@ -90,6 +95,7 @@ def test_fused_lamb_equals_eager_and_continues_exactly():
     torch.testing.assert_close(take_steps(resumed, range(3, 6)), expected, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_compiled_sweep_and_its_cache(cli, no_figures, in_process, tmp_path, monkeypatch):
     monkeypatch.setenv("OPTRUN_CACHE", str(tmp_path / "cache"))
     task = ("-m", *TINY, "optimizer=lamb", "scheduler=plateau", "optimizer.lr=0.01,1e30,0.03")
@@ -124,6 +130,7 @@ assert "torch._dynamo" not in sys.modules
     assert_same_results("race0", "rebuilt")
 
 
+@pytest.mark.slow
 def test_compiled_single_run_equals_eager(cli, no_figures, in_process):
     for mode in ("true", "false"):
         cli(*TINY, "model.hidden=[8]", "train.steps=50", f"train.compile={mode}", f"out={mode}")
@@ -137,6 +144,7 @@ def test_compiled_single_run_equals_eager(cli, no_figures, in_process):
     )
 
 
+@pytest.mark.slow
 def test_a_step_that_inductors_loop_fusion_fails_on_still_builds(cli, no_figures, in_process):
     task = (
         "-m",

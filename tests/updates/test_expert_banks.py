@@ -45,6 +45,7 @@ def test_kernels_gains_and_scales_are_no_banks():
     assert banks_of(net, lambda: torch.conv1d(torch.ones(1, 4, 9), net.taps)) == {"experts"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_fused", [False, True])
 @pytest.mark.parametrize("name", MATRIX_RULES)
 def test_each_expert_steps_as_it_would_alone(monkeypatch, name, is_fused):

@@ -36,6 +36,7 @@ def torch_loop(trainer, trial, make, options_at):
     return dict(net.state_dict())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rates", ["0.05", "0.05,0.02"], ids=["alone", "stacked"])
 @pytest.mark.parametrize(
     ("overrides", "peer", "options_at"),
@@ -68,6 +69,7 @@ def test_it_acts_as_setting_the_option_does_in_torch(rates, overrides, peer, opt
         torch.testing.assert_close(actual, torch_loop(trainer, trial, peer, options_at))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CORE)
 def test_every_number_may_vary_alone_and_in_a_stack(name):
     rule = rule_of(name)
@@ -86,6 +88,7 @@ def test_every_number_may_vary_alone_and_in_a_stack(name):
     assert not torch.equal(alone["0.weight"], steady["0.weight"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("expressions", ["step/40", "step/40,null,value*rate"])
 @pytest.mark.parametrize("name", ["momentum", "muon"])
 def test_traced_step_equals_eager(monkeypatch, name, expressions):
@@ -102,6 +105,7 @@ def test_expressions_do_not_change_the_compiled_step():
     assert key("optimizer.vary.beta1=step/40") == key("optimizer.vary.beta2=rate/2") == key()
 
 
+@pytest.mark.slow
 def test_a_sweep_of_expressions_is_one_stack_logs_them_and_resumes(cli, interrupted):
     sweep = ("-m", *EXACT, "optimizer=momentum", "train.checkpoint_every=4", "train.log_norms=true")
     sweep += ("optimizer.vary.momentum=null,'min(value,step/10)',0.5",)
@@ -141,6 +145,7 @@ def test_a_workload_or_a_preset_may_vary_an_option(cli):
         assert "momentum" not in rows(f"{index}/metrics.csv")[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "said"),
     [
@@ -205,6 +210,7 @@ def failing(step):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["blend", "branching"])
 def test_a_rule_that_is_unsafe_once_an_option_varies_trains_alone(cli, name):
     Path("my_code.py").write_text(OWN)
@@ -243,6 +249,7 @@ def test_each_varied_option_gets_a_panel(cli, saved):
     assert [line.get_ydata().tolist() for line in varied.lines] == [[3, 4]]
 
 
+@pytest.mark.slow
 def test_an_option_that_its_expression_replaces_is_neither_swept_nor_tuned(cli, refused):
     assert "does not use `value`" in refused("-m", "optimizer.vary.beta1=0.5", "optimizer.beta1=0.8,0.9")
     candidates = ("optimizer.vary.weight_decay=rate/10,value*rate", "search.trials=2", "compare.seeds=2")

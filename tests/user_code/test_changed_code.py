@@ -105,6 +105,7 @@ spec.loader.exec_module(values := util.module_from_spec(spec))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source",
     [
@@ -134,6 +135,7 @@ def test_a_module_that_the_notebook_imported_before_the_edit(runs):
     assert sys.modules["my_rate"] is notebooks and notebooks.factor(0) == 0.5
 
 
+@pytest.mark.slow
 def test_a_module_that_a_process_can_import_only_once(runs, monkeypatch):
     once = "import os\nassert not getattr(os, 'is_registered', False)\nos.is_registered = True"
     monkeypatch.setattr(os, "is_registered", False, raising=False)
@@ -147,6 +149,7 @@ def test_a_module_that_a_process_can_import_only_once(runs, monkeypatch):
         runs("train.loss=__main__.loss")
 
 
+@pytest.mark.slow
 def test_earlier_copies_of_a_module_are_freed(runs):
     source = "import optrun\nclass Large: pass\n@optrun.rule\ndef rule(p): return p.grad"
     write("my_rate.py", schedule(0.5, source))
@@ -179,6 +182,7 @@ def test_an_edited_rule_and_model_give_what_a_first_call_gives():
     assert loss("my_parts", 1.0, True) != loss("my_parts", 2.0, False) == loss("my_others", 2.0, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source",
     [
@@ -198,6 +202,7 @@ def test_a_file_that_the_code_reads(runs, source):
     )
 
 
+@pytest.mark.slow
 def test_a_file_that_only_a_worker_reads(cli, monkeypatch):
     monkeypatch.setattr(choose_executor, "executor_for", lambda *arguments: Processes(1))
     write("my_rate.py", schedule("float(open('rate.txt').read()) if step == 2 else 1"))
@@ -209,6 +214,7 @@ def test_a_file_that_only_a_worker_reads(cli, monkeypatch):
     assert column("new/metrics.csv", "lr")[2] == 0.25
 
 
+@pytest.mark.slow
 def test_a_file_that_a_module_reads_in_a_worker_that_only_unpickled_it(cli, interrupted, monkeypatch):
     write(
         "my_net.py",
@@ -229,6 +235,7 @@ def test_a_file_that_a_module_reads_in_a_worker_that_only_unpickled_it(cli, inte
     assert "scale, which your code reads" in cli(*task, "reuse=old").out
 
 
+@pytest.mark.slow
 def test_a_file_that_a_model_reads_as_it_is_made(cli):
     write(
         "my_net.py",
@@ -242,6 +249,7 @@ def test_a_file_that_a_model_reads_as_it_is_made(cli):
     assert "bias, which your code reads" in cli(*TASK, "model=my_net.net", "reuse=old").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "result",
     [
@@ -263,6 +271,7 @@ def test_a_file_that_an_option_names_whatever_reads_it(runs):
     runs.assert_follow(lambda: write("rate.bin", "abcd"), "scheduler.path=rate.bin", reason="rate.bin")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lookup", ["os.environ['MY_RATE']", "os.getenv('MY_' + 'RATE')"])
 def test_a_variable_of_the_environment(runs, monkeypatch, lookup):
     write("my_rate.py", schedule(f"float({lookup})", "import os"))
@@ -271,6 +280,7 @@ def test_a_variable_of_the_environment(runs, monkeypatch, lookup):
     assert "0.50000" not in Path("runs/0/.optrun/plan.json").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lookup", "imports"),
     [
@@ -320,6 +330,7 @@ def test_a_copied_project_reads_its_own_files(runs, monkeypatch, tmp_path):
     runs.assert_follow(lambda: monkeypatch.chdir(tmp_path / "b"), reason="has moved")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("imports", "reason"),
     [
@@ -356,6 +367,7 @@ def test_the_users_installed_package_reads_a_file(runs, site_packages):
     runs.assert_follow(lambda: write("rate", "0.25"), reason="rate, which your code reads")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_in_place", [False, True])
 def test_a_library_of_a_library_changes(runs, site_packages, is_in_place):
     def change():

@@ -50,6 +50,7 @@ def files_with(text, folder):
     return [path for path in Path(folder).rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_a_module_that_keeps_it_is_not_saved_and_still_resumes(cli, interrupted):
     task = (*MODEL, "model=my_code.Keeping", "train.checkpoint_every=5")
     assert interrupted(*task, "out=resumed", jobs=4).out.count("no checkpoint is written") == 1
@@ -59,6 +60,7 @@ def test_a_module_that_keeps_it_is_not_saved_and_still_resumes(cli, interrupted)
     assert_same_results("straight", "resumed")
 
 
+@pytest.mark.slow
 def test_it_is_in_no_file_of_a_comparison_its_report_or_its_export(cli):
     budget = ("search.method=bayes", "search.trials=9", "compare.seeds=2", "compare.baseline=sgd")
     printed = cli("compare", *MODEL, "optimizer=sgd,adam", *budget, "out=run").out
@@ -68,6 +70,7 @@ def test_it_is_in_no_file_of_a_comparison_its_report_or_its_export(cli):
     assert Path("run/report.html") in files_with("oc.env:MY_TOKEN", "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("typed", "expected"),
     [
@@ -93,6 +96,7 @@ def test_it_arrives_in_any_form(cli, no_figures, monkeypatch, typed, expected):
     assert not files_with(SECRET, "again")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", ["optimizer", "scheduler"])
 def test_a_rule_and_a_schedule_get_it_too(cli, no_figures, group):
     chosen = (*TINY, f"{group}=my_code.{'rule' if group == 'optimizer' else 'schedule'}")
@@ -111,6 +115,7 @@ def test_a_files_sweep_keeps_it_out_of_the_overrides(cli, no_figures, monkeypatc
     assert list(load("run").trials["optimizer.lr"]) == [0.1, 0.2] and not files_with(SECRET, "run")
 
 
+@pytest.mark.slow
 def test_a_run_resumes_with_the_same_value_only(cli, interrupted, no_figures, monkeypatch):
     task = (*MODEL, "train.checkpoint_every=5")
     cli(*task, "out=straight")
@@ -126,6 +131,7 @@ def test_a_run_resumes_with_the_same_value_only(cli, interrupted, no_figures, mo
     assert_same_results("straight", "run")
 
 
+@pytest.mark.slow
 def test_reuse_tells_its_values_apart(cli, no_figures, monkeypatch):
     task = (*TINY, "optimizer=my_code.rule", "optimizer.token=${oc.env:MY_TOKEN}")
     cli(*task, "out=first")

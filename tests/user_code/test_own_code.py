@@ -26,6 +26,7 @@ def losses(folder):
     return column(f"{folder}/metrics.csv", "train_loss")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("theirs", "ours"),
     [
@@ -77,6 +78,7 @@ def test_a_module_is_stacked_and_equals_the_built_in(cli):
     torch.testing.assert_close(weights("theirs/1"), weights("ours"))
 
 
+@pytest.mark.slow
 def test_a_module_that_cannot_stack_trains_a_trial_at_a_time(cli):
     assert "one at a time" in cli("-m", *TASK, "model=my_code.noisy", "seed=0,1", "out=sweep").out
     cli(*TASK, "model=my_code.noisy", "seed=1", "out=alone")
@@ -127,6 +129,7 @@ def test_a_failing_trial_fails_alone(cli):
     assert len(losses("run/2")) == 20
 
 
+@pytest.mark.slow
 def test_a_module_that_fails_to_import_fails_only_its_trials(cli, all_workers):
     Path("my_broken.py").write_text("import torch\n1 / 0\n")
     result = cli(
@@ -142,6 +145,7 @@ def test_a_module_that_fails_to_import_fails_only_its_trials(cli, all_workers):
     assert [row["verdict"] for row in rows("run/comparison.csv")] == ["inconclusive"] * 2
 
 
+@pytest.mark.slow
 def test_a_crashing_worker_fails_only_its_trial():
     arguments = (
         "-m",

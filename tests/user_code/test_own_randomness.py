@@ -65,6 +65,7 @@ def my_code(empty_folder, no_figures):
     Path("my_code.py").write_text(CODE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", CHOICES)
 def test_it_does_not_follow_the_clock_evaluations_or_pauses(monkeypatch, choice):
     task = (*TASK, "model=linear", choice, "optimizer.lr=0.1", "seed=3")
@@ -76,6 +77,7 @@ def test_it_does_not_follow_the_clock_evaluations_or_pauses(monkeypatch, choice)
     torch.testing.assert_close(weights("first/0"), weights("second/0"), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", CHOICES)
 def test_the_callers_generators_are_left_alone(choice):
     def draws(between):
@@ -86,6 +88,7 @@ def test_the_callers_generators_are_left_alone(choice):
     assert draws(lambda: optrun.run(*TASK, choice, "train.steps=2", "seed=0,1")) == draws(lambda: None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", CHOICES)
 def test_a_trial_draws_the_same_in_a_sweep_and_alone(choice):
     task = (*TASK, "model=linear", choice, "optimizer.lr=0.1")
