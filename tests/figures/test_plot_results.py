@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 import optrun
@@ -33,15 +32,6 @@ def trained(tmp_path_factory):
 def folders(empty_folder, trained):
     for folder in trained.iterdir():
         Path(folder.name).symlink_to(folder)
-
-
-@pytest.fixture
-def drawn(cli):
-    def run(*words):
-        cli("plot", *words, "out=drawn.csv")
-        return pd.read_csv("drawn.csv")
-
-    return run
 
 
 def final_losses():

@@ -5,7 +5,6 @@ import shutil
 from itertools import permutations
 from pathlib import Path
 
-import pandas as pd
 import pytest
 from matplotlib.colors import to_hex
 
@@ -48,15 +47,6 @@ def trained(tmp_path_factory):
 def folders(empty_folder, trained):
     for folder in trained.iterdir():
         Path(folder.name).symlink_to(folder)
-
-
-@pytest.fixture
-def drawn(cli):
-    def run(*words):
-        cli("plot", *words, "out=drawn.csv")
-        return pd.read_csv("drawn.csv")
-
-    return run
 
 
 def looks_in(axes):
