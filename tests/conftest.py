@@ -65,7 +65,7 @@ def all_workers(one_worker, monkeypatch):
 
 @pytest.fixture
 def in_process(monkeypatch):
-    """Train even a compiled step here. A worker would miss the test's patches, and reload the compiler."""
+    """Train in this process, because a worker would miss the test's patches."""
     monkeypatch.setattr(choose_executor, "executor_for", lambda *arguments: InProcess())
 
 

@@ -95,16 +95,13 @@ class Display(Finisher):
         if terminal.out.is_terminal:
             self.bar.start()
 
-    def advanced(self, trials: list[int], step: int, ended: list[int], is_compiling: bool) -> None:
+    def advanced(self, trials: list[int], step: int, ended: list[int]) -> None:
         self.ended.update(ended)
         self.done |= dict.fromkeys(trials, step) | {trial: self.steps[trial] for trial in ended}
         has_several, done = len(self.steps) > 1, sum(self.done.values())
         count = f"{len(self.ended):,} of {len(self.steps):,} trials" if has_several else f"step {step:,}"
-        description = "Compiling" if is_compiling else f"{self.phase}, {count}"
-        self.bar.update(self.task, completed=done, description=description)
-        if is_compiling:
-            self.note("Compiling the training step. This takes 20 seconds or more, and is cached.")
-        elif not terminal.out.is_terminal and (done == self.total or time.monotonic() - self.printed_at > 5):
+        self.bar.update(self.task, completed=done, description=f"{self.phase}, {count}")
+        if not terminal.out.is_terminal and (done == self.total or time.monotonic() - self.printed_at > 5):
             self.printed_at = time.monotonic()
             terminal.say(f"{self.phase}: {done * 100 // self.total}%, {count}")
 

@@ -25,7 +25,7 @@ _MOST_TAPED_BYTES = 16 * 2**20
 
 
 class Operands(NamedTuple):
-    """The tensors that a step is given, so that tracing it captures none."""
+    """The tensors that a step is given, so that it can also be taken on copies."""
 
     weights: Weights
     buffers: Buffers

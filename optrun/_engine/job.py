@@ -61,16 +61,15 @@ def _advance(job: Job, data: Dataset) -> Progress:
 
 
 def _train_until(trainer: Trainer, deadline: float) -> None:
-    progress, every, first_step = trainer.progress, trainer.timing.checkpoint_every, trainer.step
+    progress, every = trainer.progress, trainer.timing.checkpoint_every
     while trainer.live:
-        progress.will_compile = not trainer.runner.prepare(trainer.step, may_build=trainer.step == first_step)
+        trainer.runner.prepare(trainer.step)
         if trainer.runner.note:
             progress.notes.add(trainer.runner.note)
-        if not progress.will_compile:
-            trainer.run_segment()
-            progress.step = trainer.step
-            progress.must_save = bool(every and trainer.step % every == 0)
-        if trainer.live and (progress.will_compile or progress.must_save or time.perf_counter() > deadline):
+        trainer.run_segment()
+        progress.step = trainer.step
+        progress.must_save = bool(every and trainer.step % every == 0)
+        if trainer.live and (progress.must_save or time.perf_counter() > deadline):
             try:
                 progress.checkpoint = trainer.snapshot().save()
                 return
@@ -86,7 +85,7 @@ def _train_again(job: Job, data: Dataset, stop: int) -> Progress:
     """
     trainer = Trainer(job, data)
     while trainer.step < stop:
-        trainer.runner.prepare(trainer.step, may_build=True)
+        trainer.runner.prepare(trainer.step)
         trainer.run_segment()
     trainer.progress.step, trainer.progress.checkpoint = stop, trainer.snapshot().save()
     return trainer.progress

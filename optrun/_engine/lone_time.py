@@ -99,7 +99,7 @@ def _measure(runner: Runner) -> _Pace:
     drawing = time_of(objective.draw, spec.seed, 0, _DRAWN_STEPS) / _DRAWN_STEPS
     batches = runner.setup.draw(0, 2)
     take_steps(0, 1)  # this one allocates the state and records the tape
-    runner.prepare(1, may_build=False)
+    runner.prepare(1)
     period = _period_of(spec)
     count = 1 if period == 3 else 2  # so that they are ordinary steps, or else whole periods
     step = quickest(1, count) / count

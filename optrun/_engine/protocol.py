@@ -51,7 +51,6 @@ class Progress:
     outcomes: dict[int, Outcome] = field(default_factory=dict)  # of the trials that ended
     checkpoint: bytes | None = None  # None once every trial has ended, and perhaps after a failure
     must_save: bool = False  # train.checkpoint_every is due
-    will_compile: bool = False  # the next job starts with a build
     notes: set[str] = field(default_factory=set)
     failure: Outcome | None = None  # an exception stopped the whole stack, after `step`
     inputs: Inputs = field(default_factory=dict)  # what a worker saw the user's code depend on

@@ -64,8 +64,6 @@ class Setup:
     objective: Objective
     placement: Placement
     shared_batch: bool = False  # as in `StackPlan`
-    single: bool = False  # as in `StackPlan`
-    command: str | None = None  # as in `Job`
 
     @property
     def varied_keys(self) -> list[str]:
@@ -125,13 +123,11 @@ class Runner(ABC):
     """Holds a stack's weights and optimizer state, and takes its steps."""
 
     setup: Setup
-    is_compiled = False
     note: str | None = None  # for the user
     own_rates: dict[int, float] | None = None  # by step, where the optimizer has departed from the schedule
 
-    def prepare(self, step: int, may_build: bool) -> bool:
-        """Get ready to go on from `step`. Return False if that needs a build, and `may_build` forbids it."""
-        return True
+    def prepare(self, step: int) -> None:  # noqa: B027
+        """Get ready to go on from `step`. This does not count as a trial's time."""
 
     def train(self, start: int, drawn: np.ndarray, rates: np.ndarray, varied: Varied) -> np.ndarray:
         """Take a step for each row of `drawn` [steps, trials or 1, numbers] and of `rates` [steps, trials].

@@ -34,7 +34,6 @@ class Snapshot:
 
     live: list[int]  # the trials that are still training, in the order of the trial axis
     step: int = 0
-    build_failed: bool = False  # the step cannot be compiled, so it goes on eagerly
     seconds: dict[int, float] = field(default_factory=dict)
     plateaus: dict[int, dict[str, Any]] = field(default_factory=dict)
     state: RunnerState | None = None

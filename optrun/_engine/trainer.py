@@ -17,8 +17,8 @@ from optrun._base.version import VERSION
 from optrun._data.dataset import Dataset
 from optrun._engine import devices
 from optrun._engine.eager import Eager
-from optrun._engine.fixed_step import Compiled, Graphed
 from optrun._engine.flat import Flat, Layout
+from optrun._engine.graphed import Graphed
 from optrun._engine.probing import Prober
 from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._engine.runner import Runner, RunnerState, Setup, has_survivors, longest_segment
@@ -49,7 +49,7 @@ def make_runner(name: str | None, setup: Setup, state: RunnerState | None = None
         from optrun._engine.foreign import Foreign  # it loads the library, which no other runner needs
 
         return Foreign(setup, state)
-    return {"eager": Eager, "flat": Flat, "compiled": Compiled, "graphed": Graphed}[str(name)](setup, state)
+    return {"eager": Eager, "flat": Flat, "graphed": Graphed}[str(name)](setup, state)
 
 
 def lone_runner(name: str | None, spec: TrialSpec, data: Dataset, state: RunnerState | None = None) -> Runner:
@@ -65,7 +65,7 @@ def _placement(spec: TrialSpec, trials: int) -> Placement:
 class Trainer:
     def __init__(self, job: Job, data: Dataset) -> None:
         first = job.specs[0]
-        self.plan, self.command, self.timing, self.progress = job.stack, job.command, first.timing, Progress()
+        self.plan, self.timing, self.progress = job.stack, first.timing, Progress()
         self.specs = dict(zip(self.plan.trials, job.specs, strict=True))
         self.schedules = {trial: spec.schedule() for trial, spec in self.specs.items()}
         self.placement = _placement(first, len(self.specs))
@@ -97,10 +97,9 @@ class Trainer:
         for trial in self.live:
             if (plateau := self.schedules[trial].plateau) and trial in saved.plateaus:
                 plateau.restore(saved.plateaus[trial])
-        specs, plan = [self.specs[trial] for trial in self.live], self.plan
-        setup = Setup(specs, self.objective, self.placement, plan.shared_batch, plan.single, self.command)
-        falls_back = self.runner_name == "compiled" and saved.build_failed
-        self.runner = make_runner("eager" if falls_back else self.runner_name, setup, saved.state)
+        specs = [self.specs[trial] for trial in self.live]
+        setup = Setup(specs, self.objective, self.placement, self.plan.shared_batch)
+        self.runner = make_runner(self.runner_name, setup, saved.state)
 
     def snapshot(self) -> Snapshot:
         if self.objective.real:
@@ -113,7 +112,6 @@ class Trainer:
         return Snapshot(
             live=self.live,
             step=self.step,
-            build_failed=self.runner_name == "compiled" and not self.runner.is_compiled,
             seconds=self.seconds,
             plateaus={trial: plateau.state() for trial, plateau in plateaus.items() if plateau},
             state=self.runner.state(),
@@ -121,7 +119,7 @@ class Trainer:
 
     def _segment_end(self) -> int:
         if self.step == 0:
-            return 1  # this step allocates the state, which a compiled step needs
+            return 1  # this step allocates the state, which a CUDA graph needs
         timing = self.timing
         periods = (self.segment, timing.eval_every, timing.checkpoint_every or timing.steps)
         return min(timing.steps, *((self.step // period + 1) * period for period in periods))
@@ -209,7 +207,7 @@ class Trainer:
             metrics=score,
             seconds=self.seconds[trial],
             device=str(self.placement.device),
-            compiled=self.runner.is_compiled,
+            compiled=False,
             versions=_VERSIONS,
         )
         model = to_bytes(self.objective.state_dict(weights)) if weights else None

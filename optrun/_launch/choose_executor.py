@@ -27,12 +27,10 @@ def executor_for(plan: Plan, cluster: Cluster, specs: Sequence[TrialSpec], datas
         return _dask(plan, cluster, _workers_that_fit(plan, specs, datasets))
     gpus = _gpus({spec.device for spec in specs})
     workers = min(_workers_wanted(plan, gpus), _workers_that_fit(plan, specs, datasets))
-    # A build takes long and starts a compiler, so it belongs in a process that can be ended at once.
-    may_build = any(stack.runner == "compiled" for stack in plan.stacks)
     # How threads wait is fixed when torch loads, so only a new process can choose.
     has_threads = any(stack.threads > 1 for stack in plan.stacks)
     # A worker loads torch while this process loads matplotlib, and is spared torch's slow exit.
-    wants_worker = workers > 1 or may_build or has_threads or "torch" not in sys.modules
+    wants_worker = workers > 1 or has_threads or "torch" not in sys.modules
     if not wants_worker or any(path.startswith("__main__.") for path in paths):
         return InProcess()
     return Processes(workers)

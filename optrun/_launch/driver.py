@@ -58,7 +58,7 @@ class Listener:
     def started(self, run: Run) -> None:
         """A round of training begins."""
 
-    def advanced(self, trials: list[int], step: int, ended: list[int], is_compiling: bool) -> None:
+    def advanced(self, trials: list[int], step: int, ended: list[int]) -> None:
         """A job has brought these trials to `step`, and has finished those in `ended`."""
 
     def finished(self, folder: RunFolder) -> None:
@@ -160,7 +160,7 @@ class Driver:
                     stack.log_sizes[trial][name] += self.folder.append_log(trial, name, rows[trial])
         ended = [trial for trial in stack.unfinished if trial in progress.outcomes]
         self._finish(stack, {trial: progress.outcomes[trial] for trial in ended})
-        self.listener.advanced(stack.unfinished, progress.step, ended, progress.will_compile)
+        self.listener.advanced(stack.unfinished, progress.step, ended)
         if progress.checkpoint:
             stack.latest = Checkpoint(progress.step, deepcopy(stack.log_sizes), progress.checkpoint)
         if progress.failure:
@@ -205,7 +205,7 @@ class Driver:
         if len(stack.plan.trials) == 1:
             [trial] = stack.plan.trials
             self._finish(stack, {trial: replace(failure, summary=replace(failure.summary, steps=step))})
-            self.listener.advanced([], step, [trial], False)
+            self.listener.advanced([], step, [trial])
         else:
             self.listener.note(
                 f"Trials that were trained together stopped after {stack.step:,} steps. They go on from "

@@ -1,16 +1,13 @@
-"""What this machine has: cores, a GPU, a compiler."""
+"""What this machine has: cores and GPUs."""
 
 import math
 import os
 import shutil
-import sys
 from functools import cache
 from pathlib import Path
 
 from optrun._base import container
 from optrun._base.errors import InputError
-
-USUAL_COMPILER = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")  # the one that torch looks for
 
 
 def cores() -> int:
@@ -33,7 +30,3 @@ def gpus(device: str) -> int:
     if device != "auto" and not available(device):
         raise InputError(f"device={device}: this machine has no such device. Use device=cpu or device=auto.")
     return available("cuda" if device == "auto" else device)
-
-
-def has_compiler() -> bool:
-    return bool(shutil.which(os.environ.get("CXX") or USUAL_COMPILER))

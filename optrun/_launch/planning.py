@@ -40,40 +40,36 @@ def plan_stacks(
         optimizer.refuse_hooks_on_built_in_models(foreign, datasets)
         optimizer.refuse_dropped_options(foreign, datasets)
     choices = [RunnerChoice([specs[number] for number in members], datasets, is_local) for members in groups]
-    seconds = [choice.cost.seconds(choice.count, "eager") for choice in choices]
+    seconds = [choice.cost.seconds(choice.count) for choice in choices]
     total = sum(seconds)
     workers = machine.cores() if total > PARALLEL_SECONDS else 1
     stacks, notes = [], []
     for members, choice, group_seconds in zip(groups, choices, seconds, strict=True):
         cores = 1 if choice.on_gpu else max(1, round(workers * group_seconds / total))
-        stacks += _divide(members, choice, cores, workers)
+        stacks += _divide(members, choice, cores)
         notes += [*choice.spec.notes, *choice.notes]
     return stacks, list(dict.fromkeys(notes))
 
 
-def _divide(members: list[int], choice: RunnerChoice, cores: int, workers: int) -> list[StackPlan]:
-    """Divide one group of trials into stacks. `cores` is its share of the `workers`."""
-    count, is_compiled = len(members), choice.compiles(workers)
-    mode = "compiled" if is_compiled else "eager"
-    parts = math.ceil(count / choice.cost.width("gpu" if choice.on_gpu else mode))
+def _divide(members: list[int], choice: RunnerChoice, cores: int) -> list[StackPlan]:
+    """Divide one group of trials into stacks. `cores` is its share of the workers."""
+    count = len(members)
+    parts = math.ceil(count / choice.cost.width(choice.on_gpu))
     parts = min(count, math.ceil(parts / cores) * cores)  # so that each core has an equal share
     cuts = [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
-    shared = [len({spec.seed for spec in choice.specs[cut]}) == 1 for cut in cuts]
-    is_large = choice.cost.step_seconds("compiled") * count / parts > _THREADED_STEP_SECONDS
+    is_large = choice.cost.least_step_seconds() * count / parts > _THREADED_STEP_SECONDS
     # Threads go only to cores that no other stack needs.
     threads = min(_MOST_THREADS, max(1, cores // parts)) if is_large and choice.is_local else 1
     return [
         StackPlan(
             trials=members[cut],
             threads=threads,
-            # Compiled stacks agree on the form of the batch, so that one build serves them all.
-            shared_batch=all(shared) if is_compiled else is_shared,
-            single=parts == count,
-            seconds=choice.cost.seconds(len(members[cut]), mode),
-            runner=choice.runner(len(members[cut]), is_compiled),
+            shared_batch=len({spec.seed for spec in choice.specs[cut]}) == 1,
+            seconds=choice.cost.seconds(len(members[cut])),
+            runner=choice.runner(len(members[cut])),
             cuda_runner=choice.cuda_runner(),
         )
-        for cut, is_shared in zip(cuts, shared, strict=True)
+        for cut in cuts
     ]
 
 
@@ -87,10 +83,11 @@ def name_runners(
     notes = []
     for stack in (stack for stack in stacks if stack.cuda_runner is None):
         choice = RunnerChoice([specs[number] for number in stack.trials], datasets, is_local)
-        stack.runner = choice.runner(len(stack.trials), is_compiled=stack.runner == "compiled")
         stack.cuda_runner = choice.cuda_runner()
-        if stack.runner == "eager" and suits_flat(choice.spec, len(stack.trials)):
-            stack.runner = "flat"  # as it began: 0.1 took a rule's word that it is elementwise
+        if stack.runner is None:
+            # It goes on as it began: 0.1 took a rule's word that it is elementwise.
+            is_flat = suits_flat(choice.spec, len(stack.trials))
+            stack.runner = "flat" if is_flat else choice.runner(len(stack.trials))
         if choice.notes and choice.spec.optimizer.user_code:
             notes.append(f"This run trains together what a new one would keep apart. {choice.notes[0]}")
     return notes

@@ -51,7 +51,7 @@ class Objective(ABC):
     def gradients(self, weights: "Weights", constants: Sequence["Tensor"], drawn: "Tensor") -> Gradients:
         """Return each trial's loss and gradients, with their graph if the weights require gradients.
 
-        `drawn` is [trials or 1, numbers]. This may be traced, so it must read no tensor but its arguments.
+        `drawn` is [trials or 1, numbers]. This may be replayed, so no Python value may depend on a tensor.
         """
 
     @abstractmethod
@@ -88,7 +88,7 @@ class Sample(ABC):
 
 
 class Problem(ABC):
-    """What a trial minimises. Subclasses are frozen dataclasses, whose repr keys their compiled step."""
+    """What a trial minimises. Subclasses are frozen dataclasses, whose repr says what may stack."""
 
     # Each `model=` of this kind, as the function that declares its options.
     models: ClassVar[Mapping[str, Callable[..., Any]]]

@@ -30,8 +30,8 @@ class Values(NamedTuple):
 class Rule:
     update: Callable[..., Any]
     elementwise: bool = False  # no element reads another, so tensors may be joined or cut
-    after_step: Callable[..., None] | None = None  # work that runs outside the compiled step
-    period: str | None = None  # the option that says which steps have `p.is_due`. Those are not compiled
+    after_step: Callable[..., None] | None = None  # work that runs outside a CUDA graph or a fused kernel
+    period: str | None = None  # the option that says which steps have `p.is_due`. Those run eagerly
     # The fields below serve built-in rules, and are private.
     trust: Callable[..., Any] | None = None  # (p, ‖w‖, ‖direction‖, **options) -> a factor on the direction
     averaged: Callable[..., Any] | None = None  # the weights to evaluate, where they are not p.w
@@ -109,7 +109,7 @@ class Rule:
         }
 
     def is_due(self, t: Any, values: Mapping[str, Any]) -> bool:
-        """Return whether step `t` ends a period. In a compiled step `t` is a tensor, and nothing is due."""
+        """Return whether step `t` ends a period. A step that takes `t` as a tensor never does."""
         period = values[self.period] if self.period else 0  # 0 and null never come round
         return bool(period) and isinstance(t, int) and t % period == 0
 
@@ -185,7 +185,7 @@ def rule(update: Callable[..., Any] | None = None, /, **fields: Any) -> Any:
     The function reads `p.grad`, `p.w`, `p.t` and `p.state(name)`, and returns the direction that is
     subtracted from the weights, times the rate. It may instead change `p.w` in place and return None.
     With `total = yield x`, it gets the sum of a number over all the tensors.
-    `after_step(p, **options)` runs after each step, and is never compiled. `period` names a whole-number
-    option k: at every k-th step `p.is_due` is true, and that step is not compiled.
+    `after_step(p, **options)` runs after each step, and always eagerly. `period` names a whole-number
+    option k: at every k-th step `p.is_due` is true, and that step is eager too.
     """
     return Rule(update, **fields) if update else partial(Rule, **fields)

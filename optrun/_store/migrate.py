@@ -75,8 +75,8 @@ def snapshot(fields: Fields, layout: Any, new_torch_state: Callable[[], Fields])
         state = {"weights": layout.split(state["weights"]["all"]), "buffers": buffers}
     # AdamW keeps both of these moments, and Muon only the first.
     state["without_adamw"] = [name for name, kept in buffers.items() if "m" in kept and "v" not in kept]
-    build_failed = fields.pop("compile") == "no"  # also written where no build was planned
-    return fields | {"state": state, "build_failed": build_failed}
+    del fields["compile"]
+    return fields | {"state": state}
 
 
 def command(kind: str, all_overrides: list[list[str]]) -> list[str]:
@@ -114,8 +114,10 @@ def _plan_from_format_1(plan: Fields) -> None:
     for trial in plan["trials"]:
         _trial_from_format_1(trial)
     for stack in plan["stacks"]:
-        if stack.pop("compile", "no") != "no":  # 0.1 named no runners
-            stack["runner"] = "compiled"
+        del stack["single"]
+        # Both versions could compile the whole step. 0.1 named no runners.
+        if stack.pop("compile", "no") != "no" or stack.get("runner") == "compiled":
+            stack["runner"] = "eager"
     warnings = [trial.pop("warning", None) for trial in plan["trials"]]
     plan["caveats"] = [*dict.fromkeys(filter(None, warnings)), *plan.get("caveats", [])]
     if not plan.get("inputs"):

@@ -83,7 +83,6 @@ class StackPlan:
     trials: list[int]
     threads: int
     shared_batch: bool
-    single: bool  # whether every stack that shares its compiled step has one trial
     seconds: float  # an estimate
     # The names in `trainer.make_runner`. With device=auto, only the worker knows whether it has CUDA.
     runner: str | None = None  # None in a plan of version 0.1, until it is resumed

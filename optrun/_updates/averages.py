@@ -16,7 +16,7 @@ def add_step(p: Param) -> None:
     elif p.shared["average"] == "window":
         block, previous = p.state("average_block").add_(_rule_weights(p)), p.state("average_previous")
         is_full = steps % p.shared["average_window"] == 0
-        if is_full is not False:  # in a compiled step it is a tensor
+        if is_full is not False:  # in a CUDA graph it is a tensor
             previous.copy_(where(is_full, block, previous))
             block.copy_(where(is_full, torch.zeros_like(block), block))
 

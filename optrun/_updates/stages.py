@@ -1,4 +1,4 @@
-"""The stages around every rule. The eager stack, the compiled step and the library all run these.
+"""The stages around every rule. The eager stack, the CUDA graph and the library all run these.
 
     scale → clip → decay → the rule → caution → lookahead → average
 
@@ -11,7 +11,7 @@ from numbers import Real
 from typing import Any
 
 import torch
-from torch import SymFloat, SymInt, Tensor
+from torch import Tensor
 
 from optrun._base.errors import shorten
 from optrun._rules.numbers import add_scaled, is_zero, where
@@ -165,7 +165,7 @@ def finish(p: Param) -> None:
     """Run the stages that follow the rule, and write the weight back in its own precision."""
     if period := p.shared["lookahead_steps"]:
         is_due = p.t % period == 0
-        if is_due is not False:  # in a compiled step it is a tensor
+        if is_due is not False:  # in a CUDA graph it is a tensor
             slow = p.state("lookahead").lerp_(p.w, p.shared["lookahead_alpha"] * is_due)
             p.w.copy_(where(is_due, slow, p.w))
     averages.add_step(p)
@@ -173,7 +173,7 @@ def finish(p: Param) -> None:
 
 
 def after_step(p: Param) -> None:
-    """Run the rule's hook after `finish`. It gets no gradient, since a compiled step keeps none."""
+    """Run the rule's hook after `finish`. It gets no gradient, since a CUDA graph keeps none."""
     del p.grad
     if p.rule.after_step:
         p.call(p.rule.after_step)
@@ -199,7 +199,7 @@ def _run_together(descents: Mapping[Param, Descent]) -> None:
 
 def _checked_term(term: Any, descent: Descent) -> Any:
     """Return a term of a sum, or raise at the rule's own `yield`, so that the traceback shows that line."""
-    if isinstance(term, Real | SymInt | SymFloat):  # in a trace, sizes are symbols
+    if isinstance(term, Real):
         return term
     if isinstance(term, Tensor) and all(size == 1 for size in term.shape[1:]):
         return term.flatten()

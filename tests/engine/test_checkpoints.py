@@ -1,27 +1,25 @@
 """A checkpoint holds tensors by name, so that any runner goes on from any other's."""
 
 import io
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 import pytest
 import torch
 
-from optrun._engine import fixed_step
+from optrun._engine import graphed
 from optrun._engine.protocol import Job
 from optrun._engine.snapshot import to_bytes
 from optrun._engine.trainer import Trainer
 from optrun._launch.runner_choice import suits_flat
 from optrun._store.plan import StackPlan
-from optrun._updates import kernels
 from tests.support.configs import specs_for
 from tests.support.datasets import data_of
 from tests.support.plans import stacks_in
 from tests.support.tasks import OPTIMIZERS, TINY
-from tests.support.trainers import finish, run_trace
+from tests.support.trainers import finish
 
-RUNNERS = ("eager", "flat", "compiled", "graphed")
+RUNNERS = ("eager", "flat", "graphed")
 TASK = (*TINY, "train.precision=float64", "train.eval_every=5")
 WITH_HISTORY = """
 import optrun
@@ -37,16 +35,15 @@ def two_back(p):
 
 
 @pytest.fixture(autouse=True)
-def fixed_steps_without_a_compiler_or_a_gpu(monkeypatch):
-    monkeypatch.setattr(kernels, "load", run_trace)
-    monkeypatch.setattr(fixed_step, "_captured", lambda step, warm_up, device: step)
+def graphs_without_a_gpu(monkeypatch):
+    monkeypatch.setattr(graphed, "_captured", lambda step, warm_up, device: step)
 
 
 def trained(runner, specs, until, checkpoint=None):
-    plan = StackPlan(list(range(len(specs))), 1, False, len(specs) == 1, 0, runner, runner)
+    plan = StackPlan(list(range(len(specs))), 1, False, 0, runner, runner)
     trainer = Trainer(Job(plan, specs, checkpoint, 1), data_of(specs[0]))
     while trainer.step < until:
-        trainer.runner.prepare(trainer.step, may_build=True)
+        trainer.runner.prepare(trainer.step)
         trainer.run_segment()
     return trainer
 
@@ -115,10 +112,3 @@ def test_in_format_1_a_tensor_with_only_muons_moment_stays_with_muon():
     specs = specs_for(*task, "optimizer.adamw_for=['role:bias','role:output']")
     resumed = trained("eager", specs, 20, trained("eager", specs, 10, old).snapshot().save())
     torch.testing.assert_close(finish(resumed), finish(straight), rtol=0, atol=0)
-
-
-def test_a_build_that_failed_is_not_tried_again():
-    specs = specs_for(*TASK)
-    failed = replace(trained("eager", specs, 5).snapshot(), build_failed=True)
-    resumed = trained("compiled", specs, 10, failed.save())
-    assert not resumed.runner.is_compiled and resumed.snapshot().build_failed

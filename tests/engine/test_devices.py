@@ -11,19 +11,24 @@ from tests.support.tasks import CORE, TINY, TINY_GPT, as_overrides
 from tests.support.trainers import trainer_for
 
 
+def tensors_of(runner):
+    stack = runner.stack
+    state = [tensor for buffers in stack.buffers.values() for tensor in buffers.values()]
+    return [*runner.tables, *stack.objective.constants, *stack.weights.values(), *state, *runner.noise]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CORE)
 def test_step_stays_on_its_device_and_reads_nothing_back(monkeypatch, name):
     # A meta tensor has no values, so reading one raises, as does mixing it with a CPU tensor.
     monkeypatch.setattr(devices, "resolve", lambda name: torch.device("meta"))
     trainer = trainer_for(
-        *TINY, f"optimizer={name}", *as_overrides(WRAPPED), "seed=0,1", "train.log_norms=true", compiled=True
+        *TINY, f"optimizer={name}", *as_overrides(WRAPPED), "seed=0,1", "train.log_norms=true", graphed=True
     )
     runner, stack = trainer.runner, trainer.runner.stack
     stack.step(stack.operands(1), runner.tables.drawn[0], runner.options, runner.tables.rates[0], 1)
-    tensors = [argument.tensor for argument in runner.arguments()]
-    runner.step(*tensors)
-    assert tensors and all(tensor.is_meta for tensor in tensors)
+    runner.step(runner.tables, stack.operands(2))
+    assert all(tensor.is_meta for tensor in tensors_of(runner))
 
 
 @pytest.mark.cuda
@@ -65,13 +70,12 @@ GPT_STEPS = [(), ("model.qk_norm=true", "train.recompute=true", "train.accumulat
 def test_the_transformer_stays_on_its_device(monkeypatch, overrides):
     monkeypatch.setattr(devices, "resolve", lambda name: torch.device("meta"))
     monkeypatch.setattr(size, "_PASS_ACTIVATIONS", 1)
-    runner = trainer_for(*TINY_GPT, *overrides, "seed=0,1", compiled=True).runner
+    runner = trainer_for(*TINY_GPT, *overrides, "seed=0,1", graphed=True).runner
     stack = runner.stack
     stack.step(stack.operands(1), runner.tables.drawn[0], runner.options, runner.tables.rates[0], 1)
-    tensors = [argument.tensor for argument in runner.arguments()]
-    runner.step(*tensors)
+    runner.step(runner.tables, stack.operands(2))
     [batch] = stack.objective.feed.evaluation_batches("val", 100)
-    assert all(tensor.is_meta for tensor in (*tensors, *batch))
+    assert all(tensor.is_meta for tensor in (*tensors_of(runner), *batch))
 
 
 @pytest.mark.cuda

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from optrun._base.files import replace_file
-from optrun._engine import devices, fixed_step
+from optrun._engine import devices
 from optrun._launch import choose_executor, machine
 from optrun._launch.executors import Processes
 from optrun._updates import kernels
@@ -79,12 +79,12 @@ def test_a_step_that_cannot_be_captured_trains_eagerly(monkeypatch):
         warm_up()
         raise RuntimeError("operation not permitted when stream is capturing")
 
-    monkeypatch.setattr(fixed_step, "_captured", fail)
+    monkeypatch.setattr("optrun._engine.graphed._captured", fail)
     task = (*TINY, "train.precision=float64", "seed=0,1")
-    eager, graphed = trainer_for(*task), trainer_for(*task)
-    graphed.runner = fixed_step.Graphed(graphed.runner.setup, None)
+    eager, graphed = trainer_for(*task), trainer_for(*task, graphed=True)
     graphed.run_segment()
-    assert graphed.runner.prepare(1, may_build=False) and "is capturing" in graphed.runner.note
+    graphed.runner.prepare(1)
+    assert "is capturing" in graphed.runner.note
     torch.testing.assert_close(finish(graphed), finish(eager))
 
 

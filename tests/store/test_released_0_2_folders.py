@@ -8,10 +8,8 @@ import pytest
 import torch
 
 import optrun
-from optrun._updates import kernels
 from tests.support.folders import rows, summary, weights
 from tests.support.paths import FIXTURES
-from tests.support.trainers import run_trace
 
 ARCHIVE = FIXTURES / "release_0_2.zip"
 FOLDERS = sorted(folder.name for folder in zipfile.Path(ARCHIVE, "interrupted/").iterdir())
@@ -39,14 +37,13 @@ def assert_same_trial(trial, expected):
     assert_same_table(trial / "metrics.csv", expected / "metrics.csv")
     torch.testing.assert_close(weights(trial), weights(expected), rtol=0, atol=1e-6)
     for key, value in summary(expected).items():
-        if key not in ("format", "seconds", "versions", "probe_bytes"):
+        if key not in ("format", "seconds", "versions", "probe_bytes", "compiled"):
             assert summary(trial)[key] == pytest.approx(value, abs=1e-6), key
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in FOLDERS if name != STILL_SEARCHING])
-def test_an_interrupted_folder_ends_as_its_release_ended_it(cli, no_figures, in_process, monkeypatch, name):
-    monkeypatch.setattr(kernels, "load", run_trace)  # interpreted, to spare a build
+def test_an_interrupted_folder_ends_as_its_release_ended_it(cli, no_figures, in_process, name):
     resumed, expected = unpack(name)
     assert "start again" not in cli("resume", resumed).out
     models = list(expected.rglob("model.pt"))

@@ -10,10 +10,8 @@ import torch
 
 from optrun import optim
 from optrun._store.folder import RunFolder
-from optrun._updates import kernels
 from tests.support.folders import column, rows, summary, weights
 from tests.support.paths import FIXTURES
-from tests.support.trainers import run_trace
 
 ARCHIVE = FIXTURES / "format_1.zip"
 FOLDERS = sorted(each.name for each in zipfile.Path(ARCHIVE, "interrupted/").iterdir())
@@ -36,9 +34,7 @@ def assert_same_table(path, expected_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FOLDERS)
-def test_an_interrupted_folder_ends_as_its_release_ended_it(cli, no_figures, in_process, monkeypatch, name):
-    # The compiled step is interpreted here, to spare a build.
-    monkeypatch.setattr(kernels, "load", run_trace)
+def test_an_interrupted_folder_ends_as_its_release_ended_it(cli, no_figures, in_process, name):
     resumed, expected = Path("interrupted", name), Path("finished", name)
     assert "start again" not in cli("resume", resumed).out
     for table in expected.rglob("*.csv"):
@@ -49,7 +45,7 @@ def test_an_interrupted_folder_ends_as_its_release_ended_it(cli, no_figures, in_
         trial = resumed / model.parent.relative_to(expected)
         torch.testing.assert_close(weights(trial), weights(model.parent), rtol=0, atol=1e-6)
         assert summary(trial).keys() == summary(model.parent).keys()
-        assert summary(trial)["compiled"] == summary(model.parent)["compiled"]
+        assert summary(trial)["compiled"] is False
 
 
 @pytest.mark.slow

@@ -13,16 +13,18 @@ from tests.support.configs import specs_for
 from tests.support.datasets import data_of
 
 
-def trainer_of(specs, compiled=False):
+def trainer_of(specs, graphed=False):
     """Return a trainer that has all these trials in one stack."""
-    runner = RunnerChoice(specs, _data.Datasets(), is_local=False).runner(len(specs), compiled)
+    runner = (
+        "graphed" if graphed else RunnerChoice(specs, _data.Datasets(), is_local=False).runner(len(specs))
+    )
     is_shared = len({spec.seed for spec in specs}) == 1
-    plan = StackPlan(list(range(len(specs))), 1, is_shared, len(specs) == 1, 0, runner, runner)
+    plan = StackPlan(list(range(len(specs))), 1, is_shared, 0, runner, runner)
     return Trainer(Job(plan, specs, None, 1), data_of(specs[0]))
 
 
-def trainer_for(*overrides, compiled=False):
-    return trainer_of(specs_for(*overrides), compiled)
+def trainer_for(*overrides, graphed=False):
+    return trainer_of(specs_for(*overrides), graphed)
 
 
 _traces = {}

@@ -99,7 +99,7 @@ def _rehearse_setting(spec: TrialSpec, other: TrialSpec, would_stack: bool, woul
 
 
 def _takes_tensors(spec: TrialSpec, trials: int) -> bool:
-    """Return whether the rule works when `p.t` and all its numbers are tensors, as in a compiled step."""
+    """Return whether the rule works when `p.t` and all its numbers are tensors, as in a CUDA graph."""
     setup = _made_up_setup([spec] * trials)
     stack = Stack(setup, None)
     options = stack.options({name: stack.tensor(values) for name, values in stack.numbers.items()})
