@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,7 +32,8 @@ class PipeSafeStream:
         try:
             yield
         except OSError as error:
-            if error.errno not in (errno.EPIPE, errno.EIO):
+            is_closed_on_windows = sys.platform == "win32" and error.errno == errno.EINVAL
+            if error.errno not in (errno.EPIPE, errno.EIO) and not is_closed_on_windows:
                 raise
             with Path(os.devnull).open("wb") as nowhere:
                 os.dup2(nowhere.fileno(), self._stream.fileno())

@@ -2,7 +2,9 @@
 
 import csv
 import io
+import re
 import shlex
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -37,10 +39,22 @@ def to_csv(rows: Iterable[Sequence[Any]]) -> str:
 
 def command_of(words: Sequence[str]) -> str:
     """Return the optrun command with these words, quoted for a shell."""
+    return " ".join(map(shell_word, ["optrun", *words]))
 
-    def quoted(word: str) -> str:
-        # Hydra's single quotes read better inside double ones, where the shell would change nothing.
-        fits_double_quotes = not set(word) & set('"$`!\\')
-        return f'"{word}"' if "'" in word and fits_double_quotes else shlex.quote(word)
 
-    return " ".join(map(quoted, ["optrun", *words]))
+def shell_word(word: str) -> str:
+    """Quote a word, if it needs that, for this system's shell."""
+    if sys.platform == "win32":
+        return _windows_word(word)
+    # Hydra's single quotes read better inside double ones, where the shell would change nothing.
+    fits_double_quotes = not set(word) & set('"$`!\\')
+    return f'"{word}"' if "'" in word and fits_double_quotes else shlex.quote(word)
+
+
+def _windows_word(word: str) -> str:
+    """Quote for cmd.exe, which has only double quotes. `subprocess.list2cmdline` would leave & and | bare."""
+    if re.fullmatch(r"[\w+=:./\\-]+", word):
+        return word
+    # A backslash escapes only where a quote follows, and that may be the closing one.
+    doubled = re.sub(r'\\+(?="|\Z)', lambda backslashes: backslashes[0] * 2, word)
+    return '"' + doubled.replace('"', '\\"') + '"'

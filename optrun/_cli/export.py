@@ -1,11 +1,10 @@
 """optrun export"""
 
-import shlex
 from argparse import Namespace
 from importlib.util import find_spec
 
 from optrun._base.errors import InputError
-from optrun._base.text import counted
+from optrun._base.text import counted, shell_word
 from optrun._cli.terminal import say
 from optrun._cli.words import folders_and_values, path_in
 
@@ -22,5 +21,5 @@ def main(flags: Namespace) -> int:
     from optrun._report.tensorboard import export
 
     say(f"{counted(export(folders, out), 'run')} in {out}", label="Exported: ")
-    say(shlex.join(["tensorboard", "--logdir", str(out)]), label="To see them: ")
+    say(f"tensorboard --logdir {shell_word(str(out))}", label="To see them: ")
     return 0

@@ -1,13 +1,12 @@
 """optrun report"""
 
 import glob
-import shlex
 from argparse import Namespace
 from pathlib import Path
 
 from optrun._analysis.results import results_of
 from optrun._base.errors import InputError
-from optrun._base.text import counted
+from optrun._base.text import command_of, counted
 from optrun._cli.outcome import show_conclusion, show_results
 from optrun._cli.terminal import say
 from optrun._cli.words import FIGURE_TYPES, folders_and_values, path_in, plot_settings
@@ -28,7 +27,7 @@ def main(flags: Namespace) -> int:
         say(results.title, "bold")
         show_results(results)
         if not (results.folder.is_done or results.folder.is_part_of_a_sweep):
-            command = shlex.join(["optrun", "resume", str(results.folder.path)])
+            command = command_of(["resume", str(results.folder.path)])
             say(command, label="If it is no longer running: ")
         say()
     if len(folders) > 1 and (pooled := pooled_table(all_results, MOST_ROWS)):
@@ -55,7 +54,7 @@ def _checked_ranking(typed: str, folders: list[RunFolder]) -> str:
 def _checked_page(out: Path, folders: list[RunFolder]) -> Path:
     """Return the path of the page. `out` names it, or its folder."""
     if out.suffix.lower() in FIGURE_TYPES and not out.is_dir():
-        command = shlex.join(["optrun", "plot", str(folders[0].path), f"out={out}"])
+        command = command_of(["plot", str(folders[0].path), f"out={out}"])
         raise InputError(
             f"out={out}: a report is an .html page, with its figures as PDFs beside it. "
             f"To write one figure: {command}"

@@ -1,6 +1,5 @@
 """optrun [KEY=VALUE ...] and optrun compare, with the progress display that resuming also uses."""
 
-import shlex
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Sequence
@@ -9,6 +8,7 @@ import rich.progress
 
 from optrun._base import progress
 from optrun._base.errors import listed
+from optrun._base.text import command_of
 from optrun._cli import terminal
 from optrun._cli.outcome import show_results
 from optrun._config.request import Arguments
@@ -126,7 +126,7 @@ def watch(work: Callable[[Listener], None]) -> int:
     except (KeyboardInterrupt, OSError, ClusterLost) as error:
         if display.folder is None:
             raise
-        command = shlex.join(["optrun", "resume", str(display.folder.path)])
+        command = command_of(["resume", str(display.folder.path)])
         if isinstance(error, KeyboardInterrupt):
             terminal.say(command, label="Interrupted. To finish: ")
             return 130

@@ -5,13 +5,13 @@ target away. A mark for a missing label would become a class.
 """
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from optrun._base.errors import InputError, listed
+from optrun._base.text import shell_word
 from optrun._data.tables import DataTable, cells
 
 NAMED_COLUMNS = 5  # the most that one message lists
@@ -150,4 +150,4 @@ def _as_override(key: str, texts: list[str]) -> str:
     if all(text.isascii() and text.isalnum() and text.lower() not in _HYDRAS_WORDS for text in texts):
         return f"{key}=[{','.join(texts)}]"
     quoted = ",".join('"' + text.replace('"', '\\"') + '"' for text in texts)
-    return shlex.quote(f"{key}=[{quoted}]")
+    return shell_word(f"{key}=[{quoted}]")
