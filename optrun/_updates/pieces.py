@@ -18,6 +18,7 @@ BLOCK = 2**18  # elements: a block's operands and temporaries stay in cache
 SMALL = 2**13  # elements: below this, calls cost more than copying
 # Inductor threads a loop of varying length only if the length that it traces is large.
 _TRACED_LENGTH = 2**20 + 3
+_GPU_ALIGNMENT = 16  # bytes
 # Each kernel, and the names of the state that it takes.
 _built: dict[Any, tuple[Callable[..., Any], list[str]]] = {}
 
@@ -141,6 +142,12 @@ def _returns_norms(p: Param) -> bool:
     return bool(p.rule.trust) and not p.is_cautious
 
 
+def _is_aligned(p: Param) -> bool:
+    """Return whether a kernel can work in place. On a GPU it would update a copy of a misaligned tensor."""
+    tensors = (p.w, p.grad, *p.buffers.values())
+    return p.weight.is_cpu or all(tensor.data_ptr() % _GPU_ALIGNMENT == 0 for tensor in tensors)
+
+
 class FusedStep:
     """One step of a group, in which each tensor's update is one kernel, traced from the same rule."""
 
@@ -154,7 +161,7 @@ class FusedStep:
     def suits(self, p: Param) -> bool:
         if p.rule is not self.rule or p.weight.is_mps:  # a kernel takes t as a float64, which MPS lacks
             return False
-        return p.weight.numel() > SMALL and not p.rule.is_due(p.t, p.options)
+        return p.weight.numel() > SMALL and not p.rule.is_due(p.t, p.options) and _is_aligned(p)
 
     def descend(self, p: Param) -> None:
         extras = extra_inputs(p)

@@ -108,3 +108,12 @@ def test_library_on_cuda_equals_cpu(fused):
             ]
         )
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.cuda
+def test_a_fused_step_on_cuda_reaches_a_weight_that_is_not_aligned():
+    results = [
+        take_steps(create("adam", {"w": torch.ones(10_000, device="cuda")[1:]}, fused=is_fused), range(4))
+        for is_fused in (True, False)
+    ]
+    torch.testing.assert_close(*results)

@@ -14,7 +14,7 @@ from optrun._base.files import replace_file
 from optrun._engine import devices
 from optrun._launch import choose_executor, machine
 from optrun._launch.executors import Processes
-from optrun._updates import kernels
+from optrun._updates import kernels, pieces
 from tests.support.optimizers import create, make_params, take_steps
 from tests.support.tasks import CORE, TINY
 from tests.support.trainers import finish, trainer_for
@@ -168,3 +168,29 @@ def test_no_rule_needs_float64_on_mps(name):
 
 def test_float64_on_mps_is_refused(refused):
     assert "no float64" in refused(*TINY, "device=mps", "train.precision=float64")
+
+
+class OnCuda(torch.Tensor):
+    is_cpu = False
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("offset", [1, 4])
+def test_a_fused_step_reaches_a_weight_that_is_not_aligned(monkeypatch, offset):
+    calls = []
+
+    def load(name, program, device):
+        def kernel(tensors):  # as Inductor's wrapper does on a GPU
+            calls.append(name)
+            return program.function(*(x.clone() if x.data_ptr() % 16 else x for x in tensors))
+
+        return kernel
+
+    monkeypatch.setattr(kernels, "load", load)
+    monkeypatch.setattr(pieces, "_built", {})
+    results = []
+    for is_fused in (True, False):
+        weight = torch.ones(10_000)[offset:].as_subclass(OnCuda)
+        results.append(take_steps(create("adam", {"w": weight}, fused=is_fused), range(4)))
+    torch.testing.assert_close(*results)
+    assert bool(calls) == (offset == 4)
