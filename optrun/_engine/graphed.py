@@ -15,6 +15,9 @@ from optrun._base.errors import first_line
 from optrun._engine.eager import Eager, Operands
 from optrun._engine.runner import RunnerState, Setup, Varied, longest_segment
 
+# Why a kind of step could not be captured in this process. Each attempt takes time, and can leak GPU memory.
+_capture_errors: dict[str, str] = {}
+
 
 class _Tables(NamedTuple):
     cursor: Tensor
@@ -60,13 +63,17 @@ class Graphed(Eager):
             return
         stack, tables = self.stack, self.tables
         operands = Operands(stack.weights, stack.buffers, stack.objective.constants, self.noise)
-        take_step = partial(self.step, tables, operands)
-        warm_up = partial(self.step, tables.copied(), operands.copied())
-        try:
-            self.call = _captured(take_step, warm_up, stack.device)
-        except RuntimeError as error:  # capturing runs nothing, so the tensors are as they were
-            self.note = f"The step cannot be a CUDA graph, so it trains eagerly: {first_line(error)}"
-            self.call = take_step
+        self.call = partial(self.step, tables, operands)
+        spec, trials = self.setup.specs[0], len(self.setup.specs)
+        kind = repr((spec.problem, spec.train, spec.optimizer.target, stack.switches, trials))
+        if kind not in _capture_errors:
+            try:
+                warm_up = partial(self.step, tables.copied(), operands.copied())
+                self.call = _captured(self.call, warm_up, stack.device)
+                return
+            except RuntimeError as error:  # capturing runs nothing, so the tensors are as they were
+                _capture_errors[kind] = first_line(error)
+        self.note = f"The step cannot be a CUDA graph, so it trains eagerly: {_capture_errors[kind]}"
 
     def step(self, tables: _Tables, operands: Operands) -> None:
         """Take the step at the cursor. All that differs from one step to the next is read from a tensor."""

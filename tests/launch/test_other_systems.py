@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from optrun._base.files import replace_file
-from optrun._engine import devices
+from optrun._engine import devices, graphed
 from optrun._launch import choose_executor, machine
 from optrun._launch.executors import Processes
 from optrun._updates import kernels, pieces
@@ -74,18 +74,22 @@ def test_code_in_a_worker_that_reads_standard_input_gets_nothing(cli, no_figures
     cli(*TINY, "scheduler=my_curve.flat")
 
 
-def test_a_step_that_cannot_be_captured_trains_eagerly(monkeypatch):
+def test_a_step_that_cannot_be_captured_trains_eagerly_and_is_tried_once(monkeypatch):
+    attempts = []
+
     def fail(step, warm_up, device):
-        warm_up()
+        attempts.append(warm_up())
         raise RuntimeError("operation not permitted when stream is capturing")
 
-    monkeypatch.setattr("optrun._engine.graphed._captured", fail)
-    task = (*TINY, "train.precision=float64", "seed=0,1")
-    eager, graphed = trainer_for(*task), trainer_for(*task, graphed=True)
-    graphed.run_segment()
-    graphed.runner.prepare(1)
-    assert "is capturing" in graphed.runner.note
-    torch.testing.assert_close(finish(graphed), finish(eager))
+    monkeypatch.setattr(graphed, "_captured", fail)
+    monkeypatch.setattr(graphed, "_capture_errors", {})
+    for optimizer, expected_attempts in (("adam", 1), ("adam", 1), ("lion", 2)):
+        task = (*TINY, f"optimizer={optimizer}", "train.precision=float64", "seed=0,1")
+        trainer = trainer_for(*task, graphed=True)
+        trainer.run_segment()
+        trainer.runner.prepare(1)
+        assert "is capturing" in trainer.runner.note and len(attempts) == expected_attempts
+        torch.testing.assert_close(finish(trainer), finish(trainer_for(*task)))
 
 
 def test_a_job_leaves_the_generators_of_gpus_and_cudnn_as_they_were(gpus, monkeypatch):
