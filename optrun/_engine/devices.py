@@ -1,32 +1,63 @@
-"""Which devices torch can use, which GPU a worker takes, and which clock times the work on a device."""
+"""Which GPUs torch can use, which one a job takes, and which clock times the work on a device.
+
+As a program, it prints the result of `try_gpus` for the device that it is given.
+"""
 
 import hashlib
+import json
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import torch
 from filelock import BaseFileLock, FileLock, Timeout
 
+from optrun._base.errors import InputError, first_line
+from optrun._engine.protocol import Gpu, Job
 
-def available(name: str) -> int:
-    """Return how many devices the name stands for on this machine. `cuda` stands for every GPU."""
+_TAKEN_BY_OTHERS = ("out of memory", "busy")  # in CUDA's messages
+
+
+def try_gpus(name: str) -> list[Gpu]:
+    """Run a kernel on each GPU that the name stands for. That opens a context, which lasts until exit."""
     device = torch.device(name)
-    if device.type != "cuda":
-        return int(device.type == "cpu" or torch.backends.mps.is_available())
+    if device.type == "mps":
+        return [Gpu("mps")] if torch.backends.mps.is_available() else []
     # The count comes from the driver, which also lists GPUs that this build of torch cannot use.
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return gpus if device.index is None else int(device.index < gpus)
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return [_try_gpu(f"cuda:{index}") for index in range(count) if device.index in (None, index)]
+
+
+def _try_gpu(name: str) -> Gpu:
+    try:
+        torch.ones(1, device=name).add(1).item()
+    except Exception as error:
+        # That may have passed by the time it trains. If not, its trials say so.
+        if not any(words in first_line(error) for words in _TAKEN_BY_OTHERS):
+            return Gpu(name, fault=first_line(error))
+    return Gpu(name)
+
+
+def placed(job: Job) -> Job:
+    """Return the job with one of its usable GPUs for a device. Without any, `auto` stays on the CPU."""
+    asked, usable = job.specs[0].device, [gpu.name for gpu in job.gpus if not gpu.fault]
+    if not usable:
+        if asked in ("auto", "cpu"):
+            return job
+        raise InputError(f"device={asked}: the worker's machine has no such device that torch can use.")
+    place = _place_among_workers()[0] if len(usable) > 1 else 0
+    return replace(job, specs=[replace(spec, device=usable[place % len(usable)]) for spec in job.specs])
 
 
 def resolve(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    return torch.device(name)
+    """Return the device of a spec. `placed` has replaced `auto` wherever there is a GPU for it."""
+    return torch.device("cpu" if name == "auto" else name)
 
 
 def clock_for(device: torch.device) -> Callable[[], float]:
@@ -37,22 +68,29 @@ def clock_for(device: torch.device) -> Callable[[], float]:
 
 
 @contextmanager
-def borrowed(name: str, is_worker: bool) -> Iterator[None]:
-    """Set a GPU up for a job, and leave its generator and cuDNN's flags as they were."""
+def borrowed(name: str) -> Iterator[None]:
+    """Set a GPU up for a job, and leave its generator and torch's flags as they were."""
     device = resolve(name)
     if device.type == "cpu":
         yield
         return
-    gpus = available(device.type)
-    if is_worker and device.index is None and gpus > 1:
-        place, _ = _place_among_workers()
-        torch.cuda.set_device(place % gpus)
+    is_cuda = device.type == "cuda"
+    gpus = torch.cuda.device_count() if is_cuda else 1
+    with (
+        torch.cuda.device(device) if is_cuda else nullcontext(),
+        _repeatable_kernels() if is_cuda else nullcontext(),
+        torch.random.fork_rng(range(gpus), device_type=device.type),  # seeding reaches every GPU
+    ):
+        yield
+
+
+@contextmanager
+def _repeatable_kernels() -> Iterator[None]:
     cudnn = torch.backends.cudnn
     flags = cudnn.deterministic, cudnn.benchmark
     cudnn.deterministic, cudnn.benchmark = True, False
     try:
-        with torch.random.fork_rng(range(gpus), device_type=device.type):  # seeding reaches every GPU
-            yield
+        yield
     finally:
         cudnn.deterministic, cudnn.benchmark = flags
 
@@ -72,3 +110,7 @@ def _place_among_workers() -> tuple[int, BaseFileLock]:
             lock.acquire(timeout=0)
             return place, lock
         place += 1
+
+
+if __name__ == "__main__":
+    print(json.dumps(try_gpus(sys.argv[1])))

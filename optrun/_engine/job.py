@@ -25,14 +25,15 @@ _TRAINING_PER_BYTE = 0.5e-6
 _LONGEST_FOR_TRAVEL = 15.0
 
 
-def advance(job: Job, data: Dataset, is_worker: bool = False) -> Progress:
+def advance(job: Job, data: Dataset) -> Progress:
     """Run a job. It has no effect but its result, so one that is lost or abandoned can simply run again."""
     threads = torch.get_num_threads()
     torch.set_num_threads(job.stack.threads)
     # The moments of dead units decay into subnormal numbers, which are slow. The flag affects one thread.
     torch.set_flush_denormal(job.stack.threads == 1)
     try:
-        with borrowed_generators(), devices.borrowed(job.specs[0].device, is_worker):
+        job = devices.placed(job)
+        with borrowed_generators(), devices.borrowed(job.specs[0].device):
             progress = _advance(job, data)
             time_as_if_alone(progress.outcomes.values(), job, data)
             return progress
@@ -47,6 +48,7 @@ def _advance(job: Job, data: Dataset) -> Progress:
     began = time.perf_counter()
     trainer = Trainer(job, data)
     progress = trainer.progress
+    progress.notes.update(f"{gpu.name} is not used. {gpu.fault}" for gpu in job.gpus if gpu.fault)
     first_step = progress.step = trainer.step
     loading = time.perf_counter() - began if job.checkpoint else 0
     for_travel = min(_LONGEST_FOR_TRAVEL, len(job.checkpoint or b"") * _TRAINING_PER_BYTE)

@@ -3,6 +3,7 @@
 import uuid
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from optrun._spec.spec import TrialSpec
 from optrun._store.plan import StackPlan
@@ -21,6 +22,11 @@ class Findings:
     needs_floats: bool = False  # the rule fails when its numbers are tensors
 
 
+class Gpu(NamedTuple):
+    name: str  # such as cuda:1
+    fault: str | None = None  # why torch cannot use it
+
+
 @dataclass
 class Job:
     """An order to train a stack for a while."""
@@ -32,6 +38,7 @@ class Job:
     # The jobs of one command share this name, under which a worker may remember things.
     command: str = field(default_factory=lambda: uuid.uuid4().hex)
     lone_runner: str = "eager"  # the one that a trial of this stack would get alone, on a CPU
+    gpus: list[Gpu] = field(default_factory=list)  # those that its device stands for, where it runs
 
 
 @dataclass

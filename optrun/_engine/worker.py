@@ -65,7 +65,7 @@ def main() -> None:
         while True:
             job, new_data = jobs.get()
             data = new_data or data
-            progress = advance(job, data, is_worker=True)
+            progress = advance(job, data)
             progress.inputs = watch.take_inputs()
             pickle.dump(progress, results, protocol=5)
             results.flush()

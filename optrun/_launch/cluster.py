@@ -22,7 +22,7 @@ from optrun._base import limits, version
 from optrun._base.errors import InputError
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Progress
-from optrun._launch.executors import ClusterLost, Executor
+from optrun._launch.executors import ClusterLost, Executor, InProcess
 from optrun._launch.process import WorkerLost
 from optrun._schema import presets
 from optrun._user_code.watching import Watch
@@ -34,12 +34,10 @@ _unpacked: dict[str, tuple[str, Watch]] = {}  # in a worker: each command's fold
 
 
 def _advance(job: Job, data: Dataset, modules: dict[str, bytes], client_version: str) -> Progress:
-    from optrun._engine.job import advance
-
     if client_version != version.VERSION:  # a worker that joined after the start
         raise ClusterLost(f"a worker has optrun {version.VERSION}, and this client has {client_version}")
     with _one_job, _importable(modules, job.command) as watch:
-        progress = advance(job, data, is_worker=True)
+        progress = InProcess().submit(job, data).result()
         progress.inputs = watch.take_inputs()
     return progress
 

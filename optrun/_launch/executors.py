@@ -3,9 +3,11 @@
 import queue
 from abc import ABC, abstractmethod
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Progress
+from optrun._launch import machine
 from optrun._launch.process import Worker, new_workers
 
 
@@ -27,12 +29,16 @@ class Executor(ABC):
         """Abandon the jobs that are still running, and leave no process behind."""
 
 
+def _with_gpus(job: Job) -> Job:
+    return replace(job, gpus=machine.tried_gpus(job.specs[0].device))
+
+
 class InProcess(Executor):
     def submit(self, job: Job, data: Dataset) -> Future[Progress]:
         from optrun._engine.job import advance
 
         future = Future[Progress]()
-        future.set_result(advance(job, data))
+        future.set_result(advance(_with_gpus(job), data))
         return future
 
 
@@ -49,7 +55,7 @@ class Processes(Executor):
         return self.count + 1
 
     def submit(self, job: Job, data: Dataset) -> Future[Progress]:
-        return self.threads.submit(self._run, job, data)
+        return self.threads.submit(self._run, _with_gpus(job), data)
 
     def _run(self, job: Job, data: Dataset) -> Progress:
         worker = self.idle.get()

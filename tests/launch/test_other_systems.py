@@ -1,9 +1,7 @@
 """What differs on other systems and devices, with stand-ins for the parts that this machine lacks."""
 
 import os
-import shutil
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -11,39 +9,13 @@ import pytest
 import torch
 
 from optrun._base.files import replace_file
-from optrun._engine import devices, graphed
-from optrun._launch import choose_executor, machine
+from optrun._engine import graphed
+from optrun._launch import choose_executor
 from optrun._launch.executors import Processes
 from optrun._updates import kernels, pieces
 from tests.support.optimizers import create, make_params, take_steps
 from tests.support.tasks import CORE, TINY
 from tests.support.trainers import finish, trainer_for
-
-
-@pytest.fixture
-def gpus(monkeypatch):
-    """Makes torch and the driver report so many GPUs. Nothing can be computed on them."""
-
-    def pretend(count, are_usable=True):
-        generators = [torch.Generator() for _ in range(count)]
-        monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
-        monkeypatch.setattr(torch.cuda, "is_available", lambda: are_usable)
-        monkeypatch.setattr(shutil, "which", lambda name: name)
-        monkeypatch.setattr(torch.cuda, "get_rng_state", lambda index: generators[index].get_state())
-        monkeypatch.setattr(
-            torch.cuda, "set_rng_state", lambda state, index: generators[index].set_state(state)
-        )
-        machine.gpus.cache_clear()
-        return generators
-
-    yield pretend
-    machine.gpus.cache_clear()
-
-
-def test_a_gpu_that_torch_cannot_use_is_absent(gpus, refused):
-    gpus(1, are_usable=False)
-    assert not machine.gpus("auto")
-    assert "no such device" in refused("device=cuda")
 
 
 def test_a_file_that_a_reader_holds_on_windows_is_replaced_when_it_lets_go(monkeypatch):
@@ -90,46 +62,6 @@ def test_a_step_that_cannot_be_captured_trains_eagerly_and_is_tried_once(monkeyp
         trainer.runner.prepare(1)
         assert "is capturing" in trainer.runner.note and len(attempts) == expected_attempts
         torch.testing.assert_close(finish(trainer), finish(trainer_for(*task)))
-
-
-def test_a_job_leaves_the_generators_of_gpus_and_cudnn_as_they_were(gpus, monkeypatch):
-    generators, cudnn = gpus(2), torch.backends.cudnn
-    monkeypatch.setattr(cudnn, "benchmark", True)
-    before = [generator.initial_seed() for generator in generators]
-    with devices.borrowed("cuda", is_worker=False):
-        assert cudnn.deterministic and not cudnn.benchmark
-        for generator in generators:
-            generator.manual_seed(5)
-    assert [generator.initial_seed() for generator in generators] == before
-    assert cudnn.benchmark and not cudnn.deterministic
-
-
-def test_each_worker_takes_the_next_gpu(gpus, monkeypatch, tmp_path):
-    gpus(2)
-    taken, alive = [], []
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(torch.cuda, "set_device", taken.append)
-
-    def start_worker(device):
-        devices._place_among_workers.cache_clear()
-        for _ in range(2):
-            with devices.borrowed(device, is_worker=True):
-                pass
-        alive.append(devices._place_among_workers()[1])
-
-    for device in ("auto", "cuda", "cuda"):
-        start_worker(device)
-    alive[1].release()
-    start_worker("cuda")
-    start_worker("cuda:0")
-    devices._place_among_workers.cache_clear()
-    assert taken == [0, 0, 1, 1, 0, 0, 1, 1]
-
-
-@pytest.mark.parametrize(("device", "workers"), [("auto", 3), ("cuda:0,cuda:2", 2), ("cuda:1", 1)])
-def test_a_local_run_has_a_worker_for_each_gpu(gpus, workers_for, device, workers):
-    gpus(3)
-    assert workers_for("optimizer=sgd,adam,lamb,lion", f"device={device}", "train.steps=9000") == workers
 
 
 def test_a_kernel_is_named_after_its_gpu(monkeypatch):

@@ -1,0 +1,132 @@
+"""Choosing a GPU and sharing it, with stand-ins for CUDA. engine/test_devices.py has the real thing."""
+
+import tempfile
+from contextlib import nullcontext
+from functools import cache
+from pathlib import Path
+
+import pytest
+import torch
+
+from optrun._engine import devices
+from optrun._engine.job import advance
+from optrun._engine.protocol import Gpu, Job
+from optrun._launch import machine
+from tests.support.configs import specs_for
+from tests.support.datasets import data_of
+from tests.support.folders import summary
+from tests.support.tasks import TINY
+from tests.support.trainers import trainer_for
+
+NO_KERNELS = "CUDA error: no kernel image is available for execution on the device"
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    """Return a function that makes up GPUs. Each is given as the error that a kernel meets on it, or None."""
+
+    def pretend(*errors):
+        generators, real_ones = [torch.Generator() for _ in errors], torch.ones
+
+        def ones(*size, device=None, **options):
+            if str(device).startswith("cuda") and (error := errors[torch.device(device).index]):
+                raise torch.AcceleratorError(f"{error}\nCUDA kernel errors might be reported later")
+            return real_ones(*size, **options)
+
+        monkeypatch.setattr(torch, "ones", ones)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: len(errors))
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "device", nullcontext)
+        monkeypatch.setattr(torch.cuda, "get_rng_state", lambda index: generators[index].get_state())
+        monkeypatch.setattr(
+            torch.cuda, "set_rng_state", lambda state, index: generators[index].set_state(state)
+        )
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        monkeypatch.setattr(machine, "_has_driver", lambda: True)
+        monkeypatch.setattr(machine, "_try_gpus", cache(devices.try_gpus))
+        return generators
+
+    return pretend
+
+
+def test_a_gpu_whose_driver_torch_cannot_use_is_absent(gpus, refused, monkeypatch):
+    gpus(None)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert not machine.gpus("auto")
+    assert "no such device" in refused("device=cuda")
+
+
+def test_auto_leaves_a_gpu_without_kernels_and_says_why(gpus, cli, no_figures):
+    gpus(NO_KERNELS)
+    result = cli(*TINY, "out=run")
+    assert summary("run")["device"] == "cpu"
+    assert "cuda:0 is not used" in result.out and "no kernel image" in result.out
+
+
+def test_a_gpu_without_kernels_is_refused_if_it_is_named(gpus, refused):
+    gpus(NO_KERNELS, None)
+    assert "no kernel image" in refused("device=cuda:0")
+    assert "no such device" in refused("device=cuda:2")
+    assert machine.gpus("cuda:1") == machine.gpus("cuda") == 1
+
+
+@pytest.mark.parametrize("error", ["out of memory", "CUDA-capable device(s) is/are busy or unavailable"])
+def test_a_gpu_that_others_are_using_still_counts(gpus, error):
+    gpus(f"CUDA error: {error}")
+    assert machine.gpus("auto") == 1
+
+
+@pytest.mark.slow
+def test_gpus_are_tried_in_another_process(monkeypatch):
+    Path("sitecustomize.py").write_text(
+        "import torch\n"
+        "torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 2\n"
+        "torch.ones = lambda size, device: torch.zeros(size) if device == 'cuda:1' else 1 / 0\n"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    fault = "ZeroDivisionError: division by zero"
+    assert machine._try_gpus.__wrapped__("cuda") == [Gpu("cuda:0", fault), Gpu("cuda:1")]
+    Path("sitecustomize.py").write_text("import os\nos._exit(9)\n")
+    assert "status 9" in machine._try_gpus.__wrapped__("cuda")[0].fault
+
+
+def test_a_job_fails_on_a_worker_that_lacks_its_gpu():
+    specs = specs_for(*TINY, "device=cuda:1")
+    progress = advance(Job(trainer_for(*TINY).plan, specs, None, 1), data_of(specs[0]))
+    assert "no such device" in progress.failure.summary.error
+
+
+def test_each_worker_takes_the_next_usable_gpu(gpus, monkeypatch, tmp_path):
+    gpus(None, NO_KERNELS, None)
+    locks = []
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+    def gpu_of_new_worker(device):
+        monkeypatch.setattr(devices, "_place_among_workers", cache(devices._place_among_workers.__wrapped__))
+        job = Job(None, specs_for(*TINY, "seed=0,1", f"device={device}"), None, 1)
+        job.gpus = machine.tried_gpus(device)
+        [taken] = {spec.device for _ in range(2) for spec in devices.placed(job).specs}
+        locks.append(devices._place_among_workers()[1])
+        return taken
+
+    assert list(map(gpu_of_new_worker, ("auto", "cuda", "cuda"))) == ["cuda:0", "cuda:2", "cuda:0"]
+    locks[1].release()
+    assert list(map(gpu_of_new_worker, ("cuda", "cuda:0"))) == ["cuda:2", "cuda:0"]
+
+
+@pytest.mark.parametrize(("device", "workers"), [("auto", 3), ("cuda:0,cuda:2", 2), ("cuda:1", 1)])
+def test_a_local_run_has_a_worker_for_each_usable_gpu(gpus, workers_for, device, workers):
+    gpus(None, None, None, NO_KERNELS)
+    assert workers_for("optimizer=sgd,adam,lamb,lion", f"device={device}", "train.steps=9000") == workers
+
+
+def test_a_job_leaves_the_generators_of_gpus_and_cudnn_as_they_were(gpus, monkeypatch):
+    generators, cudnn = gpus(None, None), torch.backends.cudnn
+    monkeypatch.setattr(cudnn, "benchmark", True)
+    before = [generator.initial_seed() for generator in generators]
+    with devices.borrowed("cuda:0"):
+        assert cudnn.deterministic and not cudnn.benchmark
+        for generator in generators:
+            generator.manual_seed(5)
+    assert [generator.initial_seed() for generator in generators] == before
+    assert cudnn.benchmark and not cudnn.deterministic
