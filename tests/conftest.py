@@ -19,6 +19,9 @@ from optrun._launch.executors import InProcess
 
 pytest.register_assert_rewrite("tests.support")
 
+# CUDA reads the variable once in a process, so ask now, before a test has hidden the GPUs.
+HAS_CUDA = torch.cuda.is_available()
+
 
 def pytest_configure(config):
     # Tests leave the user's cache alone. Theirs outlasts the session, since a build takes most of a minute.
@@ -33,8 +36,17 @@ def pytest_collection_finish():
     gc.freeze()  # or each full collection would walk all of torch
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Hide the GPUs from a test that is not marked `cuda`, and from its fixtures and its processes."""
+    with pytest.MonkeyPatch.context() as environment:
+        if not item.get_closest_marker("cuda"):
+            environment.setenv("CUDA_VISIBLE_DEVICES", "-1")  # Windows would drop an empty value
+        return (yield)
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+    if item.get_closest_marker("cuda") and not HAS_CUDA:
         pytest.skip("needs a CUDA device")
 
 

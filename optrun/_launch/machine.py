@@ -32,9 +32,7 @@ def gpus(device: str) -> int:
     if usable or device in ("auto", "cpu"):
         return usable
     if tried:
-        raise InputError(
-            f"device={device}: torch cannot use it, so use device=cpu. {tried[0].fault}"
-        )
+        raise InputError(f"device={device}: torch cannot use it, so use device=cpu. {tried[0].fault}")
     raise InputError(f"device={device}: this machine has no such device. Use device=cpu or device=auto.")
 
 

@@ -117,3 +117,9 @@ def test_a_fused_step_on_cuda_reaches_a_weight_that_is_not_aligned():
         for is_fused in (True, False)
     ]
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.cuda
+def test_auto_takes_a_gpu(cli, no_figures):
+    cli(*TINY, "out=run")
+    assert summary("run")["device"].startswith("cuda")

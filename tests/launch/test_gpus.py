@@ -130,3 +130,11 @@ def test_a_job_leaves_the_generators_of_gpus_and_cudnn_as_they_were(gpus, monkey
             generator.manual_seed(5)
     assert [generator.initial_seed() for generator in generators] == before
     assert cudnn.benchmark and not cudnn.deterministic
+
+
+def test_a_test_that_is_not_marked_cuda_finds_no_gpu(monkeypatch):
+    monkeypatch.setattr(machine, "_has_driver", lambda: True)
+    monkeypatch.setattr(machine, "_try_gpus", lambda device: [Gpu("cuda:0")])
+    assert machine.gpus("auto") == 0
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    assert machine.gpus("auto") == 1
