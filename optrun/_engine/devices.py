@@ -16,6 +16,7 @@ from functools import cache
 from pathlib import Path
 
 import torch
+import torch.utils.deterministic
 from filelock import BaseFileLock, FileLock, Timeout
 
 from optrun._base.errors import InputError, first_line
@@ -86,13 +87,19 @@ def borrowed(name: str) -> Iterator[None]:
 
 @contextmanager
 def _repeatable_kernels() -> Iterator[None]:
-    cudnn = torch.backends.cudnn
-    flags = cudnn.deterministic, cudnn.benchmark
-    cudnn.deterministic, cudnn.benchmark = True, False
+    """Avoid kernels that sum with atomics, whose order varies. An embedding's backward pass is one."""
+    cudnn, memory = torch.backends.cudnn, torch.utils.deterministic
+    flags = cudnn.deterministic, cudnn.benchmark, memory.fill_uninitialized_memory
+    mode = torch.get_deterministic_debug_mode()
+    # Filling costs a kernel for each new tensor, and serves only code that reads what it never wrote.
+    cudnn.deterministic, cudnn.benchmark, memory.fill_uninitialized_memory = True, False, False
+    # An operator with no such kernel only warns. `use_deterministic_algorithms` would import Inductor.
+    torch.set_deterministic_debug_mode(mode or "warn")
     try:
         yield
     finally:
-        cudnn.deterministic, cudnn.benchmark = flags
+        torch.set_deterministic_debug_mode(mode)
+        cudnn.deterministic, cudnn.benchmark, memory.fill_uninitialized_memory = flags
 
 
 @cache

@@ -123,3 +123,12 @@ def test_a_fused_step_on_cuda_reaches_a_weight_that_is_not_aligned():
 def test_auto_takes_a_gpu(cli, no_figures):
     cli(*TINY, "out=run")
     assert summary("run")["device"].startswith("cuda")
+
+
+@pytest.mark.cuda
+def test_a_transformer_with_a_large_batch_repeats_as_a_graph(cli, no_figures):
+    # An embedding's backward pass turns to atomics when a batch has thousands of tokens, but few kinds.
+    for out in ("first", "second"):
+        result = cli("-m", *TINY_GPT, "train.batch_size=2048", "seed=0,1", "device=cuda", f"out={out}")
+        assert "eagerly" not in result.out
+    assert_same_results("first", "second")

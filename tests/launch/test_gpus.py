@@ -138,3 +138,18 @@ def test_a_test_that_is_not_marked_cuda_finds_no_gpu(monkeypatch):
     assert machine.gpus("auto") == 0
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     assert machine.gpus("auto") == 1
+
+
+@pytest.mark.parametrize(
+    ("device", "before", "during"), [("cuda:0", 0, 1), ("cuda:0", 2, 2), ("cpu", 0, 0), ("auto", 0, 0)]
+)
+def test_only_a_gpu_job_asks_for_deterministic_kernels(gpus, request, device, before, during):
+    gpus(None)
+    request.addfinalizer(lambda: torch.set_deterministic_debug_mode(0))
+    torch.set_deterministic_debug_mode(before)  # 1 warns of an operator that has none, and 2 raises
+    with pytest.raises(KeyError), devices.borrowed(device):
+        assert torch.get_deterministic_debug_mode() == during
+        assert torch.utils.deterministic.fill_uninitialized_memory == (during == 0)
+        raise KeyError
+    assert torch.get_deterministic_debug_mode() == before
+    assert torch.utils.deterministic.fill_uninitialized_memory
