@@ -14,6 +14,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.utils.deterministic
@@ -61,6 +62,16 @@ def resolve(name: str) -> torch.device:
     return torch.device("cpu" if name == "auto" else name)
 
 
+def is_broken(name: str) -> bool:
+    """Return whether this process has lost the GPU. After a device-side assert, every call to CUDA fails."""
+    if name.startswith("cuda") and torch.cuda.is_initialized():
+        try:
+            torch.cuda.synchronize(name)
+        except RuntimeError:
+            return True
+    return False
+
+
 def clock_for(device: torch.device) -> Callable[[], float]:
     """Return this thread's CPU clock if it does all the work, since that leaves out other programs' turns."""
     is_fine = len({time.thread_time() for _ in range(8)}) > 2  # on Windows it ticks only every 16 ms
@@ -88,7 +99,8 @@ def borrowed(name: str) -> Iterator[None]:
 @contextmanager
 def _repeatable_kernels() -> Iterator[None]:
     """Avoid kernels that sum with atomics, whose order varies. An embedding's backward pass is one."""
-    cudnn, memory = torch.backends.cudnn, torch.utils.deterministic
+    cudnn = torch.backends.cudnn
+    memory: Any = torch.utils.deterministic
     flags = cudnn.deterministic, cudnn.benchmark, memory.fill_uninitialized_memory
     mode = torch.get_deterministic_debug_mode()
     # Filling costs a kernel for each new tensor, and serves only code that reads what it never wrote.

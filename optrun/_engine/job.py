@@ -36,12 +36,13 @@ def advance(job: Job, data: Dataset) -> Progress:
         with borrowed_generators(), devices.borrowed(job.specs[0].device):
             progress = _advance(job, data)
             time_as_if_alone(progress.outcomes.values(), job, data)
-            return progress
     except (Exception, SystemExit) as error:
-        return Progress(failure=_failure(error))
+        progress = Progress(failure=_failure(error))
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)
+    progress.broke_gpu = devices.is_broken(job.specs[0].device)
+    return progress
 
 
 def _advance(job: Job, data: Dataset) -> Progress:
@@ -56,8 +57,8 @@ def _advance(job: Job, data: Dataset) -> Progress:
         _train_until(trainer, deadline=began + max(job.seconds, _TRAINING_PER_LOADING * loading, for_travel))
     except (Exception, SystemExit) as error:
         if len(job.specs) > 1:
-            has_advanced = progress.step > first_step
-            progress = _train_again(job, data, progress.step) if has_advanced else Progress(first_step)
+            can_repeat = progress.step > first_step and not devices.is_broken(job.specs[0].device)
+            progress = _train_again(job, data, progress.step) if can_repeat else Progress(first_step)
         progress.failure = _failure(error)
     return progress
 

@@ -60,4 +60,5 @@ class Progress:
     must_save: bool = False  # train.checkpoint_every is due
     notes: set[str] = field(default_factory=set)
     failure: Outcome | None = None  # an exception stopped the whole stack, after `step`
+    broke_gpu: bool = False  # the process that ran the job can never use CUDA again
     inputs: Inputs = field(default_factory=dict)  # what a worker saw the user's code depend on

@@ -69,6 +69,9 @@ def main() -> None:
             progress.inputs = watch.take_inputs()
             pickle.dump(progress, results, protocol=5)
             results.flush()
+            if progress.broke_gpu:
+                sys.stderr.flush()
+                os._exit(0)  # the parent starts another, and this one's forks go on
 
 
 if __name__ == "__main__":

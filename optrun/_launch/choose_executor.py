@@ -30,7 +30,8 @@ def executor_for(plan: Plan, cluster: Cluster, specs: Sequence[TrialSpec], datas
     # How threads wait is fixed when torch loads, so only a new process can choose.
     has_threads = any(stack.threads > 1 for stack in plan.stacks)
     # A worker loads torch while this process loads matplotlib, and is spared torch's slow exit.
-    wants_worker = workers > 1 or has_threads or "torch" not in sys.modules
+    # And a worker that has broken its GPU can be replaced.
+    wants_worker = workers > 1 or gpus > 0 or has_threads or "torch" not in sys.modules
     if not wants_worker or any(path.startswith("__main__.") for path in paths):
         return InProcess()
     return Processes(workers)

@@ -22,7 +22,8 @@ from optrun._base import limits, version
 from optrun._base.errors import InputError
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Progress
-from optrun._launch.executors import ClusterLost, Executor, InProcess
+from optrun._launch import machine
+from optrun._launch.executors import ClusterLost, Executor, InProcess, Processes
 from optrun._launch.process import WorkerLost
 from optrun._schema import presets
 from optrun._user_code.watching import Watch
@@ -31,15 +32,29 @@ PATIENCE = 20  # seconds to wait for a worker; a scheduler gets half
 # torch's thread count and generator belong to the process, so a worker's jobs must take turns.
 _one_job = threading.Lock()
 _unpacked: dict[str, tuple[str, Watch]] = {}  # in a worker: each command's folder of modules, and its watch
+_gpu_process: dict[str | None, Processes] = {}  # in a worker: at most one, by the command whose code it holds
 
 
-def _advance(job: Job, data: Dataset, modules: dict[str, bytes], client_version: str) -> Progress:
+def _advance(job: Job, data: Dataset, modules: dict[str, bytes] | None, client_version: str) -> Progress:
+    """Run a job in a worker. `modules` is None if the command has no code of the user's."""
     if client_version != version.VERSION:  # a worker that joined after the start
         raise ClusterLost(f"a worker has optrun {version.VERSION}, and this client has {client_version}")
-    with _one_job, _importable(modules, job.command) as watch:
+    has_gpu = any(not gpu.fault for gpu in machine.tried_gpus(job.specs[0].device))
+    with _one_job, _importable(modules or {}, job.command) as watch:
+        if has_gpu:
+            return _process_for(None if modules is None else job.command).submit(job, data).result()
         progress = InProcess().submit(job, data).result()
         progress.inputs = watch.take_inputs()
     return progress
+
+
+def _process_for(command: str | None) -> Processes:
+    """Return a process for GPU jobs. Unlike a Dask worker, it can be replaced once it has broken its GPU."""
+    if command not in _gpu_process:
+        while _gpu_process:
+            _gpu_process.popitem()[1].close()
+        _gpu_process[command] = Processes(1)
+    return _gpu_process[command]
 
 
 @contextmanager
@@ -67,6 +82,7 @@ class Dask(Executor):
 
     def __init__(self, address: str | None, workers: int, folder: Path, targets: list[str]) -> None:
         self.modules = _modules_in(folder, targets)
+        self.has_user_code = bool(targets)
         self.sent: dict[str, Any] = {}
         self.remote: set[Any] = set()  # Dask forgets a task that nothing refers to
         self.counted_at, self.had_workers_at, self.workers = -math.inf, time.monotonic(), 0
@@ -124,7 +140,8 @@ class Dask(Executor):
         return self.sent[key]
 
     def submit(self, job: Job, data: Dataset) -> Future[Progress]:
-        sent = self._on_workers(data.fingerprint, data), self._on_workers("modules", self.modules)
+        modules = self._on_workers("modules", self.modules) if self.has_user_code else None
+        sent = self._on_workers(data.fingerprint, data), modules
         remote = self.client.submit(partial(_advance, job), *sent, version.VERSION, pure=False)
         self.remote.add(remote)
         local = Future[Progress]()

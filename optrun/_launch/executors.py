@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
+from optrun._base.errors import InputError
 from optrun._data.dataset import Dataset
 from optrun._engine.protocol import Job, Progress
 from optrun._launch import machine
@@ -34,11 +35,19 @@ def _with_gpus(job: Job) -> Job:
 
 
 class InProcess(Executor):
+    has_broken_gpu = False
+
     def submit(self, job: Job, data: Dataset) -> Future[Progress]:
         from optrun._engine.job import advance
 
+        if self.has_broken_gpu:  # only code in __main__ keeps a GPU's jobs in this process
+            raise InputError(
+                "A CUDA error has made the GPU unusable until Python restarts, so no more trials can train. "
+                "Move your code from __main__ into a module, and only the trial at fault will fail."
+            )
         future = Future[Progress]()
         future.set_result(advance(_with_gpus(job), data))
+        self.has_broken_gpu = future.result().broke_gpu
         return future
 
 
@@ -60,12 +69,19 @@ class Processes(Executor):
     def _run(self, job: Job, data: Dataset) -> Progress:
         worker = self.idle.get()
         if not self.is_closed and worker.has_ended():
-            [worker] = new_workers(1)
-            self.started.append(worker)
+            worker = self._new_worker()
         try:
-            return worker.run(job, data)
+            progress = worker.run(job, data)
+            if progress.broke_gpu and not self.is_closed:  # it is ending, but may not have ended yet
+                worker = self._new_worker()
+            return progress
         finally:
             self.idle.put(worker)
+
+    def _new_worker(self) -> Worker:
+        [worker] = new_workers(1)
+        self.started.append(worker)
+        return worker
 
     def close(self) -> None:
         self.is_closed = True

@@ -1,5 +1,7 @@
 """Placement without a GPU, and the real thing with one."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -132,3 +134,26 @@ def test_a_transformer_with_a_large_batch_repeats_as_a_graph(cli, no_figures):
         result = cli("-m", *TINY_GPT, "train.batch_size=2048", "seed=0,1", "device=cuda", f"out={out}")
         assert "eagerly" not in result.out
     assert_same_results("first", "second")
+
+
+ASSERTING_MODULE = """
+import torch
+
+class Net(torch.nn.Linear):
+    def __init__(self, index=0):
+        super().__init__(6, 6)
+        self.index = index
+
+    def forward(self, x):
+        index = torch.tensor([self.index if x.is_cuda else 0], device=x.device)
+        return super().forward(x) + x.index_select(1, index)
+"""
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("cluster", ["local", "dask"])
+def test_a_device_side_assert_spares_the_other_trials(cli, no_figures, cluster):
+    Path("my_net.py").write_text(ASSERTING_MODULE)
+    task = ("data=blobs", "data.features=6", "data.classes=6", "train.steps=5", "model=my_net.Net")
+    cli("-m", *task, "+model.index=99,0", f"cluster={cluster}", "out=run", status=None)
+    assert [summary(f"run/{trial}")["status"] for trial in (0, 1)] == ["failed", "completed"]

@@ -1,17 +1,22 @@
 """Choosing a GPU and sharing it, with stand-ins for CUDA. engine/test_devices.py has the real thing."""
 
+import os
 import tempfile
+from concurrent.futures import Future
 from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from optrun._base.version import VERSION
 from optrun._engine import devices
 from optrun._engine.job import advance
 from optrun._engine.protocol import Gpu, Job
-from optrun._launch import machine
+from optrun._launch import choose_executor, cluster, machine
+from optrun._launch.executors import InProcess, Processes
 from tests.support.configs import specs_for
 from tests.support.datasets import data_of
 from tests.support.folders import summary
@@ -153,3 +158,77 @@ def test_only_a_gpu_job_asks_for_deterministic_kernels(gpus, request, device, be
         raise KeyError
     assert torch.get_deterministic_debug_mode() == before
     assert torch.utils.deterministic.fill_uninitialized_memory
+
+
+# Its `is_broken` stands in for CUDA: after one assert, all that the process tries will fail.
+ASSERTING_CODE = """
+import os
+from optrun._engine import devices, trainer
+
+run_segment, has_asserted = trainer.Trainer.run_segment, False
+
+def run_or_assert(self):
+    global has_asserted
+    has_asserted |= self.step > 0 and any(spec.seed == 1 for spec in self.specs.values())
+    if has_asserted:
+        raise RuntimeError("CUDA error: device-side assert triggered")
+    run_segment(self)
+
+if os.getpid() != {parent}:
+    trainer.Trainer.run_segment, devices.is_broken = run_or_assert, lambda name: has_asserted
+
+def flat(step):
+    return 1.0
+"""
+
+
+class OnDaskWorker(InProcess):
+    """Does what a Dask worker does with a job."""
+
+    def submit(self, job, data):
+        modules = {"my_curve.py": Path("my_curve.py").read_bytes()}
+        future = Future()
+        future.set_result(cluster._advance(job, data, modules, VERSION))
+        return future
+
+    def close(self):
+        cluster._gpu_process.popitem()[1].close()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("executor", [lambda: Processes(2), OnDaskWorker], ids=["local", "dask"])
+def test_a_device_side_assert_fails_only_its_trial(cli, no_figures, monkeypatch, tmp_path, executor):
+    Path("my_curve.py").write_text(ASSERTING_CODE.format(parent=os.getpid()))
+    monkeypatch.setattr(choose_executor, "executor_for", lambda *arguments: executor())
+    monkeypatch.setattr(cluster, "machine", SimpleNamespace(tried_gpus=lambda device: [Gpu("cuda:0")]))
+    monkeypatch.setattr(cluster, "get_worker", lambda: SimpleNamespace(local_directory=tmp_path))
+    cli("-m", *TINY, "scheduler=my_curve.flat", "seed=1,2", "out=run", status=None)
+    assert [summary(f"run/{trial}")["status"] for trial in (0, 1)] == ["failed", "completed"]
+    assert "device-side assert" in summary("run/0")["error"]
+
+
+def test_a_gpu_is_broken_if_waiting_for_it_fails(monkeypatch):
+    def synchronize(device):
+        if device == "cuda:1":
+            raise torch.AcceleratorError("CUDA error: device-side assert triggered")
+
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
+    assert [devices.is_broken(name) for name in ("cpu", "cuda:0", "cuda:1")] == [False, False, True]
+
+
+def test_even_one_small_trial_on_a_gpu_gets_a_worker(gpus, cli, monkeypatch):
+    def stop(workers):
+        raise KeyboardInterrupt
+
+    gpus(None)
+    monkeypatch.setattr(choose_executor, "Processes", stop)
+    cli(*TINY, status=130)
+
+
+def test_a_process_that_has_broken_its_gpu_stops_and_blames_no_other_trial(
+    cli, no_figures, in_process, monkeypatch
+):
+    monkeypatch.setattr(devices, "is_broken", lambda name: True)
+    assert "until Python restarts" in cli("-m", *TINY, "optimizer=sgd,adam", "out=run", status=2).err
+    assert summary("run/1")["status"] == "interrupted"
