@@ -23,9 +23,10 @@ def executor_for(plan: Plan, cluster: Cluster, specs: Sequence[TrialSpec], datas
     paths = plan.import_paths()
     if not cluster.is_local or paths:
         dismiss_early_worker()  # it was started before the user's modules were on the path
+    devices = {spec.device for spec in specs}
     if not cluster.is_local:
-        return _dask(plan, cluster, _workers_that_fit(plan, specs, datasets))
-    gpus = _gpus({spec.device for spec in specs})
+        return _dask(plan, cluster, devices, _workers_that_fit(plan, specs, datasets))
+    gpus = _gpus(devices)
     workers = min(_workers_wanted(plan, gpus), _workers_that_fit(plan, specs, datasets))
     # How threads wait is fixed when torch loads, so only a new process can choose.
     has_threads = any(stack.threads > 1 for stack in plan.stacks)
@@ -63,7 +64,7 @@ def _workers_that_fit(plan: Plan, specs: Sequence[TrialSpec], datasets: Datasets
     return max(1, processes - 1)  # this process holds the data and the checkpoints
 
 
-def _dask(plan: Plan, cluster: Cluster, most_workers: int) -> Executor:
+def _dask(plan: Plan, cluster: Cluster, devices: set[str], most_workers: int) -> Executor:
     if cluster.address and cluster.workers:
         raise InputError(
             "cluster.address joins a cluster and cluster.workers starts one: give only one of them."
@@ -80,5 +81,7 @@ def _dask(plan: Plan, cluster: Cluster, most_workers: int) -> Executor:
         )
     from optrun._launch.cluster import Dask
 
-    workers = cluster.workers or min(machine.cores(), most_workers)
+    # Each worker opens a context on its GPU, and a context takes some hundred megabytes there.
+    gpus = 0 if cluster.address else _gpus(devices)
+    workers = cluster.workers or min(gpus or machine.cores(), most_workers)
     return Dask(cluster.address, workers, Path(plan.working_directory), plan.import_paths())

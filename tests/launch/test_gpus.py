@@ -232,3 +232,17 @@ def test_a_process_that_has_broken_its_gpu_stops_and_blames_no_other_trial(
     monkeypatch.setattr(devices, "is_broken", lambda name: True)
     assert "until Python restarts" in cli("-m", *TINY, "optimizer=sgd,adam", "out=run", status=2).err
     assert summary("run/1")["status"] == "interrupted"
+
+
+@pytest.mark.parametrize(
+    ("option", "expected"), [("device=auto", 2), ("device=cpu", 3), ("cluster.workers=3", 3)]
+)
+def test_a_local_cluster_has_a_worker_for_each_gpu(gpus, cli, monkeypatch, option, expected):
+    def stop(address, workers, *rest):
+        assert workers == expected
+        raise KeyboardInterrupt
+
+    gpus(None, None)
+    monkeypatch.setattr(machine, "cores", lambda: 3)
+    monkeypatch.setattr(cluster, "Dask", stop)
+    cli(*TINY, "cluster=dask", option, status=130)
