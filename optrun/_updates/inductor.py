@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from unittest import mock
 
 import torch
@@ -18,9 +18,6 @@ from torch._inductor.cpp_builder import CppBuilder
 from torch._inductor.exc import InductorError
 from torch._inductor.virtualized import V
 
-if TYPE_CHECKING:
-    from optrun._updates.kernels import Program
-
 _SETTINGS = {
     "compile_threads": 1,
     # Each header is read once in a build, and precompiling it takes twice as long as that.
@@ -30,22 +27,24 @@ _SETTINGS = {
 }
 
 
-def build(program: "Program") -> bytes:
+def build(
+    graph: torch.fx.GraphModule, examples: list[Tensor], dynamic_axes: list[int | None], numbers: list[bool]
+) -> bytes:
+    """Return the package of a traced `kernels.Program`, whose fields say what the arguments are."""
+    shapes = [None if axis is None else {axis: torch.export.Dim.DYNAMIC} for axis in dynamic_axes]
     with warnings.catch_warnings(action="ignore"), _without_input_checks(), _compiling_side_by_side():
+        compute_once(graph, numbers)
         try:
-            return _package(program)
+            return _package(graph, examples, shapes)
         except InductorError as error:
             if not isinstance(error.inner_exception, KeyError):
                 raise
         # Fusing outer loops can fail on state with one value for each row, such as NorMuon's.
         with mock.patch.object(CppScheduling, "can_fuse_vertical_outer_loop", return_value=False):
-            return _package(program)
+            return _package(graph, examples, shapes)
 
 
-def _package(program: "Program") -> bytes:
-    graph, examples = program.trace()
-    compute_once(graph, program.numbers)
-    shapes = [None if axis is None else {axis: torch.export.Dim.DYNAMIC} for axis in program.dynamic_axes]
+def _package(graph: torch.fx.GraphModule, examples: list[Tensor], shapes: list[Any]) -> bytes:
     exported = torch.export.export(graph, tuple(examples), dynamic_shapes=tuple(shapes))
     settings = _SETTINGS | {"cpp.threads": torch.get_num_threads()}
     with tempfile.TemporaryDirectory() as folder:
@@ -55,7 +54,7 @@ def _package(program: "Program") -> bytes:
 
 
 def compute_once(graph: torch.fx.GraphModule, is_number_input: list[bool]) -> None:
-    """Make Inductor store numbers and gathered rows. It would redo `beta**t` for every element."""
+    """Make Inductor store what it computes from numbers. It would redo `beta**t` for every element."""
     inputs = graph.graph.find_nodes(op="placeholder")
     numbers = {node for node, is_number in zip(inputs, is_number_input, strict=True) if is_number}
     for node in graph.graph.nodes:
@@ -64,8 +63,7 @@ def compute_once(graph: torch.fx.GraphModule, is_number_input: list[bool]) -> No
             numbers.add(node)
     for node in [node for node in graph.graph.nodes if node.op == "call_function"]:
         value, readers = node.meta.get("val"), [user for user in node.users if user not in numbers]
-        is_costly = node in numbers or node.target is torch.ops.aten.index_select.default
-        if is_costly and readers and isinstance(value, Tensor) and value.is_floating_point():
+        if node in numbers and readers and isinstance(value, Tensor) and value.is_floating_point():
             strides = [int(math.prod(value.shape[axis + 1 :])) for axis in range(value.ndim)]
             with graph.graph.inserting_after(node):
                 stored = graph.graph.call_function(inductor_prims.force_stride_order, (node, strides))

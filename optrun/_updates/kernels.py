@@ -1,4 +1,4 @@
-"""Compiles a function that updates tensors in place, and caches the result on disk."""
+"""Compiles the kernels of `fused=True`, which update tensors in place, and caches them on disk."""
 
 import gc
 import hashlib
@@ -25,7 +25,7 @@ class Program:
     """`function(*tensors)`, and everything else that shapes its compiled form."""
 
     function: Callable[..., Any]
-    examples: Callable[[], list[Tensor]]  # called only to trace, so they may be large
+    examples: Callable[[], list[Tensor]]
     dynamic_axes: list[int | None]  # for each tensor, the axis whose one shared size may vary
     numbers: list[bool]  # for each tensor, whether it holds numbers rather than elements
     key: dict[str, Any]
@@ -66,16 +66,12 @@ def _digest(content: bytes) -> str:
 @cache
 def _environment() -> list[str]:
     """Return what a kernel depends on besides its program: optrun's source, torch and the processor."""
-    root, packages = Path(__file__).parents[1], ("_updates", "_rules", "_models", "_problems", "_engine")
+    root, packages = Path(__file__).parents[1], ("_updates", "_rules")
     sources = [path for package in packages for path in sorted((root / package).rglob("*.py"))]
     digest = _digest(b"".join(path.read_bytes() for path in sources))
     # Kernels are built for this very processor, and home folders are often shared between machines.
     processor = [platform.machine(), str(torch.cpu.get_capabilities())]
     return [digest, torch.__version__, *processor]
-
-
-def is_built(name: str) -> bool:
-    return name in _loaded or _intact_package(name) is not None
 
 
 def _intact_package(name: str) -> Path | None:
@@ -109,7 +105,7 @@ def _build(program: Program, folder: Path, name: str) -> Path:
     try:
         from optrun._updates import inductor
 
-        package = inductor.build(program)
+        package = inductor.build(*program.trace(), program.dynamic_axes, program.numbers)
     finally:
         if was_collecting:
             gc.enable()
