@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from optrun._engine import graphed
 from optrun._engine.protocol import Job
 from optrun._engine.snapshot import to_bytes
 from optrun._engine.trainer import Trainer
@@ -17,7 +16,7 @@ from tests.support.configs import specs_for
 from tests.support.datasets import data_of
 from tests.support.plans import stacks_in
 from tests.support.tasks import OPTIMIZERS, TINY
-from tests.support.trainers import finish
+from tests.support.trainers import capture_by_tracing, finish
 
 RUNNERS = ("eager", "flat", "graphed")
 TASK = (*TINY, "train.precision=float64", "train.eval_every=5")
@@ -36,7 +35,7 @@ def two_back(p):
 
 @pytest.fixture(autouse=True)
 def graphs_without_a_gpu(monkeypatch):
-    monkeypatch.setattr(graphed, "_captured", lambda step, warm_up, device: step)
+    capture_by_tracing(monkeypatch)
 
 
 def trained(runner, specs, until, checkpoint=None):

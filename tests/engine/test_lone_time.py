@@ -11,11 +11,9 @@ from optrun._engine import devices, job, lone_time
 from optrun._engine.eager import Stack
 from optrun._launch import runner_choice
 from optrun._problems.minibatches import Minibatches
-from optrun._updates import kernels
 from tests.support.folders import assert_same_results, summary
 from tests.support.plans import stacks_in
 from tests.support.tasks import TASK, TINY
-from tests.support.trainers import run_trace
 
 STEP, REFRESH, SPLIT = 1, 70, 1000
 LONG = (*TINY, "train.steps=60", "train.eval_every=20")
@@ -91,10 +89,8 @@ def test_a_kind_of_stack_is_measured_once_in_each_command(cli, measured):
 def test_a_trial_is_timed_with_the_runner_that_it_would_get_alone(cli, measured, monkeypatch):
     monkeypatch.setattr(runner_choice, "_MOST_FLAT_ELEMENTS", 100)
     cli("-m", *TINY, "seed=0,1", "out=wide")
-    monkeypatch.setattr(kernels, "load", run_trace)
-    cli("-m", *TINY, "seed=0,1", "train.compile=true", "out=compiled")
-    assert [stacks_in(out)[0].runner for out in ("wide", "compiled")] == ["eager", "compiled"]
-    assert [type(runner).__name__ for runner in measured] == ["Flat", "Flat"]
+    assert stacks_in("wide")[0].runner == "eager"
+    assert [type(runner).__name__ for runner in measured] == ["Flat"]
 
 
 def test_if_the_measurement_fails_the_summary_says_how_many_shared_the_time(cli, monkeypatch):

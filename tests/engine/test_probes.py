@@ -7,12 +7,11 @@ import torch
 
 from optrun._engine import probes
 from optrun._schema.metrics import PROBES
-from optrun._updates import kernels
 from tests.support.configs import specs_for
 from tests.support.folders import assert_same_results, probed, rows, summary, weights
 from tests.support.plans import stacks_in
 from tests.support.tasks import TINY, TINY_GPT
-from tests.support.trainers import run_trace
+from tests.support.trainers import plan_as_for_a_gpu
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 EVERY_PROBE = (f"train.probes=[{','.join(PROBES)}]", "train.probe_every=7", "train.probe_examples=32")
@@ -36,8 +35,8 @@ class Shaken(nn.Module):
 WAYS = {
     "flat": (*TINY, "optimizer.lr=0.01,1e30,0.03"),
     "eager": (*TINY, "optimizer=soap", "seed=0,1", "optimizer.average=ema", "train.log_norms=true"),
-    "compiled": (*TINY, "optimizer=sgld", "seed=0,1", "train.compile=true"),
-    "compiled with a period": (*TINY, "optimizer=shampoo", "train.compile=true", "optimizer.vary.beta1=0.5"),
+    "graphed": (*TINY, "optimizer=sgld", "seed=0,1"),
+    "graphed with a period": (*TINY, "optimizer=shampoo", "optimizer.vary.beta1=0.5"),
     "foreign": (*TINY, "optimizer=torch.optim.LBFGS", "+optimizer.max_iter=2"),
     "gpt": (*TINY_GPT, "optimizer=muon", "train.recompute=true", "seed=0,1"),
     "bfloat16": (*TINY, "train.precision=bfloat16", "train.accumulate=2"),
@@ -47,18 +46,24 @@ WAYS = {
 
 
 @pytest.fixture(autouse=True)
-def in_this_process(empty_folder, in_process, monkeypatch):
+def in_this_process(empty_folder, in_process):
     Path("my_code.py").write_text(MY_CODE)
-    monkeypatch.setattr(kernels, "load", run_trace)
+
+
+@pytest.fixture
+def way(request, monkeypatch):
+    if request.param.startswith("graphed"):
+        plan_as_for_a_gpu(monkeypatch)
+    return request.param
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", WAYS, indirect=True)
 def test_probing_changes_no_byte_of_training(cli, way):
     task = ("-m", *WAYS[way], "train.eval_every=10")
     cli(*task, "out=plain")
     assert "fails" not in cli(*task, *EVERY_PROBE, "out=probed").out
-    if (runner := way.split()[0]) in ("flat", "eager", "compiled", "foreign"):
+    if (runner := way.split()[0]) in ("flat", "eager", "graphed", "foreign"):
         assert [stack.runner for stack in stacks_in("probed")] == [runner]
     for log in Path("plain").glob("*/metrics.csv"):
         plain, other = log.parent, Path("probed", log.parent.name)
@@ -72,10 +77,12 @@ def test_probing_changes_no_byte_of_training(cli, way):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "way", [("optimizer=sgd",), ("optimizer=sgd", "train.compile=true"), ("optimizer=torch.optim.SGD",)]
+    ("way", "optimizer"),
+    [("flat", "sgd"), ("graphed", "sgd"), ("foreign", "torch.optim.SGD")],
+    indirect=["way"],
 )
-def test_norms_are_those_of_each_tensor(cli, way):
-    task = (*TINY, *way, "optimizer.lr=0.25", "train.precision=float64")
+def test_norms_are_those_of_each_tensor(cli, way, optimizer):
+    task = (*TINY, f"optimizer={optimizer}", "optimizer.lr=0.25", "train.precision=float64")
     cli(*task, "train.steps=4", "out=before")
     cli(*task, "train.steps=5", "train.probes=norms", "out=after")
     found, before = probed("after"), weights("before")
@@ -115,7 +122,7 @@ def test_a_probe_that_fails_leaves_training_alone(cli, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", ["flat", "compiled", "foreign", "random module"])
+@pytest.mark.parametrize("way", ["flat", "graphed", "foreign", "random module"], indirect=True)
 def test_probes_resume(cli, interrupted, way):
     task = ("-m", *WAYS[way], *EVERY_PROBE, "train.checkpoint_every=4")
     cli(*task, "out=straight")

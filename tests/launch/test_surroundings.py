@@ -1,4 +1,4 @@
-"""A run goes on whatever happens to its terminal, its project folder or its cache."""
+"""A run goes on whatever happens to its terminal or its project folder."""
 
 import os
 import pty
@@ -49,14 +49,6 @@ def test_a_closed_terminal_or_pipe_does_not_stop_a_run(make_ends):
     Path("closed").touch()
     assert process.wait(120) == 0
     assert summary("run")["status"] == "completed" and Path("run/curves.png").exists()
-
-
-@pytest.mark.slow
-def test_a_cache_that_cannot_be_written_stops_nothing(cli, no_figures, in_process, monkeypatch):
-    Path("file").touch()  # nothing can be made below a file, even by root
-    monkeypatch.setenv("OPTRUN_CACHE", "file/cache")
-    cli("model=linear", "data.examples=200", "train.steps=3", "train.compile=true", "out=run")
-    assert summary("run")["compiled"]
 
 
 @pytest.mark.slow

@@ -7,7 +7,6 @@ import torch
 
 from optrun._models import size
 from tests.support.folders import assert_same_results, column, weights
-from tests.support.plans import stacks_in
 from tests.support.tasks import TASK, TINY, TINY_GPT
 from tests.support.trainers import trainer_for
 
@@ -72,13 +71,6 @@ def test_a_module_that_gives_some_batches_no_gradient_accumulates(cli):
     task = (*TASK, "model=my_model.Gated", "optimizer=sgd", "train.steps=1", "train.accumulate=16")
     cli("-m", *task, "optimizer.lr=0,1", "out=run")
     assert not any(torch.equal(tensor, weights("run/0")[name]) for name, tensor in weights("run/1").items())
-
-
-@pytest.mark.parametrize("saving", ["train.accumulate=2", "train.recompute=true"])
-def test_a_step_that_saves_memory_is_not_compiled(cli, saving):
-    task = (*TINY, "model.hidden=[2000]", "train.batch_size=400", saving, "train.steps=2")
-    assert "not compiled" in cli(*task, "train.compile=true", "out=run").out
-    assert stacks_in("run")[0].runner != "compiled"
 
 
 DEEP = {

@@ -9,14 +9,14 @@ import pytest
 import torch
 
 from optrun._models.infer_roles import roles_of
-from optrun._updates import kernels
+from tests.support.agreement import assert_graphed_equals_eager
 from tests.support.configs import specs_for
 from tests.support.datasets import data_of
 from tests.support.folders import assert_same_results, column, rows, summary, weights
 from tests.support.plain_gpt import PlainGPT, loss_on
 from tests.support.plans import first_spec_in, stacks_in
 from tests.support.tasks import SMALL_TEXT, TINY_GPT, as_overrides
-from tests.support.trainers import finish, run_trace, trainer_for
+from tests.support.trainers import finish, trainer_for
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 VARIANTS = [{}, {"tie_embeddings": False, "qk_norm": True, "layers": 3, "heads": 1}, {"qk_norm": True}]
@@ -131,13 +131,8 @@ def test_a_nan_in_one_trial_changes_no_other():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("sweep", ["seed=0", "seed=0,1", "optimizer.lr=0.01,0.02"])
-def test_the_traced_step_equals_eager(monkeypatch, sweep):
-    monkeypatch.setattr(kernels, "load", run_trace)
-    task = (*TINY_GPT, "model.layers=1", "model.qk_norm=true", "train.precision=float64", sweep)
-    traced = trainer_for(*task, "train.compile=true", compiled=True)
-    traced.run_segment()
-    assert traced.runner.prepare(1, may_build=True) and traced.runner.call
-    torch.testing.assert_close(finish(traced), finish(trainer_for(*task)), rtol=1e-7, atol=1e-7)
+def test_the_graphed_step_equals_eager(monkeypatch, sweep):
+    assert_graphed_equals_eager(monkeypatch, "model.layers=1", "model.qk_norm=true", sweep, task=TINY_GPT)
 
 
 def test_accumulated_batches_equal_a_larger_one(cli):

@@ -11,11 +11,10 @@ from scipy.optimize import rosen
 from optrun._figures import paths
 from optrun._problems.surface import LANDSCAPES
 from optrun._store.reading import read_rows
-from optrun._updates import kernels
 from tests.support.folders import assert_same_results, column, rows, summary, weights
 from tests.support.plans import stacks_in
 from tests.support.tasks import OPTIMIZERS
-from tests.support.trainers import run_trace, trainer_for
+from tests.support.trainers import capture_by_tracing, finish, trainer_for
 
 SURFACE = ("workload=rosenbrock", "train.steps=20")
 CODE = """
@@ -146,17 +145,14 @@ def test_noise_has_its_spread_and_follows_the_seed(cli, no_figures, interrupted)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_a_traced_step_equals_the_eager_one(monkeypatch, precision):
-    monkeypatch.setattr(kernels, "load", run_trace)
+def test_a_graphed_step_equals_the_eager_one(monkeypatch, precision):
+    capture_by_tracing(monkeypatch)
     chosen = ("model.function=rastrigin", "model.noise=1", "seed=0,1", f"train.precision={precision}")
     logs = []
-    for compiled in (False, True):
-        trainer = trainer_for(
-            *SURFACE, *chosen, "train.log_norms=true", "train.compile=true", compiled=compiled
-        )
-        while trainer.live:
-            trainer.runner.prepare(trainer.step, may_build=True)
-            trainer.run_segment()
+    for graphed in (False, True):
+        trainer = trainer_for(*SURFACE, *chosen, "train.log_norms=true", graphed=graphed)
+        finish(trainer)
+        assert not trainer.runner.note
         logs.append(np.genfromtxt(trainer.progress.rows[1].splitlines(), delimiter=","))
     np.testing.assert_allclose(*logs, rtol=1e-3)
 

@@ -7,7 +7,6 @@ import torch
 
 import optrun
 from optrun import optim
-from optrun._launch.runner_choice import Cost
 from optrun._updates import kernels
 from tests.support.folders import weights
 from tests.support.plans import stacks_in
@@ -220,10 +219,8 @@ def test_declaring_a_rule_elementwise_changes_only_its_speed(cli):
     assert [stack.runner for stack in stacks_in("run")] == ["eager", "eager", "flat"]
 
 
-def test_a_rule_that_draws_is_not_compiled(cli):
-    assert (
-        "draws random numbers" in cli(*TINY, "optimizer=my_rules.noisy", "train.compile=true", "out=run").out
-    )
+def test_a_rule_that_draws_is_not_graphed(cli):
+    cli(*TINY, "optimizer=my_rules.noisy", "out=run")
     assert [(stack.runner, stack.cuda_runner) for stack in stacks_in("run")] == [("eager", "eager")]
 
 
@@ -261,10 +258,6 @@ def test_a_sweep_that_starts_with_the_unsafe_part_off_equals_its_trials_alone(cl
 @pytest.mark.parametrize(
     ("name", "seeds"), [("with_alpha", "0"), ("with_alpha", "0,1"), ("with_math", "0,1"), ("by_table", "0")]
 )
-def test_a_rule_that_needs_floats_gets_them_however_long_it_trains(cli, monkeypatch, name, seeds):
-    task = ("-m", *TINY, f"optimizer=my_rules.{name}", f"seed={seeds}")
-    cli(*task, "out=short")
-    monkeypatch.setattr(Cost, "repays_a_build", lambda *arguments: True)
-    assert "stopped" not in cli(*task, "out=long").out
-    assert {(stack.runner, stack.cuda_runner) for stack in stacks_in("long")} == {("eager", "eager")}
-    torch.testing.assert_close(weights("long/0"), weights("short/0"), rtol=0, atol=0)
+def test_a_rule_that_needs_floats_gets_them_on_a_gpu_too(cli, name, seeds):
+    assert "stopped" not in cli("-m", *TINY, f"optimizer=my_rules.{name}", f"seed={seeds}", "out=run").out
+    assert {(stack.runner, stack.cuda_runner) for stack in stacks_in("run")} == {("eager", "eager")}

@@ -1,4 +1,4 @@
-"""Each means that a rule has gives one result: in a stack, compiled, in the library and after a resume."""
+"""Each means that a rule has gives one result: in a stack, graphed, in the library and after a resume."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import optrun
 from optrun import optim
 from optrun._schema import presets
 from optrun._updates import kernels, pieces
-from tests.support.agreement import assert_stack_equals_library, assert_trace_equals_eager
+from tests.support.agreement import assert_graphed_equals_eager, assert_stack_equals_library
 from tests.support.folders import assert_same_results
 from tests.support.optimizers import WRAPPED
 from tests.support.plans import stacks_in
@@ -89,7 +89,7 @@ def test_stack_equals_library(name, options):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_traced_step_equals_eager(monkeypatch, name):
-    assert_trace_equals_eager(monkeypatch, f"optimizer={name}", "optimizer.lr=0.01,0.03")
+    assert_graphed_equals_eager(monkeypatch, f"optimizer={name}", "optimizer.lr=0.01,0.03")
 
 
 @pytest.mark.slow

@@ -6,11 +6,10 @@ import pytest
 import torch
 
 from optrun import optim
-from optrun._updates import kernels
 from tests.support.folders import assert_same_results, probed, weights
 from tests.support.plans import stacks_in
 from tests.support.tasks import TINY
-from tests.support.trainers import run_trace
+from tests.support.trainers import plan_as_for_a_gpu
 
 MY_RULES = """
 import optrun
@@ -47,9 +46,15 @@ TASK = (*TINY, "optimizer.lr=0.1,0.3", "train.probe_every=7")
 
 
 @pytest.fixture(autouse=True)
-def my_rules(empty_folder, no_figures, in_process, monkeypatch):
+def my_rules(empty_folder, no_figures, in_process):
     Path("my_rules.py").write_text(MY_RULES, encoding="utf-8")
-    monkeypatch.setattr(kernels, "load", run_trace)
+
+
+@pytest.fixture(params=[True, False])
+def is_graphed(request, monkeypatch):
+    if request.param:
+        plan_as_for_a_gpu(monkeypatch)
+    return request.param
 
 
 def named(folder, wanted):
@@ -57,13 +62,12 @@ def named(folder, wanted):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("compiled", ["true", "false"])
 @pytest.mark.parametrize("rule", ["plain", "stateful", "mixing"])
-def test_each_trial_and_tensor_has_its_own_number(cli, rule, compiled):
-    task = ("-m", *TASK, f"optimizer=my_rules.{rule}", f"train.compile={compiled}")
+def test_each_trial_and_tensor_has_its_own_number(cli, rule, is_graphed):
+    task = ("-m", *TASK, f"optimizer=my_rules.{rule}")
     said = cli(*task, "train.probes=norms", "out=run").out
     assert ("mixes the trials" in said) == (rule == "mixing")
-    assert (stacks_in("run")[0].runner == "compiled") == (compiled == "true")
+    assert (stacks_in("run")[0].runner == "graphed") == is_graphed
     for trial in ("run/0", "run/1"):
         assert len(named(trial, "gradient")) == 3 * 4
         assert named(trial, "gradient") == pytest.approx(named(trial, "grad_norm"), rel=1e-5)
@@ -73,15 +77,8 @@ def test_each_trial_and_tensor_has_its_own_number(cli, rule, compiled):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("compiled", ["true", "false"])
-def test_state_is_logged_as_it_was_and_after_step_logs_too(cli, interrupted, compiled):
-    task = (
-        "-m",
-        *TASK,
-        "optimizer=my_rules.stateful",
-        f"train.compile={compiled}",
-        "train.checkpoint_every=4",
-    )
+def test_state_is_logged_as_it_was_and_after_step_logs_too(cli, interrupted, is_graphed):
+    task = ("-m", *TASK, "optimizer=my_rules.stateful", "train.checkpoint_every=4")
     cli(*task, "out=run")
     assert named("run/0", 'count, before "größe"')[13, "0.bias"] == 13
     assert named("run/0", "weight")[19, "0.bias"] == pytest.approx(weights("run/0")["0.bias"].norm().item())
@@ -109,17 +106,3 @@ def test_in_the_library_it_does_nothing(monkeypatch):
     weight.grad = torch.ones(3)
     optim.create("my_rules.plain", [weight], lr=0.25).step()
     assert weight.tolist() == [0.75] * 3
-
-
-@pytest.mark.slow
-def test_a_compiled_rule_is_traced_once_for_all_its_jobs_and_again_by_the_next_command(cli, monkeypatch):
-    named_programs, name = [], kernels.Program.name
-
-    def counted(program, device):
-        named_programs.append(program)
-        return name(program, device)
-
-    monkeypatch.setattr(kernels.Program, "name", counted)
-    for commands in (1, 2):
-        cli(*TINY, "optimizer=my_rules.plain", "train.compile=true", "train.checkpoint_every=4")
-        assert len(named_programs) == commands

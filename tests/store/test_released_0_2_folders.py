@@ -39,6 +39,7 @@ def assert_same_trial(trial, expected):
     for key, value in summary(expected).items():
         if key not in ("format", "seconds", "versions", "probe_bytes", "compiled"):
             assert summary(trial)[key] == pytest.approx(value, abs=1e-6), key
+    assert summary(trial)["compiled"] is False  # what 0.2 compiled goes on eagerly
 
 
 @pytest.mark.slow

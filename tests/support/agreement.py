@@ -4,10 +4,9 @@ import torch
 
 from optrun import optim
 from optrun._problems.minibatches import batch_rows
-from optrun._updates import kernels
 from tests.support.datasets import data_of
 from tests.support.tasks import TINY, as_overrides
-from tests.support.trainers import finish, run_trace, trainer_for
+from tests.support.trainers import capture_by_tracing, finish, trainer_for
 
 
 def assert_stack_equals_library(name, options):
@@ -42,18 +41,10 @@ def assert_stack_equals_library(name, options):
             torch.testing.assert_close(actual, dict(net.state_dict()), rtol=1e-7, atol=1e-7)
 
 
-def assert_trace_equals_eager(monkeypatch, *overrides, task=TINY):
-    """Check that the graph which would be compiled trains as the eager step does."""
-    monkeypatch.setattr(kernels, "load", run_trace)
-    arguments = [
-        *task,
-        "train.precision=float64",
-        "scheduler=cosine",
-        "train.eval_every=10",
-        "train.compile=true",
-        *overrides,
-    ]
-    eager, traced = trainer_for(*arguments), trainer_for(*arguments, compiled=True)
-    traced.run_segment()
-    assert traced.runner.prepare(1, may_build=True) and traced.runner.call
-    torch.testing.assert_close(finish(traced), finish(eager), rtol=1e-7, atol=1e-7)
+def assert_graphed_equals_eager(monkeypatch, *overrides, task=TINY):
+    """Check that the step which a CUDA graph would replay trains as the eager step does."""
+    capture_by_tracing(monkeypatch)
+    arguments = [*task, "train.precision=float64", "scheduler=cosine", "train.eval_every=10", *overrides]
+    eager, graphed = trainer_for(*arguments), trainer_for(*arguments, graphed=True)
+    torch.testing.assert_close(finish(graphed), finish(eager), rtol=1e-7, atol=1e-7)
+    assert isinstance(graphed.runner.call, torch.fx.GraphModule), graphed.runner.note

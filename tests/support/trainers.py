@@ -3,6 +3,7 @@
 import io
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from optrun import _data
 from optrun._engine.protocol import Job
@@ -27,11 +28,34 @@ def trainer_for(*overrides, graphed=False):
     return trainer_of(specs_for(*overrides), graphed)
 
 
+def capture_by_tracing(monkeypatch):
+    """Let the graphed runner work on a CPU. Like a CUDA graph, a trace keeps addresses and Python values."""
+    monkeypatch.setattr("optrun._engine.graphed._captured", _traced)
+
+
+def plan_as_for_a_gpu(monkeypatch):
+    """Let a command that trains in this process use the runner that it would use on a GPU."""
+    capture_by_tracing(monkeypatch)
+    monkeypatch.setattr(RunnerChoice, "runner", lambda choice, trials: choice.cuda_runner())
+
+
+def _traced(step, warm_up, device):
+    from torch.fx.experimental.proxy_tensor import make_fx  # slow to load
+
+    warm_up()
+    saved = [(tensor, tensor.clone()) for tensor in tree_leaves(step.args)]
+    try:
+        return make_fx(lambda: step())()
+    finally:
+        for tensor, before in saved:  # tracing takes the step, and capturing does not
+            tensor.copy_(before)
+
+
 _traces = {}
 
 
 def run_trace(name, program, device):
-    """Stand in for `kernels.load`, and interpret the graph that it would compile."""
+    """Stand in for `kernels.load`, and interpret the fused kernel that it would compile."""
     from optrun._updates import inductor  # slow to load
 
     if name not in _traces:
@@ -43,6 +67,7 @@ def run_trace(name, program, device):
 def finish(trainer):
     """Train to the end, and return each trial's weights, or None where it has none."""
     while trainer.live:
+        trainer.runner.prepare(trainer.step)
         trainer.run_segment()
     outcomes = trainer.progress.outcomes
     return {

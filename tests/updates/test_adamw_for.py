@@ -13,7 +13,7 @@ from tests.support.folders import weights
 from tests.support.optimizers import create, make_params, take_steps
 from tests.support.plain_gpt import PlainGPT, loss_on
 from tests.support.tasks import CORE, TINY, TINY_GPT, as_overrides
-from tests.support.trainers import finish, run_trace, trainer_for
+from tests.support.trainers import capture_by_tracing, finish, run_trace, trainer_for
 
 SHAPES = {"table": (5, 4), "other_table": (5, 4), "matrix": (4, 4), "bias": (4,)}
 
@@ -91,8 +91,8 @@ def test_a_state_dict_from_before_the_option_keeps_muon_on_embeddings():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["sgd", "soap", "schedule_free", "sgld", "prodigy"])
-def test_a_stack_equals_its_trace_and_its_trials_alone(monkeypatch, name):
-    monkeypatch.setattr(kernels, "load", run_trace)
+def test_a_graphed_stack_equals_its_trials_alone(monkeypatch, name):
+    capture_by_tracing(monkeypatch)
     options = {"adamw_for": "[role:output]", "weight_decay": 0.1} | (
         {"max_dimension": 6} if name == "soap" else {}
     )
@@ -103,11 +103,10 @@ def test_a_stack_equals_its_trace_and_its_trials_alone(monkeypatch, name):
         f"optimizer={name}",
         *as_overrides(options),
     )
-    traced = trainer_for(*task, "optimizer.adamw_lr_ratio=0.1,0.01", "train.compile=true", compiled=True)
-    traced.run_segment()
-    assert traced.runner.prepare(1, may_build=True) and traced.runner.call
+    graphed = trainer_for(*task, "optimizer.adamw_lr_ratio=0.1,0.01", graphed=True)
     alone = trainer_for(*task, "optimizer.adamw_lr_ratio=0.01")
-    torch.testing.assert_close(finish(traced)[1], finish(alone)[0], rtol=1e-7, atol=1e-7)
+    torch.testing.assert_close(finish(graphed)[1], finish(alone)[0], rtol=1e-7, atol=1e-7)
+    assert graphed.runner.call and not graphed.runner.note
 
 
 def test_a_rule_of_the_users_is_limited_to_matrices(cli, no_figures):

@@ -8,7 +8,7 @@ import torch
 import optrun
 from optrun import optim
 from optrun._updates import kernels, pieces
-from tests.support.agreement import assert_stack_equals_library, assert_trace_equals_eager
+from tests.support.agreement import assert_graphed_equals_eager, assert_stack_equals_library
 from tests.support.folders import weights
 from tests.support.optimizers import create, make_params, take_steps
 from tests.support.tasks import CORE, TINY, as_overrides
@@ -105,7 +105,7 @@ def test_stack_equals_library(name):
 @pytest.mark.parametrize("name", ["adamw", "lamb", "rmsprop", "muon"])
 def test_every_path_gives_one_result(monkeypatch, name):
     task = (f"optimizer={name}", *as_overrides(BOTH), "model.activation=tanh", "optimizer.lr=0.01,0.02")
-    assert_trace_equals_eager(monkeypatch, *task)
+    assert_graphed_equals_eager(monkeypatch, *task)
     monkeypatch.setattr(kernels, "load", run_trace)
     monkeypatch.setattr(pieces, "_built", {})
 

@@ -8,7 +8,7 @@ import yaml
 
 from optrun import optim
 from optrun._problems.minibatches import batch_rows
-from tests.support.agreement import assert_trace_equals_eager
+from tests.support.agreement import assert_graphed_equals_eager
 from tests.support.datasets import data_of
 from tests.support.folders import assert_same_results, column, rows, weights
 from tests.support.optimizers import FACTORS, rule_of
@@ -91,18 +91,9 @@ def test_every_number_may_vary_alone_and_in_a_stack(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("expressions", ["step/40", "step/40,null,value*rate"])
 @pytest.mark.parametrize("name", ["momentum", "muon"])
-def test_traced_step_equals_eager(monkeypatch, name, expressions):
+def test_the_graphed_step_equals_eager(monkeypatch, name, expressions):
     task = (f"optimizer={name}", f"optimizer.vary.momentum={expressions}", "model.activation=tanh")
-    assert_trace_equals_eager(monkeypatch, *task)
-
-
-def test_expressions_do_not_change_the_compiled_step():
-    def key(*overrides):
-        trainer = trainer_for(*TINY, *overrides, compiled=True)
-        trainer.run_segment()
-        return trainer.runner.program().name(torch.device("cpu"))
-
-    assert key("optimizer.vary.beta1=step/40") == key("optimizer.vary.beta2=rate/2") == key()
+    assert_graphed_equals_eager(monkeypatch, *task)
 
 
 @pytest.mark.slow

@@ -14,7 +14,6 @@ from tests.support.own_code import CODE
 from tests.support.plans import stacks_in
 from tests.support.processes import launch
 from tests.support.tasks import TASK, TINY
-from tests.support.trainers import trainer_for
 
 
 @pytest.fixture(autouse=True)
@@ -164,30 +163,6 @@ def test_a_crashing_worker_fails_only_its_trial():
     )
     assert "ended with status 3" in process.communicate()[0] and process.returncode == 1
     assert [row["status"] for row in rows("run/results.csv")] == ["completed", "failed"]
-
-
-def test_an_untraceable_rule_trains_eagerly_under_auto(monkeypatch):
-    Path("my_branch.py").write_text(
-        "import optrun\n@optrun.rule\ndef rule(p):\n    return p.grad if p.grad.sum() > 0 else p.grad / 2\n"
-    )
-    trainer = trainer_for(*TINY, "optimizer=my_branch.rule", compiled=True)
-    trainer.run_segment()
-    assert trainer.runner.prepare(1, may_build=True)
-    assert not trainer.runner.is_compiled and "eagerly" in trainer.runner.note
-    trainer.run_segment()
-
-
-def test_editing_a_rule_changes_its_cache_key():
-    def key():
-        trainer = trainer_for(*TINY, "optimizer=my_code.heavy_ball", compiled=True)
-        trainer.run_segment()
-        del sys.modules["my_code"]
-        return trainer.runner.program().name(torch.device("cpu"))
-
-    first = key()
-    assert key() == first
-    Path("my_code.py").write_text(CODE.replace("add_(p.grad)", "add_(p.grad * 2)"))
-    assert key() != first
 
 
 def test_arguments_of_a_foreign_class_need_a_plus(refused):
