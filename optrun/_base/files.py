@@ -1,5 +1,6 @@
 """Files that are replaced atomically, and the place of the cache."""
 
+import hashlib
 import os
 import sys
 import tempfile
@@ -54,6 +55,26 @@ def _move(source: Path, target: Path) -> None:
 def cache_folder(name: str) -> Path:
     """Return a folder of the cache to read from. It may not exist."""
     return Path(os.environ.get("OPTRUN_CACHE") or platformdirs.user_cache_dir("optrun")) / name
+
+
+def store_with_checksum(folder: Path, name: str, suffix: str, content: bytes) -> Path:
+    """Store machine code under a name that carries its checksum. Damaged code could crash the process."""
+    path = folder / f"{name}.{_checksum(content)}{suffix}"
+    replace_file(path, content)
+    return path
+
+
+def find_intact(folder: Path, name: str, suffix: str) -> Path | None:
+    """Return the file that `store_with_checksum` wrote, if it can be read and is undamaged."""
+    with suppress(OSError):
+        for path in folder.glob(f"{name}.*{suffix}"):
+            if path.name == f"{name}.{_checksum(path.read_bytes())}{suffix}":
+                return path
+    return None
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
 
 
 @contextmanager

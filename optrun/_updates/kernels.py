@@ -5,7 +5,7 @@ import hashlib
 import json
 import platform
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from optrun._base.files import cache_folder, replace_file, writable_cache
+from optrun._base.files import cache_folder, find_intact, store_with_checksum, writable_cache
 
 _loaded: dict[str, Any] = {}
 
@@ -74,24 +74,15 @@ def _environment() -> list[str]:
     return [digest, torch.__version__, *processor]
 
 
-def _intact_package(name: str) -> Path | None:
-    # Loading damaged machine code could crash the process, so the file name carries its checksum.
-    with suppress(OSError):
-        for path in cache_folder("kernels").glob(f"{name}.*.pt2"):
-            if path.name.split(".")[1] == _digest(path.read_bytes()):
-                return path
-    return None
-
-
 def load(name: str, program: Program, device: torch.device) -> Callable[[Sequence[Tensor]], Any]:
     """Return the compiled program, built first if the cache lacks it. Its inputs must be contiguous."""
     if name not in _loaded:
         with ExitStack() as held:
-            if not (path := _intact_package(name)):
+            if not (path := find_intact(cache_folder("kernels"), name, ".pt2")):
                 folder = held.enter_context(writable_cache("kernels"))
                 held.enter_context(FileLock(folder / f"{name}.lock"))
                 # Another process may have built it meanwhile.
-                path = _intact_package(name) or _build(program, folder, name)
+                path = find_intact(folder, name, ".pt2") or _build(program, folder, name)
             # The public loader imports dynamo, which takes longer than most runs.
             index = -1 if device.index is None else device.index
             _loaded[name] = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, index)
@@ -109,6 +100,4 @@ def _build(program: Program, folder: Path, name: str) -> Path:
     finally:
         if was_collecting:
             gc.enable()
-    path = folder / f"{name}.{_digest(package)}.pt2"
-    replace_file(path, package)
-    return path
+    return store_with_checksum(folder, name, ".pt2", package)
