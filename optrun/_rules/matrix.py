@@ -113,6 +113,11 @@ def _rotate(x: Tensor, sides: list[tuple[int, Tensor, Tensor]], back: bool = Fal
     return x.reshape(shape)
 
 
+def _reordered(x: Tensor, order: Tensor, axis: int) -> Tensor:
+    """Put each trial's rows (axis 1) or columns (axis 2) in its order. `take_along_dim` is far slower."""
+    return x.gather(axis, order.unsqueeze(3 - axis).expand_as(x))
+
+
 def _refresh_eigenbases(
     p: Param, precondition_frequency: PositiveCount = 10, max_dimension: PositiveCount = 10000
 ) -> None:
@@ -129,9 +134,9 @@ def _refresh_eigenbases(
             continue
         product = covariance @ basis
         order = (basis * product).sum(1).argsort(dim=1, descending=True, stable=True)
-        basis.copy_(torch.linalg.qr(off_mps(product.take_along_dim(order[:, None], 2))).Q)
+        basis.copy_(torch.linalg.qr(off_mps(_reordered(product, order, 2))).Q)
         v = _as_matrix(p.state("v"))
-        v.copy_(v.take_along_dim(order.unsqueeze(3 - axis), axis))
+        v.copy_(_reordered(v, order, axis))
 
 
 @rule(after_step=_refresh_eigenbases, on_matrices=True, earlier={"split_banks": False})
