@@ -58,6 +58,9 @@ class Listener:
     def started(self, run: Run) -> None:
         """A round of training begins."""
 
+    def waiting(self) -> None:
+        """Jobs are under way, and this process has nothing else to do."""
+
     def advanced(self, trials: list[int], step: int, ended: list[int]) -> None:
         """A job has brought these trials to `step`, and has finished those in `ended`."""
 
@@ -102,6 +105,7 @@ class Driver:
                     self._start(self.waiting.popleft())
                 if not self.running and self.waiting:
                     time.sleep(0.2)  # a cluster that has no worker just now
+                self.listener.waiting()
                 for future in wait(self.running, timeout=1, return_when=FIRST_COMPLETED).done:
                     self._receive(self.running.pop(future), future)
         except BaseException:

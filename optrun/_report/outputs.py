@@ -24,7 +24,9 @@ class Finisher(Listener):
 
     def opened(self, run: Run) -> None:
         self.folder = run.folder
-        import_module("optrun._figures.standard")  # now, while the workers are starting
+
+    def waiting(self) -> None:
+        import_module("optrun._figures.standard")  # matplotlib loads while the workers train
 
     def finished(self, folder: RunFolder) -> None:
         self.results = results_of(folder)
