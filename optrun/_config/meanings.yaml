@@ -214,7 +214,7 @@ train:
   log_every: The time between rows of metrics.csv
   checkpoint_every: The time between checkpoints. null is every 30 seconds
   precision: The floats of weights and activations
-  compile: Compile the training step. auto does where that saves time
+  compile: Use the native kernels on a CPU, and a CUDA graph on a GPU. auto does where that saves time
   create_graph: Gradients keep their graph, for a torch optimizer that differentiates them again
   recompute: Save memory by computing activations again in the backward pass
   log_norms: Log the norms of the gradient, the update and the weights

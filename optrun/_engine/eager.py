@@ -43,10 +43,11 @@ class Stack:
 
     details: StepDetails | None = None  # which a step fills in, while it is set
 
-    def __init__(self, setup: Setup, state: RunnerState | None, param: Callable[..., Param] = Param) -> None:
+    def __init__(self, setup: Setup, state: RunnerState | None) -> None:
         rule = setup.specs[0].optimizer.rule
         assert rule
-        self.rule, self.objective, self.make_param = rule, setup.objective, param
+        self.rule, self.objective = rule, setup.objective
+        self.param_types: Mapping[str, Callable[..., Param]] = {}  # of the tensors that are several joined
         self.device, self.dtype = setup.placement.device, working_dtype(setup.placement.dtype)
         self.gradients: _GradientFunction = self.objective.gradients
         self.log_norms = setup.specs[0].train.log_norms
@@ -133,7 +134,8 @@ class Stack:
     def _param(
         self, name: str, w: Tensor, grad: Tensor, state: Weights, options: OptionsByAxes, lr: Any, t: Any
     ) -> Param:
-        p = self.make_param(self.rule, w, grad, state, options[w.ndim], self.treatments[name], lr, t)
+        make_param = self.param_types.get(name, Param)
+        p = make_param(self.rule, w, grad, state, options[w.ndim], self.treatments[name], lr, t)
         if idle_steps := self.idle_steps[name]:
             p.t, p.idle_steps = p.t - idle_steps, idle_steps
         if self.details:
@@ -188,10 +190,16 @@ class Eager(Runner):
         spec, size = self.setup.specs[0], self.setup.specs[0].problem.size
         saves_memory = spec.train.recompute or size.at_once < size.batch
         is_small = size.bytes_in_training * len(self.setup.specs) <= _MOST_TAPED_BYTES
-        return self.stack.device.type == "cpu" and is_small and not (saves_memory or spec.problem.user_code)
+        is_torch_on_cpu = self.stack.device.type == "cpu" and not self.setup.objective.is_native
+        return is_torch_on_cpu and is_small and not (saves_memory or spec.problem.user_code)
 
     def _make_stack(self, state: RunnerState | None) -> Stack:
-        return Stack(self.setup, state)
+        stack = Stack(self.setup, state)
+        if stack.objective.is_native:
+            grads = {name: torch.empty_like(tensor) for name, tensor in stack.weights.items()}
+            bound = stack.objective.bind(stack.weights, grads)
+            stack.gradients = lambda weights, constants, drawn: bound(drawn)
+        return stack
 
     def _take_steps(self, start: int, drawn: np.ndarray, rates: np.ndarray, varied: Varied) -> None:
         stack, rows = self.stack, torch.from_numpy(drawn).to(self.stack.device)

@@ -1,7 +1,10 @@
-"""A small model's tensors as one vector, so that an eager step calls its rule only once."""
+"""A small model's tensors joined into vectors, so that an eager step calls its rule only once for each.
+
+Tensors share a vector if the options treat them alike. Without patterns, there is one.
+"""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -13,49 +16,66 @@ from optrun._engine.eager import Eager, Stack
 from optrun._engine.runner import Buffers, RunnerState, StepDetails
 from optrun._models.protocol import Weights
 from optrun._models.size import Shape
-from optrun._problems.base import Gradients, Objective
 from optrun._updates.param import Param
-
-_VECTOR = "all"  # its name within the stack
 
 
 class Flat(Eager):
     def _make_stack(self, state: RunnerState | None) -> Stack:
-        self.layout = layout = Layout(self.setup.specs[0].problem.size.tensors)
-        vector = _join(state.weights if state else self.setup.initial_weights())
-        buffers = layout.join_state(state.buffers) if state else {}
-        joined = RunnerState({_VECTOR: vector}, {_VECTOR: buffers})
-        stack = Stack(self.setup, joined, partial(_FlatParam, layout.sizes))
-        stack.gradients = partial(_flat_gradients, self.setup.objective, layout)
+        spec = self.setup.specs[0]
+        shapes = spec.problem.size.tensors
+        # A vector goes by the name of its first tensor, and so gets that tensor's treatment.
+        self.layouts = {
+            names[0]: Layout({name: shapes[name] for name in names}) for names in spec.tensors_treated_alike()
+        }
+        weights = state.weights if state else self.setup.initial_weights()
+        vectors = {first: layout.join(weights) for first, layout in self.layouts.items()}
+        buffers = {
+            first: layout.join_state(state.buffers) if state else {} for first, layout in self.layouts.items()
+        }
+        stack = Stack(self.setup, RunnerState(vectors, buffers))
+        stack.param_types = {
+            first: partial(_FlatParam, layout.sizes) for first, layout in self.layouts.items()
+        }
+        grads = {first: torch.empty_like(vector) for first, vector in vectors.items()}
+        bound = self.setup.objective.bind(self._split(vectors), self._split(grads))
+        stack.gradients = lambda weights, constants, drawn: bound(drawn)._replace(by_name=grads)
         return stack
+
+    def _split(self, vectors: Weights) -> Weights:
+        """Return a view for each tensor, in the model's order."""
+        views: Weights = {}
+        for first, layout in self.layouts.items():
+            views |= layout.split(vectors[first])
+        return {name: views[name] for name in self.setup.specs[0].problem.size.tensors}
 
     @contextmanager
     def inspecting(self) -> Iterator[StepDetails]:
         with super().inspecting() as details:
             yield details
         if details.grads:
-            details.grads = self.layout.split(details.grads[_VECTOR])
+            details.grads = self._split(details.grads)
 
     def weights(self) -> Weights:
-        return self.layout.split(self.stack.weights[_VECTOR])
+        return self._split(self.stack.weights)
 
     def evaluated_weights(self, t: int) -> Weights:
-        return self.layout.split(self.stack.evaluated_weights(t)[_VECTOR])
+        return self._split(self.stack.evaluated_weights(t))
 
     def state(self) -> RunnerState:
-        buffers = self.layout.split_state(self.stack.buffers[_VECTOR])
-        return RunnerState(self.weights(), buffers, without_adamw=list(buffers))
-
-
-def _join(tensors: Weights) -> Tensor:
-    return torch.cat([tensor.flatten(1) for tensor in tensors.values()], 1)
+        weights, buffers = self.weights(), Buffers()
+        for first, layout in self.layouts.items():
+            buffers |= layout.split_state(self.stack.buffers[first])
+        return RunnerState(weights, {name: buffers[name] for name in weights}, without_adamw=list(weights))
 
 
 class Layout:
-    """Where each tensor lies in the vector, which is [trials, parameters]."""
+    """Where each tensor lies in a vector, which is [trials, parameters]."""
 
     def __init__(self, shapes: dict[str, Shape]) -> None:
         self.shapes, self.sizes = shapes, [math.prod(shape) for shape in shapes.values()]
+
+    def join(self, tensors: Weights) -> Tensor:
+        return torch.cat([tensors[name].flatten(1) for name in self.shapes], 1)
 
     def split(self, vector: Tensor) -> Weights:
         """Return a view for each tensor."""
@@ -79,23 +99,15 @@ class Layout:
     def join_state(self, buffers: Buffers) -> dict[str, Tensor]:
         """Undo `split_state`."""
         state = {}
-        for key, first in next(iter(buffers.values())).items():
+        for key, first in buffers[next(iter(self.shapes))].items():
             parts = {name: buffers[name][key] for name in self.shapes}
             if all(parts[name].shape[1:] == shape for name, shape in self.shapes.items()):
-                state[key] = _join(parts)
+                state[key] = self.join(parts)
             elif all(parts[name].shape[1:] == (1,) * len(shape) for name, shape in self.shapes.items()):
                 state[key] = first.flatten(1)
             else:
                 state[key] = first
         return state
-
-
-def _flat_gradients(
-    objective: Objective, layout: Layout, weights: Weights, constants: Sequence[Tensor], drawn: Tensor
-) -> Gradients:
-    """Return the gradient of the vector. Each of the objective's tensors must be trained, and get one."""
-    found = objective.gradients(layout.split(weights[_VECTOR]), constants, drawn)
-    return found._replace(by_name={_VECTOR: _join(found.by_name)})
 
 
 class _FlatParam(Param):
@@ -108,6 +120,9 @@ class _FlatParam(Param):
     def norm(self, x: Tensor, order: float = 2) -> Tensor:
         parts = x.split_with_sizes(self.sizes, 1)
         return torch.stack([torch.linalg.vector_norm(part, order, 1) for part in parts], 1)
+
+    def clipping_norm(self, x: Tensor, order: float) -> Tensor:
+        return super().norm(x, order)
 
     def spread(self, factor: Tensor) -> Tensor:
         columns = zip(factor.split(1, 1), self.sizes, strict=True)

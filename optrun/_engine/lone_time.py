@@ -64,11 +64,11 @@ def _pace_of(job: Job, data: Dataset) -> _Pace:
     assert optimizer.rule  # only rules are stacked
     runner = job.stack.cuda_runner if devices.resolve(spec.device).type == "cuda" else job.lone_runner
     update = (optimizer.target, optimizer.rule.split(optimizer.options).switches, train.log_norms)
-    hardware = (spec.device, job.stack.threads, train.precision, runner)
+    hardware = (spec.device, job.stack.threads, train.precision, runner, job.stack.native)
     key = repr((job.command, spec.problem, spec.data.choice, update, hardware))
     if key not in _paces:
         with borrowed_generators(), warnings.catch_warnings(action="ignore"):
-            _paces[key] = _measure(lone_runner(runner, spec, data))
+            _paces[key] = _measure(lone_runner(runner, spec, data, native=job.stack.native))
     return _paces[key]
 
 

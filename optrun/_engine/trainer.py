@@ -24,6 +24,7 @@ from optrun._engine.protocol import Job, Outcome, Progress
 from optrun._engine.runner import Runner, RunnerState, Setup, has_survivors, longest_segment
 from optrun._engine.snapshot import Snapshot, survives_a_pause, to_bytes
 from optrun._models.protocol import Weights
+from optrun._native import build
 from optrun._problems.base import Placement
 from optrun._schema.metrics import TRAIN_LOSS
 from optrun._schema.presets import import_target
@@ -52,14 +53,24 @@ def make_runner(name: str | None, setup: Setup, state: RunnerState | None = None
     return {"eager": Eager, "flat": Flat, "graphed": Graphed}[str(name)](setup, state)
 
 
-def lone_runner(name: str | None, spec: TrialSpec, data: Dataset, state: RunnerState | None = None) -> Runner:
+def lone_runner(
+    name: str | None, spec: TrialSpec, data: Dataset, state: RunnerState | None = None, native: bool = False
+) -> Runner:
     """Make a runner for one trial, which shares nothing with those that train."""
-    placement = _placement(spec, trials=1)
+    placement = _placement(spec, 1, native, notes=set())
     return make_runner(name, Setup([spec], spec.problem.objective(data, placement), placement), state)
 
 
-def _placement(spec: TrialSpec, trials: int) -> Placement:
-    return Placement(devices.resolve(spec.device), getattr(torch, spec.train.precision), trials)
+def _placement(spec: TrialSpec, trials: int, native: bool, notes: set[str]) -> Placement:
+    placement = Placement(devices.resolve(spec.device), getattr(torch, spec.train.precision), trials)
+    if not native or placement.device.type != "cpu":
+        return placement
+    try:
+        build.load()
+    except build.Unavailable as error:
+        notes.add(f"The native kernels cannot be used, so torch computes the gradients: {error}")
+        return placement
+    return placement._replace(is_native=True)
 
 
 class Trainer:
@@ -68,7 +79,7 @@ class Trainer:
         self.plan, self.timing, self.progress = job.stack, first.timing, Progress()
         self.specs = dict(zip(self.plan.trials, job.specs, strict=True))
         self.schedules = {trial: spec.schedule() for trial, spec in self.specs.items()}
-        self.placement = _placement(first, len(self.specs))
+        self.placement = _placement(first, len(self.specs), self.plan.native, self.progress.notes)
         device, size = self.placement.device, first.problem.size
         self.clock = devices.clock_for(device)
         self.runner_name = self.plan.cuda_runner if device.type == "cuda" else self.plan.runner
@@ -207,7 +218,7 @@ class Trainer:
             metrics=score,
             seconds=self.seconds[trial],
             device=str(self.placement.device),
-            compiled=False,
+            compiled=self.objective.is_native,
             versions=_VERSIONS,
         )
         model = to_bytes(self.objective.state_dict(weights)) if weights else None

@@ -11,6 +11,7 @@ from optrun._data import Datasets
 from optrun._launch import machine, planning
 from optrun._launch.executors import Executor, InProcess, Processes
 from optrun._launch.process import dismiss_early_worker
+from optrun._native import build
 from optrun._schema.settings import Cluster
 from optrun._spec.spec import TrialSpec
 from optrun._store.plan import Plan
@@ -35,6 +36,8 @@ def executor_for(plan: Plan, cluster: Cluster, specs: Sequence[TrialSpec], datas
     wants_worker = workers > 1 or gpus > 0 or has_threads or "torch" not in sys.modules
     if not wants_worker or any(path.startswith("__main__.") for path in paths):
         return InProcess()
+    if any(stack.native for stack in plan.stacks):
+        build.fill_cache()
     return Processes(workers)
 
 

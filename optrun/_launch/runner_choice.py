@@ -1,73 +1,21 @@
-"""Chooses how a stack runs, by a rough model of its cost. `_engine/trainer.py` makes the runner."""
+"""Chooses how a stack runs: its runner, which `_engine/trainer.py` makes, and what computes its gradients."""
 
 import math
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from optrun._base.errors import InputError
 from optrun._data import Datasets
 from optrun._engine.protocol import Findings
-from optrun._launch import machine
-from optrun._models.size import Size
-from optrun._rules.patterns import PATTERN_OPTIONS
+from optrun._launch import cost, machine
+from optrun._native import build
 from optrun._spec.spec import TrialSpec
 from optrun._store.plan import StackPlan
 
-# The working set of one stack. Its trials share the overhead of a step.
-_STACK_BYTES = 8 * 2**20
-_GPU_STACK_BYTES = 2**30
-# A model of many tensors goes past that, until its calls are a small part of a step.
-_ARITHMETIC_PER_CALLS = 20
-_MOST_STACK_BYTES = 64 * 2**20
-_WIDEST = 256
-_FLOPS = 80e9
-_FLOPS_PER_PRODUCT = 6  # two forward, four backward
-_ELEMENT_SECONDS = 4e-9
-_LEAST_ELEMENT_SECONDS = 2e-9
-_TENSOR_SECONDS = 50e-6  # the calls that one tensor of a whole stack causes in a step
-_MOST_FLAT_ELEMENTS = 2**19  # in the whole stack; beyond this, the calls that flattening saves do not matter
-_TELL_TENSORS_APART = (*PATTERN_OPTIONS, "clip_norm", "clip_norm_per_tensor", "cautious")
-
-
-@dataclass(frozen=True)
-class Cost:
-    """Seconds on one core, for trials that could stack."""
-
-    size: Size
-    steps: int
-    is_stackable: bool
-
-    def width(self, on_gpu: bool = False) -> int:
-        """Return the most trials that a stack should have."""
-        if not self.is_stackable:
-            return 1
-        trial_bytes = max(1, self.size.bytes_in_training)
-        fitting = (_GPU_STACK_BYTES if on_gpu else _STACK_BYTES) // trial_bytes
-        if not on_gpu and self.size.parameters:
-            sharing = math.ceil(_ARITHMETIC_PER_CALLS * self._call_seconds() / self.step_seconds())
-            fitting = max(fitting, min(sharing, _MOST_STACK_BYTES // trial_bytes))
-        return min(_WIDEST, max(1, fitting))
-
-    def _call_seconds(self) -> float:
-        """Return the overhead of a stack's step, which does not depend on its width."""
-        return _TENSOR_SECONDS * max(2, len(self.size.tensors))
-
-    def _product_seconds(self) -> float:
-        return self.size.products * self.size.batch * _FLOPS_PER_PRODUCT / _FLOPS
-
-    def _elements(self) -> float:
-        return self.size.parameters + self.size.activations * self.size.batch / 2
-
-    def step_seconds(self) -> float:
-        """Return the time for the arithmetic of one trial's step. The update makes several passes."""
-        return self._product_seconds() + (self._elements() + self.size.parameters) * _ELEMENT_SECONDS
-
-    def least_step_seconds(self) -> float:
-        """Return the time for that arithmetic if it passed over each element only once."""
-        return self._product_seconds() + self._elements() * _LEAST_ELEMENT_SECONDS
-
-    def seconds(self, trials: int) -> float:
-        stacks = math.ceil(trials / self.width())
-        return self.steps * (trials * self.step_seconds() + stacks * self._call_seconds())
+_MOST_FLAT_ELEMENTS = 2**20  # in the whole stack; beyond this, the calls that flattening saves do not matter
+_TELL_TENSORS_APART = ("adamw_for", "clip_norm_per_tensor", "cautious")
+_SECONDS_WORTH_A_COMPILER = 20  # of work on one core
 
 
 def suits_flat(spec: TrialSpec, trials: int) -> bool:
@@ -75,14 +23,15 @@ def suits_flat(spec: TrialSpec, trials: int) -> bool:
     rule, size = spec.optimizer.rule, spec.problem.size
     if not rule or spec.problem.user_code:
         return False
-    shared = rule.shared_values(spec.optimizer.options)
+    shared, groups = rule.shared_values(spec.optimizer.options), spec.tensors_treated_alike()
     return (
         rule.elementwise
         and not (rule.noisy or rule.after_step or rule.period)
         and not any(shared.get(name) for name in _TELL_TENSORS_APART)
-        # If every tensor were one number, a checkpoint could not tell scalar state from elementwise state.
-        and 1 < len(size.tensors) < size.parameters
         and size.parameters * trials <= _MOST_FLAT_ELEMENTS
+        and len(groups) < len(size.tensors)
+        # If every tensor were one number, a checkpoint could not tell scalar state from elementwise state.
+        and all(any(math.prod(size.tensors[name]) > 1 for name in names) for names in groups)
     )
 
 
@@ -100,11 +49,44 @@ class RunnerChoice:
         self.rule = self.spec.optimizer.rule
         device = self.spec.device
         self.on_gpu = machine.gpus(device) > 0 if is_local else device not in ("auto", "cpu")
-        self.cost = Cost(self.spec.problem.size, self.spec.timing.steps, is_stackable=self.rule is not None)
-        self.findings = Findings()
+        self.findings, self.notes = Findings(), list[str]()
+        size, is_native = self.spec.problem.size, not self.on_gpu and self._wants_kernels()
+        updated = self.spec.tensors_treated_alike() if self._can_flatten(trials=1) else size.tensors
+        self.cost = cost.Cost(size, self.spec.timing.steps, self.rule is not None, is_native, len(updated))
+        if is_native and is_local and not build.compiler():
+            self._do_without_compiler()
         if self.rule and (self.spec.optimizer.user_code or self.spec.problem.user_code):
             self._rehearse(datasets)
-        self.notes = [self.findings.note] if self.findings.note and self.count > 1 else []
+        if self.findings.note and self.count > 1:
+            self.notes.append(self.findings.note)
+
+    def _wants_kernels(self) -> bool:
+        asked, size = self.spec.train.compile, self.spec.problem.size
+        if reason := self._why_no_kernel():
+            if asked is True:
+                self.notes.append(f"Some trials are not compiled: {reason}.")
+            return False
+        if asked == "auto":
+            return not (cost.torch_is_as_quick(size) or cost.kernels_need_more_memory(size, threads=1))
+        return asked is True
+
+    def _why_no_kernel(self) -> str | None:
+        if not self.spec.problem.has_kernel:
+            return "the native kernels serve model=linear, mlp and gpt, with a built-in loss"
+        if self.spec.train.precision != "float32":
+            return "the native kernels compute in float32"
+        if self.spec.train.create_graph:
+            return "the native kernels have no second derivatives, which train.create_graph asks for"
+        return "Windows has no native kernels" if self.is_local and sys.platform == "win32" else None
+
+    def _do_without_compiler(self) -> None:
+        if self.spec.train.compile is True:
+            raise InputError(
+                "train.compile=true: it needs a C compiler. Install gcc or clang, or name one in CC."
+            )
+        self.cost = replace(self.cost, is_native=False)
+        if self.cost.seconds(self.count) > _SECONDS_WORTH_A_COMPILER:
+            self.notes.append("No C compiler was found. With gcc or clang, this would train faster.")
 
     def _rehearse(self, datasets: Datasets) -> None:
         from optrun._engine.rehearsal.problem import rehearse_problem
@@ -121,6 +103,12 @@ class RunnerChoice:
         if self.rule is None:
             return "foreign"
         return "flat" if self._can_flatten(trials) else "eager"
+
+    def is_native(self, threads: int) -> bool:
+        """Return whether the native kernels serve a stack on so many threads, which each need scratch."""
+        if self.spec.train.compile == "auto" and cost.kernels_need_more_memory(self.cost.size, threads):
+            return False
+        return self.cost.is_native
 
     def cuda_runner(self) -> str:
         if self.rule is None:

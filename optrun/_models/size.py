@@ -27,10 +27,14 @@ class Size:
         return sum(map(math.prod, self.tensors.values()))
 
     @property
+    def activation_bytes(self) -> int:
+        """The memory of the activations that torch holds in one pass, and of their gradients."""
+        return FLOAT_BYTES * 2 * (self.activations - self.recomputed) * self.at_once
+
+    @property
     def bytes_in_training(self) -> int:
-        """The memory of weights, gradients and two moments, and of activations and their gradients."""
-        held = self.activations - self.recomputed
-        return FLOAT_BYTES * (4 * self.parameters + 2 * held * self.at_once)
+        """The memory of weights, gradients and two moments, and of activations."""
+        return FLOAT_BYTES * 4 * self.parameters + self.activation_bytes
 
     def with_batches(self, batch_size: int, accumulate: int, may_join: bool) -> "Size":
         fitting = _PASS_ACTIVATIONS // max(1, self.activations * batch_size) if may_join else 1

@@ -24,6 +24,7 @@ class Placement(NamedTuple):
     device: "torch.device"
     dtype: "torch.dtype"
     trials: int  # the most that are computed at once
+    is_native: bool = False  # the problem's native kernel stands in for torch
 
 
 class Gradients(NamedTuple):
@@ -38,6 +39,7 @@ class Objective(ABC):
     trainable: list[str]
     constants: Sequence["Tensor"] = ()  # what `gradients` reads beside the weights, such as the examples
     real: "RealModule | None" = None  # the user's module, where a lone trial trains an instance of it
+    is_native = False  # as in `Placement`
 
     @abstractmethod
     def initial_weights(self, seed: int) -> "Weights":
@@ -53,6 +55,18 @@ class Objective(ABC):
 
         `drawn` is [trials or 1, numbers]. This may be replayed, so no Python value may depend on a tensor.
         """
+
+    def bind(self, weights: "Weights", grads: "Weights") -> Callable[["Tensor"], Gradients]:
+        """Return `gradients` as a function of `drawn` alone, which writes into `grads` at each call.
+
+        The tensors must stay where they are in memory, and each weight must get a gradient.
+        """
+
+        def write_gradients(drawn: "Tensor") -> Gradients:
+            found = self.gradients(weights, self.constants, drawn)
+            return found._replace(by_name={name: grads[name].copy_(found.by_name[name]) for name in grads})
+
+        return write_gradients
 
     @abstractmethod
     def evaluate(self, weights: "Weights", splits: Sequence[str]) -> dict[str, list[float]]:
@@ -139,6 +153,11 @@ class Problem(ABC):
     def follows_seed(self) -> bool:
         """Whether the seed changes anything in it."""
         return True
+
+    @property
+    def has_kernel(self) -> bool:
+        """Whether `_native` can compute it in float32."""
+        return False
 
     @property
     def metrics(self) -> list[Metric]:

@@ -82,11 +82,23 @@ class Rows:
         """Draw at most so many evenly spaced training examples, as [examples, numbers]."""
         return torch.from_numpy(_evenly_spaced(self.population, limit))[:, None].to(self.device)
 
+    def held(self, split: str) -> Sequence[Tensor]:
+        """Return the tensors that a split's drawn numbers refer to."""
+        return self.splits[split]
+
+    def evaluated(self, split: str) -> np.ndarray:
+        """Return the places of the examples that evaluation uses."""
+        return _evenly_spaced(len(self.splits[split][0]), self.problem.eval_examples)
+
+    def numbers_of(self, split: str, places: np.ndarray) -> np.ndarray:
+        """Return the examples at these places as they are drawn, with a last axis of numbers."""
+        return places[..., None]
+
     def evaluation_batches(self, split: str, chunk: int) -> Iterator[Batch]:
         """Yield the examples that evaluation uses, `chunk` at a time."""
         all_x, all_y = self.splits[split]
         if self.problem.eval_examples:
-            rows = _evenly_spaced(len(all_y), self.problem.eval_examples)
+            rows = self.evaluated(split)
             all_x, all_y = all_x[rows], all_y[rows]
         for x, y in zip(all_x.split(chunk), all_y.split(chunk), strict=True):
             yield Batch(x[None], y[None])
@@ -109,16 +121,23 @@ class Windows:
         self.context = data.shape[0]
         self.population = len(data.train.x) // self.context  # the windows that lie end to end
 
-    def _tokens_at(self, split: str, starts: np.ndarray) -> np.ndarray:
-        """Return for each start its window, and the token that follows."""
+    def held(self, split: str) -> Sequence[Tensor]:
+        return ()
+
+    def evaluated(self, split: str) -> np.ndarray:
+        windows = len(self.splits[split].x) // self.context
+        return self.context * _evenly_spaced(windows, self.problem.eval_examples)
+
+    def numbers_of(self, split: str, places: np.ndarray) -> np.ndarray:
+        """Return the window that starts at each place, and the token that follows it."""
         x, y = self.splits[split]
-        indices = starts[..., None] + np.arange(self.context)
+        indices = places[..., None] + np.arange(self.context)
         return np.concatenate([x[indices], y[indices[..., -1:]]], -1, dtype=np.int64)
 
     def _random_windows(self, seed: int, step: int, count: int) -> np.ndarray:
         last_start = len(self.splits["train"].x) - self.context
         starts = np.random.default_rng([seed, step]).integers(last_start, size=count, endpoint=True)
-        return self._tokens_at("train", starts)
+        return self.numbers_of("train", starts)
 
     def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
         count = self.problem.size.batch
@@ -129,16 +148,15 @@ class Windows:
 
     def draw_evenly(self, limit: int) -> Tensor:
         starts = self.context * _evenly_spaced(self.population, limit)
-        return torch.from_numpy(self._tokens_at("train", starts)).to(self.device)
+        return torch.from_numpy(self.numbers_of("train", starts)).to(self.device)
 
     def _on_device(self, windows: np.ndarray) -> Batch:
         return self.batch((), torch.from_numpy(windows)[None].to(self.device))
 
     def evaluation_batches(self, split: str, chunk: int) -> Iterator[Batch]:
-        windows = len(self.splits[split].x) // self.context
-        starts = self.context * _evenly_spaced(windows, self.problem.eval_examples)
+        starts = self.evaluated(split)
         for first in range(0, len(starts), chunk):
-            yield self._on_device(self._tokens_at(split, starts[first : first + chunk]))
+            yield self._on_device(self.numbers_of(split, starts[first : first + chunk]))
 
     def training_batches(self, count: int) -> Iterator[Batch]:
         for step in range(count):

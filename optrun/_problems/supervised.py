@@ -152,8 +152,13 @@ class Supervised(Problem):
 
     def objective(self, data: Dataset, placement: Placement) -> Objective:
         from optrun._problems.minibatches import Minibatches
+        from optrun._problems.native import NativeMinibatches
 
-        return Minibatches(self, data, placement)
+        return (NativeMinibatches if placement.is_native else Minibatches)(self, data, placement)
+
+    @property
+    def has_kernel(self) -> bool:
+        return self.model.target in ("linear", "mlp", "gpt") and not self.user_code
 
     def sample(self, data: Dataset, placement: Placement, examples: int) -> Sample:
         from optrun._problems.minibatches import Minibatches, SpacedSample

@@ -12,6 +12,7 @@ from optrun._base.errors import InputError
 from optrun._problems.base import Problem
 from optrun._rules import find_rule
 from optrun._rules.base import Rule
+from optrun._rules.patterns import Treatment, treatment
 from optrun._schema.metrics import NORMS
 from optrun._schema.options import to_steps
 from optrun._schema.presets import Choice, names_an_optimizer
@@ -124,6 +125,16 @@ class TrialSpec:
     def schedule(self) -> Schedule:
         """Return a new schedule each time, because a plateau schedule has state."""
         return schedule_of(self.scheduler, self.optimizer.lr, self.timing)
+
+    def tensors_treated_alike(self) -> list[list[str]]:
+        """Return the names of the model's tensors, in groups that the rule's patterns do not tell apart."""
+        rule, size = self.optimizer.rule, self.problem.size
+        assert rule
+        shared, groups = rule.shared_values(self.optimizer.options), dict[Treatment, list[str]]()
+        for name in size.tensors:
+            found = treatment(name, size.roles.get(name), shared)
+            groups.setdefault(found._replace(role=None), []).append(name)
+        return list(groups.values())
 
     @property
     def data_source(self) -> str:

@@ -87,6 +87,7 @@ class StackPlan:
     # The names in `trainer.make_runner`. With device=auto, only the worker knows whether it has CUDA.
     runner: str | None = None  # None in a plan of version 0.1, until it is resumed
     cuda_runner: str | None = None
+    native: bool = False  # on a CPU, the native kernels compute the gradients
     part_of: str | None = None  # the stack that was divided, whose checkpoint serves until this has its own
 
     @property

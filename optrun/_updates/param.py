@@ -127,6 +127,10 @@ class Param:
             return x.abs()
         return torch.linalg.vector_norm(x, order, dim=tuple(range(1, x.ndim)), keepdim=True)
 
+    def clipping_norm(self, x: Tensor, order: float) -> Tensor:
+        """Return each trial's norm of all of `x`. In a flat stack, `norm` gives one for each tensor."""
+        return self.norm(x, order)
+
     def sum(self, x: Tensor) -> Tensor:
         # With no axes to sum over, torch would sum over them all.
         return x.sum(tuple(range(1, x.ndim)), keepdim=True) if x.ndim > 1 else x[:, None].sum(1)

@@ -75,7 +75,7 @@ def set_clip_factors(params: Sequence[Param]) -> None:
         return (limit / (norm + eps)).clamp(max=1)
 
     order, device = shared["clip_norm_type"], params[0].weight.device
-    norms = torch.stack([p.norm(_gradient_to_clip(p), order).flatten().to(device) for p in params])
+    norms = torch.stack([p.clipping_norm(_gradient_to_clip(p), order).flatten().to(device) for p in params])
     factors = torch.ones_like(norms) if tensor_limit is None else factor(norms, tensor_limit)
     if total_limit is not None:
         factors = factors * factor(torch.linalg.vector_norm(norms * factors, order, dim=0), total_limit)

@@ -1,5 +1,6 @@
 """Runs the docs: each page's files are saved, and its commands and programs run in order, at small sizes."""
 
+import os
 import re
 import runpy
 import shlex
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support.folders import rows, weights
+from tests.support.folders import rows, summary, weights
 from tests.support.paths import ROOT
 from tests.support.tasks import TINY_GPT
 
@@ -82,7 +83,8 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
         "from optrun._schema import presets; from optrun._cli.main import main\n"
         "assert presets.SHIPPED.parent.name == 'site'\n"
         "commands = 'experiment=warmup train.steps=5 out=a', 'plot', 'report a'\n"
-        "commands += ('workload=language optimizer=muon train.steps=5',)\n"
-        "sys.exit(sum(main(each.split()) for each in commands))"
+        "commands += ('workload=language optimizer=muon train.steps=5 out=b',)\n"
+        "sys.exit(sum(main(command.split()) for command in commands))"
     )
-    subprocess.run([sys.executable, "-c", program], check=True)
+    subprocess.run([sys.executable, "-c", program], check=True, env=os.environ | {"OPTRUN_CACHE": "cache"})
+    assert summary("b")["compiled"] and list(Path("cache/kernels").glob("native-*.so"))

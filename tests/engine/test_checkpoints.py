@@ -82,6 +82,24 @@ def test_a_flat_stack_stores_what_an_eager_one_does_and_goes_on_exactly(name):
     torch.testing.assert_close(finish(resumed), finish(flat), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("name", ["adamw", "lamb"])
+@pytest.mark.parametrize(
+    "option",
+    [
+        "clip_norm_type=inf",
+        "exclude_from_weight_decay=['role:bias']",
+        "lr_multipliers=[['^2',0.3],[bias,2]]",
+        "weight_decay_multipliers=[['0.weight',5]]",
+    ],
+)
+def test_a_flat_stack_clips_and_follows_patterns_as_an_eager_one_does(name, option):
+    task = (*TASK, f"optimizer={name}", "optimizer.clip_norm=0.1", "train.precision=float64", "seed=0,1")
+    specs = specs_for(*task, f"optimizer.{option}")
+    assert suits_flat(specs[0], trials=2)
+    flat = trained("flat", specs, 20, trained("flat", specs, 5).snapshot().save())
+    torch.testing.assert_close(finish(flat), finish(trained("eager", specs, 20)), rtol=0, atol=1e-10)
+
+
 def test_a_flat_stack_hands_over_views_of_its_vectors():
     runner = trained("flat", specs_for(*TASK, "optimizer=adam", "seed=0,1"), 1).runner
     state = runner.state()
@@ -99,7 +117,8 @@ def test_such_a_rule_goes_on_from_a_flat_checkpoint_of_format_1():
     Path("my_rule.py").write_text(WITH_HISTORY)
     specs = specs_for(*TASK, "optimizer=my_rule.two_back", "seed=0,1")
     flat = trained("flat", specs, 5)
-    old = in_format_1(flat, {"weights": flat.runner.stack.weights, "buffers": flat.runner.stack.buffers})
+    [vector], [buffers] = flat.runner.stack.weights.values(), flat.runner.stack.buffers.values()
+    old = in_format_1(flat, {"weights": {"all": vector}, "buffers": {"all": buffers}})
     torch.testing.assert_close(finish(trained("flat", specs, 20, old)), finish(flat), rtol=0, atol=0)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from optrun._engine.trainer import make_runner
 from optrun._models.infer_roles import roles_of
 from tests.support.agreement import assert_graphed_equals_eager
 from tests.support.configs import specs_for
@@ -83,7 +84,8 @@ def test_nanogpts_recipe_has_its_rates_its_size_and_its_first_weights():
     trainer = trainer_for("experiment=published_nanogpt", "data.path=input.txt")
     rates = [trainer.schedules[0](step) for step in (0, 100, 1050, 2000)]
     assert rates == pytest.approx([1e-3 / 101, 1e-3, 5.5e-4, 1e-4])
-    decayed = [name for name, treatment in trainer.runner.stack.treatments.items() if treatment.decay_factor]
+    treatments = make_runner("eager", trainer.runner.setup).stack.treatments
+    decayed = [name for name, treatment in treatments.items() if treatment.decay_factor]
     assert decayed == [
         name for name, shape in trainer.specs[0].problem.size.tensors.items() if len(shape) == 2
     ]

@@ -16,11 +16,11 @@ from tests.support.datasets import data_of
 
 def trainer_of(specs, graphed=False):
     """Return a trainer that has all these trials in one stack."""
-    runner = (
-        "graphed" if graphed else RunnerChoice(specs, _data.Datasets(), is_local=False).runner(len(specs))
-    )
+    choice = RunnerChoice(specs, _data.Datasets(), is_local=False)
+    runner = "graphed" if graphed else choice.runner(len(specs))
+    native = choice.is_native(threads=1) and not graphed
     is_shared = len({spec.seed for spec in specs}) == 1
-    plan = StackPlan(list(range(len(specs))), 1, is_shared, 0, runner, runner)
+    plan = StackPlan(list(range(len(specs))), 1, is_shared, 0, runner, runner, native)
     return Trainer(Job(plan, specs, None, 1), data_of(specs[0]))
 
 
@@ -37,6 +37,7 @@ def plan_as_for_a_gpu(monkeypatch):
     """Let a command that trains in this process use the runner that it would use on a GPU."""
     capture_by_tracing(monkeypatch)
     monkeypatch.setattr(RunnerChoice, "runner", lambda choice, trials: choice.cuda_runner())
+    monkeypatch.setattr(RunnerChoice, "is_native", lambda choice, threads: False)
 
 
 def _traced(step, warm_up, device):

@@ -462,6 +462,7 @@ def test_a_run_that_an_earlier_version_began_is_not_reused(cli, interrupted):
     interrupted(*TINY, "train.checkpoint_every=5", "out=run")
     plan = json.loads(Path("run/.optrun/plan.json").read_text())
     del plan["inputs"]
+    plan["stacks"][0]["single"] = True
     write("run/.optrun/plan.json", json.dumps(plan | {"format": 1}))
     cli("resume", "run")
     assert "an earlier version of optrun began" in cli(*TINY, "train.checkpoint_every=5", "reuse=run").out
