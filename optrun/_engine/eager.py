@@ -124,12 +124,23 @@ class Stack:
             else:
                 idle.append(p)
         if not self.log_norms:
-            stages.update(params, idle)
+            self._in_place(weights, stages.update, params, idle)
             return [losses, *readings]
         grad_norm, before = total_norm([p.grad for p in params]), [p.w.clone() for p in params]
-        stages.update(params, idle)
+        self._in_place(weights, stages.update, params, idle)
         update_norm = total_norm([p.w - old for p, old in zip(params, before, strict=True)])
         return [losses, grad_norm, update_norm, total_norm([p.w for p in params]), *readings]
+
+    def _in_place(self, weights: Weights, stage: Callable[..., None], *arguments: Any) -> None:
+        """Run a stage, and keep the weights in the memory that the kernels, a tape or a graph read.
+
+        A rule of the user's may move one, with `p.w.data = ...`.
+        """
+        homes = [] if self.rule.is_built_in else [(w, w.detach()) for w in weights.values()]
+        stage(*arguments)
+        for w, home in homes:
+            if w.data_ptr() != home.data_ptr():
+                w.data = home.copy_(w)
 
     def _param(
         self, name: str, w: Tensor, grad: Tensor, state: Weights, options: OptionsByAxes, lr: Any, t: Any
@@ -149,7 +160,8 @@ class Stack:
     def after_step(self, options: OptionsByAxes, lr: Any, t: int) -> None:
         if self.rule.after_step:
             for name in self.stepped:
-                stages.after_step(self._param_between_steps(name, options, lr, t))
+                p = self._param_between_steps(name, options, lr, t)
+                self._in_place({name: p.weight}, stages.after_step, p)
 
     def full_step(self, drawn: Tensor, options: OptionsByAxes, lr: Any, t: int) -> list[Tensor]:
         """Take step `t` on the stack's own tensors, with the rule's `after_step`."""

@@ -11,7 +11,7 @@ from optrun._updates import kernels
 from tests.support.folders import weights
 from tests.support.plans import stacks_in
 from tests.support.tasks import TINY
-from tests.support.trainers import run_trace
+from tests.support.trainers import finish, run_trace, trainer_for
 
 RULES = """
 import math
@@ -261,3 +261,38 @@ def test_a_sweep_that_starts_with_the_unsafe_part_off_equals_its_trials_alone(cl
 def test_a_rule_that_needs_floats_gets_them_on_a_gpu_too(cli, name, seeds):
     assert "stopped" not in cli("-m", *TINY, f"optimizer=my_rules.{name}", f"seed={seeds}", "out=run").out
     assert {(stack.runner, stack.cuda_runner) for stack in stacks_in("run")} == {("eager", "eager")}
+
+
+REPLACES_DATA = """
+import optrun
+
+
+def shrink(p):
+    p.w.data = p.w * 0.9
+
+
+@optrun.rule(elementwise=True)
+def joined(p):
+    p.w.data = p.w - p.lr * p.grad
+
+
+@optrun.rule(after_step=shrink)
+def apart(p):
+    p.w.data = p.w - p.lr * p.grad
+
+
+@optrun.rule
+def plain(p, factor=1.0):
+    p.w.sub_(p.lr * p.grad).mul_(factor)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compiled", [True, False], ids=["kernels", "tape"])
+@pytest.mark.parametrize(("name", "factor"), [("joined", 1), ("apart", 0.9)])
+def test_a_rule_may_replace_the_data_of_a_weight(name, factor, compiled):
+    Path("my_data.py").write_text(REPLACES_DATA)
+    task = (*TINY, "optimizer.lr=0.1", "seed=0,1", f"train.compile={compiled}")
+    replacing = trainer_for(*task, f"optimizer=my_data.{name}")
+    plain = trainer_for(*task, "optimizer=my_data.plain", f"optimizer.factor={factor}")
+    torch.testing.assert_close(finish(replacing), finish(plain))
