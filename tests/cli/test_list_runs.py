@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
-from optrun._cli import terminal
 from optrun._store.folder import locked
 from tests.support.folders import rows
 from tests.support.paths import FIXTURES
@@ -45,7 +44,9 @@ def test_runs_are_listed_oldest_first_with_command_state_and_best(cli, interrupt
 
 def test_a_narrow_terminal_gets_each_run_as_a_few_lines(cli, monkeypatch):
     cli(*TINY, "out=outputs/a")
-    monkeypatch.setattr(terminal, "out", Console(force_terminal=True, width=80, color_system=None))
+    narrow = Console(force_terminal=True, width=80, color_system=None)
+    for name in ("optrun._cli.list.out", "optrun._cli.terminal.out"):
+        monkeypatch.setattr(name, narrow)
     first, command, best = cli("list", "runs").out.splitlines()
     assert first.startswith("outputs/a  20") and first.endswith("  completed")
     assert command.startswith("  optrun data=blobs") and best.startswith("  val accuracy")
