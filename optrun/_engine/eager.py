@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from optrun._base.randomness import Occasion
+from optrun._engine.addresses import keeping_addresses
 from optrun._engine.runner import Buffers, Runner, RunnerState, Setup, StepDetails, Varied, total_norm
 from optrun._engine.tape import Tape
 from optrun._models.protocol import Weights, copies_of, with_own_memory
@@ -25,7 +27,7 @@ _MOST_TAPED_BYTES = 16 * 2**20
 
 
 class Operands(NamedTuple):
-    """The tensors that a step is given, so that it can also be taken on copies."""
+    """The tensors that a step is given, so that a graphed step can also be taken on copies."""
 
     weights: Weights
     buffers: Buffers
@@ -124,23 +126,22 @@ class Stack:
             else:
                 idle.append(p)
         if not self.log_norms:
-            self._in_place(weights, stages.update, params, idle)
+            with self._guarded(weights, buffers):
+                stages.update(params, idle)
             return [losses, *readings]
         grad_norm, before = total_norm([p.grad for p in params]), [p.w.clone() for p in params]
-        self._in_place(weights, stages.update, params, idle)
+        with self._guarded(weights, buffers):
+            stages.update(params, idle)
         update_norm = total_norm([p.w - old for p, old in zip(params, before, strict=True)])
         return [losses, grad_norm, update_norm, total_norm([p.w for p in params]), *readings]
 
-    def _in_place(self, weights: Weights, stage: Callable[..., None], *arguments: Any) -> None:
-        """Run a stage, and keep the weights in the memory that the kernels, a tape or a graph read.
-
-        A rule of the user's may move one, with `p.w.data = ...`.
-        """
-        homes = [] if self.rule.is_built_in else [(w, w.detach()) for w in weights.values()]
-        stage(*arguments)
-        for w, home in homes:
-            if w.data_ptr() != home.data_ptr():
-                w.data = home.copy_(w)
+    def _guarded(self, weights: Weights, buffers: Buffers) -> AbstractContextManager[None]:
+        """Return a block in which a rule of the user's may replace the data of a weight or of its state."""
+        if self.rule.is_built_in:
+            return nullcontext()
+        return keeping_addresses(
+            lambda: [x for named in (weights, *buffers.values()) for x in named.values()]
+        )
 
     def _param(
         self, name: str, w: Tensor, grad: Tensor, state: Weights, options: OptionsByAxes, lr: Any, t: Any
@@ -159,9 +160,9 @@ class Stack:
 
     def after_step(self, options: OptionsByAxes, lr: Any, t: int) -> None:
         if self.rule.after_step:
-            for name in self.stepped:
-                p = self._param_between_steps(name, options, lr, t)
-                self._in_place({name: p.weight}, stages.after_step, p)
+            with self._guarded(self.weights, self.buffers):
+                for name in self.stepped:
+                    stages.after_step(self._param_between_steps(name, options, lr, t))
 
     def full_step(self, drawn: Tensor, options: OptionsByAxes, lr: Any, t: int) -> list[Tensor]:
         """Take step `t` on the stack's own tensors, with the rule's `after_step`."""
@@ -197,6 +198,9 @@ class Eager(Runner):
         self.options = self.stack.eager_options()
         if self._should_tape():
             self.stack.gradients = _TapedGradients(self.stack.gradients)
+        reuses_grads = self.stack.gradients != setup.objective.gradients
+        if reuses_grads and not self.stack.rule.is_built_in:
+            self.stack.gradients = partial(_with_own_grads, self.stack.gradients)
 
     def _should_tape(self) -> bool:
         spec, size = self.setup.specs[0], self.setup.specs[0].problem.size
@@ -247,6 +251,12 @@ class Eager(Runner):
         module = real.module if real else None
         without_adamw = [name for name, treatment in stack.treatments.items() if not treatment.gets_adamw]
         return RunnerState(stack.weights, stack.buffers, dict(stack.idle_steps), without_adamw, module)
+
+
+def _with_own_grads(gradients: _GradientFunction, *arguments: Any) -> Gradients:
+    """Copy gradients that the next step overwrites. A user's rule may keep one, or replace its data."""
+    found = gradients(*arguments)
+    return found._replace(by_name=copies_of(found.by_name))
 
 
 class _TapedGradients:

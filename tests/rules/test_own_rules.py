@@ -282,17 +282,50 @@ def apart(p):
 
 
 @optrun.rule
-def plain(p, factor=1.0):
-    p.w.sub_(p.lr * p.grad).mul_(factor)
+def keeps_weights(p):
+    before = p.state("before", p.w)
+    after = p.w - p.lr * p.grad + 0.5 * (p.w - before)
+    before.data, p.w.data = p.w.data, after
+
+
+@optrun.rule
+def keeps_gradient(p):
+    before = p.state("before")
+    direction = 2 * p.grad - before
+    before.set_(p.grad)
+    return direction
+
+
+@optrun.rule
+def replaces_gradient(p):
+    p.grad.data = 0.5 * p.grad
+    return p.grad
+
+
+@optrun.rule
+def plain(p, factor=1.0, momentum=0.0, optimism=0.0, scale=1.0):
+    before = p.state("before")
+    m = p.state("m").mul_(momentum).add_(scale * p.grad + optimism * (p.grad - before))
+    before.copy_(p.grad)
+    p.w.sub_(p.lr * m).mul_(factor)
 """
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("compiled", [True, False], ids=["kernels", "tape"])
-@pytest.mark.parametrize(("name", "factor"), [("joined", 1), ("apart", 0.9)])
-def test_a_rule_may_replace_the_data_of_a_weight(name, factor, compiled):
+@pytest.mark.parametrize(
+    ("name", "equivalent"),
+    [
+        ("joined", "factor=1"),
+        ("apart", "factor=0.9"),
+        ("keeps_weights", "momentum=0.5"),
+        ("keeps_gradient", "optimism=1"),
+        ("replaces_gradient", "scale=0.5"),
+    ],
+)
+def test_a_rule_may_replace_the_data_of_a_tensor(name, equivalent, compiled):
     Path("my_data.py").write_text(REPLACES_DATA)
     task = (*TINY, "optimizer.lr=0.1", "seed=0,1", f"train.compile={compiled}")
     replacing = trainer_for(*task, f"optimizer=my_data.{name}")
-    plain = trainer_for(*task, "optimizer=my_data.plain", f"optimizer.factor={factor}")
+    plain = trainer_for(*task, "optimizer=my_data.plain", f"optimizer.{equivalent}")
     torch.testing.assert_close(finish(replacing), finish(plain))
