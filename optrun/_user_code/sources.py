@@ -43,7 +43,7 @@ def is_installed(path: Path) -> bool:
 
 
 def files_of_optrun() -> list[Path]:
-    return sorted(Path(__file__).parents[1].rglob("*.py"))
+    return sorted(path for path in Path(__file__).parents[1].rglob("*") if path.suffix in (".py", ".c", ".h"))
 
 
 def fingerprints(import_paths: Iterable[str]) -> dict[str, str]:

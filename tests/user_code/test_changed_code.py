@@ -417,6 +417,10 @@ def test_an_edited_optrun(cli, monkeypatch):
     assert "Restart Python" in cli(*TINY, status=2).err
 
 
+def test_the_c_source_is_part_of_optrun():
+    assert {"kernels.c", "layers.h", "stages.py"} <= {path.name for path in sources.files_of_optrun()}
+
+
 def test_a_change_spares_the_trials_that_do_not_depend_on_it(cli):
     write("my_pack/__init__.py", "")
     write("my_pack/a.py", schedule(0.5))
