@@ -8,7 +8,7 @@ import torch
 
 from optrun._engine import eager
 from optrun._engine.tape import Tape
-from tests.support.tasks import TASK, TINY, TINY_GPT
+from tests.support.tasks import IN_TORCH, TASK, TINY, TINY_GPT
 from tests.support.trainers import finish, trainer_for
 
 ACTIVATIONS = ("tanh", "gelu", "silu", "sigmoid", "elu", "leaky_relu")
@@ -28,9 +28,9 @@ PROBLEMS = [
 @pytest.mark.parametrize("trials", ["seed=0", "seed=0,1", "optimizer.lr=0.01,0.02"])
 @pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem[-1])
 def test_a_taped_step_gives_the_same_bits(monkeypatch, problem, trials):
-    taped = trainer_for(*problem, trials)
+    taped = trainer_for(*problem, trials, IN_TORCH)
     monkeypatch.setattr(eager, "_MOST_TAPED_BYTES", -1)
-    plain = trainer_for(*problem, trials)
+    plain = trainer_for(*problem, trials, IN_TORCH)
     torch.testing.assert_close(finish(taped), finish(plain), rtol=0, atol=0)
     assert taped.progress.rows == plain.progress.rows
     assert taped.runner.stack.gradients.tape and not hasattr(plain.runner.stack.gradients, "tape")
@@ -40,7 +40,7 @@ def test_a_taped_step_gives_the_same_bits(monkeypatch, problem, trials):
 def test_a_job_frees_its_tape_without_the_garbage_collector(problem):
     gc.disable()
     try:
-        trainer = trainer_for(*problem)
+        trainer = trainer_for(*problem, IN_TORCH)
         finish(trainer)
         tape = weakref.ref(trainer.runner.stack.gradients.tape)
         del trainer

@@ -16,7 +16,7 @@ pytestmark = [
     pytest.mark.skipif(machine.cores() < 2, reason="one core gets one worker"),
     pytest.mark.usefixtures("no_figures"),
 ]
-# A sweep gets several workers only if it is expected to take some seconds.
+# A sweep gets several workers only if it is expected to take over a second.
 LONG_TASK = (*TASK, "train.batch_size=512", "train.steps=400")
 
 
@@ -63,7 +63,7 @@ def assert_same_files(folder, other):
 @pytest.mark.slow
 def test_a_sweep_over_optimizers_straight_and_resumed(assert_workers_agree, workers, interrupted, cli):
     axes = ("optimizer=sgd,adamw,lion", "seed=range(4)")
-    sweep = ("-m", *LONG_TASK, "model.hidden=[256]", *axes, "train.checkpoint_every=50")
+    sweep = ("-m", *LONG_TASK, "model.hidden=[256,64]", *axes, "train.checkpoint_every=50")
     assert_workers_agree(*sweep)
 
     workers.clear()

@@ -7,7 +7,7 @@ import torch
 
 from optrun._models import size
 from tests.support.folders import assert_same_results, column, weights
-from tests.support.tasks import TASK, TINY, TINY_GPT
+from tests.support.tasks import IN_TORCH, TASK, TINY, TINY_GPT
 from tests.support.trainers import trainer_for
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 
 def most_values_kept(*overrides):
     """The most that autograd holds at once, for the backward pass of one step."""
-    trainer, held, peak = trainer_for(*overrides), [0], [0]
+    trainer, held, peak = trainer_for(*overrides, IN_TORCH), [0], [0]
 
     class Kept:
         def __init__(self, tensor):
@@ -84,7 +84,14 @@ DEEP = {
 @pytest.mark.parametrize("task", [*DEEP.values(), (*TASK, "model=linear")], ids=[*DEEP, "linear"])
 def test_recomputing_gives_the_same_bytes(cli, task):
     for recompute in ("true", "false"):
-        cli("-m", *task, "optimizer.lr=0.01,0.02", f"train.recompute={recompute}", f"out={recompute}")
+        cli(
+            "-m",
+            *task,
+            IN_TORCH,
+            "optimizer.lr=0.01,0.02",
+            f"train.recompute={recompute}",
+            f"out={recompute}",
+        )
     assert_same_results("true", "false")
 
 

@@ -22,6 +22,7 @@ SMALL_TEXT = (
     "train.batch_size=4",
     "train.steps=20",
 )
+IN_TORCH = "train.compile=false"  # and not in the native kernels
 TINY_GPT = (*SMALL_TEXT, "model=gpt", "model.width=8")
 
 
