@@ -39,11 +39,20 @@ def torch_is_as_quick(size: Size) -> bool:
     return size.products < _FEWEST_OUTPUTS_PER_INPUT * features and features * size.batch > _MANY_INPUTS
 
 
+def scratch_bytes(size: Size) -> int:
+    """Return about the most memory that the kernels take for each thread."""
+    # Their own copy of the gradients has rows of whole tiles, and a vector's has a tile for each element.
+    shapes = [(*shape, 1)[:2] for shape in size.tensors.values()]
+    gradients = sum(rows * math.ceil(columns / _TILE) * _TILE for rows, columns in shapes)
+    per_prediction = size.activations // size.predictions
+    columns = math.ceil(size.predictions / _TILE) * _TILE
+    widest = max(max(shape) for shape in shapes)
+    return FLOAT_BYTES * (gradients + 2 * per_prediction * columns + 2 * widest * _TILE)
+
+
 def kernels_need_more_memory(size: Size, threads: int) -> bool:
     """Return whether their scratch outweighs the batch's activations, which only torch holds."""
-    tile_examples = max(1, _TILE // size.predictions) if size.predictions > 1 else _TILE
-    scratch = FLOAT_BYTES * (size.parameters + 2 * size.activations * tile_examples)
-    return threads * scratch > size.activation_bytes + _SPARE_BYTES
+    return threads * scratch_bytes(size) > size.activation_bytes + _SPARE_BYTES
 
 
 @dataclass(frozen=True)
@@ -60,13 +69,15 @@ class Cost:
         """Return the most trials that a stack should have."""
         if not self.is_stackable:
             return 1
-        room, trial_bytes = _GPU_STACK_BYTES if on_gpu else _STACK_BYTES, self.size.bytes_in_training
-        if self.is_native:  # the kernels hold the activations of only one trial at a time
-            room, trial_bytes = _NATIVE_STACK_BYTES, trial_bytes - self.size.activation_bytes
-        fitting = room // max(1, trial_bytes)
+        trial_bytes = max(1, self.size.bytes_in_training)
+        fitting = (_GPU_STACK_BYTES if on_gpu else _STACK_BYTES) // trial_bytes
         if not on_gpu and self.size.parameters:
-            sharing = math.ceil(_ARITHMETIC_PER_CALLS * self._call_seconds() / self.step_seconds())
-            fitting = max(fitting, min(sharing, _MOST_STACK_BYTES // trial_bytes))
+            wanted = math.ceil(_ARITHMETIC_PER_CALLS * self._call_seconds() / self.step_seconds())
+            if self.is_native:  # the kernels hold the activations of only one trial at a time
+                fitting, held = 1, trial_bytes - self.size.activation_bytes
+                wanted = max(wanted, _NATIVE_STACK_BYTES // held)
+            # This counts the activations even then, since torch takes over on a machine without a compiler.
+            fitting = max(fitting, min(wanted, _MOST_STACK_BYTES // trial_bytes))
         return min(_WIDEST, max(1, fitting))
 
     def _call_seconds(self) -> float:

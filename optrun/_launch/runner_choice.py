@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
+from optrun._base import limits
 from optrun._base.errors import InputError
 from optrun._data import Datasets
 from optrun._engine.protocol import Findings
@@ -68,6 +69,9 @@ class RunnerChoice:
             return False
         if asked == "auto":
             return not (cost.torch_is_as_quick(size) or cost.kernels_need_more_memory(size, threads=1))
+        if asked is True:
+            needed = size.bytes_in_training + cost.scratch_bytes(size)
+            limits.check_memory("With train.compile=true, this model", needed, "Try train.compile=auto.")
         return asked is True
 
     def _why_no_kernel(self) -> str | None:
@@ -81,12 +85,10 @@ class RunnerChoice:
 
     def _do_without_compiler(self) -> None:
         if self.spec.train.compile is True:
-            raise InputError(
-                "train.compile=true: it needs a C compiler. Install gcc or clang, or name one in CC."
-            )
+            raise InputError(f"train.compile=true: it needs a C compiler, and {build.why_no_compiler()}.")
         self.cost = replace(self.cost, is_native=False)
         if self.cost.seconds(self.count) > _SECONDS_WORTH_A_COMPILER:
-            self.notes.append("No C compiler was found. With gcc or clang, this would train faster.")
+            self.notes.append(f"With a C compiler this would train faster, but {build.why_no_compiler()}.")
 
     def _rehearse(self, datasets: Datasets) -> None:
         from optrun._engine.rehearsal.problem import rehearse_problem
@@ -106,9 +108,10 @@ class RunnerChoice:
 
     def is_native(self, threads: int) -> bool:
         """Return whether the native kernels serve a stack on so many threads, which each need scratch."""
-        if self.spec.train.compile == "auto" and cost.kernels_need_more_memory(self.cost.size, threads):
-            return False
-        return self.cost.is_native
+        size = self.cost.size
+        if self.spec.train.compile == "auto":
+            return self.cost.is_native and not cost.kernels_need_more_memory(size, threads)
+        return self.cost.is_native and threads * cost.scratch_bytes(size) <= limits.memory()
 
     def cuda_runner(self) -> str:
         if self.rule is None:

@@ -87,20 +87,19 @@ class Kernel:
     def __init__(self, library: ctypes.CDLL, model: list[Layer] | Transformer, loss: str) -> None:
         for name, (result, arguments) in _SIGNATURES.items():
             getattr(library, name).restype, getattr(library, name).argtypes = result, arguments
-        self.library = library
+        self.library, loss_number = library, _LOSSES.index(loss)
         if isinstance(model, Transformer):
-            self.shapes, self.numbers = model.shapes(), model.context + 1  # that are drawn for an example
-            self.features, self.outputs = None, model.outputs
+            self.shapes, self.features, self.outputs = model.shapes(), None, model.outputs
+            self.numbers_per_example = model.context + 1
             sizes = (model.outputs, model.context, model.layers, model.width, model.heads)
-            shape = _GptShape(*sizes, model.tie_embeddings, model.qk_norm)
-            self.model = library.new_gpt(shape, _LOSSES.index(loss))
+            self.model = library.new_gpt(_GptShape(*sizes, model.tie_embeddings, model.qk_norm), loss_number)
         else:
-            self.shapes, self.numbers = size_of(model, recompute=False).tensors, 1
             widths = [model[0].weight[1], *(layer.weight[0] for layer in model if layer.weight)]
-            self.features, self.outputs = widths[0], widths[-1]
+            self.shapes, self.features, self.outputs = size_of(model, False).tensors, widths[0], widths[-1]
+            self.numbers_per_example = 1
             activation = _ACTIVATIONS.index(model[1].kind) if len(model) > 1 else 0
             array = (c_int64 * len(widths))(*widths)
-            self.model = library.new_mlp(len(widths) - 1, array, activation, _LOSSES.index(loss))
+            self.model = library.new_mlp(len(widths) - 1, array, activation, loss_number)
         if not self.model:
             raise MemoryError("The native kernels have no room for their scratch.")
         weakref.finalize(self, library.free_model, self.model).atexit = False  # a thread may still be in it
@@ -130,7 +129,8 @@ class Kernel:
         if drawn.dtype != torch.int64 or (numbers > 1 and drawn.stride(1) != 1):
             raise TypeError("Expected dense rows of int64.")
         inputs, labels, targets, rows, _ = examples
-        return _Batch(drawn.data_ptr(), numbers // self.numbers, inputs, labels, targets, rows, share)
+        count = numbers // self.numbers_per_example
+        return _Batch(drawn.data_ptr(), count, inputs, labels, targets, rows, share)
 
     def gradients(
         self, weights: Table, examples: Examples, drawn: Tensor, share: float, grads: Table | None
@@ -142,9 +142,9 @@ class Kernel:
         trials, batches = weights.trials, drawn.shape[0]
         assert batches in (1, trials) and (grads is None or grads.trials == trials)
         batch, stride = self._batch(examples, drawn, share), drawn.stride(0) if batches > 1 else 0
-        losses, targets = torch.empty(trials, dtype=torch.float32), grads and grads.addresses
+        losses, written = torch.empty(trials, dtype=torch.float32), grads.addresses if grads else None
         if not self.library.compute_gradients(
-            self.model, trials, weights.addresses, batch, stride, targets, losses.data_ptr()
+            self.model, trials, weights.addresses, batch, stride, written, losses.data_ptr()
         ):
             raise IndexError(_OUT_OF_RANGE)
         return losses
@@ -156,7 +156,8 @@ class Kernel:
     def evaluate(self, weights: Table, examples: Examples, drawn: Tensor, share: float) -> Tensor:
         """Return [2, trials]: the loss on the examples `drawn` [1, numbers], and the right predictions."""
         batch = self._batch(examples, drawn, share)
-        losses, hits = scores = torch.empty(2, weights.trials, dtype=torch.float64)
+        scores = torch.empty(2, weights.trials, dtype=torch.float64)
+        losses, hits = scores
         if not self.library.evaluate(
             self.model, weights.trials, weights.addresses, batch, losses.data_ptr(), hits.data_ptr()
         ):

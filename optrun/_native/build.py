@@ -19,10 +19,13 @@ from optrun._base.errors import first_line
 from optrun._base.files import cache_folder, find_intact, store_with_checksum
 
 SOURCE = Path(__file__).with_name("kernels.c")
-FLAGS = ("-std=c11", "-O2", "-ffp-contract=fast", "-fno-math-errno")
+# CC may ask for fast math, which would hide a NaN and break the exponential.
+FLAGS = ("-std=c11", "-O2", "-fno-fast-math", "-ffp-contract=fast", "-fno-math-errno")
 # Every 64-bit ARM has NEON, so only x86 needs to be asked what it has.
 _FOR_THIS_PROCESSOR = ("-march=native",) if platform.machine().lower() in ("x86_64", "amd64") else ()
+_AS_A_LIBRARY = ("-pipe", "-shared", "-fPIC", "-fvisibility=default")
 _USUAL_COMPILERS = ("cc", "gcc", "clang")
+_LONGEST_BUILD = 120  # seconds
 _LONGEST_WAIT = 20  # seconds, for the build of another process, which may have been suspended
 
 Command = tuple[str, ...]
@@ -42,6 +45,10 @@ def compiler() -> Command | None:
     return next((command for command in commands if shutil.which(command[0])), None)
 
 
+def why_no_compiler() -> str:
+    return "CC names no program" if os.environ.get("CC", "").strip() else "neither gcc nor clang is installed"
+
+
 def fill_cache() -> None:
     """Build the library now, so that workers find it once they have loaded torch. They report any failure."""
     with suppress(Unavailable):
@@ -50,7 +57,7 @@ def fill_cache() -> None:
 
 def load() -> ctypes.CDLL:
     command = compiler()
-    found = _library_or_cause(command) if command else "no C compiler was found"
+    found = _library_or_cause(command) if command else why_no_compiler()
     if isinstance(found, str):
         raise Unavailable(found)
     return found
@@ -65,6 +72,8 @@ def _library_or_cause(command: Command) -> ctypes.CDLL | str:
         lines = error.stderr.decode(errors="replace").splitlines()
         cause = next((line for line in lines if "error" in line), f"its status is {error.returncode}")
         return f"{command[0]} fails: {cause}"
+    except subprocess.TimeoutExpired:
+        return f"{command[0]} takes over {_LONGEST_BUILD} seconds"
     except OSError as error:
         return first_line(error)
 
@@ -77,11 +86,10 @@ def _library(command: Command) -> ctypes.CDLL:
                 return ctypes.CDLL(str(cached.absolute()))
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             built = Path(scratch, "kernels.so")
-            _run([*command, "-pipe", "-shared", "-fPIC", str(SOURCE), "-o", str(built), "-lm"])
+            _run([*command, *_AS_A_LIBRARY, str(SOURCE), "-o", str(built), "-lm"])
             try:
-                return ctypes.CDLL(
-                    str(store_with_checksum(folder, name, ".so", built.read_bytes()).absolute())
-                )
+                stored = store_with_checksum(folder, name, ".so", built.read_bytes())
+                return ctypes.CDLL(str(stored.absolute()))
             except OSError:
                 return ctypes.CDLL(str(built))
 
@@ -96,7 +104,7 @@ def _name_for(command: Command) -> str:
 
 
 def _run(command: Sequence[str]) -> bytes:
-    return subprocess.run(command, input=b"", capture_output=True, check=True).stdout
+    return subprocess.run(command, input=b"", capture_output=True, check=True, timeout=_LONGEST_BUILD).stdout
 
 
 @contextmanager

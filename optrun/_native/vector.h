@@ -1,15 +1,11 @@
 // Arithmetic on SIMD vectors. The compiler's vector types let one source serve AVX-512, AVX2, SSE and NEON.
-// Every function passes a NaN on, so that a trial diverges as it would in torch.
+// A NaN in `x` is always passed on, so that a trial diverges as it would in torch.
 #pragma once
 
 #include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
-
-#if __FINITE_MATH_ONLY__
-#error "-ffast-math would hide a NaN"
-#endif
 
 // LOW_HALVES and HIGH_HALVES are the lanes that interleave two vectors.
 #if defined(__AVX512F__)
@@ -66,6 +62,7 @@ INLINE Vector where(Integers mask, Vector if_true, Vector if_false) {
     return (Vector)((mask & (Integers)if_true) | (~mask & (Integers)if_false));
 }
 
+// A NaN in `floor` is ignored.
 INLINE Vector at_least(Vector x, Vector floor) { return where(x < floor, floor, x); }
 
 INLINE Vector absolute(Vector x) { return (Vector)((Integers)x & INT32_MAX); }

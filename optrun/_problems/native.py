@@ -29,7 +29,7 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 
 
 class NativeMinibatches(Minibatches):
-    """Goes through a batch in small tiles, so `train.accumulate` and `train.recompute` need no work here.
+    """Holds the activations of one tile or window, whatever `train.accumulate` and `train.recompute` say.
 
     A lone trial's batch is divided among torch's number of threads, which the plan fixes.
     """
@@ -77,7 +77,7 @@ class NativeMinibatches(Minibatches):
 
     def _by_parts(self, compute: Callable[[Kernel, Tensor], Tensor], drawn: Tensor) -> list[Tensor]:
         """Give each kernel a thread, and an equal part of the examples `drawn` [trials or 1, numbers]."""
-        threads, numbers = len(self.kernels), self.unit * self.kernels[0].numbers
+        threads, numbers = len(self.kernels), self.unit * self.kernels[0].numbers_per_example
         if threads == 1:
             return [compute(self.kernels[0], drawn)]
         units = drawn.shape[1] // numbers

@@ -94,12 +94,6 @@ def test_a_compiler_that_fails_is_asked_once_and_quoted(tmp_path, monkeypatch):
     assert len(Path("calls").read_text()) == 1
 
 
-def test_fast_math_is_refused_since_it_would_hide_a_nan(monkeypatch):
-    monkeypatch.setenv("CC", "cc -ffast-math")
-    with pytest.raises(build.Unavailable, match="NaN"):
-        build.load()
-
-
 @pytest.mark.parametrize("named", ["no-such-compiler", "'cc"])
 def test_a_cc_that_names_no_program_is_no_compiler(monkeypatch, named):
     monkeypatch.setenv("CC", named)

@@ -45,6 +45,16 @@ def test_each_vector_width_builds_without_warnings_and_agrees_with_torch(monkeyp
         assert_agree(by_kernel(case, library), expected, f"case {number}")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", ["-ffast-math", "-funsafe-math-optimizations -fvisibility=hidden"])
+def test_flags_in_cc_cannot_spoil_the_kernels(monkeypatch, flags):
+    monkeypatch.setenv("CC", f"cc {flags}")
+    case = gpt_case(0)
+    assert_agree(by_kernel(case, build.load()), by_torch(case), flags)
+    case.weights[architecture.LAST_NORM][0, 0] = torch.nan
+    assert by_kernel(case, build.load()).losses[0].isnan()
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_an_activation_and_its_slope_are_accurate_at_every_scale(activation):
     sizes = torch.logspace(-12, 2.5, 300)

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from optrun import _data
+from optrun._base import limits
 from optrun._engine.protocol import Job
 from optrun._engine.trainer import Trainer
 from optrun._launch import machine, planning
@@ -84,9 +85,11 @@ def planned(*overrides):
         (*TASK, "model.hidden=[1024,1024]"),
         (*TASK, "model=linear", "data.features=500"),
         (*TINY_GPT, "data.context=2"),
-        (*TASK, f"model.hidden={[256] * 200}".replace(" ", "")),  # their scratch would outweigh the batch
+        # Their scratch would outweigh the batch's activations.
+        (*TASK, f"model.hidden={[256] * 200}".replace(" ", "")),
+        (*TASK, "model.hidden=[100000]"),
     ],
-    ids=["wide", "few outputs", "short context", "deep"],
+    ids=["wide", "few outputs", "short context", "deep", "thin"],
 )
 def test_auto_leaves_them_out_where_they_gain_nothing(overrides):
     assert [planned(*overrides, f"train.compile={asked}")[0][0].native for asked in ("auto", "true")] == [
@@ -110,6 +113,19 @@ def test_true_says_why_there_is_no_kernel(overrides, cause):
     assert planned(*TASK, *overrides)[1] == []
 
 
+def test_true_is_refused_where_their_scratch_would_not_fit(refused, monkeypatch):
+    monkeypatch.setattr(limits, "memory", lambda: 2**29)
+    task = (*TASK, "model.hidden=[1000000]", "train.batch_size=1")
+    assert "With train.compile=true, this model needs" in refused(*task, "train.compile=true")
+    assert not planned(*task)[0][0].native
+
+
+def test_a_stack_stays_narrow_enough_for_torch_to_take_over():
+    task = ("model=gpt", "data=language", "data.characters=3000", "data.context=128", "model.width=16")
+    stacks, _ = planned(*task, "train.batch_size=128", "seed=range(8)")
+    assert [(stack.native, len(stack.trials)) for stack in stacks] == [(True, 1)] * 8
+
+
 def test_a_lone_large_trial_gets_every_core(monkeypatch):
     monkeypatch.setattr(machine, "cores", lambda: 4)
     [stack], _ = planned("workload=language", "data.characters=3000", "model.width=128")
@@ -128,8 +144,8 @@ def test_without_a_compiler_torch_runs_and_true_is_refused(cli, refused, monkeyp
     without_compiler(monkeypatch)
     assert "compiler" not in cli(*TINY, "out=absent").out
     assert column("absent/metrics.csv", "train_loss") == column("asked/metrics.csv", "train_loss")
-    assert "needs a C compiler" in refused(*TINY, "train.compile=true")
-    assert "No C compiler" in planned(*TINY, "train.steps=1000000")[1][0]
+    assert "needs a C compiler, and CC names no program" in refused(*TINY, "train.compile=true")
+    assert "With a C compiler" in planned(*TINY, "train.steps=1000000")[1][0]
 
 
 def test_a_compiler_that_fails_fails_no_trial(cli, monkeypatch):
@@ -147,7 +163,7 @@ def test_a_run_resumes_to_the_same_bytes_and_also_without_a_compiler(cli, interr
     cli("resume", "here")
     assert_same_results("straight", "here")
     without_compiler(monkeypatch)
-    assert "no C compiler was found" in cli("resume", "moved").out
+    assert "torch computes the gradients" in cli("resume", "moved").out
     assert summary("here/1")["compiled"] and not summary("moved/1")["compiled"]
     expected = column("straight/1/metrics.csv", "train_loss")
     assert column("moved/1/metrics.csv", "train_loss") == pytest.approx(expected, rel=1e-4)
