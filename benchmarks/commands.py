@@ -1,8 +1,6 @@
-"""Times whole commands, against peers and against themselves at other sizes."""
+"""Times whole commands, against a torch loop and against themselves."""
 
-import os
 import random
-import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -14,64 +12,17 @@ LOOP = (sys.executable, str(PEERS / "hydra_loop.py"))
 COSINE = (*OPTRUN, "scheduler=cosine")
 
 
-def against_jax():
-    def row(name, task, widths, batch, trials, rounds):
-        sweep = ("-m", rates(trials)) if trials > 1 else ()
-        peer = (sys.executable, str(PEERS / "jax_sweep.py"), widths, *map(str, (batch, 20, trials, 2000)))
-        ours, jax = in_turns(rounds, partial(run, *COSINE, *sweep, *task, cold=True), partial(run, *peer))
-        times = (f"{ours.seconds:.1f} s", f"{jax.seconds:.1f} s", f"{jax.seconds / ours.seconds:.2f}×")
-        return (name, *times, f"{ours.megabytes:.0f} MB", f"{jax.megabytes:.0f} MB")
-
-    cases = [
-        ("64 rates of the default MLP", MNIST1D, "40,100,100,10", 100, 64, 5),
-        ("64 rates on spirals, 2-32-32-3", SPIRALS, "2,32,32,3", 64, 64, 7),
-        ("8 rates of the default MLP", MNIST1D, "40,100,100,10", 100, 8, 7),
-        ("One run", MNIST1D, "40,100,100,10", 100, 1, 9),
-    ]
-    print_table("Work | optrun | JAX | Faster by | Memory | JAX's", (row(*case) for case in cases))
-
-
-def beside_a_busy_core():
-    def when_shared(*command):
-        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
-            try:
-                os.sched_setaffinity(other.pid, {min(os.sched_getaffinity(0))})
-                return run(*command)
-            finally:
-                other.kill()
+def kernels():
+    """Time the first command on a machine, which builds the kernels, a later one, and torch alone."""
 
     def row(words):
         command = (*OPTRUN, *words.split())
-        alone, shared = in_turns(3, partial(run, *command), partial(when_shared, *command))
-        return (
-            f"`{words}`",
-            f"{alone.seconds:.1f} s",
-            f"{shared.seconds:.1f} s",
-            f"{shared.seconds / alone.seconds:.2f}",
-        )
+        cold, warm = partial(run, *command, cold=True), partial(run, *command)
+        ways = (cold, warm, partial(run, *command, "train.compile=false"))
+        return (f"`{words}`", *(f"{cost.seconds:.1f} s" for cost in in_turns(3, *ways)))
 
-    cases = (
-        "model.hidden=[512,512] data.examples=5000",
-        "workload=language model.width=128 train.steps=400",
-        "-m seed=range(16) data.examples=5000",
-    )
-    print_table("Keys | Alone | Beside a busy core | Ratio", map(row, cases))
-
-
-def builds():
-    def row(name, *words):
-        command = (*OPTRUN, *words, *MNIST1D, "train.steps=20", "train.compile=true")
-        run(*command)
-        cold, warm = in_turns(3, partial(run, *command, cold=True), partial(run, *command))
-        return (
-            name,
-            f"{cold.seconds:.1f} s",
-            f"{warm.seconds:.1f} s",
-            f"{cold.seconds - warm.seconds:.0f} s",
-        )
-
-    cases = [("One run of the default MLP",), ("A sweep of it", "-m", rates(8))]
-    print_table("Step | Empty caches | Built before | The build", (row(*case) for case in cases))
+    cases = ("optimizer=lamb scheduler=cosine", "workload=language", "-m workload=language seed=range(8)")
+    print_table("Keys | With the build | Built before | `train.compile=false`", map(row, cases))
 
 
 def against_a_loop():
@@ -106,31 +57,6 @@ def against_a_loop():
     print_table("Command | Time | Memory | Peer | Faster by", rows())
 
 
-def auto():
-    def rows():
-        for trials, steps, rounds in (
-            (1, 100, 5),
-            (1, 10_000, 3),
-            (1, 100_000, 1),
-            (64, 10_000, 1),
-            (64, 100_000, 1),
-        ):
-            command = (*COSINE, "-m", rates(trials), *SPIRALS, f"train.steps={steps}", "train.log_every=10")
-            run_cold = partial(run, *command, cold=True)
-            chosen, eager = in_turns(
-                rounds, partial(run_cold, "train.compile=auto"), partial(run_cold, "train.compile=false")
-            )
-            yield (
-                str(trials),
-                f"{steps:,}",
-                f"{chosen.seconds:.1f} s",
-                f"{eager.seconds:.1f} s",
-                f"{chosen.seconds / eager.seconds:.2f}",
-            )
-
-    print_table("Trials | Steps | Cold `auto` | `false` | Ratio", rows())
-
-
 def scaling():
     def table(folder, count):
         rng, lines = random.Random(0), ["a,b,c,d,e,f,g,h,i,j,y"]
@@ -146,7 +72,7 @@ def scaling():
             ("Trials: 64, 1024", *(("-m", rates(count), *SPIRALS) for count in (64, 1024))),
             (
                 "Steps: 10,000, 100,000",
-                *((*SPIRALS, f"train.steps={count}", "train.compile=false") for count in (10**4, 10**5)),
+                *((*SPIRALS, f"train.steps={count}") for count in (10**4, 10**5)),
             ),
             ("CSV rows: 20,000, 200,000", table(folder, 20_000), table(folder, 200_000)),
         ]

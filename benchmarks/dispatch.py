@@ -17,7 +17,7 @@ from optrun._launch.driver import Driver
 from optrun._store.folder import RunFolder
 
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
-SWEEP = (rates(256), *MNIST1D, "train.log_every=100", "train.steps=1000", "train.compile=false")
+SWEEP = (rates(256), *MNIST1D, "train.log_every=100", "train.steps=1000")
 
 
 def start_cluster(stack, cores):

@@ -1,29 +1,25 @@
-"""Prints the tables of docs/performance.md. Name sections to run only those: run.py steps library"""
+"""Prints the tables of docs/performance.md. Name sections to run only those: run.py speed library"""
 
 import compileall
 import sys
+from functools import partial
 from pathlib import Path
 
 import commands
 import dispatch
 import insight
-import language
 import library
-import steps
+import memory
+import speed
 from measure import MNIST1D, OPTRUN, run
 
 import optrun
 
 SECTIONS = {
-    "jax": commands.against_jax,
-    "commands": commands.against_a_loop,
-    "busy": commands.beside_a_busy_core,
-    "steps": steps.against_jax,
-    "gpt": language.against_jax,
-    "nanogpt": language.against_a_loop,
-    "memory": language.memory,
-    "build": commands.builds,
-    "auto": commands.auto,
+    "speed": speed.table,
+    "kernels": commands.kernels,
+    "loop": commands.against_a_loop,
+    "memory": memory.deep_models,
     "scaling": commands.scaling,
     "compare": commands.comparison,
     "checkpoints": dispatch.checkpoints,
@@ -32,11 +28,13 @@ SECTIONS = {
     "reading": insight.reading,
     "library": library.optimizer_steps,
 }
+PARTS_OF_SPEED = {name: partial(speed.table, name) for name in speed.PARTS}
 
 if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - set(SECTIONS):
-        sys.exit(f"No section {', '.join(unknown)}. Choose from {', '.join(SECTIONS)}.")
+    choices = SECTIONS | PARTS_OF_SPEED
+    if unknown := set(sys.argv[1:]) - set(choices):
+        sys.exit(f"No section {', '.join(unknown)}. Choose from {', '.join(choices)}.")
     compileall.compile_dir(Path(optrun.__file__).parent, quiet=1)  # as pip has done for the peers' packages
     run(*OPTRUN, *MNIST1D, "train.steps=1")  # caches the data
     for name in sys.argv[1:] or SECTIONS:
-        SECTIONS[name]()
+        choices[name]()
