@@ -96,11 +96,8 @@ def nanogpt():
     with tempfile.TemporaryDirectory() as folder:
         text = Path(folder, "input.txt")
         text.write_bytes(np.random.default_rng(0).integers(48, 48 + 65, 1_115_394, np.uint8).tobytes())
-        ours, loop = in_turns(
-            3,
-            partial(cold_run, *OPTRUN, "experiment=published_nanogpt", f"data.path={text}"),
-            partial(run, sys.executable, str(PEERS / "torch_gpt.py"), str(text)),
-        )
+        ours = cold_run(*OPTRUN, "experiment=published_nanogpt", f"data.path={text}")
+        loop = run(sys.executable, str(PEERS / "torch_gpt.py"), str(text))
     yield share("`experiment=published_nanogpt`", ours.seconds, "torch loop", loop.seconds, 1.1)
 
 

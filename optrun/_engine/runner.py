@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -76,11 +77,14 @@ class Setup:
         drawn = {seed: self.objective.draw(seed, start, stop) for seed in set(seeds)}
         return np.stack([drawn[seed] for seed in seeds], 1)
 
+    @cached_property
+    def _has_user_code(self) -> bool:
+        return bool(self.specs[0].optimizer.user_code or self.specs[0].problem.user_code)
+
     def reseed(self, occasion: Occasion, *counts: int) -> None:
         """Seed the global generators for the user's code. Code that draws from them is never stacked."""
-        spec = self.specs[0]
-        if spec.optimizer.user_code or spec.problem.user_code:
-            reseed(spec.seed, occasion, *counts, device=self.placement.device)
+        if self._has_user_code:
+            reseed(self.specs[0].seed, occasion, *counts, device=self.placement.device)
 
     def weights_from(self, state: RunnerState | None) -> Weights:
         """Return the tensors to train: those of a checkpoint, or the initial ones."""

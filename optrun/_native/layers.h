@@ -27,16 +27,17 @@ static void linear_backward(float *d_x, const Parameter *layer, const float *x, 
 // y = bias, for a linear layer to add to
 
 static void bias_forward(float *y, const Parameter *bias, Size count) {
+    Matrix values = bias->weight;
     FOR_VECTORS(column, count) {
-        for (Size i = 0; i < bias->weight.rows; i++) store(AT(y, i, column), splat(bias->weight.data[i]));
+        for (Size i = 0; i < values.rows; i++) store(AT(y, i, column), splat(values.data[i]));
     }
 }
 
 static void bias_backward(const Parameter *bias, const float *d_y, Size count) {
+    Size features = bias->weight.rows;
+    float *grad = bias->grad;
     FOR_VECTORS(column, count) {
-        for (Size i = 0; i < bias->weight.rows; i++) {
-            add_to(AT(bias->grad, i, column), load(AT(d_y, i, column)));
-        }
+        for (Size i = 0; i < features; i++) add_to(AT(grad, i, column), load(AT(d_y, i, column)));
     }
 }
 

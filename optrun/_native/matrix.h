@@ -38,17 +38,16 @@ typedef struct {
     Streamed streamed;
 } Product;
 
-// Asks for part k of what the block at `row` needs. That may lie past the end, which a prefetch ignores.
+// Asks for part k of what the block at `row` needs.
 INLINE void prefetch_block(Product p, Size row, Size k) {
-    const Size line = 16;  // floats
     const float *base = p.streamed == ROWS_OF_OUT ? p.out : p.left;
     Size offset = 0;
     switch (p.streamed) {
         case ROWS_OF_LEFT: offset = (row + (k & 7)) * p.row_step + k; break;
-        case COLUMNS_OF_LEFT: offset = row + line / 2 + k * p.inner_step; break;
+        case COLUMNS_OF_LEFT: offset = row + CACHE_LINE / 2 + k * p.inner_step; break;
         case ROWS_OF_OUT: offset = row * TILE + k * BLOCK_ROWS; break;
     }
-    __builtin_prefetch((const void *)((uintptr_t)base + offset * sizeof(float)));
+    prefetch(base, offset);
 }
 
 INLINE void product_block(Product p, Size first_row, int rows, int vectors) {

@@ -26,6 +26,8 @@ static void gather_inputs(Mlp *mlp, const float *inputs, const int64_t *rows, Si
     for (; feature + TILE <= mlp->features; feature += TILE) {
         for (Size example = 0; example < columns; example++) {
             const float *row = inputs + rows[smaller(example, count - 1)] * mlp->features;
+            prefetch(row, feature + 2 * TILE);
+            prefetch(row, feature + 2 * TILE + CACHE_LINE);
             memcpy(by_example + example * TILE, row + feature, TILE * sizeof(float));
         }
         transpose(AT(mlp->input, feature, 0), by_example, columns, TILE);

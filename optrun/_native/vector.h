@@ -30,6 +30,7 @@
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
 
+#define CACHE_LINE 16  // floats
 #define INLINE static inline __attribute__((always_inline))
 
 typedef int64_t Size;  // of every count and offset, so that no product of two sizes overflows
@@ -47,6 +48,11 @@ INLINE Vector load(const float *from) {
 INLINE void store(float *to, Vector x) { memcpy(to, &x, sizeof x); }
 
 INLINE void add_to(float *sum, Vector x) { store(sum, load(sum) + x); }
+
+// The place may lie past the end of the array, since a prefetch reads nothing.
+INLINE void prefetch(const float *array, Size place) {
+    __builtin_prefetch((const void *)((uintptr_t)array + place * sizeof(float)));
+}
 
 INLINE Vector splat(float x) { return x - (Vector){0}; }
 
