@@ -49,7 +49,7 @@ class Stack:
         rule = setup.specs[0].optimizer.rule
         assert rule
         self.rule, self.objective = rule, setup.objective
-        self.param_types: Mapping[str, Callable[..., Param]] = {}  # of the tensors that are several joined
+        self.param_types: Mapping[str, Callable[..., Param]] = {}  # by name, where a plain Param will not do
         self.device, self.dtype = setup.placement.device, working_dtype(setup.placement.dtype)
         self.gradients: _GradientFunction = self.objective.gradients
         self.log_norms = setup.specs[0].train.log_norms
@@ -137,11 +137,11 @@ class Stack:
 
     def _guarded(self, weights: Weights, buffers: Buffers) -> AbstractContextManager[None]:
         """Return a block in which a rule of the user's may replace the data of a weight or of its state."""
-        if self.rule.is_built_in:
-            return nullcontext()
-        return keeping_addresses(
-            lambda: [x for named in (weights, *buffers.values()) for x in named.values()]
-        )
+
+        def updated_tensors() -> list[Tensor]:
+            return [x for name, state in buffers.items() for x in (weights[name], *state.values())]
+
+        return nullcontext() if self.rule.is_built_in else keeping_addresses(updated_tensors)
 
     def _param(
         self, name: str, w: Tensor, grad: Tensor, state: Weights, options: OptionsByAxes, lr: Any, t: Any
