@@ -20,10 +20,10 @@ _TENSOR_SECONDS = 50e-6  # the calls that one tensor of a whole stack causes in 
 
 _TILE = 32  # examples or tokens that the kernels compute together
 _LARGEST_NATIVE_MATRIX = 2**18
-_THIN_SIDE = 128  # a matrix with a side this short suits the kernels at any size, as a large vocabulary's
+_THIN_SIDE = 128  # a matrix with a side this short suits the kernels at any size, as an embedding does
 _SHORTEST_NATIVE_CONTEXT = 6
 _FEWEST_OUTPUTS_PER_INPUT, _MANY_INPUTS = 8, 2**13
-_SPARE_BYTES = 32 * 2**20  # about what a tape may hold beyond an eager step
+_SPARE_BYTES = 32 * 2**20  # a tenth of what Python and torch take
 
 
 def torch_is_as_quick(size: Size) -> bool:
@@ -71,13 +71,12 @@ class Cost:
             return 1
         trial_bytes = max(1, self.size.bytes_in_training)
         fitting = (_GPU_STACK_BYTES if on_gpu else _STACK_BYTES) // trial_bytes
+        if self.is_native:  # the kernels hold the activations of only one trial at a time
+            fitting = _NATIVE_STACK_BYTES // (trial_bytes - self.size.activation_bytes)
         if not on_gpu and self.size.parameters:
-            wanted = math.ceil(_ARITHMETIC_PER_CALLS * self._call_seconds() / self.step_seconds())
-            if self.is_native:  # the kernels hold the activations of only one trial at a time
-                fitting, held = 1, trial_bytes - self.size.activation_bytes
-                wanted = max(wanted, _NATIVE_STACK_BYTES // held)
-            # This counts the activations even then, since torch takes over on a machine without a compiler.
-            fitting = max(fitting, min(wanted, _MOST_STACK_BYTES // trial_bytes))
+            sharing = math.ceil(_ARITHMETIC_PER_CALLS * self._call_seconds() / self.step_seconds())
+            # Activations always count here, since torch takes over on a machine without a compiler.
+            fitting = min(max(fitting, sharing), _MOST_STACK_BYTES // trial_bytes)
         return min(_WIDEST, max(1, fitting))
 
     def _call_seconds(self) -> float:
@@ -87,10 +86,10 @@ class Cost:
     def step_seconds(self) -> float:
         """Return the time for the arithmetic of one trial's step."""
         size = self.size
-        flops = size.products * size.batch * _FLOPS_PER_PRODUCT
-        if self.is_native:
-            return flops / _NATIVE_FLOPS + size.parameters * _ELEMENT_SECONDS
-        return flops / _FLOPS + (4 * size.parameters + size.activations * size.batch) * _ELEMENT_SECONDS
+        flops, activations = size.products * size.batch * _FLOPS_PER_PRODUCT, size.activations * size.batch
+        if self.is_native:  # a tile's activations stay in cache
+            return flops / _NATIVE_FLOPS + (size.parameters + activations / 4) * _ELEMENT_SECONDS
+        return flops / _FLOPS + (4 * size.parameters + activations) * _ELEMENT_SECONDS
 
     def seconds(self, trials: int) -> float:
         stacks = math.ceil(trials / self.width())

@@ -14,8 +14,7 @@ from optrun._store.plan import StackPlan
 
 # Below this much work, starting worker processes costs more than it saves.
 PARALLEL_SECONDS = 1.0
-# In a shorter step, waking threads takes longer than they save. The kernels wake them once, and torch often.
-_THREADED_STEP_SECONDS, _NATIVE_THREADED_STEP_SECONDS = 3e-3, 1e-3
+_THREADED_STEP_SECONDS = 3e-3  # in a shorter step, waking threads takes longer than they save
 _MOST_THREADS = 8
 
 
@@ -58,8 +57,7 @@ def _divide(members: list[int], choice: RunnerChoice, cores: int) -> list[StackP
     parts = math.ceil(count / choice.cost.width(choice.on_gpu))
     parts = min(count, math.ceil(parts / cores) * cores)  # so that each core has an equal share
     cuts = [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
-    shortest = _NATIVE_THREADED_STEP_SECONDS if choice.cost.is_native else _THREADED_STEP_SECONDS
-    is_large = choice.cost.step_seconds() * count / parts > shortest
+    is_large = choice.cost.step_seconds() * count / parts > _THREADED_STEP_SECONDS
     # Threads go only to cores that no other stack needs.
     threads = min(_MOST_THREADS, max(1, cores // parts)) if is_large and choice.is_local else 1
     return [

@@ -51,7 +51,8 @@ class RunnerChoice:
         device = self.spec.device
         self.on_gpu = machine.gpus(device) > 0 if is_local else device not in ("auto", "cpu")
         self.findings, self.notes = Findings(), list[str]()
-        size, is_native = self.spec.problem.size, not self.on_gpu and self._wants_kernels()
+        size = self.spec.problem.size
+        is_native = not self.on_gpu and self._wants_kernels()
         updated = self.spec.tensors_treated_alike() if self._can_flatten(trials=1) else size.tensors
         self.cost = cost.Cost(size, self.spec.timing.steps, self.rule is not None, is_native, len(updated))
         if is_native and is_local and not build.compiler():

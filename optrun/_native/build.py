@@ -65,7 +65,7 @@ def load() -> ctypes.CDLL:
 
 @cache
 def _library_or_cause(command: Command) -> ctypes.CDLL | str:
-    """A failure is remembered too, or every job would try again."""
+    """Return the library, or why there is none. That is remembered too, or every job would try again."""
     try:
         return _library((*command, *FLAGS, *_FOR_THIS_PROCESSOR))
     except subprocess.CalledProcessError as error:
