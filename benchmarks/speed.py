@@ -111,7 +111,7 @@ def beside_a_busy_core():
                 other.kill()
 
     for words in (
-        "model.hidden=[512,512] data.examples=5000",
+        "model.hidden=[512,512] train.batch_size=400 train.steps=1000",
         "workload=language model.width=128 train.steps=400",
         "-m seed=range(16) data.examples=5000",
     ):
