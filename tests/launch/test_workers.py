@@ -57,8 +57,7 @@ def test_threads_train_in_a_worker_and_wait_asleep(cli, no_figures, monkeypatch)
         "def told(step):\n"
         "    return 0.5 if os.environ.get('OMP_WAIT_POLICY') == 'PASSIVE' else 1.0\n"
     )
-    cli(
-        "model.hidden=[512,512]", "scheduler=my_schedule.told", "optimizer.lr=0.002", "train.steps=2", "out=a"
-    )
+    large = ("model.hidden=[512,512]", "train.batch_size=400")
+    cli(*large, "scheduler=my_schedule.told", "optimizer.lr=0.002", "train.steps=2", "out=a")
     assert [stack.threads for stack in stacks_in("a")] == [2]
     assert column("a/metrics.csv", "lr") == [0.001, 0.001]
