@@ -59,7 +59,7 @@ def cache_folder(name: str) -> Path:
 
 def store_with_checksum(folder: Path, name: str, suffix: str, content: bytes) -> Path:
     """Store machine code under a name that carries its checksum. Damaged code could crash the process."""
-    path = folder / f"{name}.{_checksum(content)}{suffix}"
+    path = folder / f"{name}.{checksum(content)}{suffix}"
     replace_file(path, content)
     return path
 
@@ -68,12 +68,12 @@ def find_intact(folder: Path, name: str, suffix: str) -> Path | None:
     """Return the file that `store_with_checksum` wrote, if it can be read and is undamaged."""
     with suppress(OSError):
         for path in folder.glob(f"{name}.*{suffix}"):
-            if path.name == f"{name}.{_checksum(path.read_bytes())}{suffix}":
+            if path.name == f"{name}.{checksum(path.read_bytes())}{suffix}":
                 return path
     return None
 
 
-def _checksum(content: bytes) -> str:
+def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 

@@ -141,8 +141,9 @@ class Kernel:
         """
         trials, batches = weights.trials, drawn.shape[0]
         assert batches in (1, trials) and (grads is None or grads.trials == trials)
-        batch, stride = self._batch(examples, drawn, share), drawn.stride(0) if batches > 1 else 0
-        losses, written = torch.empty(trials, dtype=torch.float32), grads.addresses if grads else None
+        batch, losses = self._batch(examples, drawn, share), torch.empty(trials, dtype=torch.float32)
+        stride = drawn.stride(0) if batches > 1 else 0
+        written = grads.addresses if grads else None
         if not self.library.compute_gradients(
             self.model, trials, weights.addresses, batch, stride, written, losses.data_ptr()
         ):

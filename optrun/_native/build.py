@@ -1,7 +1,6 @@
 """Builds the kernels with the user's C compiler, and caches the library. Importing this loads no torch."""
 
 import ctypes
-import hashlib
 import os
 import platform
 import shlex
@@ -16,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from optrun._base.errors import first_line
-from optrun._base.files import cache_folder, find_intact, store_with_checksum
+from optrun._base.files import cache_folder, checksum, find_intact, store_with_checksum
 
 SOURCE = Path(__file__).with_name("kernels.c")
 # CC may ask for fast math, which would hide a NaN and break the exponential.
@@ -100,7 +99,7 @@ def _name_for(command: Command) -> str:
     macros = _run([*command, "-dM", "-E", "-x", "c", "-"])
     sources = [path.read_bytes() for path in sorted(SOURCE.parent.glob("*.[ch]"))]
     key = repr([command, sorted(macros.splitlines()), platform.libc_ver(), sources])
-    return f"native-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+    return f"native-{checksum(key.encode())}"
 
 
 def _run(command: Sequence[str]) -> bytes:

@@ -55,7 +55,7 @@ INLINE Head head_in(const Gpt *gpt, float *qkv_of_window, Size index) {
 static void embedding_forward(Gpt *gpt, const int64_t *window, Size tile) {
     Size width = gpt->shape.width, count = tokens_in(gpt, tile);
     float *h = stream_at(gpt, tile);
-    for (Size column = 0; column < (count + LANES - 1) / LANES * LANES; column++) {
+    for (Size column = 0; column < in_whole_vectors(count); column++) {
         Size place = tile * TILE + smaller(column, count - 1);
         const float *token = gpt->tokens->weight.data + window[place] * width;
         const float *position = gpt->positions->weight.data + place * width;

@@ -43,6 +43,7 @@ INLINE void prefetch_block(Product p, Size row, Size k) {
     const float *base = p.streamed == ROWS_OF_OUT ? p.out : p.left;
     Size offset = 0;
     switch (p.streamed) {
+        // The next eight rows take turns, so each is asked for twice in a cache line.
         case ROWS_OF_LEFT: offset = (row + (k & 7)) * p.row_step + k; break;
         case COLUMNS_OF_LEFT: offset = row + CACHE_LINE / 2 + k * p.inner_step; break;
         case ROWS_OF_OUT: offset = row * TILE + k * BLOCK_ROWS; break;

@@ -22,7 +22,7 @@ typedef struct {
 // input[feature][example] = inputs[rows[example]][feature]
 static void gather_inputs(Mlp *mlp, const float *inputs, const int64_t *rows, Size count) {
     _Alignas(64) float by_example[TILE * TILE];
-    Size columns = (count + LANES - 1) / LANES * LANES, feature = 0;
+    Size columns = in_whole_vectors(count), feature = 0;
     for (; feature + TILE <= mlp->features; feature += TILE) {
         for (Size example = 0; example < columns; example++) {
             const float *row = inputs + rows[smaller(example, count - 1)] * mlp->features;

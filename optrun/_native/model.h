@@ -47,7 +47,7 @@ typedef struct Model {
 
 // Returns zeroed memory that is freed with the model, or NULL.
 static void *allocate(Model *model, Size count, size_t item_bytes) {
-    const size_t line = CACHE_LINE * sizeof(float);  // aligned to the cache's lines, no vector lies across two
+    const size_t line = CACHE_LINE * sizeof(float);  // so that no vector lies across two cache lines
     size_t bytes;
     bool fits = !__builtin_mul_overflow(count, item_bytes, &bytes) && bytes < PTRDIFF_MAX;
     Allocation *allocation = fits ? malloc(sizeof *allocation) : NULL;

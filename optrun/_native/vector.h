@@ -39,6 +39,8 @@ typedef int32_t Integers __attribute__((vector_size(4 * LANES)));  // also the m
 
 INLINE Size smaller(Size a, Size b) { return a < b ? a : b; }
 
+INLINE Size in_whole_vectors(Size count) { return (count + LANES - 1) / LANES * LANES; }
+
 INLINE Vector load(const float *from) {
     Vector x;
     memcpy(&x, from, sizeof x);

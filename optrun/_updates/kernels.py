@@ -1,7 +1,6 @@
 """Compiles the kernels of `fused=True`, which update tensors in place, and caches them on disk."""
 
 import gc
-import hashlib
 import json
 import platform
 from collections.abc import Callable, Sequence
@@ -15,7 +14,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from optrun._base.files import cache_folder, find_intact, store_with_checksum, writable_cache
+from optrun._base.files import cache_folder, checksum, find_intact, store_with_checksum, writable_cache
 
 _loaded: dict[str, Any] = {}
 
@@ -56,11 +55,7 @@ class Program:
             # The user's rule may call anything, so only its trace says what it computes today.
             graph, _ = self.trace()
             key += [graph.code, [buffer.tolist() for buffer in graph.buffers()]]
-        return _digest(json.dumps(key, sort_keys=True, default=str).encode())
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
+        return checksum(json.dumps(key, sort_keys=True, default=str).encode())
 
 
 @cache
@@ -68,7 +63,7 @@ def _environment() -> list[str]:
     """Return what a kernel depends on besides its program: optrun's source, torch and the processor."""
     root, packages = Path(__file__).parents[1], ("_updates", "_rules")
     sources = [path for package in packages for path in sorted((root / package).rglob("*.py"))]
-    digest = _digest(b"".join(path.read_bytes() for path in sources))
+    digest = checksum(b"".join(path.read_bytes() for path in sources))
     # Kernels are built for this very processor, and home folders are often shared between machines.
     processor = [platform.machine(), str(torch.cpu.get_capabilities())]
     return [digest, torch.__version__, *processor]
