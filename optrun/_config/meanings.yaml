@@ -211,6 +211,7 @@ train:
   accumulate: Batches that are averaged into one update
   eval_every: The time between validations
   eval_examples: The most examples of a split that an evaluation uses. null is all
+  test_examples: The same for the test split alone, or all. null is eval_examples
   log_every: The time between rows of metrics.csv
   checkpoint_every: The time between checkpoints. null is every 30 seconds
   precision: The floats of weights and activations

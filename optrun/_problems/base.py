@@ -145,6 +145,10 @@ class Problem(ABC):
         """Return the metric that a comparison reports, when it has chosen its settings by `ranking`."""
         return RANKINGS[ranking]
 
+    def test_examples_scored(self) -> int:
+        """Return how many examples or windows of the test split the final evaluation uses."""
+        return 0
+
     def for_rehearsal(self) -> "Problem":
         """Return the same problem, with an evaluation that takes little time."""
         return self

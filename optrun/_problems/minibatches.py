@@ -1,5 +1,6 @@
 """The objective of supervised learning: a feed of rows or windows gives batches, and a model their loss."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -88,20 +89,19 @@ class Rows:
 
     def evaluated(self, split: str) -> np.ndarray:
         """Return the places of the examples that evaluation uses."""
-        return _evenly_spaced(len(self.splits[split][0]), self.problem.eval_examples)
+        return _evenly_spaced(len(self.splits[split][0]), self.problem.limit_in(split))
 
     def numbers_of(self, split: str, places: np.ndarray) -> np.ndarray:
         """Return the examples at these places as they are drawn, with a last axis of numbers."""
         return places[..., None]
 
-    def evaluation_batches(self, split: str, chunk: int) -> Iterator[Batch]:
-        """Yield the examples that evaluation uses, `chunk` at a time."""
-        all_x, all_y = self.splits[split]
-        if self.problem.eval_examples:
-            rows = self.evaluated(split)
-            all_x, all_y = all_x[rows], all_y[rows]
-        for x, y in zip(all_x.split(chunk), all_y.split(chunk), strict=True):
-            yield Batch(x[None], y[None])
+    def evaluation_batches(self, split: str, places: np.ndarray, chunk: int) -> Iterator[Batch]:
+        """Yield the examples at these rising places, `chunk` at a time."""
+        x, y = self.splits[split]
+        for first in range(0, len(places), chunk):
+            part = slice(first, first + chunk)
+            rows = part if len(places) == len(x) else places[part]  # a slice copies nothing
+            yield Batch(x[rows][None], y[rows][None])
 
     def training_batches(self, count: int) -> Iterator[Batch]:
         """Yield up to so many shuffled training batches, the same ones each time."""
@@ -126,7 +126,7 @@ class Windows:
 
     def evaluated(self, split: str) -> np.ndarray:
         windows = len(self.splits[split].x) // self.context
-        return self.context * _evenly_spaced(windows, self.problem.eval_examples)
+        return self.context * _evenly_spaced(windows, self.problem.limit_in(split))
 
     def numbers_of(self, split: str, places: np.ndarray) -> np.ndarray:
         """Return the window that starts at each place, and the token that follows it."""
@@ -153,10 +153,9 @@ class Windows:
     def _on_device(self, windows: np.ndarray) -> Batch:
         return self.batch((), torch.from_numpy(windows)[None].to(self.device))
 
-    def evaluation_batches(self, split: str, chunk: int) -> Iterator[Batch]:
-        starts = self.evaluated(split)
-        for first in range(0, len(starts), chunk):
-            yield self._on_device(self.numbers_of(split, starts[first : first + chunk]))
+    def evaluation_batches(self, split: str, places: np.ndarray, chunk: int) -> Iterator[Batch]:
+        for first in range(0, len(places), chunk):
+            yield self._on_device(self.numbers_of(split, places[first : first + chunk]))
 
     def training_batches(self, count: int) -> Iterator[Batch]:
         for step in range(count):
@@ -185,6 +184,8 @@ class Minibatches(Objective):
             self.chunk = problem.batch_size
         else:
             fitting = _CHUNK_ACTIVATIONS // max(1, self.size.activations * placement.trials)
+            # A module's activations are only estimated, and train.eval_examples may have been lowered to fit.
+            fitting = min(fitting, problem.eval_examples or fitting)
             self.chunk = min(_LARGEST_CHUNK, max(self.size.at_once, fitting))
 
     def initial_weights(self, seed: int) -> Weights:
@@ -231,12 +232,20 @@ class Minibatches(Objective):
 
     def _predictions(self, split: str, weights: Weights) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield outputs with their targets, in parts over which the loss may be averaged."""
-        chunks = self.feed.evaluation_batches(split, self.chunk)
-        parts = ((self.model.predict(weights, x), y) for x, y in chunks)
+
+        def in_chunks(places: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+            for x, y in self.feed.evaluation_batches(split, places, self.chunk):
+                yield self.model.predict(weights, x), y
+
+        evaluated = self.feed.evaluated(split)
         if self.problem.loss_is_mean:
-            yield from parts
-        else:
-            outputs, targets = zip(*parts, strict=True)
+            yield from in_chunks(evaluated)
+            return
+        # Memory is known to hold the outputs of train.eval_examples, so a larger test split goes in parts.
+        # They are interleaved, so that each is a fair sample even of a sorted split.
+        parts = math.ceil(len(evaluated) / (self.problem.eval_examples or len(evaluated)))
+        for first in range(parts):
+            outputs, targets = zip(*in_chunks(evaluated[first::parts]), strict=True)
             yield torch.cat(outputs, 2), torch.cat(targets, 1)
 
     @torch.no_grad()

@@ -39,7 +39,8 @@ class Supervised(Problem):
     splits: dict[str, int]  # how many targets each has
     batch_size: int
     accumulate: int
-    eval_examples: int | None
+    eval_examples: int | None  # the most that are evaluated of the training and validation splits
+    test_examples: int | None  # and of the test split. None is all
     recompute: bool
     size: Size
     given_outputs: int | None  # how many the model gives; None if the user's code fails
@@ -61,6 +62,7 @@ class Supervised(Problem):
             loss_is_mean = is_mean(loss, given_outputs or data.outputs, classes, train.precision)
         # Accumulated batches stay apart where that matters, as it may to batch normalisation.
         may_join = loss_is_mean and not model.user_code
+        test_examples = train.test_examples or train.eval_examples
         return cls(
             model=model,
             loss=loss,
@@ -71,6 +73,7 @@ class Supervised(Problem):
             batch_size=train.batch_size,
             accumulate=train.accumulate,
             eval_examples=train.eval_examples,
+            test_examples=None if test_examples == "all" else test_examples,
             recompute=train.recompute,
             size=size.with_batches(train.batch_size, train.accumulate, may_join),
             given_outputs=given_outputs,
@@ -174,8 +177,16 @@ class Supervised(Problem):
     def user_code(self) -> tuple[str, ...]:
         return tuple(filter(is_import_path, (self.model.target, self.loss)))
 
+    def limit_in(self, split: str) -> int | None:
+        """Return the most examples of a split that an evaluation uses, or None for all."""
+        return self.test_examples if split == "test" else self.eval_examples
+
+    def test_examples_scored(self) -> int:
+        examples = self.splits.get("test", 0) // self.size.predictions
+        return min(examples, self.test_examples or examples)
+
     def for_rehearsal(self) -> Self:
-        return replace(self, eval_examples=self.batch_size)
+        return replace(self, eval_examples=self.batch_size, test_examples=self.batch_size)
 
     def why_unmeasured(self, metric: Metric) -> str | None:
         if metric.split == "val" and "val" not in self.splits:

@@ -38,6 +38,10 @@ def _to_limit(value: Any) -> int | None:
     return None if value == "all" else integer(1).convert(value)
 
 
+def _to_count_or_all(value: Any) -> int | str:
+    return _to_limit(value) or "all"
+
+
 @dataclass(frozen=True)
 class Top:
     seed: Seed = 0
@@ -55,6 +59,7 @@ class Train:
     accumulate: PositiveCount = 1
     eval_every: Period = "5%"
     eval_examples: Annotated[int, Kind("a whole number from 1, or all", _to_limit)] | None = None
+    test_examples: Annotated[Any, Kind("a whole number from 1, or all", _to_count_or_all)] = None
     log_every: Period = 1
     checkpoint_every: Period | None = None
     precision: Literal["float32", "float64", "bfloat16", "float16"] = "float32"

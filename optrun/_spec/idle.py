@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from optrun._problems.surface import Surface
-from optrun._schema.metrics import RULES_LOG
+from optrun._schema.metrics import RULES_LOG, TEST_LOSS
 from optrun._schema.options import Options, items_in, options_of, to_steps
 from optrun._schema.presets import Choice
 from optrun._schema.settings import SECTIONS
@@ -57,7 +57,9 @@ def _idle_in_train(spec: TrialSpec) -> IdleOptions:
     if train.epochs is not None:
         yield ("steps",), "with train.epochs, which replaces it. Add train.epochs=null"
     if isinstance(spec.problem, Surface):
-        yield ("batch_size", "accumulate"), "on a surface, which has no examples"
+        yield ("batch_size", "accumulate", "test_examples"), "on a surface, which has no examples"
+    if reason := spec.problem.why_unmeasured(TEST_LOSS):
+        yield ("test_examples",), f"since {reason}"
     if spec.optimizer.rule:
         yield ("create_graph",), "for a rule. It is for a torch optimizer that differentiates the gradients"
     if not spec.is_probed:

@@ -76,7 +76,8 @@ def test_the_transformer_stays_on_its_device(monkeypatch, overrides):
     stack = runner.stack
     stack.step(stack.operands(1), runner.tables.drawn[0], runner.options, runner.tables.rates[0], 1)
     runner.step(runner.tables, stack.operands(2))
-    [batch] = stack.objective.feed.evaluation_batches("val", 100)
+    feed = stack.objective.feed
+    [batch] = feed.evaluation_batches("val", feed.evaluated("val"), 100)
     assert all(tensor.is_meta for tensor in (*tensors_of(runner), *batch))
 
 

@@ -122,6 +122,9 @@ def test_only_a_loss_that_is_no_mean_needs_memory_for_a_whole_split(refused, mon
     assert specs_for(*TINY, "train.loss=my_loss.smoothed")
     assert "lower train.eval_examples" in refused(*TINY, "train.loss=my_loss.weighted")
     assert specs_for(*TINY, "train.loss=my_loss.weighted", "train.eval_examples=500")
+    assert specs_for(
+        *TINY, "train.loss=my_loss.weighted", "train.eval_examples=500", "train.test_examples=all"
+    )
 
 
 @pytest.mark.slow

@@ -51,7 +51,7 @@ class PlainLoop:
     def score(self, split):
         # With gradients on, torch takes none of its fused paths for inference.
         self.model.eval()
-        [whole] = self.feed.evaluation_batches(split, 10**6)
+        [whole] = self.feed.evaluation_batches(split, self.feed.evaluated(split), 10**6)
         loss = self.loss_on(whole).item()
         self.model.train()
         return loss
