@@ -85,7 +85,7 @@ def short_names(all_keys: Sequence[Keys]) -> list[dict[str, Any]]:
 
 def short_key(key: str, among: Iterable[str]) -> str:
     """Return a key without its group, where that is still unique."""
-    if key.startswith("optimizer.vary."):
+    if key.startswith(("optimizer.vary.", "optimizer.role_lr.")):
         return key.removeprefix("optimizer.")
     last = key.rpartition(".")[2]
     last_parts = [other.rpartition(".")[2] for other in (*among, SEED)]

@@ -8,9 +8,9 @@ from optrun._base.errors import InputError
 from optrun._config.draft import Draft
 from optrun._config.overrides import parse
 from optrun._config.request import Request
+from optrun._spec.assignment import OPEN_OPTIONS
 from optrun._spec.idle import Idle
 from optrun._spec.interpolation import texts_in
-from optrun._spec.varying import VARY
 
 _ONLY_PREFIX = re.compile(r"^only\..+?\.(?=(optimizer|scheduler|train)\b)")
 _LAST_NAME_IN_REFERENCE = re.compile(r"\$\{\s*[\w.]*?(\w+)\s*\}")  # the lr of ${optimizer.lr}
@@ -70,5 +70,4 @@ def _unless_interpolated(idle: Idle, written: object) -> Idle:
 def _option_of(key: str) -> str:
     """Drop the index of a list or the key of a dict, as in scheduler.milestones.0."""
     parts = key.split(".")
-    is_variation = parts[:2] == ["optimizer", VARY]
-    return ".".join(parts[:3] if is_variation else parts[:2])
+    return ".".join(parts[:3] if key.startswith(OPEN_OPTIONS) else parts[:2])

@@ -91,6 +91,7 @@ optimizer:
   clip_norm_type: The order of those norms
   clip_norm_eps: Added to those norms
   exclude_from_weight_decay: Tensors that are not decayed
+  role_lr: Factors on the rates of roles, as in role_lr.embedding=3
   lr_multipliers: Factors on some tensors' rates
   weight_decay_multipliers: Factors on some tensors' decay
   adamw_for: Tensors that get AdamW in place of the rule

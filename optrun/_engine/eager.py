@@ -17,6 +17,7 @@ from optrun._engine.tape import Tape
 from optrun._models.protocol import Weights, copies_of, with_own_memory
 from optrun._problems.base import Gradients
 from optrun._rules.patterns import treatment
+from optrun._spec.spec import scaled_roles
 from optrun._updates import averages, stages
 from optrun._updates.param import Param, gaussian_noise, working_dtype
 
@@ -73,6 +74,10 @@ class Stack:
         self.numbers = {
             name: [trial.numbers[name] for trial in values] for name in values[0].numbers if name != "lr"
         }
+        self.role_factors: dict[str | None, Any] = {}
+        for role in scaled_roles(setup.specs):
+            factors = [spec.role_factors.get(role, 1.0) for spec in setup.specs]
+            self.role_factors[role] = self.tensor(factors) if len(set(factors)) > 1 else factors[0]
 
     def tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, dtype=self.dtype).to(self.device)
@@ -146,6 +151,8 @@ class Stack:
     def _param(
         self, name: str, w: Tensor, grad: Tensor, state: Weights, options: OptionsByAxes, lr: Any, t: Any
     ) -> Param:
+        if (factor := self.role_factors.get(self.treatments[name].role)) is not None:
+            lr = lr * _along_trials(factor, w.ndim)
         make_param = self.param_types.get(name, Param)
         p = make_param(self.rule, w, grad, state, options[w.ndim], self.treatments[name], lr, t)
         if idle_steps := self.idle_steps[name]:

@@ -16,17 +16,16 @@ from optrun._engine.eager import Eager, Stack
 from optrun._engine.runner import Buffers, RunnerState, StepDetails
 from optrun._models.protocol import Weights
 from optrun._models.size import Shape
+from optrun._spec.spec import scaled_roles
 from optrun._updates.param import Param
 
 
 class Flat(Eager):
     def _make_stack(self, state: RunnerState | None) -> Stack:
         spec = self.setup.specs[0]
-        shapes = spec.problem.size.tensors
+        shapes, groups = spec.problem.size.tensors, spec.tensors_treated_alike(scaled_roles(self.setup.specs))
         # A vector goes by the name of its first tensor, and so gets that tensor's treatment.
-        self.layouts = {
-            names[0]: Layout({name: shapes[name] for name in names}) for names in spec.tensors_treated_alike()
-        }
+        self.layouts = {names[0]: Layout({name: shapes[name] for name in names}) for names in groups}
         weights = state.weights if state else self.setup.initial_weights()
         vectors = {first: layout.join(weights) for first, layout in self.layouts.items()}
         buffers = {

@@ -65,7 +65,7 @@ def _pace_of(job: Job, data: Dataset) -> _Pace:
     runner = job.stack.cuda_runner if devices.resolve(spec.device).type == "cuda" else job.lone_runner
     update = (optimizer.target, optimizer.rule.split(optimizer.options).switches, train.log_norms)
     hardware = (spec.device, job.stack.threads, train.precision, runner, job.stack.native)
-    key = repr((job.command, spec.problem, spec.data.choice, update, hardware))
+    key = repr((job.command, spec.problem, spec.data.choice, update, sorted(spec.role_factors), hardware))
     if key not in _paces:
         with borrowed_generators(), warnings.catch_warnings(action="ignore"):
             _paces[key] = _measure(lone_runner(runner, spec, data, native=job.stack.native))

@@ -22,7 +22,7 @@ FINALS = (*METRICS, "seconds", "steps")  # what a trial's summary has
 MODEL_PROBES = [name for names in PROBES.values() for name in names if name not in NORMS]  # not by tensor
 _CHANGE_PLAIN_SGD = (
     *("momentum", "weight_decay", "vary", "lr_multipliers", "adamw_for", "cautious", "lookahead_steps"),
-    *("clip_value", "clip_norm", "clip_norm_per_tensor"),
+    *("clip_value", "clip_norm", "clip_norm_per_tensor", "role_lr"),
 )
 
 

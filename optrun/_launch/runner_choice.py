@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from optrun._base import limits
@@ -11,7 +11,7 @@ from optrun._data import Datasets
 from optrun._engine.protocol import Findings
 from optrun._launch import cost, machine
 from optrun._native import build
-from optrun._spec.spec import TrialSpec
+from optrun._spec.spec import TrialSpec, scaled_roles
 from optrun._store.plan import StackPlan
 
 _MOST_FLAT_ELEMENTS = 2**20  # in the whole stack; beyond this, the calls that flattening saves do not matter
@@ -19,12 +19,12 @@ _TELL_TENSORS_APART = ("adamw_for", "clip_norm_per_tensor", "cautious")
 _SECONDS_WORTH_A_COMPILER = 20  # of work on one core
 
 
-def suits_flat(spec: TrialSpec, trials: int) -> bool:
+def suits_flat(spec: TrialSpec, trials: int, scaled: Collection[str] = ()) -> bool:
     """Return whether the model's tensors may be joined into one vector, as far as the configuration says."""
     rule, size = spec.optimizer.rule, spec.problem.size
     if not rule or spec.problem.user_code:
         return False
-    shared, groups = rule.shared_values(spec.optimizer.options), spec.tensors_treated_alike()
+    shared, groups = rule.shared_values(spec.optimizer.options), spec.tensors_treated_alike(scaled)
     return (
         rule.elementwise
         and not (rule.noisy or rule.after_step or rule.period)
@@ -47,13 +47,15 @@ class RunnerChoice:
 
     def __init__(self, specs: Sequence[TrialSpec], datasets: Datasets, is_local: bool) -> None:
         self.specs, self.spec, self.count, self.is_local = specs, specs[0], len(specs), is_local
-        self.rule = self.spec.optimizer.rule
+        self.rule, self.scaled = self.spec.optimizer.rule, scaled_roles(specs)
         device = self.spec.device
         self.on_gpu = machine.gpus(device) > 0 if is_local else device not in ("auto", "cpu")
         self.findings, self.notes = Findings(), list[str]()
         size = self.spec.problem.size
         is_native = not self.on_gpu and self._wants_kernels()
-        updated = self.spec.tensors_treated_alike() if self._can_flatten(trials=1) else size.tensors
+        updated = (
+            self.spec.tensors_treated_alike(self.scaled) if self._can_flatten(trials=1) else size.tensors
+        )
         self.cost = cost.Cost(size, self.spec.timing.steps, self.rule is not None, is_native, len(updated))
         if is_native and is_local and not build.compiler():
             self._do_without_compiler()
@@ -124,4 +126,4 @@ class RunnerChoice:
         return not (self.spec.problem.user_code or self.findings.needs_floats or self.findings.draws)
 
     def _can_flatten(self, trials: int) -> bool:
-        return suits_flat(self.spec, trials) and not (self.on_gpu or self.findings.sees_shapes)
+        return suits_flat(self.spec, trials, self.scaled) and not (self.on_gpu or self.findings.sees_shapes)

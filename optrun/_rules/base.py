@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from optrun._base.errors import InputError
+from optrun._rules.patterns import ROLE_LR
 from optrun._rules.shared import BANKS, LAYERWISE, LAZY, RATE, SHARED
 from optrun._schema.options import REQUIRED, Option, Options, check_values, defaults, options_of
 
@@ -20,7 +21,10 @@ else:
 
 
 class Values(NamedTuple):
-    """A rule's options, split: numbers may differ within a stack, and switches, null too, may not."""
+    """A rule's options, split: numbers may differ within a stack, and switches, null too, may not.
+
+    The factors of `role_lr` may differ too. A stack puts them on the rates, so here that option is empty.
+    """
 
     numbers: dict[str, float]
     switches: dict[str, Any]
@@ -153,6 +157,8 @@ class Rule:
                 numbers[name] = values[name]
             else:
                 switches[name] = values[name]
+        if ROLE_LR not in self.own_options:
+            switches[ROLE_LR] = {}
         return Values(numbers, switches)
 
 

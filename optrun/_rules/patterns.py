@@ -10,6 +10,7 @@ from optrun._schema.options import NON_NEGATIVE, TEXT, Kind, items_in, list_of
 # The part that a tensor plays in its model.
 ROLES = ("embedding", "unembedding", "input", "hidden", "output", "bias", "gain")
 _PREFIX = "role:"
+ROLE_LR = "role_lr"
 PATTERN_OPTIONS = (
     "exclude_from_weight_decay",
     "exclude_from_layer_adaptation",
@@ -38,10 +39,15 @@ def matches(pattern: str, name: str | None, role: str | None) -> bool:
     return name is not None and re.search(pattern, name) is not None
 
 
+def _to_role(name: str) -> str:
+    if name not in ROLES:
+        raise ValueError(f"{shorten(name)} is no role. {suggest(name, ROLES)}")
+    return name
+
+
 def _to_pattern(value: Any) -> str:
-    role = role_in(TEXT.convert(value))
-    if role is not None and role not in ROLES:
-        raise ValueError(f"{shorten(role)} is no role. {suggest(role, ROLES)}")
+    if (role := role_in(TEXT.convert(value))) is not None:
+        _to_role(role)
     try:
         return re.compile(TEXT.convert(value)).pattern
     except re.error as error:
@@ -56,9 +62,18 @@ def _to_multipliers(value: Any) -> list[list[Any]]:
     return [[_to_pattern(pattern), NON_NEGATIVE.convert(factor)] for pattern, factor in pairs]
 
 
+def _to_role_factors(value: Any) -> dict[str, float]:
+    if isinstance(value, Mapping):
+        return {_to_role(str(role)): NON_NEGATIVE.convert(factor) for role, factor in value.items()}
+    if value is not None and items_in(value):
+        raise ValueError("Name a role, as in role_lr.embedding=3.")
+    return {}
+
+
 PATTERNS = list_of(Kind("a regular expression or role:ROLE", _to_pattern, annotation=str))
 Patterns = Annotated[Any, PATTERNS]
 Multipliers = Annotated[Any, Kind("a list of [pattern, factor] pairs", _to_multipliers)]
+RoleFactors = Annotated[Any, Kind("a number, 0 or more, for each role that is named", _to_role_factors)]
 
 
 class Treatment(NamedTuple):
@@ -77,6 +92,11 @@ def patterns_in(entries: list[Any]) -> list[str]:
     return [entry if isinstance(entry, str) else entry[0] for entry in entries]
 
 
+def role_factors(values: Mapping[str, Any]) -> dict[str, float]:
+    """Return the factors in `role_lr` that change a rate."""
+    return {role: factor for role, factor in (values[ROLE_LR] or {}).items() if factor != 1}
+
+
 def treatment(
     name: str | None, role: str | None, values: Mapping[str, Any], is_bank: bool = False
 ) -> Treatment:
@@ -92,7 +112,7 @@ def treatment(
         unadapted = undecayed
     decay_factor = 0.0 if is_among(undecayed) else first_factor("weight_decay_multipliers")
     return Treatment(
-        lr_factor=first_factor("lr_multipliers"),
+        lr_factor=first_factor("lr_multipliers") * (values[ROLE_LR] or {}).get(role, 1.0),
         decay_factor=decay_factor,
         adapt=not is_among(unadapted),
         gets_adamw=is_among(values["adamw_for"]),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from optrun._rules.patterns import PATTERNS, Multipliers, Patterns
+from optrun._rules.patterns import PATTERNS, Multipliers, Patterns, RoleFactors
 from optrun._schema.options import (
     BOOLEAN,
     NON_NEGATIVE,
@@ -31,6 +31,7 @@ class Shared:
     clip_norm_type: NormType = 2.0
     clip_norm_eps: NonNegative = 1e-6
     exclude_from_weight_decay: Patterns = ()
+    role_lr: RoleFactors = ()
     lr_multipliers: Multipliers = ()
     weight_decay_multipliers: Multipliers = ()
     adamw_for: Patterns = ()

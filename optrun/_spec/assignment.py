@@ -9,6 +9,7 @@ from typing import Any
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from optrun._base.errors import InputError, shorten, suggest
+from optrun._rules.patterns import ROLE_LR
 from optrun._schema import presets
 from optrun._schema.interval import Interval
 from optrun._schema.options import suggest_synonym
@@ -17,6 +18,8 @@ from optrun._spec.varying import VARY
 
 _NAME_OR_DURATION = re.compile(r"[A-Za-z_/][\w./-]*|[\d.]+(%|ep)", re.ASCII)  # these need no quotes
 _SWEEPER_PARAMS = "hydra.sweeper.params."
+# Each key within these counts as an option of its own, and needs no +.
+OPEN_OPTIONS = (f"optimizer.{VARY}.", f"optimizer.{ROLE_LR}.")
 
 
 @dataclass(frozen=True)
@@ -77,8 +80,9 @@ def assign(config: dict[str, Any], assignment: Assignment, names: Mapping[str, A
     *parents, last = key.split(".")
     if key.startswith(_SWEEPER_PARAMS):  # whose own keys have dots
         parents, last = parents[:3], key.removeprefix(_SWEEPER_PARAMS)
-    if parents == ["optimizer", VARY] and prefix != "~":
-        merge(config["optimizer"], {VARY: {last: value}})  # its keys need no +
+    if key.startswith(OPEN_OPTIONS) and prefix != "~":
+        _, option, name = key.split(".", 2)
+        merge(config["optimizer"], {option: {name: value}})
         return
     may_add = prefix.startswith("+") or key.startswith("hydra.")
     node: Any = config
@@ -112,6 +116,8 @@ def _unknown_key(config: dict[str, Any], assignment: Assignment, names: Mapping[
     same_name = [leaf for leaf in known if leaf.rpartition(".")[2] == key.rpartition(".")[2]]
     if key == "data.path":
         hint = "For a file of your own, add data=text, data=csv or data=npz."
+    elif group == ROLE_LR:
+        hint = f"Did you mean optimizer.{key}?"
     elif same_name:
         hint = f"Did you mean {same_name[0]}?"
     elif synonym := suggest_synonym(key, known):

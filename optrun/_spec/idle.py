@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from optrun._problems.surface import Surface
+from optrun._rules.patterns import ROLE_LR, ROLES
 from optrun._schema.metrics import RULES_LOG, TEST_LOSS
 from optrun._schema.options import Options, items_in, options_of, to_steps
 from optrun._schema.presets import Choice
@@ -29,7 +30,7 @@ def keys_in_trial(spec: TrialSpec) -> Idle:
     found = _by_key("optimizer", idle_in_optimizer(spec), options, rule.options if rule else {})
     found |= _by_key("train", _idle_in_train(spec), vars(spec.train), SECTIONS["train"])
     found |= keys_in_schedule(spec.scheduler, spec.optimizer, spec.timing)
-    return found | _keys_in_variations(spec)
+    return found | _keys_in_variations(spec) | _keys_of_absent_roles(spec)
 
 
 def keys_in_schedule(scheduler: Choice, optimizer: OptimizerSpec, timing: Timing) -> Idle:
@@ -68,6 +69,14 @@ def _idle_in_train(spec: TrialSpec) -> IdleOptions:
         yield ("probe_examples",), "without train.probes=[sharpness] or [noise]"
     if list(train.probes) == [RULES_LOG] and not spec.optimizer.user_code:
         yield ("probes", "probe_every"), "since only a rule of your own logs values"
+
+
+def _keys_of_absent_roles(spec: TrialSpec) -> Idle:
+    rule, present = spec.optimizer.rule, set(spec.problem.size.roles.values())
+    if not rule or ROLE_LR in rule.own_options or not present:  # a module that fails to build shows no roles
+        return {}
+    circumstance = f"in this model, whose roles are {', '.join(role for role in ROLES if role in present)}"
+    return {f"optimizer.{ROLE_LR}.{role}": circumstance for role in ROLES if role not in present}
 
 
 def _keys_in_variations(spec: TrialSpec) -> Idle:

@@ -1,7 +1,7 @@
 """The spec of a trial: typed, frozen, and with each fact derived once."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,7 @@ from optrun._base.errors import InputError
 from optrun._problems.base import Problem
 from optrun._rules import find_rule
 from optrun._rules.base import Rule
-from optrun._rules.patterns import Treatment, treatment
+from optrun._rules.patterns import Treatment, role_factors, treatment
 from optrun._schema.metrics import NORMS
 from optrun._schema.options import to_steps
 from optrun._schema.presets import Choice, names_an_optimizer
@@ -126,14 +126,25 @@ class TrialSpec:
         """Return a new schedule each time, because a plateau schedule has state."""
         return schedule_of(self.scheduler, self.optimizer.lr, self.timing)
 
-    def tensors_treated_alike(self) -> list[list[str]]:
-        """Return the names of the model's tensors, in groups that the rule's patterns do not tell apart."""
+    @property
+    def role_factors(self) -> dict[str, float]:
+        """The factors of `optimizer.role_lr` that are not 1."""
+        rule = self.optimizer.rule
+        return role_factors(rule.shared_values(self.optimizer.options)) if rule else {}
+
+    def tensors_treated_alike(self, scaled: Collection[str] = ()) -> list[list[str]]:
+        """Return the names of the model's tensors, in groups that the rule's options do not tell apart.
+
+        `scaled` are the roles that have a factor on their rate in other trials of the stack.
+        """
         rule, size = self.optimizer.rule, self.problem.size
         assert rule
-        shared, groups = rule.shared_values(self.optimizer.options), dict[Treatment, list[str]]()
+        shared = rule.shared_values(rule.split(self.optimizer.options).switches)
+        apart, groups = {*scaled, *self.role_factors}, dict[Treatment, list[str]]()
         for name in size.tensors:
-            found = treatment(name, size.roles.get(name), shared)
-            groups.setdefault(found._replace(role=None), []).append(name)
+            role = size.roles.get(name)
+            found = treatment(name, role, shared)._replace(role=role if role in apart else None)
+            groups.setdefault(found, []).append(name)
         return list(groups.values())
 
     @property
@@ -185,6 +196,11 @@ class TrialSpec:
     @property
     def user_code(self) -> tuple[str, ...]:
         return (*self.optimizer.user_code, *self.scheduler.user_code, *self.problem.user_code)
+
+
+def scaled_roles(specs: Iterable[TrialSpec]) -> set[str]:
+    """Return the roles that have a factor on their rate in any of these trials."""
+    return {role for spec in specs for role in spec.role_factors}
 
 
 def schedule_of(scheduler: Choice, lr: float, timing: Timing) -> Schedule:

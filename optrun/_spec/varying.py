@@ -12,6 +12,7 @@ import numpy as np
 
 from optrun._base.errors import InputError, shorten, suggest
 from optrun._rules.base import Rule
+from optrun._rules.patterns import ROLE_LR
 from optrun._schema.metrics import NORMS
 from optrun._schema.options import TEXT, Kind, Option
 from optrun._store import log
@@ -96,6 +97,8 @@ class Variation:
         numbers = [name for name, option in rule.options.items() if option.kind.is_number and name != "lr"]
         if self.key == "lr":
             raise self._refusal("the rate follows the schedule. Use scheduler=expression.")
+        if self.key.partition(".")[0] == ROLE_LR and ROLE_LR not in rule.own_options:
+            raise self._refusal("a role's factor is constant, and its rate follows the schedule.")
         if self.key not in rule.options:
             raise self._refusal(f"{optimizer_name} has no such option. {suggest(self.key, numbers)}")
         if self.key not in numbers:

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from optrun._data import TEXTS
+from optrun._rules.patterns import ROLE_LR, ROLES
 from optrun._schema.interval import Interval
 from optrun._schema.presets import GROUPS
 from optrun._schema.settings import Cluster
@@ -68,6 +69,10 @@ class PlannedTrial:
         for section in (*GROUPS, "train"):
             values |= {f"{section}.{name}": value for name, value in self.config[section].items()}
         values.pop("data.path", None)  # the fingerprint says more
+        # A role that is left out has a factor of 1, also in a trial from before there were any.
+        if isinstance(factors := values.get(key := f"optimizer.{ROLE_LR}") or {}, dict):
+            values.pop(key, None)
+            values |= {f"{key}.{role}": x for role, x in (dict.fromkeys(ROLES, 1.0) | factors).items()}
         return values
 
     def setting_key(self) -> str:

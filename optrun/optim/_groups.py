@@ -10,7 +10,15 @@ from torch import Tensor
 
 from optrun._base.errors import InputError, listed, shorten
 from optrun._rules.base import Rule
-from optrun._rules.patterns import PATTERN_OPTIONS, ROLES, matches, patterns_in, role_in
+from optrun._rules.patterns import (
+    PATTERN_OPTIONS,
+    ROLE_LR,
+    ROLES,
+    matches,
+    patterns_in,
+    role_factors,
+    role_in,
+)
 from optrun._schema.options import Option, items_in, one_of
 
 Group = Mapping[str, Any]
@@ -123,7 +131,7 @@ def spread_tuples(options: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
 
 def refuse_idle_patterns(groups: Sequence[Group], rule: Rule, exempt: Sequence[Group]) -> None:
     """Refuse a list of patterns that picks no tensor of its groups, unless one of `exempt` has it too."""
-    for option in PATTERN_OPTIONS:
+    for option in (*PATTERN_OPTIONS, ROLE_LR):
         exempt_lists = [_patterns_of(values, option, rule) for values in exempt]
         tensors_by_list: dict[tuple[str, ...], list[tuple[str | None, str | None]]] = {}
         for group in groups:
@@ -148,4 +156,7 @@ def refuse_idle_patterns(groups: Sequence[Group], rule: Rule, exempt: Sequence[G
 
 
 def _patterns_of(group: Group, option: str, rule: Rule) -> tuple[str, ...]:
-    return tuple(patterns_in(rule.shared_values(group).get(option, [])))
+    shared = rule.shared_values(group)
+    if option == ROLE_LR and option in shared:
+        return tuple(f"role:{role}" for role in role_factors(shared))
+    return tuple(patterns_in(shared.get(option, [])))

@@ -52,6 +52,7 @@ OTHER_VALUES = {
     "ramp_steps": 5,
     "rampup_begin_step": 3,
     "rampup_step": 7,
+    "role_lr": {"bias": 0.5},
     "sparsity": [0.3],
     "weight_decay_multipliers": [["weight", 0.5]],
     # Of schedules

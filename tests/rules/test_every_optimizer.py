@@ -135,7 +135,7 @@ def test_every_option_changes_the_result(name):
             for changed, unchanged in zip(weights_by_step(setting | {option: value}), base, strict=True)
         )
 
-    inert = set(options)
+    inert = set(options) - {"role_lr"}  # these tensors have no roles, and test_role_lr.py has some that do
     for setting in [*SETTINGS, WITH_A_BANK] if rule_of(name).on_matrices else SETTINGS:
         base, config = list(weights_by_step(setting)), made(setting).get_config()
         assert all(tensor.isfinite().all() for tensor in base[-1])

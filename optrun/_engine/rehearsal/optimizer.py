@@ -60,7 +60,7 @@ def _unnamed_options(spec: TrialSpec) -> list[str]:
     options, signature = spec.optimizer.options, signature_of(spec.optimizer.target)
     if not (signature.takes_any and spec.optimizer.lr):  # at a rate of 0, nothing acts
         return []
-    off = [name for name in SHARED if options.get(name) in (SHARED[name].default, [])]
+    off = [name for name in SHARED if options.get(name) in (SHARED[name].default, [], {})]
     return [name for name in options if name not in (*signature.names, *off)]
 
 

@@ -35,7 +35,7 @@ _ALONE = "so its trials train one at a time"
 
 def rehearse_rule(specs: Sequence[TrialSpec], would_stack: bool, would_flatten: bool) -> Findings:
     """Rehearse the rule at several settings, since an option of 0 may switch off the part that is unsafe."""
-    settings = [setting for spec in specs for setting in _settings_over_time(spec)]
+    settings = [setting for spec in specs for setting in _settings_over_time(_without_role_factors(spec))]
     sees_shapes = needs_floats = False
     for spec in _extremes(settings):
         found = _rehearse_setting(spec, _differing(spec, settings), would_stack, would_flatten)
@@ -49,6 +49,12 @@ def rehearse_rule(specs: Sequence[TrialSpec], would_stack: bool, would_flatten: 
 def _with_options(spec: TrialSpec, changed: dict[str, Any], **fields: Any) -> TrialSpec:
     options = {**spec.optimizer.options, **changed}
     return replace(spec, optimizer=replace(spec.optimizer, options=options, **fields))
+
+
+def _without_role_factors(spec: TrialSpec) -> TrialSpec:
+    """Return the trial as the flat runner would join most of its tensors. The factors change only `p.lr`."""
+    assert spec.optimizer.rule
+    return _with_options(spec, spec.optimizer.rule.split(spec.optimizer.options).switches)
 
 
 def _settings_over_time(spec: TrialSpec) -> list[TrialSpec]:
