@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from optrun._base.errors import InputError
-from optrun._data import TEXTS
 from optrun._data.generated import PUBLISHED_EXAMPLES
 from optrun._rules import built_in_rules
 from optrun._schema.metrics import RANKINGS
@@ -26,7 +25,7 @@ Fields = dict[str, Any]
 _TRAIN_DEFAULTS = check_values(SECTIONS["train"], {})
 # Options whose default reads data otherwise than before they existed, by the group and the target.
 _BEFORE_THEY_EXISTED: dict[tuple[str, str], Fields] = {
-    **{("data", source): {"strict": False} for source in ("csv", "npz", *TEXTS)},
+    **{("data", source): {"strict": False} for source in ("csv", "npz", "text", "shakespeare")},
     ("model", "cnn"): {"layout": "channels_first"},
 }
 _MOST_VALUES = 4  # of one key, in a command

@@ -11,7 +11,7 @@ import torch
 from optrun._study import reuse
 from tests.support.folders import rows, summary, weights
 from tests.support.plans import trained_rows, untimed_verdict
-from tests.support.tasks import TASK, TINY
+from tests.support.tasks import TASK, TINY, TINY_GPT
 
 COMPARE = ("compare", *TINY, "compare.baseline=adamw")
 RULE = "import optrun\nfrom my_helper import SCALE\n@optrun.rule\ndef scaled(p): return SCALE * p.grad\n"
@@ -192,3 +192,8 @@ def test_a_comparison_is_scored_again_with_the_settings_that_it_chose(cli):
     output = cli("report", "run", "rank_by=val_loss").out
     assert "test loss" in output and "test accuracy" not in output and "chosen by val_accuracy" in output
     assert "1.79" in output  # a diverged seed gets log 6
+
+
+def test_trials_on_the_generated_language_are_reused(cli):
+    cli(*TINY_GPT, "out=first")
+    assert "Reused: 1 of 1" in cli(*TINY_GPT, "reuse=first").out
