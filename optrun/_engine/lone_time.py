@@ -30,11 +30,11 @@ class _Pace(NamedTuple):
 
     step: float
     validation: float
-    other_splits: float  # which only the last step evaluates
+    training_split: float  # which only the last step evaluates
 
     def seconds(self, steps: int, timing: Timing) -> float:
         validations = min(steps, timing.steps - 1) // timing.eval_every
-        final_evaluation = self.validation + self.other_splits if steps == timing.steps else 0
+        final_evaluation = self.validation + self.training_split if steps == timing.steps else 0
         return steps * self.step + validations * self.validation + final_evaluation
 
 
@@ -105,7 +105,7 @@ def _measure(runner: Runner) -> _Pace:
     step = quickest(1, count) / count
     if period > 2:  # the periodic work falls in step `period`, or in the next
         step += max(0.0, quickest(period - 1, 2) - 2 * step) / period
-    return _Pace(drawing + step, time_of(evaluate, "val"), time_of(evaluate, "train", "test"))
+    return _Pace(drawing + step, time_of(evaluate, "val"), time_of(evaluate, "train"))
 
 
 def _period_of(spec: TrialSpec) -> int:

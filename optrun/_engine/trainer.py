@@ -155,9 +155,11 @@ class Trainer:
         splits = self.timing.splits_evaluated_after(stop) if has_survivors(measures) else ()
         setup.reseed(Occasion.EVALUATION, stop)
         weights = self.runner.evaluated_weights(stop) if splits else {}
-        scores = self.objective.evaluate(weights, splits)
-        self.step = stop
+        scores = self.objective.evaluate(weights, [split for split in splits if split != "test"])
         share_of_seconds = (self.clock() - began) / len(self.live)
+        if "test" in splits:  # it is not timed, since a comparison scores far more of it than a run does
+            scores |= self.objective.evaluate(weights, ["test"])
+        self.step = stop
         for position, trial in enumerate(self.live):
             self.seconds[trial] += share_of_seconds
             score = {name: values[position] for name, values in scores.items()}
