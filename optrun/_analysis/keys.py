@@ -8,7 +8,7 @@ from optrun._schema.presets import GROUPS
 from optrun._store.log import LARGEST
 
 Keys = Mapping[str, Any]
-SEED, PHASE, FOLDER, WORKLOAD = "seed", "phase", "folder", "workload"
+SEED, PHASE, TUNING, FOLDER, WORKLOAD = "seed", "phase", "tuning", "folder", "workload"
 RATE, STEPS = "optimizer.lr", "train.steps"
 TENSOR = "tensor"  # which tells the curves of a probe apart, as a swept key does those of trials
 _Item = TypeVar("_Item")
@@ -88,6 +88,8 @@ def short_key(key: str, among: Iterable[str]) -> str:
     if key.startswith(("optimizer.vary.", "optimizer.role_lr.")):
         return key.removeprefix("optimizer.")
     last = key.rpartition(".")[2]
+    if last.isdecimal():  # an item of a list
+        return key.partition(".")[2]
     last_parts = [other.rpartition(".")[2] for other in (*among, SEED)]
     return last if last_parts.count(last) == 1 else key
 

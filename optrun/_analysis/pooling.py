@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from optrun._analysis.keys import FOLDER, PHASE, SEED, Keys, grouped, text_of, without
+from optrun._analysis.keys import FOLDER, PHASE, SEED, TUNING, Keys, grouped, text_of, without
 from optrun._analysis.statistics import estimate
 from optrun._base.text import command_of
 from optrun._schema.metrics import Metric
@@ -73,6 +73,12 @@ class Setting:
         return statistics.median(paces) if paces else None
 
 
+def joined(settings: Sequence[Setting], keys: Keys) -> Setting:
+    """Return the seeds of all these as those of one. That is how a candidate's tunings are shown together."""
+    trials = [trial for setting in settings for trial in setting.trials]
+    return Setting(dict(keys), trials, [trial for setting in settings for trial in setting.repeats])
+
+
 def are_timed_alike(settings: Iterable[Setting]) -> bool:
     """Return whether their times compare. A share of a stack's time shrinks with the width of the stack."""
     counts = {trial.summary.timed_among for setting in settings for trial in setting.timed_trials}
@@ -87,7 +93,7 @@ def grouped_by(settings: Iterable[Setting], keys: Sequence[str]) -> list[list[Se
 def settings_of(trials: Sequence[Trial], apart: Collection[str] = ()) -> list[Setting]:
     """Return the settings in order of appearance. Trials that differ in a key of `apart` are not pooled."""
     identities = _identities(trials)
-    unnamed = [key for key in (SEED, PHASE, FOLDER) if key not in apart]
+    unnamed = [key for key in (SEED, PHASE, TUNING, FOLDER) if key not in apart]
     groups = grouped(trials, lambda trial: (identities[trial], text_of(trial.keys, apart)))
     settings = [_pooled(group, unnamed) for group in groups]
     # Settings share a name if the data or the code was edited between runs.
@@ -116,7 +122,13 @@ def _identities(trials: Sequence[Trial]) -> dict[Trial, Hashable]:
 
     def swept_beside_seed(trial: Trial) -> Hashable:
         planned = trial.planned
-        return trial.folder, planned.phase, planned.candidate, repr(without(planned.swept, SEED))
+        return (
+            trial.folder,
+            planned.phase,
+            planned.candidate,
+            planned.tuning,
+            repr(without(planned.swept, SEED)),
+        )
 
     code_of = cache(_code_of)
     codes = {trial: code_of(trial.folder, tuple(trial.planned.user_code)) for trial in trials}

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from optrun._analysis.candidates import Candidate
 from optrun._analysis.keys import WORKLOAD, without
 from optrun._analysis.pooling import Setting, settings_of
 from optrun._analysis.ranking import Ranking, rankings_of
-from optrun._analysis.verdict import Candidate, Group, by_workload, candidates_in, groups_of
+from optrun._analysis.standings import by_workload
+from optrun._analysis.verdict import Group, candidates_in, groups_of
 from optrun._schema.metrics import METRICS, Metric
 from optrun._store.folder import RunFolder
 from optrun._store.plan import title_of
@@ -35,20 +37,14 @@ class Results:
         return rankings_of(self.settings, self.ranking)
 
     @property
-    def _candidates(self) -> list[Candidate]:
+    def candidates(self) -> list[Candidate]:
         """In the order of the plan, so that a candidate has one colour in every figure."""
         return sorted(candidates_in(self.groups), key=lambda candidate: candidate.index)
 
     @property
     def shown_settings(self) -> list[Setting]:
         """What curves show: each candidate's fresh seeds once there are any, and else every setting."""
-        chosen = [replace(rival.final, keys=rival.keys) for rival in self._candidates if rival.final]
-        return chosen or self.settings
-
-    @property
-    def tried_settings(self) -> list[Setting]:
-        """The settings that competed with each other: those of a comparison's tuning, or else all."""
-        return [setting for candidate in self._candidates for setting in candidate.tuning] or self.settings
+        return [rival.final for rival in self.candidates if rival.final] or self.settings
 
     @cached_property
     def workloads(self) -> dict[str, "Results"]:

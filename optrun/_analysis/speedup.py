@@ -1,20 +1,21 @@
 """How many times fewer steps than the baseline a candidate needs for the same score."""
 
 import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from optrun._analysis.statistics import Estimate, jackknife
+from optrun._analysis.statistics import Estimate
 
 LIMIT = 4.0  # the shortest run has a quarter of the steps, so nothing beyond this is seen
 AT_LEAST, AT_MOST, EITHER = "≥", "≤", "≈"
 
 
 class Budgets(NamedTuple):
-    """Complete runs of one setting."""
+    """Complete runs of one candidate."""
 
     steps: Sequence[int]  # rising
     scores: np.ndarray  # [budgets, seeds]
@@ -22,41 +23,77 @@ class Budgets(NamedTuple):
 
 @dataclass(frozen=True)
 class Speedup:
-    log: float
-    without_each_seed: np.ndarray  # the logarithm again, for its interval. Empty if seeds change nothing
+    """Logarithms. An end of the interval is infinite where no run was short enough to find it."""
+
+    log: float = 0.0
+    low: float = 0.0
+    high: float = 0.0
     bound: str = ""  # AT_LEAST, AT_MOST, or for a mean of both kinds EITHER
 
     @property
     def estimate(self) -> Estimate:
-        logs = jackknife(self.log, self.without_each_seed)
-        ratios = map(math.exp, (logs.mean, logs.low, logs.high))
-        mean, low, high = (min(LIMIT, max(1 / LIMIT, ratio)) for ratio in ratios)
+        mean, low, high = (math.exp(_within_limits(log)) for log in (self.log, self.low, self.high))
         return Estimate(mean, low, high)
 
 
-def _steps_to_reach(target: float, steps: Sequence[int], gains: np.ndarray) -> float:
-    """Interpolate in log steps. The last of `gains` is known to reach the target."""
-    first = int((gains >= target).argmax())
-    if first == 0:
-        return steps[0]
-    share = (target - gains[first - 1]) / (gains[first] - gains[first - 1])
-    return steps[first - 1] * (steps[first] / steps[first - 1]) ** share
+def _within_limits(log: float) -> float:
+    return min(math.log(LIMIT), max(-math.log(LIMIT), log))
 
 
-def _logarithm(rival: Budgets, baseline: Budgets, sign: int) -> tuple[float, str]:
-    """Return the logarithm of the speed-up, and the kind of bound that it is."""
-    ours, theirs = sign * rival.scores.mean(1), sign * baseline.scores.mean(1)
-    if ours[-1] == theirs[-1]:
-        ratio, bound = baseline.steps[-1] / rival.steps[-1], ""
-    elif ours[-1] > theirs[-1]:
-        ratio = baseline.steps[-1] / _steps_to_reach(theirs[-1], rival.steps, ours)
-        bound = AT_LEAST if ours[0] >= theirs[-1] else ""
+def leads_of(rival: Budgets, baseline: Budgets, sign: int) -> tuple[np.ndarray, np.ndarray]:
+    """Pair each run of one with the full run of the other.
+
+    Return the logarithms of the baseline's steps over the rival's, rising, and the rival's leads as
+    [pairs, seeds]. The full runs are the middle pair.
+    """
+    ratios, leads = [], []
+    for steps, scores in zip(baseline.steps[:-1], baseline.scores[:-1], strict=True):
+        ratios.append(steps / rival.steps[-1])
+        leads.append(rival.scores[-1] - scores)
+    for steps, scores in zip(rival.steps[::-1], rival.scores[::-1], strict=True):
+        ratios.append(baseline.steps[-1] / steps)
+        leads.append(scores - baseline.scores[-1])
+    return np.log(ratios), sign * np.array(leads)
+
+
+def crossing(logs: np.ndarray, leads: Sequence[float]) -> tuple[float, str]:
+    """Return the logarithm at which the rival's lead is used up, and the kind of bound that it is."""
+    middle, last = len(leads) // 2, len(leads) - 1
+    if leads[middle] == 0:
+        return float(logs[middle]), ""
+    # Find the shortest run of the better one that still reaches the other's final score.
+    if leads[middle] > 0:
+        reaching = max(place for place, lead in enumerate(leads) if lead >= 0)
+        shorter, bound = reaching + 1, AT_LEAST
     else:
-        ratio = _steps_to_reach(ours[-1], baseline.steps, theirs) / rival.steps[-1]
-        bound = AT_MOST if theirs[0] >= ours[-1] else ""
-    if not 1 / LIMIT < ratio < LIMIT:
-        ratio, bound = (LIMIT, AT_LEAST) if ratio > 1 else (1 / LIMIT, AT_MOST)
-    return math.log(ratio), bound
+        reaching = min(place for place, lead in enumerate(leads) if lead <= 0)
+        shorter, bound = reaching - 1, AT_MOST
+    if not 0 <= shorter <= last:
+        return _within_limits(logs[reaching]), bound
+    share = leads[reaching] / (leads[reaching] - leads[shorter])
+    log = float(logs[reaching] + share * (logs[shorter] - logs[reaching]))
+    if abs(log) >= math.log(LIMIT):
+        return _within_limits(log), AT_LEAST if log > 0 else AT_MOST
+    return log, ""
+
+
+def speedup_of(
+    rival: Budgets, baseline: Budgets, sign: int, measure: Callable[[np.ndarray], Estimate]
+) -> Speedup:
+    """Return the speed-up. Its interval holds the ratios of steps at which `measure` finds no clear lead.
+
+    At equal steps that is the test of the verdict itself, so the two cannot disagree.
+    """
+    logs, samples = leads_of(rival, baseline, sign)
+    leads = list(map(measure, samples))
+    log, bound = crossing(logs, [lead.mean for lead in leads])
+    if leads[0].is_exact:
+        return Speedup(log, log, log, bound)
+    low, bound_of_low = crossing(logs, [lead.low for lead in leads])
+    high, bound_of_high = crossing(logs, [lead.high for lead in leads])
+    low = -math.inf if bound_of_low == AT_MOST else low
+    high = math.inf if bound_of_high == AT_LEAST else high
+    return Speedup(log, low, high, bound)
 
 
 def without_progress(rival: Budgets, baseline: Budgets, sign: int) -> Budgets | None:
@@ -69,23 +106,10 @@ def without_progress(rival: Budgets, baseline: Budgets, sign: int) -> Budgets | 
     return worse if low[-1] < low[0] and not is_behind_throughout else None
 
 
-def speedup_of(rival: Budgets, baseline: Budgets, sign: int, is_exact: bool) -> Speedup:
-    def without(seed: int) -> float:
-        ours, theirs = (Budgets(runs.steps, np.delete(runs.scores, seed, 1)) for runs in (rival, baseline))
-        return _logarithm(ours, theirs, sign)[0]
-
-    log, bound = _logarithm(rival, baseline, sign)
-    seeds = 0 if is_exact else rival.scores.shape[1]
-    return Speedup(log, np.array([without(seed) for seed in range(seeds)]), bound)
-
-
 def geometric_mean(speedups: Sequence[Speedup]) -> Speedup:
-    """Return the mean over workloads, which have the same seeds."""
-    seeds = max(len(speedup.without_each_seed) for speedup in speedups)
-    replicates = [
-        speedup.without_each_seed if len(speedup.without_each_seed) else np.full(seeds, speedup.log)
-        for speedup in speedups
-    ]
+    """Return the mean over workloads. Their errors are independent, so the margins add in squares."""
+    log, count = statistics.fmean(speedup.log for speedup in speedups), len(speedups)
+    below = math.hypot(*(speedup.log - speedup.low for speedup in speedups)) / count
+    above = math.hypot(*(speedup.high - speedup.log for speedup in speedups)) / count
     bounds = {speedup.bound for speedup in speedups} - {""}
-    bound = EITHER if len(bounds) > 1 else "".join(bounds)
-    return Speedup(float(np.mean([speedup.log for speedup in speedups])), np.mean(replicates, 0), bound)
+    return Speedup(log, log - below, log + above, EITHER if len(bounds) > 1 else "".join(bounds))

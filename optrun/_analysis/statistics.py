@@ -1,123 +1,115 @@
-"""Intervals and tests on scores that are paired by seed."""
+"""Intervals and p-values that cover the luck of seeds and of tuning. docs/compare.md gives the method."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import StrEnum
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 LEVEL = 0.05
+_MOST_LENT = 5  # degrees of freedom. With more, a candidate of unusual luck would too often seem to differ
+_MUCH_NOISIER = 4  # a pair whose seeds have over this many times another's variance says nothing of it
 
 
 class Estimate(NamedTuple):
     mean: float
     low: float
     high: float
-    is_exact: bool = False  # seeds change nothing, so there is no interval and no test
+    is_exact: bool = False  # it has no interval and no test, as where seeds change nothing
+    p_value: float | None = None  # of the hypothesis that it is 0
 
     @property
     def margin(self) -> float | None:
         return None if self.is_exact else self.high - self.mean
 
-
-class Verdict(StrEnum):
-    BEST = "best"
-    WORSE = "worse"
-    INCONCLUSIVE = "inconclusive"
-
-
-@dataclass(frozen=True)
-class Judgement:
-    score: Estimate
-    difference: Estimate | None  # from the leader
-    p_value: float | None  # of that difference, after Holm's correction
-    verdict: Verdict
-    beats_the_worse: bool  # whether it is clearly ahead of every candidate that is `worse`
+    @property
+    def is_clear(self) -> bool:
+        """Whether its interval leaves out 0."""
+        return self.mean != 0 if self.p_value is None else self.p_value < LEVEL
 
 
-def _standard_error(sample: np.ndarray) -> float:
-    return float(sample.std(ddof=1) / np.sqrt(len(sample))) if len(sample) > 1 else 0.0
+class Spread(NamedTuple):
+    """The variance of a mean, and the degrees of freedom behind it."""
+
+    variance: float
+    freedom: int
 
 
-def _around(mean: float, standard_error: float, seeds: int) -> Estimate:
-    if seeds < 2:
-        return Estimate(mean, mean, mean, is_exact=True)
-    from scipy.special import stdtrit  # slow to load, and a single run has no need of it
-
-    margin = float(stdtrit(seeds - 1, 1 - LEVEL / 2)) * standard_error
-    return Estimate(mean, mean - margin, mean + margin)
+def exact(value: float) -> Estimate:
+    return Estimate(value, value, value, is_exact=True)
 
 
-def estimate(sample: np.ndarray) -> Estimate:
-    """Return the mean, with Student's 95% interval. One value has no interval."""
-    return _around(float(sample.mean()), _standard_error(sample), len(sample))
+def around(mean: float, spread: Spread, tests: int = 1) -> Estimate:
+    """Return Student's interval and p-value. By Šidák's correction, so many `tests` hold together."""
+    if not (error := math.sqrt(spread.variance)):
+        return Estimate(mean, mean, mean, p_value=float(mean == 0))
+    from scipy.special import stdtr, stdtrit  # slow to load, and a single run has no need of it
+
+    level = 1 - (1 - LEVEL) ** (1 / tests)
+    margin = float(stdtrit(spread.freedom, 1 - level / 2)) * error
+    alone = float(2 * stdtr(spread.freedom, -abs(mean) / error))
+    p_value = -math.expm1(tests * math.log1p(-alone)) if alone < 1 else 1.0
+    return Estimate(mean, mean - margin, mean + margin, p_value=p_value)
 
 
-def jackknife(value: float, without_each_seed: np.ndarray) -> Estimate:
-    """Return Student's 95% interval for any statistic. A bootstrap's is too narrow with few seeds."""
-    seeds = len(without_each_seed)
-    variance = (seeds - 1) * without_each_seed.var() if seeds else 0.0
-    return _around(value, float(np.sqrt(variance)), seeds)
+def _width(found: Estimate) -> float:
+    return found.high - found.low
 
 
-def _paired_p_value(differences: np.ndarray) -> float:
-    error = _standard_error(differences)
-    if error == 0:
-        return float(differences.mean() == 0)
-    from scipy.special import stdtr
-
-    return float(2 * stdtr(len(differences) - 1, -abs(differences.mean()) / error))
+def _between_tunings(sample: np.ndarray) -> Spread:
+    tunings = len(sample)
+    return Spread(float(sample.mean(1).var(ddof=1)) / tunings if tunings > 1 else 0.0, tunings - 1)
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Return the p-values after Holm's correction for testing them all."""
-    order = np.argsort(p_values)
-    adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
-    return np.minimum(adjusted, 1).tolist()
+def _between_seeds(sample: np.ndarray) -> Spread:
+    tunings, seeds = sample.shape
+    variance = float(sample.var(1, ddof=1).mean()) / sample.size if seeds > 1 else 0.0
+    return Spread(variance, tunings * (seeds - 1))
 
 
-def judge(scores: np.ndarray, sign: int, is_lost: np.ndarray | None = None) -> list[Judgement]:
-    """Test each candidate against the leader. `scores` is [candidates, seeds]; `sign` is 1 if higher wins.
+def estimate(sample: np.ndarray, tunings: int = 1) -> Estimate:
+    """Return the mean of the seeds, which stand tuning after tuning, with its 95% interval."""
+    if sample.size == 1:
+        return exact(float(sample.mean()))
+    sample = sample.reshape(tunings, -1)
+    mean = float(sample.mean())
+    # A few tunings may agree by chance, so no interval is narrower than the seeds alone would give.
+    return max(around(mean, _between_tunings(sample)), around(mean, _between_seeds(sample)), key=_width)
 
-    The data picks the leader, so the correction covers all pairs and not only the leader's.
-    A candidate that `is_lost` learnt nothing on any seed, so no test is needed to put it behind one that did.
-    One score each is taken as exact: any difference counts, and has no p-value.
+
+class Differences:
+    """Estimates the differences within one table. All its pairs have intervals that hold together.
+
+    Three tunings say little about a pair's variance. So, as in Smyth's moderated t test, it is drawn up
+    towards that of other pairs, and gains a degree of freedom for each further candidate in them.
     """
-    is_exact = scores.shape[1] == 1
-    gains, count = sign * scores.mean(1), len(scores)
-    leader = int(gains.argmax())
-    firsts, seconds = np.triu_indices(count, 1)  # of every pair
-    adjusted = holm(list(map(_paired_p_value, scores[firsts] - scores[seconds])))
-    p_values = np.ones((count, count))
-    p_values[firsts, seconds] = p_values[seconds, firsts] = adjusted
-    is_clear = p_values < LEVEL
-    if is_lost is not None:
-        is_clear |= ~is_lost[:, None] & is_lost
-    beats = is_clear & (gains[:, None] > gains)  # [winner, loser]
-    is_worse = beats[leader]
-    return [
-        Judgement(
-            score=estimate(scores[index]),
-            difference=None if index == leader else estimate(scores[index] - scores[leader]),
-            p_value=None if index == leader or is_exact else float(p_values[index, leader]),
-            verdict=_verdict(index, is_worse),
-            beats_the_worse=bool(beats[index, is_worse].all()),
-        )
-        for index in range(count)
-    ]
+
+    def __init__(self, scores: np.ndarray, tunings: int) -> None:
+        """`scores` is [candidates, seeds]."""
+        self.tunings, self.pairs = tunings, np.column_stack(np.triu_indices(len(scores), 1))
+        samples = [(scores[first] - scores[second]).reshape(tunings, -1) for first, second in self.pairs]
+        self.of_tunings = np.array([_between_tunings(sample).variance for sample in samples])
+        self.of_seeds = np.array([_between_seeds(sample).variance for sample in samples])
+
+    def estimate(self, differences: np.ndarray) -> Estimate:
+        """Return the mean of one pair's differences, seed by seed."""
+        sample = differences.reshape(self.tunings, -1)
+        of_tunings, of_seeds = _between_tunings(sample), _between_seeds(sample)
+        mean, tests = float(sample.mean()), len(self.pairs)
+        moderated = around(mean, self._moderated(of_tunings, of_seeds.variance), tests)
+        # The other pairs may be far more erratic. So its own variance may speak too, at half the level.
+        by_tunings = min(moderated, around(mean, of_tunings, 2 * tests), key=_width)
+        return max(by_tunings, around(mean, of_seeds, tests), key=_width)
+
+    def _moderated(self, own: Spread, of_seeds: float) -> Spread:
+        lenders = (self.of_seeds > 0) & (self.of_seeds <= _MUCH_NOISIER * of_seeds)
+        lent = min(_MOST_LENT, len(np.unique(self.pairs[lenders])) - 2)
+        if lent <= 0 or not own.freedom:
+            return own
+        usual = max(of_seeds, float(np.median(self.of_tunings[lenders])) / _median_share(own.freedom))
+        moderated = (own.freedom * own.variance + lent * usual) / (own.freedom + lent)
+        return Spread(max(own.variance, moderated), own.freedom + lent)
 
 
-def _verdict(index: int, is_worse: np.ndarray) -> Verdict:
-    if is_worse[index]:
-        return Verdict.WORSE
-    beats_every_rival = is_worse.sum() == len(is_worse) - 1 and is_worse.any()
-    return Verdict.BEST if beats_every_rival else Verdict.INCONCLUSIVE
-
-
-def against_the_first(scores: np.ndarray) -> list[tuple[Estimate, float | None]]:
-    """Return each later row's difference from the first, and its p after Holm's correction over these."""
-    differences = scores[1:] - scores[0]
-    tests = zip(map(estimate, differences), holm(list(map(_paired_p_value, differences))), strict=True)
-    return [(gap, None if gap.is_exact else p_value) for gap, p_value in tests]
+def _median_share(freedom: int) -> float:
+    """Return the median of an estimated variance over the true one, by Wilson and Hilferty's formula."""
+    return (1 - 2 / (9 * freedom)) ** 3

@@ -49,13 +49,11 @@ def by_candidate(trials: Iterable[Trial]) -> list[list[Trial]]:
     return grouped(trials, lambda trial: (trial.folder, trial.planned.candidate))
 
 
-def fresh_seeds(trials: Sequence[Trial]) -> list[Trial]:
-    """Return the full and the shorter runs of the setting that was chosen for one candidate.
+def fresh_seeds_in(trials: Sequence[Trial]) -> list[Trial]:
+    """Return the trials of one candidate that followed from its choices.
 
     A tuning trial that is tried again may become the best. The seeds of the earlier choice no longer count.
     """
-    if not (finals := in_phase(trials, Phase.FINAL)):
+    if not (candidate := trials[0].candidate) or candidate.first_fresh is None:
         return []
-    chosen = finals[-1].planned.swept
-    start = next(trial.number for trial in finals if trial.planned.swept == chosen)
-    return [trial for trial in trials if trial.number >= start and trial.planned.phase is not Phase.TUNE]
+    return [trial for trial in trials if trial.number >= candidate.first_fresh]

@@ -29,7 +29,7 @@ Examples:
 Main keys (optrun --cfg job prints them all):
   optimizer=adamw  scheduler=constant  model=mlp  data=mnist1d  workload=NAME  experiment=NAME
   optimizer.lr  scheduler.warmup_steps  model.hidden  train.steps  train.batch_size
-  seed  device  rank_by  out=FOLDER  reuse=FOLDER  search.method=bayes  cluster=dask
+  seed  device  rank_by  out=FOLDER  reuse=FOLDER  settings=FOLDER  search.method=bayes  cluster=dask
 
 Flags:
   -m, --multirun          sweep over comma lists, range(), glob() and interval()
@@ -108,7 +108,7 @@ Usage: optrun resume DIR [cluster=local | cluster=dask | cluster.workers=N | clu
 It trains again the trials whose files are lost or damaged, and those that ran out of memory.
 It uses the trials and paths stored in DIR, and the same cluster unless another is named.""",
     "compare": """\
-Tune each candidate on an equal budget, train its best setting on fresh seeds, and say which is better.
+Tune each candidate three times on an equal budget, train the choices on fresh seeds, and say which is better.
 
 Usage: optrun compare KEY=A,B ... [KEY=VALUE ...]
 
@@ -119,12 +119,15 @@ Examples:
   optrun compare scheduler=cosine,wsd train.batch_size=32,256 compare.by=train.batch_size
 
 Keys, beside those of training:
-  search.trials=32        tuning trials for each candidate, over its preset's search space
-  compare.seeds=8         fresh seeds for each candidate's best setting
-  compare.baseline=VALUE  speed-ups over that candidate, from shorter runs
-  workload=A,B            a verdict on each, and one over them all
-  reuse=DIR               copy the trials that DIR has finished, and train only the others
-  search.method=bayes     tune by Optuna's proposals, in place of Sobol's points
-  compare.by=KEY          a verdict for each value of KEY
-  only.CHOICE.KEY=VALUE   a value or an interval for just the trials with that choice""",
+  compare.tunings=3           independent searches for each candidate's best setting
+  search.trials=32            trials in each, over its rate, decay, momenta and warmup
+  compare.seeds=4             fresh seeds for each tuning's choice
+  compare.baseline=VALUE      speed-ups over that candidate, from shorter runs
+  compare.by=KEY              a verdict for each value of KEY, or of a list of keys
+  compare.sensitivity=true    also halve and double each tuned number, to show that it is tuned
+  compare.test_examples=8192  the most test examples that score a fresh seed
+  workload=A,B                a verdict on each, and one over them all
+  reuse=DIR                   copy the trials that DIR has finished, and train only the others
+  settings=DIR                take the choices of comparison DIR, and tune only the other candidates
+  only.CHOICE.KEY=VALUE       a value or an interval for just the trials with that choice""",
 }

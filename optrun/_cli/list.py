@@ -83,8 +83,8 @@ def _show_name(composer: Composer, name: str, names: dict[str, list[str]]) -> No
         if group in _NOTATION:
             say(textwrap.fill(_NOTATION[group], min(out.width, 110)) + "\n", "dim")
         _show_entry_options(group, entry)
-        for key, text in entry.search_space.items():
-            say(f"optrun compare searches {key} in {text}", "dim")
+        for key, interval in entry.search_space.items():
+            say(f"optrun compare searches {key} in {interval}", "dim")
 
 
 def _show_entry_options(group: str, entry: Entry) -> None:

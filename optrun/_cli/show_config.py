@@ -6,6 +6,7 @@ import yaml
 
 from optrun._base.errors import InputError, suggest
 from optrun._config.request import Arguments, read_request
+from optrun._config.tuned import with_tuned_values
 
 
 def _part_of(key: str) -> str:
@@ -15,7 +16,7 @@ def _part_of(key: str) -> str:
 def main(flags: Namespace) -> int:
     is_sweep = flags.multirun or flags.command != "train"
     request = read_request(Arguments(flags.words, is_sweep, flags.config_dir, flags.config_name))
-    drafts = request.drafts(request.points())
+    drafts = request.drafts(request.points() if flags.command == "compare" else with_tuned_values(request))
     for number, draft in enumerate(drafts):
         shown = {key: value for key, value in draft.config.items() if flags.cfg in ("all", _part_of(key))}
         for part in flags.package.split(".") if flags.package else ():

@@ -6,23 +6,26 @@ from collections.abc import Callable, Iterable, Sequence
 
 import rich.progress
 
+from optrun._analysis.keys import describe, grouped, short_key, without
 from optrun._base import progress
-from optrun._base.errors import listed
-from optrun._base.text import command_of
+from optrun._base.errors import listed, shorten
+from optrun._base.text import command_of, counted
 from optrun._cli import terminal
 from optrun._cli.outcome import show_results
 from optrun._config.request import Arguments
 from optrun._launch.driver import Listener, Run
 from optrun._launch.executors import ClusterLost
 from optrun._report.outputs import Finisher
-from optrun._store.plan import Phase, title_of
+from optrun._store.plan import Plan, title_of
 from optrun._store.trial import trials_in
 from optrun._study import lifecycle
+from optrun._study.forecast import Forecast
 from optrun.schedules._schedule import find_curve
 
-_PHASES = {None: "Training", Phase.TUNE: "Tuning", Phase.FINAL: "Final seeds", Phase.BUDGET: "Shorter runs"}
 _MOST_DATA_LINES = 3
-_MOST_RATES = 8
+_MOST_RATES = _MOST_SEARCH_LINES = 8
+_WORTH_A_FORECAST = 20  # seconds
+_PATIENCE = 30  # seconds, after which the pace of a candidate that has not begun is guessed
 
 
 def main(flags: Namespace) -> int:
@@ -44,12 +47,34 @@ def _unswept_rates(run: Run) -> str:
     return listed((f"{rate} for {name}" for name, peaks in rates.items() for rate in peaks), _MOST_RATES)
 
 
+def _what_is_tuned(plan: Plan) -> list[str]:
+    """Return a line for each set of keys, with the candidates that have it."""
+    if not (comparison := plan.comparison):
+        return []
+    candidates, lines = comparison.candidates, []
+    for alike in grouped(candidates, lambda candidate: (*candidate.ranges, candidate.tuned_in)):
+        names = "; ".join({describe(without(rival.keys, *comparison.group_keys)): None for rival in alike})
+        ranges, source = alike[0].ranges, alike[0].tuned_in
+        keys = ", ".join(short_key(key, ranges) for key in ranges) or "nothing"
+        whose = f" for {shorten(names)}" if len(alike) < len(candidates) else ""
+        lines.append(f"Tuned{whose}: {keys}" + (f", with the choices of {source}" if source else ""))
+    return lines
+
+
+def _roughly(seconds: float) -> str:
+    if seconds < 55:
+        return f"{round(seconds, -1):.0f} seconds"
+    return counted(round(seconds / 60), "minute") if seconds < 6000 else f"{seconds / 3600:.1f} hours"
+
+
 class Display(Finisher):
     """A live bar on a terminal, and a plain line every few seconds elsewhere."""
 
     def __init__(self) -> None:
         self.notes: set[str] = set()
-        self.printed_at = time.monotonic()
+        self.began = self.printed_at = time.monotonic()
+        self.done: dict[int, int] = {}  # the steps of each trial. One that has ended counts as whole
+        self.ended: set[int] = set()
         columns = (*rich.progress.Progress.get_default_columns(), rich.progress.TimeElapsedColumn())
         self.bar = rich.progress.Progress(
             *columns, console=terminal.out, transient=True, refresh_per_second=4
@@ -63,13 +88,15 @@ class Display(Finisher):
 
     def opened(self, run: Run) -> None:
         super().opened(run)
-        plan = run.folder.plan
-        title = title_of(plan.trials)
-        if len(plan.trials) > 1:
-            so_far = "so far " if plan.is_adaptive else ""
+        plan, self.run, self.forecast = run.folder.plan, run, Forecast(run)
+        self.owes_a_forecast, title = bool(plan.comparison), title_of(plan.trials)
+        if (count := self.forecast.trials.total()) > 1:
+            at_most = "up to " if plan.comparison and plan.comparison.sensitivity else ""
             together = ", trained together" if any(len(stack.trials) > 1 for stack in plan.stacks) else ""
-            title += f" ({so_far}{len(plan.trials):,} trials{together})"
+            title += f" ({at_most}{count:,} trials{together})"
         terminal.say(title, "bold")
+        for line in _what_is_tuned(plan)[:_MOST_SEARCH_LINES]:
+            terminal.say(line, "dim")
         if rates := _unswept_rates(run):
             terminal.say(f"Peak learning rate: {rates}", "dim")
         described = {
@@ -80,30 +107,46 @@ class Display(Finisher):
         for line in list(described.values())[:_MOST_DATA_LINES]:
             terminal.say(line, "dim")
 
-    def started(self, run: Run) -> None:
-        trials = run.folder.plan.trials
-        finished = {trial.number for trial in trials_in(run.folder) if trial.status.is_finished}
-        to_train = [trial for number, trial in enumerate(trials) if number not in finished] or trials[-1:]
-        phases = {trial.phase for trial in to_train}
-        self.phase = _PHASES[to_train[0].phase]
-        numbers = [number for number, trial in enumerate(trials) if trial.phase in phases]
-        self.steps = {number: run.specs[number].timing.steps for number in numbers}
-        self.ended = finished.intersection(numbers)
-        self.done = {number: self.steps[number] if number in self.ended else 0 for number in numbers}
-        self.total = sum(self.steps.values())
-        self.bar.reset(self.task, total=self.total, completed=sum(self.done.values()), description=self.phase)
+    def planned(self, run: Run) -> None:
+        self.forecast.update()
+        self._end(trial.number for trial in trials_in(run.folder) if trial.status.is_finished)
+        if not self.bar.live.is_started:
+            self.bar.reset(self.task, total=self.forecast.steps.total(), completed=sum(self.done.values()))
         if terminal.out.is_terminal:
             self.bar.start()
 
+    def _end(self, trials: Iterable[int]) -> None:
+        for trial in trials:
+            self.ended.add(trial)
+            self.done[trial] = self.run.specs[trial].timing.steps
+
+    def timed(self, trial: int, seconds_a_step: float) -> None:
+        if not self.owes_a_forecast:
+            return
+        self.forecast.record(trial, seconds_a_step)
+        seconds = self.forecast.seconds_left(self.done, may_guess=time.monotonic() - self.began > _PATIENCE)
+        if seconds is not None:
+            self.owes_a_forecast = False
+            if seconds > _WORTH_A_FORECAST:
+                terminal.say(f"This will take about {_roughly(seconds)}.")
+
     def advanced(self, trials: list[int], step: int, ended: list[int]) -> None:
-        self.ended.update(ended)
-        self.done |= dict.fromkeys(trials, step) | {trial: self.steps[trial] for trial in ended}
-        has_several, done = len(self.steps) > 1, sum(self.done.values())
-        count = f"{len(self.ended):,} of {len(self.steps):,} trials" if has_several else f"step {step:,}"
-        self.bar.update(self.task, completed=done, description=f"{self.phase}, {count}")
-        if not terminal.out.is_terminal and (done == self.total or time.monotonic() - self.printed_at > 5):
+        self.done |= dict.fromkeys(trials, step)
+        self._end(ended)
+        count = self.forecast.trials.total()
+        done, total = sum(self.done.values()), self.forecast.steps.total()
+        place = f"{len(self.ended):,} of {count:,} trials" if count > 1 else f"step {step:,}"
+        self.bar.update(self.task, total=total, completed=done, description=f"{self._phase}, {place}")
+        if not terminal.out.is_terminal and (done == total or time.monotonic() - self.printed_at > 5):
             self.printed_at = time.monotonic()
-            terminal.say(f"{self.phase}: {done * 100 // self.total}%, {count}")
+            terminal.say(f"{self._phase}: {done * 100 // total}%, {place}")
+
+    @property
+    def _phase(self) -> str:
+        if not (comparison := self.run.folder.plan.comparison):
+            return "Training"
+        is_tuning = any(candidate.must_choose for candidate in comparison.candidates)
+        return "Tuning" if is_tuning else "Fresh seeds"
 
 
 def _tracked(items: Sequence[progress.Item], description: str) -> Iterable[progress.Item]:

@@ -10,10 +10,12 @@ import yaml
 
 from optrun._config.compose import Composer
 from optrun._config.draft import compose_draft
+from optrun._config.search_space import search_space
 from optrun._data import SOURCES
 from optrun._problems import MODELS
 from optrun._rules import find_rule
 from optrun._schema import presets
+from optrun._schema.interval import Interval
 from optrun._schema.options import Options
 from optrun._spec.assignment import Assignment
 from optrun._spec.declared import declared_by
@@ -28,7 +30,7 @@ class Entry:
     options: Options
     own_options: Options  # without those that its whole group has
     values: dict[str, Any]  # the preset's defaults
-    search_space: dict[str, str]
+    search_space: dict[str, Interval]
 
 
 def summary_of(composer: Composer, group: str, name: str) -> str:
@@ -77,5 +79,5 @@ def entry_of(composer: Composer, group: str, name: str) -> Entry:
         declared_by(group, target).options,
         own_options,
         presets.option_values(node),
-        {key: text for key, text in draft.search_space.items() if key.startswith(f"{group}.")},
+        {key: span for key, span in search_space(draft).items() if key.startswith(f"{group}.")},
     )

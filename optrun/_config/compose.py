@@ -10,6 +10,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from hydra._internal.defaults_list import DefaultsList, create_defaults_list
@@ -57,6 +58,7 @@ class Composed:
     choices: dict[str, Any]  # each group's chosen name
     given: frozenset[str]  # the keys that an experiment set, as opposed to a preset
     from_workload: frozenset[str]  # the keys that the workload set
+    set_by_variants: frozenset[str]  # the options that a file set after another had chosen the `_target_`
 
 
 class _File(NamedTuple):
@@ -123,7 +125,7 @@ def _merge_files(files: Sequence[_File], choices: dict[str, Any], picked: Collec
     """Merge the files in order. `picked` are the groups in which a choice replaced the main config's."""
     workload = _WorkloadFilter(files, choices, picked)
     config: dict[str, Any] = {}
-    given, from_workload = set[str](), set[str]()
+    given, from_workload, set_by_variants = set[str](), set[str](), set[str]()
     for file in files:
         if file.is_workload:
             file = workload.filter(file)
@@ -140,8 +142,10 @@ def _merge_files(files: Sequence[_File], choices: dict[str, Any], picked: Collec
             ranges = _groups_in(config).get(group, {}).get("_search_") or {}
             for name in values.keys() - {"lr"}:
                 ranges.pop(name, None)
+                if "_target_" not in values:
+                    set_by_variants.add(f"{group}.{name}")
         merge(config, file.node)
-    return Composed(config, choices, frozenset(given), frozenset(from_workload))
+    return Composed(config, choices, frozenset(given), frozenset(from_workload), frozenset(set_by_variants))
 
 
 def refuse_hydra_plugins(text: str) -> None:
@@ -154,6 +158,7 @@ class Composer:
     def __init__(self, config_dirs: Sequence[str] = (), config_name: str | None = None) -> None:
         self.repository, self.config_name = Repository(config_dirs, config_name), config_name or "config"
         self.config_name_is_given = config_name is not None
+        self.users_files: dict[str, None] = {}  # that were read, in order
         self.compose = functools.cache(self._compose)
         self.is_group = functools.cache(self.repository.group_exists)
 
@@ -178,6 +183,8 @@ class Composer:
     def _read(self, default: ResultDefault) -> _File:
         loaded = self.repository.load_config(default.config_path or "")
         assert loaded
+        if Path(loaded.path).is_absolute() and not presets.is_shipped(Path(loaded.path)):
+            self.users_files[loaded.path] = None
         node: Any = OmegaConf.to_container(loaded.config)
         for part in reversed(default.package.split(".") if default.package else []):
             node = {part: node}

@@ -23,7 +23,6 @@ from optrun._spec.interpolation import is_interpolated, leaves, resolve, section
 from optrun._spec.varying import VARY
 
 _HYDRA_KEYS = ("mode", "run.dir", "sweep.dir", "sweeper.params", "job.name")
-_DEFAULT_RANGES = {"optimizer": {"lr": "tag(log, interval(1e-4, 1))"}}  # where a preset says nothing
 _MISSING = "???"  # by which a file asks for a value
 TRIAL_KEYS = (*presets.GROUPS, "train", "seed", "device", "rank_by")
 
@@ -36,7 +35,8 @@ class Draft:
     given: set[str]  # the keys that the user set, on the command line or in an experiment
     keys_set: set[str]  # those, and the keys that the workload set
     assignments: Sequence[Assignment]
-    search_space: dict[str, str]  # the ranges that the presets give
+    presets_ranges: dict[str, str | None]  # what `_search_` says of each key. None takes its range away
+    set_by_variants: frozenset[str]  # as in `Composed`
 
     @property
     def swept(self) -> dict[str, Any]:
@@ -80,11 +80,10 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
         _default_missing(written)
     if "train.steps" in given and "train.epochs" in composed.from_workload - given:
         written["train"]["epochs"] = None  # which would replace the steps
-    search_space = {
+    ranges = {
         f"{group}.{key}": text
         for group in presets.GROUPS
         for key, text in _ranges_in(composer, group, written[group], composed.choices.get(group)).items()
-        if text is not None
     }
     config = resolved_and_checked(written, composed.choices, check)
     if check and declared_by("optimizer", config["optimizer"]["_target_"]).is_open:
@@ -94,7 +93,9 @@ def compose_draft(composer: Composer, assignments: Sequence[Assignment], check: 
             config = resolved_and_checked(written, composed.choices)  # other keys may be built from it
         config["optimizer"] = _with_clipping_marked(config["optimizer"], composed.from_workload)
     keys_set = given | composed.from_workload
-    return Draft(config, written, composed.choices, given, keys_set, assignments, search_space)
+    return Draft(
+        config, written, composed.choices, given, keys_set, assignments, ranges, composed.set_by_variants
+    )
 
 
 def _with_defaults(from_files: dict[str, Any]) -> dict[str, Any]:
@@ -129,8 +130,8 @@ def _default_missing(config: dict[str, Any]) -> None:
 
 
 def _ranges_in(composer: Composer, group: str, node: dict[str, Any], choice: Any) -> dict[str, Any]:
-    """Return a group's search space. A workload may give ranges for just some choices, under `only`."""
-    ranges: dict[str, Any] = _DEFAULT_RANGES.get(group, {}) | dict(node.get("_search_") or {})
+    """Return a group's `_search_`. A workload may give ranges for just some choices, under `only`."""
+    ranges: dict[str, Any] = dict(node.get("_search_") or {})
     if not isinstance(ranges.get("only"), dict):
         return ranges
     by_choice = ranges.pop("only")

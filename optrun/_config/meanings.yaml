@@ -226,13 +226,16 @@ train:
   probe_examples: The most training examples that sharpness and noise use
 
 search:
-  trials: Points that are sampled from the intervals
-  method: How those points are chosen
+  trials: Points that are tried in the intervals, in a sweep or in each tuning
+  method: How those points are chosen. null is bayes in a comparison, and sobol in a sweep
   zip: Keys whose lists advance together
 
 compare:
-  seeds: Fresh seeds for each candidate's best setting
-  by: A key whose values each get a verdict of their own
+  tunings: Independent searches for each candidate
+  seeds: Fresh seeds for each tuning's choice
+  test_examples: The most test examples or windows that score a fresh seed
+  sensitivity: Also train each setting with one number at a time halved and doubled
+  by: Keys whose values each get a verdict of their own
   baseline: The candidate that speed-ups are measured against
 
 plot:

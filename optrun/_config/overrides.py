@@ -13,13 +13,14 @@ from hydra.errors import HydraException
 
 from optrun._base import limits
 from optrun._base.errors import InputError, shorten, suggest
-from optrun._schema.interval import Interval
+from optrun._schema.interval import TAGS, Interval
 from optrun._spec.assignment import Assignment, spell
 from optrun._spec.interpolation import EVAL
 
 # These keys take one path or text, whose commas and spaces are not syntax.
 PATH_KEYS = (
     "out",
+    "settings",
     "hydra.run.dir",
     "hydra.sweep.dir",
     "plot.metrics",
@@ -102,14 +103,18 @@ def _quoting_hint(key: str, text: str, error: Exception) -> str:
 
 
 def _interval(argument: str, sweep: Any) -> Interval:
-    if sweep.tags - {"log"}:
-        raise InputError(f"{argument}: the only tag of an interval is log.")
-    is_log = "log" in sweep.tags
-    lowest = 0 if is_log else -1e300
+    if sweep.tags - set(TAGS):
+        raise InputError(f"{argument}: the tags of an interval are log, near_one and percent.")
+    interval = Interval(sweep.start, sweep.end, **dict.fromkeys(sweep.tags, True))
+    lowest = 0 if interval.log else -1e300
     if not lowest < sweep.start < sweep.end < 1e300:
-        bounds = "above 0 and below the end" if is_log else "below the end"
+        bounds = "above 0 and below the end" if interval.log else "below the end"
         raise InputError(f"{argument}: expected a start {bounds}.")
-    return Interval(sweep.start, sweep.end, is_log)
+    if interval.near_one and (len(sweep.tags) > 1 or interval.is_whole):
+        raise InputError(f"{argument}: near_one goes with no other tag, and not with int().")
+    if interval.near_one and not (sweep.start >= 0 and sweep.end < 1):
+        raise InputError(f"{argument}: with near_one, expected ends from 0 to below 1.")
+    return interval
 
 
 def _refusal_behind(error: BaseException | None) -> InputError | None:

@@ -45,13 +45,22 @@ class Request:
     zipped: list[str]  # the keys whose lists advance together
     notes: list[str] = field(default_factory=list)
 
+    def draft_in_the_middle(self, point: Point) -> Draft:
+        """Return a point's draft, unchecked, with each interval at its middle."""
+        fixed = [swept.fixed(swept.interval.at(0.5)) if swept.interval else swept for swept in point]
+        return compose_draft(self.composer, fixed, check=False)
+
     @cached_property
     def _first_draft(self) -> Draft:
-        point = [
-            assignment.fixed(assignment.interval.at(0.5)) if assignment.interval else assignment
-            for assignment in self.points()[0]
-        ]
-        return compose_draft(self.composer, point, check=False)
+        return self.draft_in_the_middle(self.points()[0])
+
+    @property
+    def seed(self) -> int:
+        """The seed of a command that does not sweep it."""
+        return self._first_draft.config["seed"]
+
+    def is_given(self, key: str) -> bool:
+        return key in self._first_draft.keys_set
 
     @cached_property
     def settings(self) -> CommandSettings:
@@ -63,6 +72,7 @@ class Request:
             Plot(**config["plot"]),
             Cluster(**config["cluster"]),
             reuse=config["reuse"] or [],
+            tuned_in=config["settings"],
         )
 
     def out(self, first: Draft) -> Path | None:
@@ -185,7 +195,7 @@ def _sweeper_params(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_trial_key(key: str) -> bool:
-    return key.partition(".")[0] not in ("out", "reuse", "hydra", *_COMMAND_SECTIONS)
+    return key.partition(".")[0] not in ("out", "reuse", "settings", "hydra", *_COMMAND_SECTIONS)
 
 
 def _check_may_vary(key: str) -> None:

@@ -64,13 +64,13 @@ def _advance(job: Job, data: Dataset) -> Progress:
 
 
 def _train_until(trainer: Trainer, deadline: float) -> None:
-    progress, every = trainer.progress, trainer.timing.checkpoint_every
+    progress, every, began = trainer.progress, trainer.timing.checkpoint_every, time.perf_counter()
     while trainer.live:
         trainer.runner.prepare(trainer.step)
         if trainer.runner.note:
             progress.notes.add(trainer.runner.note)
         trainer.run_segment()
-        progress.step = trainer.step
+        progress.step, progress.seconds = trainer.step, time.perf_counter() - began
         progress.must_save = bool(every and trainer.step % every == 0)
         if trainer.live and (progress.must_save or time.perf_counter() > deadline):
             try:

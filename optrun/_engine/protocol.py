@@ -53,6 +53,7 @@ class Progress:
     """What a job returns."""
 
     step: int = 0
+    seconds: float = 0  # on the clock, for the steps that it took
     rows: dict[int, str] = field(default_factory=lambda: defaultdict(str))  # new lines of each metrics.csv
     probe_rows: dict[int, str] = field(default_factory=lambda: defaultdict(str))  # and of each probes.csv
     outcomes: dict[int, Outcome] = field(default_factory=dict)  # of the trials that ended

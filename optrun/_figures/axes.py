@@ -11,7 +11,7 @@ from optrun._base.errors import InputError
 from optrun._base.text import show
 from optrun._figures import style
 from optrun._figures.channels import Quantity, are_numbers, null_first
-from optrun._figures.labels import clip, value_label
+from optrun._figures.labels import Percentage, clip, value_label
 from optrun._schema.metrics import METRICS
 
 _MOST_TICKS = 7
@@ -106,6 +106,8 @@ def place_values(axis: Any, quantity: Quantity, values: Sequence[Any]) -> dict[s
     set_range(axis, quantity, is_log, with_margins(min([low, *extra]), high, is_log), are_whole)
     if are_whole and is_log and len(numbers) <= _MOST_TICKS:
         axis.set_major_locator(FixedLocator(numbers, nbins=max(2, axis.get_tick_space())))
+    if isinstance(low, Percentage):
+        axis.set_major_formatter(lambda tick, _: f"{tick:g}%")
     places = dict(zip(apart, extra, strict=True))
     if apart:
         formatter = axis.get_major_formatter()

@@ -80,6 +80,7 @@ class Event(StrEnum):
     WARMUP_END = "end of warmup"
     PLATEAU_CUT = "plateau cut"
     SAME_SCORE = "the same score"
+    TUNED = "the tuned setting"
 
 
 class Mark(NamedTuple):
@@ -128,6 +129,7 @@ class Chart:
     title: str = ""
     notes: list[str] = field(default_factory=list)  # drawing adds what it could not show
     best: Sequence[Keys] = ()  # the settings that stand out from a crowd of curves
+    labels_every_x: bool = False  # otherwise a panel leaves that to an equal one below
     heights: Sequence[float] = ()  # in inches, for a stack of wide panels
 
     @property

@@ -29,6 +29,7 @@ EVENT_LOOKS: dict[Event, Look] = {
     Event.WARMUP_END: _HOLLOW | {"linestyle": "none"},
     Event.PLATEAU_CUT: {"marker": "v", "linestyle": "none"},
     Event.SAME_SCORE: _HOLLOW | {"linestyle": ":", "markevery": [0]},
+    Event.TUNED: _HOLLOW | {"linestyle": "none"},
 }
 _BEST: Look = {"color": "black", "zorder": 3}
 _MOST_COLUMNS = 4
@@ -52,7 +53,7 @@ def draw(chart: Chart, with_notes: bool = True) -> Figure:
         events += _draw_panel(axes, panel, chart)
         axes.set_title(clip(panel.title, 95))
         below, left = cells.get((row + 1, column)), cells.get((row, column - 1))
-        if not (below and below[1].x == panel.x):
+        if chart.labels_every_x or not (below and below[1].x == panel.x):
             axes.set_xlabel(clip(panel.x.label or key_label(panel.x.name), 200))
         if left and _are_facets(left[1], panel):
             axes.tick_params(labelleft=False)

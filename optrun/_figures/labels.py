@@ -17,11 +17,24 @@ _NAMED_BY_VALUE = (*presets.GROUPS, WORKLOAD, FOLDER, TENSOR, LABEL)
 _NAMES = {
     "lr": "learning rate",
     "adamw_lr": "AdamW learning rate",
+    "adamw_lr_ratio": "AdamW rate ratio",
+    "warmup_steps": "warmup",
     "hidden": "hidden sizes",
     "qk_norm": "QK norm",
     "grad_norm": "gradient norm",
     UPDATE_RATIO: "update over weight",
 } | {name: metric.label.lower() for name, metric in METRICS.items()}
+
+
+class Percentage(float):
+    """A duration such as 12.5%. It has a number's place on an axis, and is still written with its sign."""
+
+    @staticmethod
+    def is_spelt_by(value: object) -> bool:
+        return isinstance(value, str) and bool(re.fullmatch(r"\d+\.?\d*%", value))
+
+    def __repr__(self) -> str:
+        return f"{self:g}%"
 
 
 @cache

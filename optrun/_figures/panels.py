@@ -10,7 +10,7 @@ from optrun._analysis.pooling import Setting
 from optrun._analysis.ranking import by_scale, scales_of
 from optrun._figures.channels import Quantity
 from optrun._figures.chart import Event, Line, Mark, Panel, Point
-from optrun._figures.labels import SCALE, UPDATE_RATIO
+from optrun._figures.labels import SCALE, UPDATE_RATIO, Percentage
 from optrun._schema.metrics import METRICS, NORMS, PROBES, TRAIN_LOSS, Metric
 from optrun._schema.presets import BUNDLES
 from optrun._store.log import PROBES_LOG
@@ -26,8 +26,20 @@ _CHANGE_PLAIN_SGD = (
 )
 
 
+def _with_percentages(settings: Sequence[Setting]) -> Sequence[Setting]:
+    """Make numbers of the values of each key that has only percentages, such as a sampled warmup."""
+    values = varying(setting.keys for setting in settings)
+    shares = [key for key in values if all(map(Percentage.is_spelt_by, values[key]))]
+
+    def numbers_of(setting: Setting) -> dict[str, Percentage]:
+        return {key: Percentage(text.removesuffix("%")) for key, text in only(setting.keys, shares).items()}
+
+    return [setting.with_keys(numbers_of(setting)) for setting in settings] if shares else settings
+
+
 def with_scales(settings: Sequence[Setting], metric: Metric) -> list[Setting]:
-    """Return the settings, each with the key SCALE if their scores have several scales."""
+    """Return the settings as figures take them: with the key SCALE, if their scores have several scales."""
+    settings = _with_percentages(settings)
     groups = by_scale(settings, metric)
     if len(groups) < 2:
         return list(settings)

@@ -17,6 +17,7 @@ from optrun._config.draft import Draft
 from optrun._config.idle import refuse_idle
 from optrun._config.request import Request
 from optrun._config.trials import schedule_to_plot
+from optrun._config.tuned import with_tuned_values
 from optrun._data.tables import read_table
 from optrun._figures.channels import Channels, Quantity
 from optrun._figures.chart import Chart, Event, Line, Mark, Panel, as_typed
@@ -54,7 +55,7 @@ def drafts_to_plot(request: Request) -> list[Draft]:
     if not names_a_schedule and request.composer.config_name == "config":
         request.assignments.insert(0, Assignment("scheduler", ["warmup", "cosine", "plateau"], is_sweep=True))
     request.assignments = [typed for typed in request.assignments if typed.key != "seed"]
-    points = request.points()
+    points = with_tuned_values(request)
     if len(points) > limits.PLOT_CURVES or len(drafts := request.drafts(points)) > limits.PLOT_CURVES:
         raise InputError(f"This plot has more curves than the limit of {limits.PLOT_CURVES}.")
     return drafts

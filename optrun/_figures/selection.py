@@ -1,13 +1,24 @@
 """Selects what `optrun plot DIR` draws: the trials that were asked for, and the best of their settings."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from optrun._analysis.keys import FOLDER, PHASE, STEPS, describe, keys_in, only, short_key, varying, without
-from optrun._analysis.pooling import Setting, grouped_by, settings_of
+from optrun._analysis.keys import (
+    FOLDER,
+    PHASE,
+    STEPS,
+    describe,
+    grouped,
+    keys_in,
+    only,
+    short_key,
+    varying,
+    without,
+)
+from optrun._analysis.pooling import Setting, grouped_by, joined, settings_of
 from optrun._analysis.ranking import ranked
-from optrun._analysis.table import by_candidate, fresh_seeds, in_phase, table_of
+from optrun._analysis.table import by_candidate, fresh_seeds_in, in_phase, table_of
 from optrun._base import limits
 from optrun._base.errors import InputError, listed, shorten, suggest
 from optrun._base.text import show
@@ -33,7 +44,7 @@ class SelectedTrials:
         self.folders = list(folders)
         # Sorted, so that no choice of a key or of a best setting depends on the order of the folders.
         table = table_of(sorted(folders, key=lambda folder: folder.path))
-        self.trials = [replace(trial, keys=trial.keys | trial.seed_and_phase) for trial in table]
+        self.trials = [replace(trial, keys=trial.keys | trial.comparison_keys) for trial in table]
         self.title = title_of(folders[0].plan.trials) if len(folders) == 1 else ""
         self.keys = keys_in(trial.keys for trial in self.trials)
         comparisons = [folder.plan.comparison for folder in folders if folder.plan.comparison]
@@ -66,6 +77,7 @@ class SelectedTrials:
     def settings(self, used: Collection[str]) -> list[Setting]:
         """Pool the seeds, also those of several folders, unless the figure `used` those keys."""
         settings = settings_of(self.trials if PHASE in used else self._of_fitting_phases(used), apart=used)
+        settings = [joined(same, same[0].keys) for same in grouped(settings, _across_tunings)]
         if self.candidate_keys and len(self.folders) > 1:  # or a namesake could take a candidate's place
             return [setting.with_folder() for setting in settings]
         return settings
@@ -82,15 +94,20 @@ class SelectedTrials:
         shows_shorter_runs = STEPS in used and STEPS not in self.candidate_keys
         kept = []
         for trials in by_candidate(self.trials):
-            tuning, fresh = in_phase(trials, Phase.TUNE), fresh_seeds(trials)
-            with_shorter = shows_shorter_runs or not fresh
+            tuning, fresh = in_phase(trials, Phase.TUNE), fresh_seeds_in(trials)
             if tuning and (tuned_keys.intersection(used) or not fresh):
                 kept += tuning
-            elif trials[0].planned.phase:
-                kept += _named_as_candidate(fresh or trials, used, with_shorter)
             else:
-                kept += trials
+                kept += _named_as_candidate(fresh, used, shows_shorter_runs) or trials
         return kept
+
+
+def _across_tunings(setting: Setting) -> Hashable:
+    """Return something that is equal for the choices of a candidate's tunings, unless their keys differ."""
+    first = setting.trials[0]
+    if first.planned.phase not in (Phase.FINAL, Phase.BUDGET):
+        return setting
+    return first.folder, first.planned.candidate, first.planned.phase, repr(setting.keys)
 
 
 def _is_same(typed: Any, value: Any) -> bool:
@@ -99,11 +116,12 @@ def _is_same(typed: Any, value: Any) -> bool:
 
 def _named_as_candidate(fresh: Sequence[Trial], used: Collection[str], with_shorter: bool) -> list[Trial]:
     """Return a candidate's fresh seeds without the keys that were tuned for it."""
-    shorter, finals = in_phase(fresh, Phase.BUDGET) if with_shorter else [], in_phase(fresh, Phase.FINAL)
+    finals = in_phase(fresh, Phase.FINAL)
+    shorter = in_phase(fresh, Phase.BUDGET) if with_shorter or not finals else []
     if shorter:
         full = {STEPS: shorter[0].planned.shortened_from}
         finals = [replace(trial, keys=trial.keys | full) for trial in finals]
-    candidate = fresh[0].candidate
+    candidate = fresh[0].candidate if fresh else None
     hidden = [key for key in candidate.ranges if key not in used] if candidate else []
     return [replace(trial, keys=without(trial.keys, *hidden)) for trial in (*shorter, *finals)]
 
@@ -121,7 +139,7 @@ def settings_to_draw(
     joined_by, moving = channels.joining_keys(all_keys), channels.moving_with_x(all_keys)
     is_tuning = any(setting.planned.phase is Phase.TUNE for setting in settings)
     if moving and (is_tuning or len(varying(all_keys).get(channels.x, ())) > MOST_ZIPPED):
-        joined_by += moving  # they were sampled, so every point is drawn, and no line
+        joined_by += [*moving, channels.x]  # they were sampled, so every point is drawn, and no line
     elif notes:
         return best, notes, joined_by
     return list(settings), [f"The points also differ in {_in_short(moving)}."] if moving else [], joined_by

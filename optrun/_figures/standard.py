@@ -6,11 +6,20 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from optrun._analysis.keys import TENSOR, WORKLOAD, Keys, grouped, in_common, keys_in, only, varying
+from optrun._analysis.keys import (
+    TENSOR,
+    WORKLOAD,
+    Keys,
+    grouped,
+    in_common,
+    is_number,
+    keys_in,
+    only,
+    varying,
+)
 from optrun._analysis.pooling import Setting, grouped_by
 from optrun._analysis.ranking import ranked
 from optrun._analysis.results import Results
-from optrun._analysis.verdict import candidates_in
 from optrun._figures.axes import spans_decades
 from optrun._figures.channels import MOST_SCALES, Channels, Quantity, are_numbers
 from optrun._figures.chart import Chart, Line, Panel
@@ -184,9 +193,10 @@ def _by_tensor(settings: Sequence[Setting], logs: Logs, title: str) -> Chart | N
 
 def searches_in(results: Results) -> list[tuple[Keys, list[Setting]]]:
     """Return the settings that competed with each other, under the keys of their candidate and scale."""
-    tried = with_scales(results.tried_settings, results.ranking)
-    naming = [SCALE, *keys_in(candidate.keys for candidate in candidates_in(results.groups))]
-    return [(only(rivals[0].keys, naming), rivals) for rivals in grouped_by(tried, naming)]
+    tried = [setting for candidate in results.candidates for setting in candidate.tried]
+    naming = [SCALE, *keys_in(candidate.keys for candidate in results.candidates)]
+    settings = with_scales(tried if results.groups else results.settings, results.ranking)
+    return [(only(rivals[0].keys, naming), rivals) for rivals in grouped_by(settings, naming)]
 
 
 def against_options(settings: Sequence[Setting], metric: Metric) -> Figure | None:
@@ -205,10 +215,10 @@ def against_budget(results: Results) -> Figure | None:
     in_order = results.folder.plan.is_adaptive  # each trial was chosen by those before it
     for keys, settings in searches_in(results):
         ended = [setting for setting in settings if setting.values(metric) or setting.count(Status.DIVERGED)]
-        means = [setting.mean(metric) for setting in ended]
-        if len(means) > 2 and means.count(None) < len(means):
-            best = _best_so_far(means, metric, in_order)
-            lines.append(Line(keys, np.arange(1, len(best) + 1), best[None]))
+        tunings = [[setting.mean(metric) for setting in same] for same in grouped(ended, _tuning_of)]
+        curves = [_best_so_far(means, metric, in_order) for means in tunings if any(map(is_number, means))]
+        if (length := min(map(len, curves), default=0)) > 2:
+            lines.append(Line(keys, np.arange(1, length + 1), np.array([curve[:length] for curve in curves])))
     if not lines:
         return None
     panels = []
@@ -219,7 +229,14 @@ def against_budget(results: Results) -> Figure | None:
         title = keys_label(same_scale[0].keys.get(SCALE, {}))
         panels.append(Panel(Quantity("trials", scale="log"), y, title, same_scale))
     in_titles = keys_in(line.keys.get(SCALE, {}) for line in lines)
-    return draw(Chart([panels], LineStyles.chosen([line.keys for line in lines], in_titles)))
+    chart = Chart([panels], LineStyles.chosen([line.keys for line in lines], in_titles))
+    if any(len(line.values) > 1 for line in lines):
+        chart.notes.append("Mean and range of the tunings.")
+    return draw(chart)
+
+
+def _tuning_of(setting: Setting) -> int | None:
+    return setting.planned.tuning
 
 
 def _best_so_far(means: list[float | None], metric: Metric, in_order: bool) -> np.ndarray:

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
+from optrun._analysis.candidates import Candidate
 from optrun._analysis.keys import STEPS, Keys, short_names
 from optrun._analysis.ranking import by_scale
 from optrun._analysis.speedup import AT_LEAST, AT_MOST
+from optrun._analysis.standings import Standing, by_workload, standings_of
 from optrun._analysis.statistics import Estimate, estimate
-from optrun._analysis.verdict import Candidate, Group, Standing, by_workload, candidates_in, standings_of
+from optrun._analysis.verdict import Group, candidates_in
 from optrun._figures import layout, style
 from optrun._figures.axes import fonts_across, set_ticks
 from optrun._figures.channels import Channels, Quantity
@@ -41,8 +43,8 @@ def scores(groups: Sequence[Group]) -> Figure | None:
     if not shown:
         return None
     metric, columns = groups[0].metric, []
-    for same_scale in by_scale([rival.final for rival in shown if rival.final], metric):
-        rows = [_score_of(rival) if rival.final in same_scale else None for rival in shown]
+    for same_scale in by_scale([rival.setting for rival in shown if rival.setting], metric):
+        rows = [_score_of(rival) if rival.setting in same_scale else None for rival in shown]
         columns.append(_Column(f"{metric.label}: seeds, mean and 95% interval", metric, rows))
     return _draw_intervals([rival.keys for rival in shown], columns)
 
@@ -119,7 +121,7 @@ def _against_steps(group: Group) -> Panel:
             continue
         keys = {LABEL: keys_label(name) + (" (baseline)" if rival.is_baseline else ""), SCALE: group.keys}
         for steps, seeds in zip(*rival.budgets, strict=True):
-            score = estimate(seeds)
+            score = estimate(seeds, group.tunings)
             panel.points.append(Point(keys | {STEPS: steps}, score.mean, score.low, score.high, len(seeds)))
         if rival.speedup and not rival.is_baseline and group.baseline and group.baseline.budgets:
             # The better one reaches the final score of the worse one sooner.

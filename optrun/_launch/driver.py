@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from copy import deepcopy
@@ -25,6 +26,7 @@ from optrun._user_code.watching import Watch
 
 CHECKPOINT_SECONDS = 30.0
 _ATTEMPTS = 3
+_MOST_BYTES_AHEAD = 64 * 2**20  # of a stack that starts out of turn, and whose checkpoint is held meanwhile
 
 
 @dataclass
@@ -55,11 +57,14 @@ class Listener:
     def opened(self, run: Run) -> None:
         """From now on the folder can be resumed."""
 
-    def started(self, run: Run) -> None:
-        """A round of training begins."""
+    def planned(self, run: Run) -> None:
+        """A round has been added to the plan, or training is about to begin."""
 
     def waiting(self) -> None:
         """Jobs are under way, and this process has nothing else to do."""
+
+    def timed(self, trial: int, seconds_a_step: float) -> None:
+        """At the pace of its last job, each step of a trial like this adds so much to the whole run."""
 
     def advanced(self, trials: list[int], step: int, ended: list[int]) -> None:
         """A job has brought these trials to `step`, and has finished those in `ended`."""
@@ -95,27 +100,47 @@ class Driver:
         self.running: dict[Future[Progress], _Active] = {}
         self.waiting: deque[StackPlan] = deque()
 
-    def run(self) -> None:
+    def run(self, next_stacks: Callable[[], list[StackPlan] | None]) -> None:
+        """Train the plan's stacks, and those of each round that `next_stacks` adds. None is no round yet."""
         try:
             self.waiting.extend(self.folder.plan.stacks)
-            while self.waiting or self.running:
+            self._start_each_candidate()
+            while True:
                 slots = self.executor.slots()
                 # The last few stacks all take turns, or one would end up training alone.
                 while self.waiting and (len(self.running) < slots or len(self.waiting) < slots - 1):
                     self._start(self.waiting.popleft())
-                if not self.running and self.waiting:
+                added = next_stacks()  # only now, so that the workers have jobs meanwhile
+                self.waiting.extend(added or ())
+                if added is None and not self.running:
+                    if not self.waiting:
+                        return
                     time.sleep(0.2)  # a cluster that has no worker just now
                 self.listener.waiting()
-                for future in wait(self.running, timeout=1, return_when=FIRST_COMPLETED).done:
+                timeout = 1 if added is None else 0
+                for future in wait(self.running, timeout, return_when=FIRST_COMPLETED).done:
                     self._receive(self.running.pop(future), future)
         except BaseException:
             self._suspend()
             raise
 
+    def _start_each_candidate(self) -> None:
+        """Start one stack of each at once. They take turns, so it is soon known what each one costs."""
+        started: set[int | None] = {None}
+        for plan in list(self.waiting):
+            spec = self.specs[plan.trials[0]]
+            is_small = len(plan.trials) * spec.problem.size.bytes_in_training <= _MOST_BYTES_AHEAD
+            if is_small and spec.planned.candidate not in started and self._unfinished_in(plan):
+                started.add(spec.planned.candidate)
+                self.waiting.remove(plan)
+                self._start(plan)
+
+    def _unfinished_in(self, plan: StackPlan) -> list[int]:
+        return [trial for trial in plan.trials if not self.folder.summary(trial).status.is_finished]
+
     def _start(self, plan: StackPlan) -> None:
         folder = self.folder
-        unfinished = [trial for trial in plan.trials if not folder.summary(trial).status.is_finished]
-        if not unfinished:
+        if not (unfinished := self._unfinished_in(plan)):
             return
         try:
             checkpoint = folder.load_checkpoint(plan, unfinished)
@@ -162,6 +187,8 @@ class Driver:
             for name, rows in ((METRICS_LOG, progress.rows), (PROBES_LOG, progress.probe_rows)):
                 if rows.get(trial):
                     stack.log_sizes[trial][name] += self.folder.append_log(trial, name, rows[trial])
+        if progress.seconds and (steps := (progress.step - stack.step) * len(stack.unfinished)) > 0:
+            self.listener.timed(stack.unfinished[0], progress.seconds / steps / max(1, self.executor.workers))
         ended = [trial for trial in stack.unfinished if trial in progress.outcomes]
         self._finish(stack, {trial: progress.outcomes[trial] for trial in ended})
         self.listener.advanced(stack.unfinished, progress.step, ended)

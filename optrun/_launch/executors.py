@@ -18,6 +18,7 @@ class ClusterLost(Exception):
 
 class Executor(ABC):
     job_seconds = 1.0  # how long a job should run before it reports
+    workers = 1
 
     def slots(self) -> int:
         """Return how many jobs to keep submitted."""
@@ -53,7 +54,7 @@ class InProcess(Executor):
 
 class Processes(Executor):
     def __init__(self, count: int) -> None:
-        self.count, self.threads, self.is_closed = count, ThreadPoolExecutor(count), False
+        self.workers, self.threads, self.is_closed = count, ThreadPoolExecutor(count), False
         self.started = new_workers(count)
         self.idle = queue.SimpleQueue[Worker]()
         for worker in self.started:
@@ -61,7 +62,7 @@ class Processes(Executor):
 
     def slots(self) -> int:
         # One more than there are workers, so that none waits while results are written.
-        return self.count + 1
+        return self.workers + 1
 
     def submit(self, job: Job, data: Dataset) -> Future[Progress]:
         return self.threads.submit(self._run, _with_gpus(job), data)

@@ -16,13 +16,15 @@ from optrun._store.plan import StackPlan
 PARALLEL_SECONDS = 1.0
 _THREADED_STEP_SECONDS = 3e-3  # in a shorter step, waking threads takes longer than they save
 _MOST_THREADS = 8
+_WIDE_STACK = 12  # trials, among which the calls of a step cost little
 
 
 def _stack_key(spec: TrialSpec) -> str:
     """Return a text that is equal for trials that may train together."""
     rule, options = spec.optimizer.rule, spec.optimizer.options
     fixed = rule.split(options).switches if rule else options
-    return repr((spec.problem, spec.data.choice, spec.train, spec.device, spec.optimizer.target, fixed))
+    trained = (spec.problem, spec.data.choice, spec.train, spec.device, spec.optimizer.target, fixed)
+    return repr((trained, spec.planned.candidate))
 
 
 def plan_stacks(
@@ -41,14 +43,24 @@ def plan_stacks(
         optimizer.refuse_dropped_options(foreign, datasets)
     choices = [RunnerChoice([specs[number] for number in members], datasets, is_local) for members in groups]
     seconds = [choice.cost.seconds(choice.count) for choice in choices]
-    total = sum(seconds)
-    workers = machine.cores() if total > PARALLEL_SECONDS else 1
     stacks, notes = [], []
     for members, choice, group_seconds in zip(groups, choices, seconds, strict=True):
-        cores = 1 if choice.on_gpu else max(1, round(workers * group_seconds / total))
-        stacks += _divide(members, choice, cores)
+        stacks += _divide(members, choice, _cores_for(choice, group_seconds, sum(seconds)))
         notes += [*choice.spec.notes, *choice.notes]
     return stacks, list(dict.fromkeys(notes))
+
+
+def _cores_for(choice: RunnerChoice, seconds: float, total: float) -> int:
+    """Return a group's share of the workers. It takes `seconds`, and all the groups take `total`."""
+    cores, is_a_candidate = machine.cores(), choice.spec.planned.candidate is not None
+    if is_a_candidate:
+        # Rounding steers a search, so a candidate's stacks must not depend on its rivals. Assume one alike.
+        total = 2 * seconds
+    if choice.on_gpu or total <= PARALLEL_SECONDS:
+        return 1
+    share = max(1, round(cores * seconds / total))
+    # The rival may be far quicker, so take its cores too while the stacks stay wide.
+    return max(share, min(cores, choice.count // _WIDE_STACK)) if is_a_candidate else share
 
 
 def _divide(members: list[int], choice: RunnerChoice, cores: int) -> list[StackPlan]:

@@ -7,9 +7,9 @@ from optrun._analysis.keys import FOLDER, describe
 from optrun._analysis.pooling import Setting, settings_of
 from optrun._analysis.ranking import Ranking, rankings_of
 from optrun._analysis.results import Results
-from optrun._analysis.table import by_candidate, fresh_seeds, in_phase, table_of
+from optrun._analysis.table import by_candidate, fresh_seeds_in, in_phase, table_of
 from optrun._analysis.verdict import candidates_in
-from optrun._report import sentences
+from optrun._report import sensitivity, sentences
 from optrun._report.text_table import Column, TextTable, key_columns
 from optrun._report.verdict_tables import overall_table, verdict_tables
 from optrun._report.warnings import about_sweep, about_verdicts
@@ -39,10 +39,11 @@ def conclusion_of(results: Results) -> Conclusion:
     verdicts = list(map(sentences.about_group, groups))
     if results.workloads:
         return Conclusion([overall_table(groups)], sentences=verdicts + sentences.about_workloads(groups))
-    conclusion = Conclusion(verdict_tables(groups), about_verdicts(groups), verdicts)
+    tables = [*verdict_tables(groups), *sensitivity.tables(groups)]
+    conclusion = Conclusion(tables, about_verdicts(groups) + sensitivity.warnings(groups), verdicts)
     leader = groups[0].candidates[0]
-    if len(groups) == 1 and leader.has_trained and leader.final:
-        conclusion.best[""] = leader.final.command
+    if len(groups) == 1 and leader.has_trained and leader.setting:
+        conclusion.best[""] = leader.setting.command
     return conclusion
 
 
@@ -60,7 +61,7 @@ def pooled_table(all_results: Sequence[Results], most_rows: int | None = None) -
     """Return the settings of several folders. A comparison has only its fresh seeds in it."""
     trials = []
     for group in by_candidate(table_of([results.folder for results in all_results])):
-        trials += in_phase(fresh_seeds(group), Phase.FINAL) if group[0].candidate else group
+        trials += in_phase(fresh_seeds_in(group), Phase.FINAL) if group[0].candidate else group
     metric = common_ranking(results.ranking.name for results in all_results)
     if not (rankings := rankings_of(settings_of(trials), metric)):
         return None

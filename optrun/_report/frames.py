@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from optrun._analysis.keys import FOLDER, PHASE, SEED, keys_in
+from optrun._analysis.keys import FOLDER, PHASE, SEED, TUNING, keys_in
 from optrun._analysis.pooling import settings_of
 from optrun._analysis.table import table_of
 from optrun._base.text import show
@@ -58,7 +58,7 @@ class Frames:
     @cached_property
     def _keys(self) -> pd.DataFrame:
         rows = list(map(_keys_of, self._table))
-        places = {FOLDER: -2, "trial": -1, SEED: 1, PHASE: 2}  # the swept keys stand between these
+        places = {FOLDER: -2, "trial": -1, SEED: 1, PHASE: 2, TUNING: 3}  # the swept keys stand between these
         return pd.DataFrame(rows, columns=sorted(keys_in(rows), key=lambda name: places.get(name, 0)))
 
     def _joined(self, name: str, columns: Sequence[str]) -> pd.DataFrame:
@@ -78,4 +78,4 @@ def _keys_of(trial: Trial) -> dict[str, Any]:
         key: show(value) if isinstance(value, list | dict | None) else value
         for key, value in trial.keys.items()
     }
-    return keys | {"trial": trial.number, SEED: trial.planned.seed} | trial.seed_and_phase
+    return keys | {"trial": trial.number, SEED: trial.planned.seed} | trial.comparison_keys

@@ -7,10 +7,11 @@ from typing import Any
 
 from optrun._analysis.keys import keys_in
 from optrun._analysis.results import Results, results_of
-from optrun._analysis.verdict import by_workload
+from optrun._analysis.standings import by_workload
 from optrun._base.files import replace_file
 from optrun._base.text import show, to_csv
 from optrun._launch.driver import Listener, Run
+from optrun._report import sensitivity
 from optrun._report.verdict_tables import comparison_csv, overall_table, verdict_tables
 from optrun._schema.metrics import METRICS
 from optrun._store.folder import RunFolder
@@ -61,6 +62,9 @@ def _table_files(results: Results) -> dict[str, str]:
         return files
     workloads = by_workload(results.groups).values() or [results.groups]
     tables = [table for groups in workloads for table in verdict_tables(groups)]
+    if with_neighbours := [table for groups in workloads for table in sensitivity.tables(groups)]:
+        tables += with_neighbours
+        files["sensitivity.csv"] = sensitivity.to_csv(results.groups)
     if results.workloads:
         tables.append(overall_table(results.groups))
         files["overall.csv"] = tables[-1].to_csv()
@@ -76,7 +80,7 @@ def result_rows(trials: Sequence[Trial]) -> list[dict[str, Any]]:
     names, rows = keys_in(trial.keys for trial in trials), []
     for trial in trials:
         row = {"trial": trial.number, **{name: trial.keys.get(name) for name in names}}
-        row |= trial.seed_and_phase | {"status": trial.status.value}
+        row |= trial.comparison_keys | {"status": trial.status.value}
         rows.append(row | {name: trial.summary.metrics.get(name) for name in METRICS})
     return rows
 
@@ -95,10 +99,12 @@ def lost_tables(results: Results) -> list[str]:
 
 
 def _is_whole(path: Path, expected: str) -> bool:
-    """Count the rows, since another release may have spelt them otherwise, or laid out its LaTeX."""
+    """Count the rows, since another release may have spelt them otherwise, or laid out other tables."""
     content = path.read_bytes() if path.is_file() else b""
     if b"\0" in content:
         return False
     if path.suffix == ".tex":
         return content.rstrip().endswith((rb"\end{tabular}", rb"\end{tabular}}"))
+    if path.suffix == ".md":
+        return content.endswith((b"|\n", b"|\r\n"))
     return content.count(b"\n") >= expected.count("\n")

@@ -10,10 +10,11 @@ from matplotlib.figure import Figure
 
 from optrun._analysis.results import Results
 from optrun._base.files import replace_file
-from optrun._figures import standard, style, verdicts
+from optrun._figures import standard, style, trends, verdicts
 from optrun._figures.heat_maps import heat_maps
 from optrun._figures.paths import figure_of_paths
-from optrun._report import conclusion
+from optrun._figures.sensitivity import figure_of_neighbours
+from optrun._report import conclusion, provenance
 from optrun._report.conclusion import Conclusion
 from optrun._report.text_table import TextTable
 from optrun._schema.metrics import common_ranking
@@ -22,6 +23,8 @@ _CAPTIONS = {
     "overall": "All workloads",
     "verdict": "Final seeds",
     "speedup": "Score against the budget of steps",
+    "by": "Against each number of compare.by",
+    "sensitivity": "Sensitivity: one tuned number at a time",
     "paths": "Paths",
     "curves": "Training curves",
     "probes": "Probes",
@@ -40,6 +43,7 @@ class Section:
     said: Conclusion  # which stands above the figures
     figures: dict[str, Figure | None]
     last_table: TextTable | None = None  # the long one
+    provenance: list[TextTable] = field(default_factory=list)
     images: list[tuple[str, str, int]] = field(default_factory=list)  # each a caption, a PNG and its width
 
 
@@ -51,6 +55,7 @@ def write_report(all_results: Sequence[Results], path: Path) -> list[Path]:
         progress = f"{finished:,} of {len(results.trials):,} trials finished."
         sections.append(_section(results, str(results.folder.path), f"{results.title}. {progress}"))
         sections[-1].said.warnings += results.folder.plan.caveats
+        sections[-1].provenance = provenance.tables(results)
         sections += [_section(part, name, f"{part.title}.") for name, part in results.workloads.items()]
     pdfs = []
     for number, section in enumerate(sections):
@@ -84,16 +89,19 @@ def _section(results: Results, title: str, summary: str) -> Section:
 
 def _figures_of(results: Results) -> dict[str, Figure | None]:
     shown, metric = results.shown_settings, results.ranking
-    return {
+    figures = {
         "verdict": verdicts.scores(results.groups),
         "speedup": verdicts.speedups(results.groups),
+        "by": trends.against_numbers(results.groups),
+        "sensitivity": figure_of_neighbours(results.groups),
         "paths": figure_of_paths(shown, may_import=False),
         "curves": standard.curves(shown, metric, results.title),
         **standard.probes(shown, metric, results.title),
-        "options": standard.against_options(results.tried_settings, metric),
-        "heatmap": heat_maps(standard.searches_in(results), metric),
-        "budget": standard.against_budget(results),
     }
+    if not results.groups:  # in a tuning all numbers vary at once, so these would show little
+        figures["options"] = standard.against_options(results.settings, metric)
+        figures["heatmap"] = heat_maps(standard.searches_in(results), metric)
+    return figures | {"budget": standard.against_budget(results)}
 
 
 def _render_figures(section: Section, beside: Path) -> list[Path]:

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
+from optrun._analysis.candidates import Candidate, Verdict
 from optrun._analysis.keys import Keys, describe, short_names
 from optrun._analysis.speedup import AT_LEAST, AT_MOST, EITHER, LIMIT, Speedup
-from optrun._analysis.statistics import Verdict
-from optrun._analysis.verdict import Candidate, Group, Standing, by_workload, standings_of
+from optrun._analysis.standings import Standing, by_workload, standings_of
+from optrun._analysis.verdict import Group
 from optrun._figures.labels import optimizer_name
+from optrun._schema.metrics import Metric
 
 _COUNTS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
 _BOUNDS = {"": "", AT_LEAST: "at least ", AT_MOST: "at most ", EITHER: "roughly "}
@@ -52,7 +54,9 @@ def _about_speedups(speedups: Sequence[tuple[str, Speedup]], baseline: str, open
     parts: list[str] = []
     for name, speedup in sorted(speedups, key=lambda pair: -pair[1].log)[:_MOST_SPEEDUPS]:
         interval = f" ({text})" if (text := interval_text(speedup)) else ""
-        times = f"{_BOUNDS[speedup.bound]}{speedup.estimate.mean:.2f} times"
+        # Beside an interval that reaches past the bound, "at least" would claim too much.
+        bound = EITHER if speedup.bound and interval else speedup.bound
+        times = f"{_BOUNDS[bound]}{speedup.estimate.mean:.2f} times"
         claim = times if parts else f"is {times} as fast as {baseline}"
         parts.append(f"{name} {claim}{interval}")
     if len(parts) > 1:
@@ -73,6 +77,9 @@ def about_group(group: Group) -> str:
         lengths = sorted({candidate.budgets.steps[-1] for candidate in name_of if candidate.budgets})
         if len(lengths) > 1:
             sentences.append(f"The full runs differ in length, from {lengths[0]:,} to {lengths[-1]:,} steps.")
+    leader = group.candidates[0]
+    if group.is_tuned and group.tunings == 1 and leader.has_trained:
+        sentences.append("With one tuning, this leaves out the luck of tuning.")
     return _opening(group.keys) + " ".join(sentences)
 
 
@@ -80,7 +87,7 @@ def _who_leads(group: Group, name_of: Mapping[Candidate, str]) -> str:
     def named(candidates: Sequence[Candidate]) -> str:
         return _joined([name_of[candidate] for candidate in candidates])
 
-    if missing := [candidate for candidate in group.candidates if not candidate.judgement]:
+    if missing := [candidate for candidate in group.candidates if not candidate.score]:
         return f"There is no verdict without a result for {named(missing)}."
     leader = group.candidates[0]
     if all(candidate.diverged_in_finals == group.seeds for candidate in group.candidates):
@@ -91,21 +98,32 @@ def _who_leads(group: Group, name_of: Mapping[Candidate, str]) -> str:
     behind = [candidate for candidate in group.candidates if candidate.verdict is Verdict.WORSE]
     # These score below a candidate that is worse, so to call them tied would mislead.
     unplaced = [candidate for candidate in group.candidates if candidate not in (*tied, *behind)]
-    if not behind:
-        if leader.score and leader.score.is_exact:
-            return f"{named(tied)} are tied."
-        return f"{named(tied)} are tied: no final score clearly trails the leader's."
-    if len(behind) == 1:
-        rest = named(behind)
-    else:
+    if len(behind) > 1:
         rest = f"{_in_words(len(behind))} others" if unplaced else f"the other {_in_words(len(behind))}"
-    if len(tied) == 1:
-        sentence = f"{name_of[leader]} is ahead of {rest}."
-    elif all(candidate.judgement and candidate.judgement.beats_the_worse for candidate in tied):
-        sentence = f"{named(tied)} are tied, and ahead of {rest}."
     else:
-        sentence = f"{named(tied)} are tied, and {name_of[leader]} is ahead of {rest}."
-    return f"{sentence} The seeds of {named(unplaced)} differ too much to tell." if unplaced else sentence
+        rest = named(behind) if behind else ""
+    tie = f"{named(tied)} are tied"
+    if any(other.index in rival.ahead_of for rival in tied for other in tied):
+        tie = f"{name_of[leader]} is tied with each of {named(tied[1:])}"
+    if not behind:
+        sentences = [f"{tie}."]
+    elif len(tied) == 1:
+        sentences = [f"{name_of[leader]} is ahead of {rest}."]
+    elif all(other.index in rival.ahead_of for rival in tied for other in behind):
+        sentences = [f"{tie}, and ahead of {rest}."]
+    else:
+        sentences = [f"{tie}, and {name_of[leader]} is ahead of {rest}."]
+    gaps = [max(-rival.difference.low, rival.difference.high) for rival in tied if rival.difference]
+    if hidden := max(gaps, default=0):
+        sentences.append(f"The tie could hide a difference of up to {_size_of(hidden, group.metric)}.")
+    if unplaced:
+        sentences.append(f"The scores of {named(unplaced)} vary too much to tell.")
+    return " ".join(sentences)
+
+
+def _size_of(difference: float, metric: Metric) -> str:
+    amount = f"{100 * min(difference, 1):.3g} points" if metric.is_share else f"{difference:.3g}"
+    return f"{amount} in {metric.label.lower()}"
 
 
 def about_workloads(groups: Sequence[Group]) -> list[str]:

@@ -93,7 +93,7 @@ def _hparams_of(trials: Sequence[Trial]) -> list[dict[str, Any]]:
     """Give each trial every key, in one type. TensorBoard hides a run whose keys or types differ."""
     rows: list[dict[str, Any]] = []
     for trial in trials:
-        rows.append(values_of(trial.planned) | {"status": trial.status} | trial.seed_and_phase)
+        rows.append(values_of(trial.planned) | {"status": trial.status} | trial.comparison_keys)
     all_settings: list[dict[str, Any]] = [{} for _ in rows]
     for key in (key for key in keys_in(rows) if not key.endswith("._target_")):
         is_numeric = all(type(row.get(key)) in (int, float) and math.isfinite(row[key]) for row in rows)

@@ -1,13 +1,16 @@
 """A comparison's tables: the verdicts, the speed-ups, and the standings over several workloads."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from optrun._analysis.keys import describe
+from optrun._analysis.candidates import Candidate
+from optrun._analysis.keys import describe, only
 from optrun._analysis.speedup import AT_LEAST, AT_MOST, EITHER, Speedup
+from optrun._analysis.standings import by_workload, standings_of
 from optrun._analysis.statistics import Estimate
-from optrun._analysis.verdict import Candidate, Group, by_workload, candidates_in, standings_of
-from optrun._base.text import show
+from optrun._analysis.verdict import Group, candidates_in
+from optrun._base.text import counted
 from optrun._report.sentences import interval_text
 from optrun._report.text_table import NONE, Column, TextTable, key_columns
 from optrun._schema.metrics import Metric
@@ -19,23 +22,28 @@ _ABOUT_SPEEDUPS = (
     "A speed-up is how many times more steps the baseline needs for the same score, by complete runs of a "
     "half and a quarter of the steps. It is limited to ¼ and 4."
 )
+_ABOUT_SETTINGS = "A candidate's setting is the choice that is expected to do best in validation."
 
 
 def verdict_tables(groups: Sequence[Group]) -> list[TextTable]:
     """Return the verdicts of one workload, and with a baseline its speed-ups."""
     candidates, metric = candidates_in(groups), groups[0].metric
     keys = key_columns([candidate.keys for candidate in candidates])
-    commands = [candidate.final.command if candidate.final else "" for candidate in candidates]
-    tables = [TextTable(keys + _verdict_columns(candidates, metric), "Verdict", _legend(groups), commands)]
+    commands = [candidate.setting.command if candidate.setting else "" for candidate in candidates]
+    tables = [TextTable(keys + _verdict_columns(candidates, metric), "Verdict", _legend(groups))]
     if groups[0].baseline:
         differences, speedups = _baseline_columns(candidates, metric)
         tables.append(TextTable(keys + speedups + differences, "Against the baseline", _ABOUT_SPEEDUPS))
-    return tables
+    if not any(candidate.tuned_values for candidate in candidates):
+        return [replace(tables[0], commands=commands), *tables[1:]]
+    note = _ABOUT_SETTINGS if any(group.tunings > 1 for group in groups) else ""
+    return [*tables, TextTable([*keys, _settings_column(candidates)], "Settings", note, commands)]
 
 
 def comparison_csv(groups: Sequence[Group]) -> str:
     candidates, metric = candidates_in(groups), groups[0].metric
     columns = key_columns([candidate.keys for candidate in candidates]) + _verdict_columns(candidates, metric)
+    columns.append(_settings_column(candidates))
     if groups[0].baseline:
         differences, speedups = _baseline_columns(candidates, metric)
         columns += differences + speedups
@@ -46,28 +54,39 @@ def comparison_csv(groups: Sequence[Group]) -> str:
 
 
 def _verdict_columns(candidates: Sequence[Candidate], metric: Metric) -> list[Column]:
-    judgements = [candidate.judgement for candidate in candidates]
     scores = [candidate.score for candidate in candidates]
-    gaps = [judgement.difference if judgement else None for judgement in judgements]
+    gaps = [candidate.difference for candidate in candidates]
     verdicts = [candidate.verdict.value for candidate in candidates]
     seconds = [candidate.step_seconds for candidate in candidates]
     microseconds = [NONE if step is None else f"{step * 1e6:,.0f}" for step in seconds]
-    tuning = [sum(tried.count(Status.DIVERGED) for tried in candidate.tuning) for candidate in candidates]
+    tuning = [sum(tried.count(Status.DIVERGED) for tried in candidate.tried) for candidate in candidates]
     finals = [candidate.diverged_in_finals for candidate in candidates]
     diverged = [f"{in_tuning} + {in_finals}" for in_tuning, in_finals in zip(tuning, finals, strict=True)]
-    tuned = [candidate.tuned_values for candidate in candidates]
-    typed = [" ".join(f"{key}={show(value)}" for key, value in values.items()) for values in tuned]
     score_cells = [metric.format(score.mean, score.margin) if score else NONE for score in scores]
     gap_values = _estimates(("difference", "difference_low", "difference_high"), gaps)
     return [
         Column(metric.heading, score_cells, _estimates(("mean", "ci_low", "ci_high"), scores)),
         Column("verdict", verdicts, {"verdict": verdicts}, is_text=True),
         Column("from leader", _difference_cells(gaps, metric), gap_values),
-        _p_column("p_value", [judgement.p_value if judgement else None for judgement in judgements]),
+        _p_column("p_value", gaps),
         Column("µs/step", microseconds, {"seconds_per_step": seconds}, is_detail=True),
         Column("diverged", diverged, {"diverged_tune": tuning, "diverged_final": finals}, is_detail=True),
-        Column("settings", list(map(describe, tuned)), {"settings": typed}, is_text=True, is_detail=True),
     ]
+
+
+def _settings_column(candidates: Sequence[Candidate]) -> Column:
+    cells = [describe(candidate.tuned_values) for candidate in candidates]
+    return Column("settings", cells, {"settings": list(map(_as_typed, candidates))}, is_text=True)
+
+
+def _as_typed(candidate: Candidate) -> str:
+    """Return the words that give its setting. An item, such as optimizer.betas.0, may need its list added."""
+    overrides = candidate.setting.planned.overrides if candidate.setting else []
+    words, keys = {word.lstrip("+").partition("=")[0]: word for word in overrides}, []
+    for key in candidate.tuned_values:
+        whole, _, last = key.rpartition(".")
+        keys += [whole, key] if last.isdecimal() else [key]
+    return " ".join(only(words, keys).values())
 
 
 def _baseline_columns(candidates: Sequence[Candidate], metric: Metric) -> tuple[list[Column], list[Column]]:
@@ -76,7 +95,7 @@ def _baseline_columns(candidates: Sequence[Candidate], metric: Metric) -> tuple[
     means = {"baseline_difference": [gap and gap.mean for gap in gaps]}
     differences = [
         Column("from baseline", _difference_cells(gaps, metric), means),
-        _p_column("baseline_p", [candidate.baseline_p for candidate in candidates]),
+        _p_column("baseline_p", gaps),
     ]
     speedups = [candidate.speedup for candidate in candidates]
     factors = [candidate.time_speedup for candidate in candidates]
@@ -93,11 +112,12 @@ def _estimates(names: Sequence[str], estimates: Sequence[Estimate | None]) -> di
     return {name: [found and found[place] for found in estimates] for place, name in enumerate(names)}
 
 
-def _p_column(name: str, p_values: list[float | None]) -> Column:
+def _p_column(name: str, gaps: Sequence[Estimate | None]) -> Column:
     def text(p: float) -> str:
         return "<0.001" if p < 0.001 else f"{p:.3f}"
 
-    return Column("p (Holm)", [NONE if p is None else text(p) for p in p_values], {name: p_values})
+    p_values = [gap.p_value if gap else None for gap in gaps]
+    return Column("p", [NONE if p is None else text(p) for p in p_values], {name: p_values})
 
 
 def _times(factor: float | None, speedup: Speedup | None) -> str:
@@ -115,22 +135,25 @@ def _speedup_columns(speedups: Sequence[Speedup | None]) -> list[Column]:
 
 
 def _legend(groups: Sequence[Group]) -> str:
-    candidates = candidates_in(groups)
-    seeds = groups[0].seeds
-    chosen = f"Settings were chosen by {candidates[0].planned.rank_by}"
+    candidates, seeds = candidates_in(groups), groups[0].seeds
+    tunings, chosen = max(group.tunings for group in groups), f"by {candidates[0].planned.rank_by}"
+    if tunings > 1:
+        each = f" on {seeds // tunings} fresh seeds" if seeds > tunings else " again"
+        sentences = [f"Each of {tunings} tunings chose a setting {chosen}, which was trained{each}."]
+    elif any(group.is_tuned for group in groups):
+        sentences = [f"Settings were chosen {chosen}, then trained on {counted(seeds, 'fresh seed')}."]
+    else:
+        sentences = [f"Nothing was tuned. Each was trained on {counted(seeds, 'seed')}."]
     are_exact = [candidate.score.is_exact for candidate in candidates if candidate.score]
-    if seeds == 1 or (are_exact and all(are_exact)):
-        return (
-            f"{chosen}. Seeds change nothing here, so candidates are ranked by their values, without "
-            "intervals or tests. Diverged: in tuning + in the final run."
-        )
-    legend = (
-        f"{chosen}, then trained on {seeds} fresh seeds. ± is a 95% interval, and differences "
-        "are paired by seed. Diverged: in tuning + among those seeds."
-    )
-    if any(are_exact):
-        legend += " Where there is no ±, seeds change nothing, so candidates are ranked by their values."
-    return legend
+    if are_exact and all(are_exact):
+        sentences.append("Seeds change nothing here, so candidates are ranked without intervals or tests.")
+    else:
+        luck = "tunings and seeds" if tunings > 1 else "seeds"
+        corrected = "p is Holm's" if groups[0].has_earlier_statistics else "corrected for all pairs"
+        sentences.append(f"± is a 95% interval over {luck}. Differences are paired by seed, and {corrected}.")
+        if any(are_exact):
+            sentences.append("Where there is no ±, seeds change nothing.")
+    return " ".join([*sentences, "Diverged: in tuning + among the fresh seeds."])
 
 
 def overall_table(groups: Sequence[Group]) -> TextTable:

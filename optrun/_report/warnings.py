@@ -1,13 +1,16 @@
 """Warnings about results that look like any others, and may mislead."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 
-from optrun._analysis.keys import describe
+from optrun._analysis.candidates import Candidate
+from optrun._analysis.keys import RATE, describe
 from optrun._analysis.pooling import Setting
 from optrun._analysis.results import Results
-from optrun._analysis.verdict import Candidate, Group, candidates_in
+from optrun._analysis.verdict import Group, candidates_in
 from optrun._base.text import counted
+from optrun._schema.interval import Interval
 from optrun._schema.metrics import TRAIN_LOSS, VAL_LOSS, Metric
 from optrun._store.summary import Status
 from optrun._store.trial import Trial
@@ -19,9 +22,6 @@ _MOST_SEEDS = 16  # whose logs are read
 _MOST_SCALES = 8  # likewise
 _MOST_EVALUATIONS = 10_000
 _EDGE = 0.05  # the share of a range, at each end, that counts as its edge
-_SLIGHT_SHRINKING = 0.05  # of the weights, by weight decay over a whole run
-_UNEVEN = 0.15  # the span of a candidate's scores, over their median
-_RIVALS_SPANS = 4  # and over the narrowest span of a rival
 
 
 def about_sweep(results: Results) -> list[str]:
@@ -86,9 +86,6 @@ def about_verdicts(groups: Sequence[Group]) -> list[str]:
         if candidate.final:
             warnings += _about_overfitting(candidate.final, f"{describe(candidate.keys)}: the")
     for group in groups:
-        trained = [candidate for candidate in group.candidates if candidate.has_trained]
-        scores = {describe(candidate.keys): candidate.scores for candidate in trained if candidate.scores}
-        warnings += about_uneven_seeds(scores, group.metric)
         for candidate in group.candidates:
             warnings += _about_capped_scores(candidate, group.metric)
             if group.baseline and candidate.scores and not candidate.speedup:
@@ -99,26 +96,43 @@ def about_verdicts(groups: Sequence[Group]) -> list[str]:
 
 def _about_candidate(candidate: Candidate) -> list[str]:
     name, final = describe(candidate.keys), candidate.final
-    ranges = candidate.planned.ranges
     if not (candidate.scores and final):
         return [f"{name} has no result: its trials failed or are not finished."]
-    if ranges and not any(setting.count(Status.COMPLETED) for setting in candidate.tuning):
-        searched = ", ".join(f"{key} from {span.low:g} to {span.high:g}" for key, span in ranges.items())
-        return [f"{name}: no tuning trial completed, with {searched}. Try lower rates."]
+    if candidate.tried and not any(setting.count(Status.COMPLETED) for setting in candidate.tried):
+        return [f"{name}: no tuning trial completed. Try lower rates."]
     warnings = []
     if final.collapsed:
         count = f"{final.collapsed} of {len(final.trials)} seeds"
         warnings.append(f"{name}: {count} completed but collapsed: {_COLLAPSED}.")
-    for key, value in candidate.tuned_values.items():
-        span, tried = ranges[key], [setting.keys[key] for setting in candidate.tuning]
-        if key == "optimizer.weight_decay" and span.share_of(value) < 0.5 and _hardly_decays(final):
-            continue  # a lower one would train alike
-        at_the_edge = f"{name}: the best {key}, {value:g}, is at the edge of"
-        if not _EDGE <= span.share_of(value) <= 1 - _EDGE:
-            warnings.append(f"{at_the_edge} its range, {span.low:g} to {span.high:g}. Widen it.")
-        elif value in (min(tried), max(tried)):
-            warnings.append(f"{at_the_edge} the values tried. Widen its range, or raise search.trials.")
+    return warnings + _about_edges(candidate)
+
+
+def _about_edges(candidate: Candidate) -> list[str]:
+    """Warn where most tunings chose the same edge of a range that was typed, or of the rate's."""
+    if not (searches := candidate.searches):
+        return []
+    warnings = []
+    for key in searches[0].ranges:
+        may_grow = key in searches[0].growing
+        edges = [
+            _edge_of(choice, candidate, search.ranges[key], key)
+            for search, choice in zip(searches, candidate.choices, strict=True)
+        ]
+        edge, count = Counter(edges).most_common(1)[0]
+        if edge and count > len(edges) / 2 and (key == RATE or not may_grow):
+            advice = "Raise search.trials." if may_grow else "Widen its range."
+            where = f"at the edge of the values tried, among the {edge}"
+            warnings.append(f"{describe(candidate.keys)}: the best {key} is {where}. {advice}")
     return warnings
+
+
+def _edge_of(choice: Setting, candidate: Candidate, interval: Interval, key: str) -> str | None:
+    """Return `lowest` or `highest` if the choice is near that end, or nothing beyond it was tried."""
+    tried = (setting for setting in candidate.tried if setting.planned.tuning == choice.planned.tuning)
+    shares = [interval.share_of(setting.keys[key]) for setting in tried]
+    share = interval.share_of(choice.keys[key])
+    is_low, is_high = share <= max(_EDGE, min(shares)), share >= min(1 - _EDGE, max(shares))
+    return None if is_low == is_high else "lowest" if is_low else "highest"
 
 
 def _about_capped_scores(candidate: Candidate, metric: Metric) -> list[str]:
@@ -132,31 +146,13 @@ def _about_capped_scores(candidate: Candidate, metric: Metric) -> list[str]:
     ]
 
 
-def _hardly_decays(setting: Setting) -> bool:
-    options = setting.planned.config["optimizer"]
-    steps = max(trial.summary.steps for trial in setting.trials)
-    is_decoupled = options.get("weight_decay_mode") == "decoupled"
-    return is_decoupled and options["lr"] * options["weight_decay"] * steps < _SLIGHT_SHRINKING
-
-
-def about_uneven_seeds(scores: Mapping[str, Sequence[float]], metric: Metric) -> list[str]:
-    """Name those whose seeds differ widely. Tuning on one seed may pick a rate that others do not bear."""
-    spans = {name: max(seeds) - min(seeds) for name, seeds in scores.items()}
-    return [
-        f"{name}: its seeds score from {metric.format(min(seeds))} to {metric.format(max(seeds))}, far more "
-        "unevenly than a rival's. Its rate may have suited only the tuning seed: try a lower range."
-        for name, seeds in scores.items()
-        if spans[name] > max(_UNEVEN * abs(statistics.median(seeds)), _RIVALS_SPANS * min(spans.values()))
-    ]
-
-
 def _why_no_speedup(candidate: Candidate, baseline: Candidate, metric: Metric) -> str:
     for whose, rival in (("its", candidate), ("the baseline's", baseline)):
         if not rival.planned.can_be_shortened:
             return f"{whose} schedule does not use total_steps, so a shorter run would only cut it off"
     stalled = candidate.without_progress
     if not (stalled and stalled.budgets):
-        return "its shorter runs, or the baseline's, failed or are not finished"
+        return "its shorter runs, or the baseline's, failed, are not finished or differ between tunings"
     whose = "its" if stalled.index == candidate.index else "the baseline's"
     if not stalled.has_trained:
         return f"none of {whose} seeds learnt anything"

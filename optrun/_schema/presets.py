@@ -121,3 +121,7 @@ def find_target(group: str, target: object, built_in: dict[str, Any]) -> Any:
             f"{group}._target_={target}: expected an import path or a built-in. {suggest(target, built_in)}"
         )
     return built_in[target]
+
+
+def is_shipped(file: Path) -> bool:
+    return any(file.is_relative_to(SHIPPED / folder) for folder in ("conf", "experiments"))

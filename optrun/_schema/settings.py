@@ -38,8 +38,7 @@ def _to_limit(value: Any) -> int | None:
     return None if value == "all" else integer(1).convert(value)
 
 
-def _to_count_or_all(value: Any) -> int | str:
-    return _to_limit(value) or "all"
+_COUNT_OR_ALL = Kind("a whole number from 1, or all", lambda value: _to_limit(value) or "all")
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,7 @@ class Top:
     rank_by: RankingName = DEFAULT_RANKING.name
     out: str | None = None
     reuse: Texts = None
+    settings: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Train:
     accumulate: PositiveCount = 1
     eval_every: Period = "5%"
     eval_examples: Annotated[int, Kind("a whole number from 1, or all", _to_limit)] | None = None
-    test_examples: Annotated[Any, Kind("a whole number from 1, or all", _to_count_or_all)] = None
+    test_examples: Annotated[Any, _COUNT_OR_ALL] = None
     log_every: Period = 1
     checkpoint_every: Period | None = None
     precision: Literal["float32", "float64", "bfloat16", "float16"] = "float32"
@@ -76,14 +76,17 @@ class Train:
 @dataclass(frozen=True)
 class Search:
     trials: Annotated[int, integer(1, limits.TRIALS)] = 32
-    method: Literal["sobol", "bayes"] = "sobol"
+    method: Literal["sobol", "bayes"] | None = None
     zip: Texts = None
 
 
 @dataclass(frozen=True)
 class Compare:
-    seeds: Annotated[int, integer(2, 1000)] = 8
-    by: str | None = None
+    tunings: Annotated[int, integer(1, 100)] = 3
+    seeds: Annotated[int, integer(2, 1000)] = 4
+    test_examples: Annotated[Any, _COUNT_OR_ALL] = 8192
+    sensitivity: bool = False
+    by: Texts = None
     baseline: Annotated[Any, Kind("a candidate's value, or a list of its values", lambda value: value)] = None
 
 
@@ -140,6 +143,7 @@ class CommandSettings:
     plot: Plot
     cluster: Cluster
     reuse: list[str]
+    tuned_in: str | None  # the comparison that `settings` names
 
 
 TOP = options_of(Top)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from optrun._base.errors import InputError
@@ -60,6 +60,7 @@ class Signature:
     names: frozenset[str]
     takes_any: bool  # it has **kwargs
     first: str | None = None  # the name of its first parameter
+    defaults: Mapping[str, Any] = field(default_factory=dict)
 
     def takes(self, name: str) -> bool:
         return self.takes_any or name in self.names
@@ -72,4 +73,5 @@ def signature_of(target: str) -> Signature:
     except (presets.UserCodeError, ValueError):  # its trials will show what is wrong
         return Signature(frozenset(), takes_any=True)
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    return Signature(frozenset(parameters), takes_any, next(iter(parameters), None))
+    defaults = {name: found.default for name, found in parameters.items() if found.default is not found.empty}
+    return Signature(frozenset(parameters), takes_any, next(iter(parameters), None), defaults)

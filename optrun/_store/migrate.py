@@ -171,4 +171,28 @@ def _comparison_from_format_1(plan: Fields) -> Fields:
         is_named = f"scheduler={scheduler['_target_']} does not use total_steps" in caveats
         if is_named and "total_steps" not in scheduler.get("expression", ""):
             comparison["candidates"][trial["candidate"]]["can_be_shortened"] = False
-    return comparison
+    seed, count = plan["trials"][0]["config"]["seed"], comparison.pop("seeds")
+    comparison["fresh_seeds"] = [[(seed + offset) % 2**32 for offset in range(1, count + 1)]]
+    for place, candidate in enumerate(comparison["candidates"]):
+        _one_tuning_from_format_1(plan, place, candidate)
+    return comparison | {"has_earlier_statistics": True}
+
+
+def _one_tuning_from_format_1(plan: Fields, place: int, candidate: Fields) -> None:
+    """A candidate had one tuning. Sobol's was planned whole, so it was not stored as a search."""
+    trials = {number: trial for number, trial in enumerate(plan["trials"]) if trial["candidate"] == place}
+    tuning = [number for number, trial in trials.items() if trial["phase"] == "tune"]
+    first = trials[tuning[0]]
+    if first.get("search") is None:
+        search = {"method": "sobol", "ranges": candidate["ranges"], "templates": tuning[:1]}
+        plan["searches"].append(search | {"budget": len(tuning), "tried": len(tuning)})
+        for number in tuning:
+            trials[number]["search"] = len(plan["searches"]) - 1
+    plan["searches"][first["search"]]["seed"] = first["config"]["seed"]
+    for trial in trials.values():
+        trial["tuning"] = 0
+    # A tuning trial that was tried again may have become the best. Then only the last fresh seeds count.
+    if finals := {number: trial["swept"] for number, trial in trials.items() if trial["phase"] == "final"}:
+        last_choice = finals[max(finals)]
+        first_fresh = min(number for number, swept in finals.items() if swept == last_choice)
+        candidate |= {"must_choose": False, "first_fresh": first_fresh}

@@ -23,8 +23,9 @@ class Phase(StrEnum):
     """What a trial of a comparison is for."""
 
     TUNE = "tune"
-    FINAL = "final"  # a fresh seed of the chosen setting
+    FINAL = "final"  # a fresh seed of a tuning's choice
     BUDGET = "budget"  # a shorter run of it, for the speed-up
+    SENSITIVITY = "sensitivity"  # the candidate's setting, with one number halved or doubled
 
 
 @dataclass
@@ -48,6 +49,7 @@ class PlannedTrial:
     typed: list[str] | None = None  # its overrides with the idle ones, if it has any. They may act elsewhere
     search: int | None = None  # its place in the plan's `searches`
     candidate: int | None = None  # its place in the comparison's `candidates`
+    tuning: int | None = None  # which of that candidate's
     phase: Phase | None = None
     shortened_from: int | None = None  # the steps of the full run, for a shorter one
 
@@ -103,10 +105,12 @@ class StackPlan:
 @dataclass
 class PlannedSearch:
     method: str
-    ranges: dict[str, Interval]
+    ranges: dict[str, Interval]  # as far as they have grown
     budget: int  # of points
     tried: int = 0  # how many of them are planned so far
     templates: list[int] = field(default_factory=list)  # the trials whose values it changes, one a seed
+    growing: list[str] = field(default_factory=list)  # the keys whose ranges are presets', and may grow
+    seed: int | None = None  # of a tuning, which has points and seeds of its own. A sweep keeps the user's
 
 
 @dataclass
@@ -120,18 +124,36 @@ class Scoring:
 @dataclass
 class PlannedCandidate:
     keys: dict[str, Any]  # the swept values that name it
-    ranges: dict[str, Interval]  # of the keys that are tuned
+    ranges: dict[str, Interval]  # of the keys that are tuned, here or in `tuned_in`, before any growth
     is_baseline: bool
     rank_by: str  # the metric that chooses its setting
     scoring: dict[str, Scoring]  # for each metric that may rank it
     can_be_shortened: bool = True  # only then has it shorter runs, and a speed-up
+    tunings: int = 1
+    tuned_in: str | None = None  # the comparison whose choices it takes
+    must_choose: bool = True  # until its fresh seeds are planned, and again if a tuning trial is retried
+    first_fresh: int | None = None  # the first trial of the fresh seeds that count
+    best_tuning: int = 0  # whose choice is its setting
 
 
 @dataclass
 class PlannedComparison:
     candidates: list[PlannedCandidate]
     group_keys: list[str]  # candidates that agree in these get one verdict
-    seeds: int  # fresh ones, for each candidate
+    fresh_seeds: list[list[int]]  # of each tuning, for all candidates
+    test_examples: int | str | None = None  # that score a fresh seed. None leaves that to `train`
+    sensitivity: bool = False
+    has_earlier_statistics: bool = False  # it began before there were tunings
+
+    @property
+    def seeds(self) -> int:
+        """How many fresh seeds each candidate has."""
+        return sum(map(len, self.fresh_seeds))
+
+    def shortens(self, candidate: PlannedCandidate) -> bool:
+        """Return whether the candidate has shorter runs."""
+        baselines = (rival for rival in self.candidates if rival.is_baseline)
+        return candidate.can_be_shortened and any(baseline.can_be_shortened for baseline in baselines)
 
 
 @dataclass
@@ -147,6 +169,7 @@ class Plan:
     searches: list[PlannedSearch] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)  # why its trials may not compare fairly
     reuse: list[str] = field(default_factory=list)  # folders whose finished trials are copied
+    config_files: list[str] = field(default_factory=list)  # the user's YAML files that it was made from
     code_fingerprints: dict[str, str] = field(default_factory=dict)  # of the user's files
     inputs: Inputs = field(default_factory=dict)  # what else its results depend on
 

@@ -37,9 +37,14 @@ class Trial:
         return comparison.candidates[place] if comparison and place is not None else None
 
     @property
-    def seed_and_phase(self) -> dict[str, Any]:
+    def comparison_keys(self) -> dict[str, Any]:
         """The keys that tell a comparison's trials apart, though nobody swept them. Others have none."""
-        return {"seed": self.planned.seed, "phase": self.planned.phase.value} if self.planned.phase else {}
+        planned = self.planned
+        return (
+            {"seed": planned.seed, "phase": planned.phase.value, "tuning": planned.tuning}
+            if planned.phase
+            else {}
+        )
 
     @property
     def path(self) -> Path:

@@ -1,91 +1,166 @@
-"""The first round of a comparison: who is compared with whom, each with an equal budget for tuning."""
+"""The first round of a comparison: what is searched for each candidate, with an equal number of trials."""
 
-import operator
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
-from optrun._analysis.keys import WORKLOAD, describe, distinguishing, grouped, keys_in, text_of
+from optrun._analysis.keys import without
 from optrun._base import limits
-from optrun._base.errors import InputError, shorten, suggest
-from optrun._config.overrides import Point, parse, ranges_in
+from optrun._base.errors import InputError
+from optrun._config.draft import Draft
+from optrun._config.idle import refuse_idle
+from optrun._config.overrides import Point, ranges_in
 from optrun._config.request import Request
-from optrun._schema import presets
+from optrun._config.search_space import assignments_of, search_space
+from optrun._config.trials import spec_of, with_values
+from optrun._config.tuned import Tuned, tuned_for_candidates
+from optrun._schema.interval import Interval
 from optrun._schema.metrics import METRICS, RANKINGS, Metric, common_ranking
-from optrun._spec.assignment import spell
-from optrun._spec.maker import SpecMaker, optimizer_of
+from optrun._spec import idle
+from optrun._spec.maker import SpecMaker
 from optrun._spec.spec import TrialSpec
-from optrun._store.plan import PlannedCandidate, PlannedComparison, Scoring
-from optrun._study import fresh_seeds, rounds
-from optrun.schedules._schedule import find_curve
+from optrun._store.plan import Phase, PlannedCandidate, PlannedComparison, PlannedSearch, Scoring
+from optrun._study import fresh_seeds, rounds, seeds, shorter_runs
+from optrun._study.lineup import Lineup
+from optrun._study.rounds import FirstRound, Template
 
-Name = dict[str, Any]
+
+@dataclass
+class _Entrant:
+    """A candidate before it has any trial."""
+
+    draft: Draft
+    spec: TrialSpec
+    typed: dict[str, Interval]
+    growing: dict[str, Interval]  # the ranges of its presets
+    tuned: Tuned | None  # what `settings` gives it
+
+    @property
+    def searched(self) -> dict[str, Interval]:
+        return self.typed | self.growing
+
+    @property
+    def ranges(self) -> dict[str, Interval]:
+        return (self.tuned.ranges if self.tuned else {}) | self.searched
 
 
-def first_round(request: Request, maker: SpecMaker) -> rounds.FirstRound:
+def first_round(request: Request, maker: SpecMaker) -> FirstRound:
     request.refuse(("plot",), "a comparison")
-    settings, points = request.settings.compare, request.points()
-    names = list(map(_name_of, points))
-    workload_keys = [WORKLOAD] if WORKLOAD in keys_in(names) else []
-    group_keys = [*workload_keys]
-    if settings.by is not None and settings.by not in group_keys:
-        group_keys.append(settings.by)
-    lengths = 1 if settings.baseline is None else 1 + len(fresh_seeds.DIVISORS)
-    _check_candidates(names, group_keys, request.settings.search.trials + settings.seeds * lengths)
-    groups = _places_by(names, group_keys)
-    baselines = _baselines(request, names, groups)
-
-    points = [_with_search_space(request, point) for point in points]
-    first = rounds.first_round(request, points, maker, are_candidates=True)
-    tunings = grouped(first.specs, lambda spec: spec.planned.candidate)
-    rankings: dict[int, Metric] = {}
-    for places in _places_by(names, workload_keys):
-        rankings |= dict.fromkeys(places, _ranking_for([tunings[place][0] for place in places]))
-    planned = []
-    for place, (name, point, (spec, *_)) in enumerate(zip(names, points, tunings, strict=True)):
-        scoring, rank_by = _scoring(spec, maker), rankings[place].name
-        planned.append(PlannedCandidate(name, ranges_in(point), place in baselines, rank_by, scoring))
-        planned[-1].can_be_shortened = fresh_seeds.can_be_shortened(spec)
-    for places in groups:
-        candidate = planned[places[0]]
-        metric = METRICS[candidate.scoring[candidate.rank_by].metric]
-        rounds.check_one_scale([spec for place in places for spec in tunings[place]], metric)
-    if baselines:
-        first.caveats += fresh_seeds.check_shorter_runs(first.specs, maker)
-    seeds = settings.seeds if any(spec.follows_seed for spec in first.specs) else 1
-    first.comparison = PlannedComparison(planned, group_keys, seeds)
+    if any(assignment.key == "train.test_examples" for assignment in request.assignments):
+        raise InputError("train.test_examples: in a comparison, set compare.test_examples.")
+    lineup = Lineup(request)
+    all_tuned = tuned_for_candidates(request, lineup.points)
+    tunings = _count_of_tunings(request, all_tuned)
+    entrants = [
+        _entrant(request, point, tuned, maker) for point, tuned in zip(lineup.points, all_tuned, strict=True)
+    ]
+    specs = [entrant.spec for entrant in entrants]
+    for place, spec in enumerate(specs):
+        spec.planned.candidate, spec.planned.phase = place, Phase.TUNE
+    comparison = _planned_comparison(request, lineup, entrants, tunings, maker)
+    first = FirstRound(request.out(entrants[0].draft), comparison=comparison)
+    first.caveats += rounds.about_examples_seen(specs)
+    if lineup.baselines:
+        first.caveats += shorter_runs.check_all(specs, maker)
+    if comparison.sensitivity and not any(entrant.ranges for entrant in entrants):
+        request.notes.append("compare.sensitivity has no effect, since nothing is tuned.")
+    origins: list[Draft] = []
+    for entrant, candidate in zip(entrants, comparison.candidates, strict=True):
+        _add_first_trials(first, entrant, candidate, request, maker)
+        origins += [entrant.draft] * (len(first.specs) - len(origins))
+    refuse_idle(request, origins, map(idle.keys_in_trial, first.specs))
     return first
 
 
-def _name_of(point: Point) -> Name:
-    return {swept.key: swept.values[0] for swept in point if swept.is_sweep and not swept.interval}
+def _count_of_tunings(request: Request, all_tuned: Sequence[Tuned | None]) -> int:
+    """Each tuning takes a choice of its own from `settings`, so there are no more than that has."""
+    wanted = request.settings.compare.tunings
+    available = min((len(tuned.choices) for tuned in all_tuned if tuned and tuned.ranges), default=wanted)
+    if wanted > available and request.is_given("compare.tunings"):
+        raise InputError(
+            f"compare.tunings={wanted}: settings={request.settings.tuned_in} has only {available}."
+        )
+    return min(wanted, available)
 
 
-def _baselines(request: Request, names: list[Name], groups: list[list[int]]) -> list[int]:
-    """Return each group's baseline. null names a candidate only if it was typed, and one has that value."""
-    given = request.settings.compare.baseline
-    is_typed = any(assignment.key == "compare.baseline" for assignment in request.assignments)
-    if given is None and not (is_typed and any(None in name.values() for name in names)):
-        return []
-    return [group[_find_baseline(given, [names[place] for place in group])] for group in groups]
+def _entrant(request: Request, point: Point, tuned: Tuned | None, maker: SpecMaker) -> _Entrant:
+    [draft] = request.drafts([[*point, *(tuned.assignments if tuned else ())]], samples=1)
+    spec, growing = spec_of(draft, maker), dict[str, Interval]()
+    if not tuned:
+        growing = without(search_space(draft), *idle.keys_in_trial(spec))
+    middles = assignments_of(draft, {key: interval.at(0.5) for key, interval in growing.items()})
+    if added := [assignment for assignment in middles if assignment.prefix]:
+        [draft] = request.drafts([[*point, *added]], samples=1)
+        spec = spec_of(draft, maker)
+    return _Entrant(draft, spec, ranges_in(point), growing, tuned)
 
 
-def _with_search_space(request: Request, point: Point) -> Point:
-    """Add the presets' ranges for the keys that the user left alone."""
-    [draft] = request.drafts([point], samples=1)
-    space = dict(draft.search_space)
-    for variation in optimizer_of(draft.config).variations:
-        if not variation.uses("value"):
-            space.pop(f"optimizer.{variation.key}", None)
-    target = draft.config["scheduler"]["_target_"]
-    if not presets.is_import_path(target) and find_curve(target).absolute:
-        space.pop("optimizer.lr", None)
-    untouched = [key for key in space if key not in draft.keys_set]
-    added = [parse(f"{key}={space[key]}", request.composer.choices) for key in untouched]
-    for assignment in added:
-        if not assignment.interval:
-            expected = "interval(a,b) or tag(log,interval(a,b))"
-            raise InputError(f"_search_ of {assignment.key}: expected {expected}.")
-    return [*point, *added]
+def _planned_comparison(
+    request: Request, lineup: Lineup, entrants: Sequence[_Entrant], tunings: int, maker: SpecMaker
+) -> PlannedComparison:
+    settings, specs = request.settings.compare, [entrant.spec for entrant in entrants]
+    rankings: dict[int, Metric] = {}
+    for places in lineup.by_workload:
+        rankings |= dict.fromkeys(places, _ranking_for([specs[place] for place in places]))
+    planned = []
+    for place, (name, entrant) in enumerate(zip(lineup.names, entrants, strict=True)):
+        is_baseline, scoring = place in lineup.baselines, _scoring(entrant.spec, maker)
+        candidate = PlannedCandidate(name, entrant.ranges, is_baseline, rankings[place].name, scoring)
+        candidate.can_be_shortened = shorter_runs.can_be_shortened(entrant.spec)
+        candidate.tunings = tunings if entrant.ranges else 1
+        candidate.tuned_in = entrant.tuned.folder if entrant.tuned else None
+        planned.append(candidate)
+    for places in lineup.groups:
+        candidate = planned[places[0]]
+        metric = METRICS[candidate.scoring[candidate.rank_by].metric]
+        rounds.check_one_scale([specs[place] for place in places], metric)
+    count = settings.seeds if any(spec.follows_seed for spec in specs) else 1
+    fresh = [seeds.fresh(seeds.of_tuning(request.seed, tuning), count) for tuning in range(tunings)]
+    if not any(candidate.ranges for candidate in planned):
+        fresh = [[seed for of_a_tuning in fresh for seed in of_a_tuning]] if count > 1 else fresh[:1]
+    comparison = PlannedComparison(
+        planned, lineup.group_keys, fresh, settings.test_examples, settings.sensitivity
+    )
+    _check_count(comparison, entrants, request.settings.search.trials)
+    return comparison
+
+
+def _check_count(comparison: PlannedComparison, entrants: Sequence[_Entrant], budget: int) -> None:
+    count = 0
+    for candidate, entrant in zip(comparison.candidates, entrants, strict=True):
+        count += budget * candidate.tunings if entrant.searched else 0
+        count += sum(trials for trials, _ in fresh_seeds.counts_for(candidate, comparison))
+    if count > limits.TRIALS:
+        raise InputError(f"This comparison has {count:,} trials, and the limit is {limits.TRIALS:,}.")
+
+
+def _add_first_trials(
+    first: FirstRound, entrant: _Entrant, candidate: PlannedCandidate, request: Request, maker: SpecMaker
+) -> None:
+    """Add the first round of each tuning, or where nothing is searched, the fresh seeds."""
+    assert first.comparison
+    settings, templates = request.settings.search, []
+    for tuning in range(candidate.tunings):
+        taken = entrant.tuned.choices[tuning] if entrant.tuned else {}
+        spec = with_values(
+            entrant.spec, taken, maker, swept=entrant.spec.planned.swept | taken, tuning=tuning
+        )
+        templates.append(Template(spec, maker, first.comparison.shortens(candidate)))
+    if not entrant.searched:
+        if entrant.tuned and entrant.tuned.best_tuning < candidate.tunings:
+            candidate.best_tuning = entrant.tuned.best_tuning
+        candidate.must_choose, candidate.first_fresh = False, len(first.specs)
+        choices = [template.spec for template in templates]
+        first.specs += fresh_seeds.trials_for(choices, candidate, first.comparison, maker)
+        return
+    if entrant.typed:
+        rounds.check_typed_ranges(entrant.typed, settings.trials, templates[0])
+    for tuning, template in enumerate(templates):
+        search = PlannedSearch(settings.method or "bayes", entrant.searched, settings.trials)
+        search.templates, search.growing = [len(first.specs)], list(entrant.growing)
+        search.seed = seeds.of_tuning(request.seed, tuning)
+        template.spec.planned.search = len(first.searches)
+        first.searches.append(search)
+        first.specs += rounds.next_round(search, [template], trials=[])
 
 
 def _ranking_for(specs: Sequence[TrialSpec]) -> Metric:
@@ -112,58 +187,3 @@ def _scoring(spec: TrialSpec, maker: SpecMaker) -> dict[str, Scoring]:
         for name, score in scores.items()
         if score in problem.metrics
     }
-
-
-def _places_by(names: Sequence[Name], keys: Sequence[str]) -> list[list[int]]:
-    """Return the places of the names that agree in these keys."""
-    return grouped(range(len(names)), lambda place: text_of(names[place], keys))
-
-
-def _check_candidates(names: Sequence[Name], group_keys: Sequence[str], trials_for_one: int) -> None:
-    keys = keys_in(names)
-    if "seed" in keys:
-        raise InputError("seed: a comparison picks fresh seeds itself. Set how many with compare.seeds.")
-    for key in group_keys:
-        if not all(key in name for name in names):
-            raise InputError(f"compare.by={key}: that key has no list of values. {suggest(key, keys)}")
-    if len(names) > limits.CANDIDATES:
-        raise InputError(
-            f"This comparison has {len(names):,} candidates, and the limit is {limits.CANDIDATES}."
-        )
-    if any(len(group) < 2 for group in _places_by(names, group_keys)):
-        aside = " Workloads are not candidates." if WORKLOAD in group_keys else ""
-        raise InputError(
-            f"A comparison needs two candidates or more, as in: optrun compare optimizer=adamw,lamb.{aside}"
-        )
-    if len(names) * trials_for_one > limits.TRIALS:
-        raise InputError(f"This comparison has more trials than the limit of {limits.TRIALS:,}.")
-
-
-def _find_baseline(given: Any, names: Sequence[Name]) -> int:
-    """Find a candidate by all its values in order, or else by any of them that no other candidate has."""
-    names = distinguishing(names)
-    readings = [[given], given] if isinstance(given, list) and given else [[given]]
-    for fits in (operator.eq, _includes):
-        for values in readings:
-            found = [index for index, name in enumerate(names) if fits(list(name.values()), values)]
-            if found and all(names[index] == names[found[0]] for index in found):
-                return found[0]
-            if found:
-                first, last = names[found[0]], names[found[-1]]
-                raise InputError(
-                    f"compare.baseline={spell(given)}: that fits both ({describe(first)}) and "
-                    f"({describe(last)}). Give all its values, as in compare.baseline={_spelt(first)}."
-                )
-    typed = shorten(spell(given))
-    raise InputError(
-        f"compare.baseline={typed}: there is no such candidate. {suggest(typed, map(_spelt, names))}"
-    )
-
-
-def _includes(whole: list[Any], part: list[Any]) -> bool:
-    return all(part.count(value) <= whole.count(value) for value in part)
-
-
-def _spelt(name: Name) -> str:
-    values = list(name.values())
-    return spell(values[0] if len(values) == 1 else values)

@@ -1,119 +1,106 @@
-"""The last round of a comparison: each chosen setting on fresh seeds, and its complete shorter runs."""
+"""A candidate's last round: each tuning's choice on fresh seeds, its shorter runs, and its neighbours."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
-from optrun._analysis.keys import SEED, STEPS
-from optrun._analysis.table import by_candidate, in_phase
-from optrun._base.errors import InputError
+from optrun._analysis.keys import SEED, only
+from optrun._analysis.table import fresh_seeds_in, in_phase
 from optrun._config.trials import with_values
 from optrun._launch.driver import Run
-from optrun._spec.declared import declared_by, signature_of
 from optrun._spec.maker import SpecMaker
 from optrun._spec.spec import TrialSpec
-from optrun._store.plan import Phase
+from optrun._store.plan import Phase, PlannedCandidate, PlannedComparison
 from optrun._store.summary import Status
-from optrun._store.trial import trials_in
-from optrun._study.rounds import results_in
-from optrun._study.searches import search_of
+from optrun._store.trial import Trial
+from optrun._study import ranges, shorter_runs
+from optrun._study.rounds import Template, results_in
+from optrun._study.searches.base import Result
+from optrun._study.searches.score_model import ScoreModel
 
-_SEEDS = 2**32
-DIVISORS = (4, 2)  # of the steps
+_FACTORS = (0.5, 2)  # of `compare.sensitivity`
 
 
-def next_round(run: Run, maker: SpecMaker) -> list[TrialSpec]:
-    if not (comparison := run.folder.plan.comparison):
+def after_tuning(run: Run, trials: Sequence[Trial], maker: SpecMaker) -> list[TrialSpec]:
+    """Choose a setting in each tuning of one candidate, and return the trials that follow from that."""
+    plan, candidate = run.folder.plan, trials[0].candidate
+    assert plan.comparison and candidate
+    # If every setting diverged, one stands in, and its seeds get the score of a diverged trial.
+    usable = [trial for trial in in_phase(trials, Phase.TUNE) if trial.status is not Status.FAILED]
+    tunings = [
+        [trial for trial in usable if trial.planned.tuning == tuning] for tuning in range(candidate.tunings)
+    ]
+    if not (candidate.must_choose and all(tunings)):
         return []
-    measures_speedups = any(rival.is_baseline and rival.can_be_shortened for rival in comparison.candidates)
+    # Trials of one seed, as an older comparison has them, share their luck.
+    has_luck = run.specs[trials[0].number].follows_seed and len({trial.planned.seed for trial in usable}) > 1
+    choices = []
+    for same in tunings:
+        results = results_in(same, candidate.ranges)
+        choices.append(_best_of(results, results, candidate, has_luck))
+    chosen = [run.specs[choice.trial] for choice in choices]
+    candidate.must_choose = False
+    earlier = {trial.planned.tuning: trial.keys for trial in in_phase(fresh_seeds_in(trials), Phase.FINAL)}
+    if list(earlier.values()) == [spec.planned.swept for spec in chosen]:
+        return []  # the trial that was tried again changed nothing
+    best = _best_of(choices, results_in(usable, candidate.ranges), candidate, has_luck)
+    candidate.best_tuning, candidate.first_fresh = choices.index(best), len(plan.trials)
+    return trials_for(chosen, candidate, plan.comparison, maker)
+
+
+def _best_of(
+    options: Sequence[Result], best_first: Sequence[Result], candidate: PlannedCandidate, has_luck: bool
+) -> Result:
+    """Return the option with the best expected score, going by all these results."""
+    scored = [option for option in options if option.loss is not None]
+    if len(scored) > 1 and has_luck and candidate.ranges:
+        return ScoreModel(candidate.ranges, best_first).best_of(scored)
+    return min(scored, key=lambda option: option.loss or 0.0, default=options[0])
+
+
+def trials_for(
+    choices: Sequence[TrialSpec], candidate: PlannedCandidate, comparison: PlannedComparison, maker: SpecMaker
+) -> list[TrialSpec]:
+    """Return the trials that score these choices. A lone choice gets the seeds of all tunings."""
+    seeds = comparison.fresh_seeds
+    if len(choices) == 1:
+        seeds = [[seed for of_a_tuning in seeds for seed in of_a_tuning]]
     specs = []
-    for candidate, trials in zip(comparison.candidates, by_candidate(trials_in(run.folder)), strict=True):
-        # If every setting diverged, the first stands in, and its seeds get the score of a diverged trial.
-        usable = [trial for trial in in_phase(trials, Phase.TUNE) if trial.status is not Status.FAILED]
-        if not usable:
-            continue
-        results, place = results_in(usable, candidate.ranges), usable[0].planned.search
-        choice = results[0] if place is None else search_of(run.folder.plan.searches[place]).choose(results)
-        chosen = run.specs[choice.trial]
-        # A tuning trial that is tried again may become the best, and then needs seeds of its own.
-        if any(trial.keys == chosen.planned.swept for trial in in_phase(trials, Phase.FINAL)):
-            continue
-        lengths = [with_values(chosen, {}, maker, phase=Phase.FINAL, search=None)]
-        if measures_speedups and candidate.can_be_shortened:
-            lengths += [shortened(lengths[0], divisor, maker) for divisor in DIVISORS]
-        seeds = [(chosen.seed + offset) % _SEEDS for offset in range(1, comparison.seeds + 1)]
-        specs += [with_values(spec, {SEED: seed}, maker) for spec in lengths for seed in seeds]
+    for tuning, (choice, its_seeds) in enumerate(zip(choices, seeds, strict=True)):
+        final = _as_final(choice, comparison.test_examples, maker)
+        settings = [final]
+        if comparison.shortens(candidate):
+            settings += [shorter_runs.shortened(final, divisor, maker) for divisor in shorter_runs.DIVISORS]
+        if comparison.sensitivity and tuning == candidate.best_tuning:
+            settings += _neighbours(final, candidate, maker)
+        specs += [with_values(spec, {SEED: seed}, maker) for spec in settings for seed in its_seeds]
     return specs
 
 
-def shortened(spec: TrialSpec, divisor: int, maker: SpecMaker) -> TrialSpec:
-    full, steps = spec.timing.steps, spec.timing.steps // divisor
-    options = declared_by("scheduler", spec.scheduler.target).options
-    durations = {
-        f"scheduler.{name}": value
-        for name, value in spec.scheduler.options.items()
-        if name in options and options[name].kind.is_duration
-    }
-    durations["train.eval_every"] = spec.train.eval_every  # a plateau's patience counts evaluations
-    scaled = {key: _scaled(value, steps, full) for key, value in durations.items()}
-    values = {STEPS: steps} | {key: value for key, value in scaled.items() if value != durations[key]}
-    if spec.train.epochs is not None:
-        values["train.epochs"] = None
-    values |= _gamma_for(spec, scaled.get("scheduler.step_size"), steps / full)
-    swept = spec.planned.swept | {STEPS: steps}
-    return with_values(spec, values, maker, swept=swept, phase=Phase.BUDGET, shortened_from=full)
+def counts_for(candidate: PlannedCandidate, comparison: PlannedComparison) -> list[tuple[int, int]]:
+    """Return the most trials that `trials_for` gives, by the divisor of their steps."""
+    divisors = (1, *shorter_runs.DIVISORS) if comparison.shortens(candidate) else (1,)
+    neighbours = len(_FACTORS) * len(candidate.ranges) if comparison.sensitivity else 0
+    counts = [(comparison.seeds, divisor) for divisor in divisors]
+    return [*counts, (neighbours * len(comparison.fresh_seeds[0]), 1)]
 
 
-def _scaled(duration: Any, steps: int, full: int) -> Any:
-    if isinstance(duration, list):
-        return [_scaled(part, steps, full) for part in duration]
-    if isinstance(duration, int):
-        return duration and max(1, duration * steps // full)  # rounded down, so that the parts still fit
-    if isinstance(duration, str) and duration.endswith("ep"):
-        return f"{float(duration.removesuffix('ep')) * steps / full:.10g}ep"
-    return duration  # a share, or null
+def _as_final(choice: TrialSpec, test_examples: int | str | None, maker: SpecMaker) -> TrialSpec:
+    """Set `train.test_examples` only where it acts, so that the trial pools with others of its setting."""
+    plain = with_values(choice, {}, maker, phase=Phase.FINAL, search=None)
+    if test_examples is None:
+        return plain
+    limited = with_values(plain, {"train.test_examples": test_examples}, maker)
+    has_effect = limited.problem.test_examples_scored() != plain.problem.test_examples_scored()
+    return limited if has_effect else plain
 
 
-def _gamma_for(spec: TrialSpec, step_size: Any, share: float) -> dict[str, Any]:
-    """Return the gamma that makes up for a smooth decay's step_size, which at 1 cannot be shortened."""
-    target, options = spec.scheduler.target, spec.scheduler.options
-    if target not in ("exponential", "natural_exp") or not isinstance(step_size, int):
-        return {}
-    if (excess := step_size / (options["step_size"] * share)) == 1:
-        return {}
-    gamma = options["gamma"]
-    return {"scheduler.gamma": gamma**excess if target == "exponential" else gamma * excess}
-
-
-def check_shorter_runs(specs: Sequence[TrialSpec], maker: SpecMaker) -> list[str]:
-    """Refuse trials that have no valid shorter runs. Return what the user should know of the others."""
-    distinct = {repr((spec.scheduler, spec.timing)): spec for spec in specs if can_be_shortened(spec)}
-    for spec in distinct.values():
-        if spec.timing.steps < max(DIVISORS):
-            raise InputError(f"compare.baseline: a quarter of {spec.timing.steps} steps cannot be trained.")
-        if spec.scheduler.user_code:
-            continue  # an error in it fails only its own trials
-        for divisor in DIVISORS:
-            try:
-                shortened(spec, divisor, maker).schedule()
-            except InputError as error:
-                raise InputError(f"compare.baseline: at 1/{divisor} of the steps, {error}") from None
-    return list(dict.fromkeys(filter(None, map(_about_unscaled_options, distinct.values()))))
-
-
-def can_be_shortened(spec: TrialSpec) -> bool:
-    """Return whether the schedule follows the length of a run. Otherwise a shorter run just cuts it off."""
-    target = spec.scheduler.target
-    if spec.scheduler.user_code:
-        return "total_steps" in signature_of(target).names
-    if target == "expression":
-        return "total_steps" in spec.scheduler.options["expression"]
-    return target != "table"
-
-
-def _about_unscaled_options(spec: TrialSpec) -> str | None:
-    """Return a caveat if the user's schedule takes whole numbers, which may be counts of steps."""
-    target = spec.scheduler.target
-    options = declared_by("scheduler", target).options if spec.scheduler.user_code else {}
-    if counts := [name for name, option in options.items() if option.kind.annotation is int]:
-        return f"The shorter runs of a speed-up scale total_steps of {target}, but not {', '.join(counts)}."
-    return None
+def _neighbours(final: TrialSpec, candidate: PlannedCandidate, maker: SpecMaker) -> list[TrialSpec]:
+    """Return the setting with one tuned number at a time halved and doubled, as far as it may be."""
+    template = Template(with_values(final, {}, maker, phase=Phase.SENSITIVITY), maker)
+    neighbours = []
+    for key, value in only(final.planned.swept, candidate.ranges).items():
+        for factor in _FACTORS:
+            scaled = ranges.scaled(candidate.ranges[key], value, factor, partial(template.allows, {}, key))
+            if scaled != value:
+                neighbours.append(template.at({key: scaled}))
+    return neighbours

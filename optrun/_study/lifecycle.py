@@ -1,7 +1,7 @@
 """From a command to a finished folder: the one loop that runs every study, and resumes it."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -15,8 +15,9 @@ from optrun._schema.settings import Cluster
 from optrun._spec.maker import SpecMaker
 from optrun._store import runs
 from optrun._store.folder import RunFolder, Start, locked
-from optrun._store.plan import Plan
-from optrun._study import comparison, fresh_seeds, resuming, reuse, rounds
+from optrun._store.plan import Plan, StackPlan
+from optrun._study import comparison, resuming, reuse, sweep
+from optrun._study.later_rounds import LaterRounds
 from optrun._user_code import inputs, sources
 from optrun._user_code.modules import NeedsRestart
 from optrun._user_code.watching import Watch
@@ -36,7 +37,7 @@ def start(arguments: Arguments, listener: Listener, is_comparison: bool = False)
     """Check what was asked for, and train it in a new folder."""
     with _watching() as watch:
         request, maker = read_request(arguments), SpecMaker()
-        first_round = comparison.first_round if is_comparison else rounds.first_round_of_sweep
+        first_round = comparison.first_round if is_comparison else sweep.first_round
         first, cluster = first_round(request, maker), request.settings.cluster
         trials = [spec.planned for spec in first.specs]
         if first.out:
@@ -60,6 +61,7 @@ def start(arguments: Arguments, listener: Listener, is_comparison: bool = False)
             reuse=reused_paths,
             searches=first.searches,
             caveats=first.caveats,
+            config_files=list(request.composer.users_files),
         )
         plan.code_fingerprints = sources.fingerprints(plan.import_paths())
         reuse.record_files_in_options(trials, watch)
@@ -105,16 +107,18 @@ def _complete(
     run: Run, maker: SpecMaker, earlier: reuse.Reuse, executor: Executor, listener: Listener
 ) -> None:
     """Train the plan, and each further round that the study proposes. A round is stored before it trains."""
-    folder, plan = run.folder, run.folder.plan
-    while True:
-        _place_trials(run, earlier, listener)
-        listener.started(run)
-        Driver(run, executor, listener).run()
-        if not (specs := rounds.next_round(run, maker) or fresh_seeds.next_round(run, maker)):
-            break
-        plan.trials += [spec.planned for spec in specs]
-        run.specs += specs
-        folder.save_plan()
+    folder, plan, later = run.folder, run.folder.plan, LaterRounds(run, maker)
+
+    def next_stacks() -> list[StackPlan] | None:
+        if not (numbers := later.plan_next()):
+            return None
+        stacks = _place_trials(run, numbers, earlier, listener)
+        listener.planned(run)
+        return stacks
+
+    _place_trials(run, range(len(plan.trials)), earlier, listener)
+    listener.planned(run)
+    Driver(run, executor, listener).run(next_stacks)
     if edited := inputs.unsteady_modules(plan.inputs):
         listener.note(
             f"Your code ({listed(edited)}) changed during this run, so its trials may mix both versions."
@@ -123,22 +127,26 @@ def _complete(
     folder.mark_done()
 
 
-def _place_trials(run: Run, earlier: reuse.Reuse, listener: Listener) -> None:
-    """Copy each unfinished trial that is in no stack from an earlier folder, or give it a stack."""
+def _place_trials(
+    run: Run, numbers: Sequence[int], earlier: reuse.Reuse, listener: Listener
+) -> list[StackPlan]:
+    """Copy each unfinished trial that is in no stack from an earlier folder, or give it a new stack."""
     folder, plan = run.folder, run.folder.plan
-    for number, spec in enumerate(run.specs):
+    for number in numbers:
         if not folder.has_trial(number):
-            folder.prepare_trial(number, spec.data.encoding)
+            folder.prepare_trial(number, run.specs[number].data.encoding)
     in_stacks = {number for stack in plan.stacks for number in stack.trials}
-    stackless = (number for number in range(len(plan.trials)) if number not in in_stacks)
+    stackless = (number for number in numbers if number not in in_stacks)
     waiting = [number for number in stackless if not folder.summary(number).status.is_finished]
     found = earlier.find(plan.trials, waiting)
     for number, source in found.items():
         run.store_inputs(inputs.needed_by(source.folder.plan.inputs, source.planned.user_code))
         reuse.copy(source, folder, number)
-    if to_train := [number for number in waiting if number not in found]:
-        stacks, notes = planning.plan_stacks(run.specs, to_train, run.datasets, plan.cluster.is_local)
-        plan.stacks += stacks
-        folder.save_plan()
-        for note in notes:
-            listener.note(note)
+    if not (to_train := [number for number in waiting if number not in found]):
+        return []
+    stacks, notes = planning.plan_stacks(run.specs, to_train, run.datasets, plan.cluster.is_local)
+    plan.stacks += stacks
+    folder.save_plan()
+    for note in notes:
+        listener.note(note)
+    return stacks

@@ -11,7 +11,7 @@ from optrun._spec.maker import SpecMaker
 from optrun._spec.spec import TrialSpec
 from optrun._store.damage import damaged_trials, lost_descriptions
 from optrun._store.folder import RunFolder
-from optrun._store.plan import Plan
+from optrun._store.plan import Phase, Plan
 from optrun._store.trial import trials_in
 from optrun._user_code import inputs, sources
 from optrun._user_code.inputs import Kind, PresentState
@@ -109,5 +109,10 @@ def repair(run: Run, listener: Listener) -> None:
         if count < _MOST_NAMED:
             listener.note(f"{path} was lost or damaged, and is written again.")
     folder.mark_undone()
+    for trial in trials_in(folder):
+        if trial.number in retried and trial.candidate and trial.planned.phase is Phase.TUNE:
+            trial.candidate.must_choose = True  # it may turn out to be the best
+    if retried:
+        folder.save_plan()
     for number in (*damaged, *retried):
         folder.prepare_trial(number, run.specs[number].data.encoding)

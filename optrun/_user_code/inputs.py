@@ -115,8 +115,12 @@ def needed_by(inputs: Inputs, import_paths: Iterable[str]) -> Inputs:
 
 def files_in(inputs: Inputs) -> list[str]:
     """Return the paths of the files that were read."""
+    return list(map(reveal, concealed_files_in(inputs)))
+
+
+def concealed_files_in(inputs: Inputs) -> list[str]:
     keys = (key for states in inputs.values() for key, state in states.items() if state != ABSENT)
-    return [reveal(name) for kind, name in map(split_key, keys) if kind in (Kind.FILE, Kind.OPTION)]
+    return [name for kind, name in map(split_key, keys) if kind in (Kind.FILE, Kind.OPTION)]
 
 
 def unsteady_modules(inputs: Inputs) -> list[str]:

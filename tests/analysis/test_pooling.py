@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections import Counter
 from itertools import permutations
 from pathlib import Path
 from statistics import fmean
@@ -123,7 +124,8 @@ def test_a_file_that_was_edited_between_two_runs_is_another_data_set(cli):
 def test_the_overview_has_every_candidate_on_its_fresh_seeds(cli):
     cli("compare", *TINY, "optimizer=adamw,sgd", "search.trials=3", "compare.seeds=2", "out=compared")
     cli(*TINY, "optimizer=lion", "out=alone")
-    assert sorted(row[0] for row in pooled_rows(cli, "compared", "alone")) == ["adamw", "lion", "sgd"]
+    names = Counter(row[0] for row in pooled_rows(cli, "compared", "alone"))
+    assert names == {"adamw": 3, "lion": 1, "sgd": 3}  # each tuning chose another setting
     overview = Path("both.html").read_text(encoding="utf-8").partition("</table>")[0]
     shown = re.findall(r"<td>compared</td><td>(\w+)</td><td class=\"number\">(\d+)<", overview)
-    assert shown == [(row["optimizer"], "2") for row in rows("compared/comparison.csv")]
+    assert shown == [(row["optimizer"], "6") for row in rows("compared/comparison.csv")]

@@ -2,27 +2,25 @@
 
 import math
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import yaml
 from scipy import stats
 
-from optrun._analysis.speedup import Budgets, Speedup, geometric_mean, speedup_of, without_progress
-from optrun._analysis.statistics import holm, judge
-from optrun._analysis.verdict import Candidate, Group
+from optrun._analysis.speedup import Budgets, Speedup, speedup_of, without_progress
+from optrun._analysis.statistics import estimate
 from optrun._config.request import Arguments, read_request
 from optrun._config.trials import spec_of
 from optrun._problems.supervised import Supervised
-from optrun._report.sentences import about_group, interval_text
-from optrun._schema.metrics import TEST_LOSS, VAL_LOSS
+from optrun._report.sentences import interval_text
 from optrun._spec.maker import SpecMaker
-from optrun._study import fresh_seeds
+from optrun._study import shorter_runs
 from tests.support.folders import column, rows, summary
 from tests.support.tasks import SCHEDULES, TINY
+from tests.support.verdicts import STEPS
 
-QUICK = ("search.trials=1", "compare.seeds=4")
+QUICK = ("search.trials=1", "compare.tunings=1")
 SLOW_SGD = (
     "compare",
     *TINY,
@@ -31,7 +29,6 @@ SLOW_SGD = (
     "optimizer.weight_decay=0",
     "rank_by=val_loss",
 )
-STEPS = (200, 400, 800)
 pytestmark = pytest.mark.usefixtures("no_figures")
 
 
@@ -73,7 +70,7 @@ def test_at_a_tiny_rate_k_times_the_rate_is_k_times_as_fast(cli, monkeypatch):
         for rate in found
     }
     others = [rate for rate in found if rate != "0.001"]
-    expected_p = holm([stats.ttest_rel(scores[rate], scores["0.001"]).pvalue for rate in others])
+    expected_p = [1 - (1 - stats.ttest_rel(scores[rate], scores["0.001"]).pvalue) ** 15 for rate in others]
     assert [float(found[rate]["baseline_p"]) for rate in others] == pytest.approx(expected_p)
     assert float(double["baseline_difference"]) == pytest.approx(
         np.mean(scores["0.002"]) - np.mean(scores["0.001"])
@@ -90,6 +87,7 @@ def test_shorter_runs_are_complete_runs_of_the_tuned_setting(cli):
         *task,
         "optimizer=adamw,sgd",
         "search.trials=2",
+        "compare.tunings=1",
         "compare.seeds=2",
         "compare.baseline=sgd",
         "out=run",
@@ -128,8 +126,8 @@ CUT_OFF = ("table", "expression", "lambda")
 def test_a_shortened_schedule_has_the_shape_of_the_full_one(overrides):
     request, maker = read_request(Arguments([*TINY, "train.steps=4000", *overrides])), SpecMaker()
     spec = spec_of(request.drafts(request.points())[0], maker)
-    short = fresh_seeds.shortened(spec, 4, maker)
-    assert short.timing.steps == spec.timing.steps // 4 and fresh_seeds.can_be_shortened(spec)
+    short = shorter_runs.shortened(spec, 4, maker)
+    assert short.timing.steps == spec.timing.steps // 4 and shorter_runs.can_be_shortened(spec)
     full = np.array(spec.schedule().rates(0, 4 * short.timing.steps))
     assert np.abs(short.schedule().rates(0, short.timing.steps) - full[::4]).mean() < 0.005 * full.max()
 
@@ -169,14 +167,14 @@ def budgets(*means):
 def test_worked_speedups(own, expected, bound):
     for sign in (1, -1):
         pair = [budgets(*(-sign * mean for mean in means)) for means in (own, (3, 2, 1))]
-        found = speedup_of(*pair, sign, is_exact=False)
+        found = speedup_of(*pair, sign, estimate)
         assert (found.estimate.mean, found.bound) == (pytest.approx(expected), bound)
         assert without_progress(*pair, sign) is None
 
 
 def test_unequal_lengths_count_their_own_steps():
     half_as_long = Budgets((100, 200, 400), budgets(3, 2, 1).scores)
-    assert speedup_of(half_as_long, budgets(3, 2, 1), -1, is_exact=True).estimate.mean == pytest.approx(2)
+    assert speedup_of(half_as_long, budgets(3, 2, 1), -1, estimate).estimate.mean == pytest.approx(2)
 
 
 def test_no_speedup_where_more_steps_do_not_help():
@@ -196,28 +194,6 @@ def test_an_empty_speedup_comes_with_its_reason(cli):
     assert [row[name] for name in ("speedup", "speedup_low", "time_speedup")] == [""] * 3 and row[
         "baseline_p"
     ]
-
-
-def simulated(rng, truth, seeds):
-    """A loss that falls with the logarithm of the steps. A seed's luck is partly shared."""
-    luck = rng.normal(0, 0.03, seeds)
-    curves = (2 - 0.3 * np.log(np.array(STEPS) * each)[:, None] for each in (truth, 1))
-    own, baseline = (Budgets(STEPS, each + luck + rng.normal(0, 0.03, (3, seeds))) for each in curves)
-    return speedup_of(own, baseline, -1, is_exact=False)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("truth", "seeds"), [(1, 4), (1.5, 4), (2, 4), (0.35, 4), (1.5, 8)])
-def test_the_interval_covers_at_about_its_stated_rate(truth, seeds):
-    rng = np.random.default_rng(0)
-    found = [simulated(rng, truth, seeds).estimate for _ in range(1500)]
-    assert np.mean([each.low <= truth <= each.high for each in found]) == pytest.approx(0.95, abs=0.02)
-
-
-def test_so_does_that_of_the_geometric_mean():
-    rng = np.random.default_rng(0)
-    found = [geometric_mean([simulated(rng, truth, 4) for truth in (0.75, 3)]).estimate for _ in range(1000)]
-    assert np.mean([each.low <= 1.5 <= each.high for each in found]) == pytest.approx(0.95, abs=0.02)
 
 
 @pytest.mark.slow
@@ -318,7 +294,7 @@ def test_without_a_baseline_nothing_is_added(cli):
     [
         ((0.1, 1e-6, 1e-6), "SGD is ahead of the other two."),
         ((0.1, 0.1, 1e-6), "SGD and Momentum are tied, and ahead of Lion."),
-        ((0, 0, 0), "SGD, Momentum and Lion are tied: no final score clearly trails the leader's."),
+        ((0, 0, 0), "SGD, Momentum and Lion are tied."),
     ],
 )
 def test_a_comparison_ends_with_a_sentence(cli, rates, sentence):
@@ -335,33 +311,20 @@ def test_a_comparison_ends_with_a_sentence(cli, rates, sentence):
     assert cli("compare", *task, *own, "search.trials=1").out.splitlines()[-1] == sentence
 
 
-def test_a_candidate_with_a_poor_but_uncertain_score_is_not_called_tied():
-    scores = np.array([[1, 1.01, 0.99, 1], [2, 2.02, 2, 1.99], [1.5, 9, 1, 8]])
-    planned = SimpleNamespace(is_baseline=False)
-    members = [
-        Candidate(index, {"optimizer": name}, planned, [], None, 10, list(own), None, judgement)
-        for index, (name, own, judgement) in enumerate(
-            zip(("soap", "lion", "mars"), scores, judge(scores, -1), strict=True)
-        )
-    ]
-    sentence = about_group(Group({}, VAL_LOSS, TEST_LOSS, 4, members))
-    assert sentence == "SOAP is ahead of Lion. The seeds of MARS differ too much to tell."
-
-
 @pytest.mark.parametrize(
-    ("value", "spread", "bound", "text"),
+    ("value", "margin", "bound", "text"),
     [
-        (2, 0.01, "", "1.76 to 2.27"),
-        (3.9, 0.01, "", "3.43 or more"),
-        (0.26, 0.01, "", "0.30 or less"),
-        (2, 0.01, "≥", "1.76 or more"),
-        (2, 0.01, "≈", "too wide to tell"),
-        (1, 1, "", "too wide to tell"),
+        (2, 0.127, "", "1.76 to 2.27"),
+        (3.9, 0.127, "", "3.43 or more"),
+        (0.26, 0.127, "", "0.30 or less"),
+        (2, 0.127, "≥", "1.76 or more"),
+        (2, 0.127, "≈", "too wide to tell"),
+        (1, math.inf, "", "too wide to tell"),
         (4, 0, "≥", ""),
     ],
 )
-def test_an_end_of_an_interval_that_is_not_known_is_left_open(value, spread, bound, text):
-    assert interval_text(Speedup(math.log(value), np.array([-spread, spread]), bound)) == text
+def test_an_end_of_an_interval_that_is_not_known_is_left_open(value, margin, bound, text):
+    assert interval_text(Speedup(*(math.log(value) + shift for shift in (0, -margin, margin)), bound)) == text
 
 
 @pytest.mark.slow

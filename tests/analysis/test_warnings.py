@@ -7,8 +7,7 @@ import pytest
 
 from optrun._analysis.pooling import settings_of
 from optrun._figures.standard import against_options
-from optrun._report.warnings import about_uneven_seeds
-from optrun._schema.metrics import TEST_LOSS, VAL_LOSS
+from optrun._schema.metrics import VAL_LOSS
 from optrun._store.folder import RunFolder
 from optrun._store.trial import trials_in
 from tests.support.figures import legend_of
@@ -71,15 +70,8 @@ def test_unequal_examples_in_equal_epochs_are_pointed_out(cli):
     assert "incomplete" not in cli(*task, "train.epochs=1,2", "train.batch_size=50").out
 
 
-def test_seeds_that_are_far_more_uneven_than_a_rivals_are_flagged():
-    scores = {"steady": [1.06, 1.07, 1.08], "erratic": [1.27, 1.29, 2.29], "noisier": [1.1, 1.15, 1.2]}
-    [flag] = about_uneven_seeds(scores, TEST_LOSS)
-    assert flag.startswith("erratic: its seeds score from 1.270 to 2.290")
-    assert not about_uneven_seeds({"a": [1, 2], "b": [1, 3]}, TEST_LOSS)
-
-
 def test_a_comparison_flags_a_candidate_that_collapsed(cli):
-    candidates = ("optimizer.lr=0,0.01", "search.trials=1", "compare.seeds=2")
+    candidates = ("optimizer.lr=0,0.01", "search.trials=1", "compare.tunings=1", "compare.seeds=2")
     output = cli("compare", *LEARNS, *candidates).out
     assert "lr=0: 2 of 2 seeds completed but collapsed" in output and output.count("collapsed") == 1
 

@@ -15,6 +15,7 @@ from omegaconf import OmegaConf
 from optrun._base.errors import InputError
 from optrun._config.compose import Composer
 from optrun._config.overrides import parse
+from optrun._config.search_space import search_space
 from optrun._config.trials import spec_of
 from optrun._spec.assignment import leaf_keys, spell
 from optrun._spec.maker import SpecMaker
@@ -352,5 +353,5 @@ def test_only_may_replace_the_choice_that_it_names():
 
 def test_a_preset_that_sets_an_option_is_not_searched_over_it():
     write("conf/optimizer/pinned.yaml", "defaults: [adamw, _self_]\nlr: 0.1\nweight_decay: 0\n")
-    assert list(drafts("optimizer=pinned")[0].search_space) == ["optimizer.lr"]
-    assert len(drafts("optimizer=adamw")[0].search_space) == 2
+    pinned, plain = (search_space(drafts(f"optimizer={name}")[0]) for name in ("pinned", "adamw"))
+    assert plain.keys() - pinned.keys() == {"optimizer.weight_decay"} and "optimizer.lr" in pinned

@@ -68,7 +68,7 @@ def test_keys_of_the_whole_command_are_obeyed_in_sweeper_params(cli, no_figures)
         *TINY,
         "out=run",
     )
-    assert len(rows("run/results.csv")) == 2 * (1 + 3)
+    assert len(rows("run/results.csv")) == 2 * 3 * (1 + 3)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from optrun._config.request import Arguments, read_request
+from optrun._config.search_space import search_space
 from optrun._schema import presets
+from optrun._schema.interval import Interval
 from tests.support.folders import assert_same_results, column, rows, summary
 from tests.support.tasks import TINY
 
@@ -128,7 +130,9 @@ def test_each_workload_gets_a_verdict_of_its_own(cli):
 def test_a_rate_that_a_workload_sets_is_not_searched(cli):
     candidates = ("workload=with_sgd", "optimizer.nesterov=true,false")
     cli("compare", *TINY, *candidates, "search.trials=2", "compare.seeds=2", "out=run")
-    assert {row["settings"] for row in rows("run/comparison.csv")} == {""}
+    assert {row["settings"].rpartition("=")[0] for row in rows("run/comparison.csv")} == {
+        "optimizer.momentum"
+    }
 
 
 def test_plot_draws_the_workloads_schedule(cli):
@@ -202,7 +206,7 @@ def test_steps_that_are_given_win_over_a_workloads_epochs():
 def test_a_workload_may_give_the_search_space(cli):
     cli("compare", "workload=rosenbrock", "optimizer=adamw,momentum", "train.steps=20", "out=run")
     for row in rows("run/comparison.csv"):
-        assert float(row["mean"]) < 409 and row["settings"].count("=") == 1
+        assert float(row["mean"]) < 409 and "weight_decay" not in row["settings"]
 
 
 @pytest.mark.slow
@@ -216,10 +220,10 @@ def test_a_workload_with_plenty_of_data_learns_without_overfitting(cli, name):
 
 def test_a_workload_may_give_one_optimizer_its_own_range(refused):
     def space(*overrides):
-        request = read_request(Arguments(overrides))
-        return request.drafts(request.points())[0].search_space
+        request = read_request(Arguments([*overrides, "scheduler=constant"]))
+        return search_space(request.drafts(request.points())[0])
 
-    wider = {"optimizer.lr": "tag(log, interval(0.01, 3))"}
+    wider = {"optimizer.lr": Interval(0.01, 3, log=True)}
     assert space("workload=language", "optimizer=momentum") == space("optimizer=momentum") | wider
     assert space("workload=language", "optimizer=sgd") == space("optimizer=sgd")
     Path("conf/workload/typo.yaml").write_text("optimizer: {_search_: {only: {moun: {lr: null}}}}")

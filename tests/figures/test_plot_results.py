@@ -127,8 +127,9 @@ def test_a_comparison_shows_the_phase_that_fits(drawn):
     budgets = drawn("verdict", "plot.x=train.steps").set_index(["train.steps", "optimizer"]).val_accuracy
     assert list(budgets.index.levels[0]) == [5, 10, 20] and budgets[20].to_dict() == pytest.approx(finals)
     tuning = drawn("verdict", "plot.x=optimizer.lr")
-    assert len(tuning) == 20 and set(tuning.seeds) <= {0, 1}
-    assert len(drawn("verdict", "phase=final", "plot.color=seed", "plot.y=val_loss").seed.unique()) == 2
+    assert len(tuning) == 2 * 3 * 10 and set(tuning.seeds) <= {0, 1}
+    assert len(drawn("verdict", "phase=final", "plot.color=seed", "plot.y=val_loss").seed.unique()) == 3 * 2
+    assert set(drawn("verdict", "plot.color=tuning", "plot.y=val_loss").seeds) == {2}
 
 
 def test_sampled_points_are_not_joined(cli, saved):
@@ -223,7 +224,7 @@ def test_seeds_that_are_selected_still_become_a_band(drawn):
 @pytest.mark.parametrize(("phase", "x"), [("tune", "optimizer.lr"), ("final", "step"), ("budget", "step")])
 def test_a_phase_can_be_selected(drawn, phase, x):
     table = drawn("verdict", f"phase={phase}")
-    assert x in table and table.seeds.max() == (1 if phase == "tune" else 2)
+    assert x in table and table.seeds.max() == (1 if phase == "tune" else 3 * 2)
 
 
 def test_a_zipped_key_is_named_and_its_points_are_joined(cli, saved):

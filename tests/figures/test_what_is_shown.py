@@ -68,7 +68,7 @@ def looks_in(axes):
 )
 def test_every_candidate_is_drawn_on_its_fresh_seeds_and_looks_unlike_the_others(cli, drawn, saved, words):
     finals = optrun.load("verdict").trials.query("phase == 'final'").groupby(NAMING).val_loss.mean()
-    ends = drawn("verdict", "plot.y=val_loss", *words.split()).query("step == 3 and seeds == 2")
+    ends = drawn("verdict", "plot.y=val_loss", *words.split()).query("step == 3 and seeds == 6")
     assert ends.set_index(NAMING).val_loss.to_dict() == pytest.approx(finals.to_dict())
     cli("plot", "verdict", "plot.y=val_loss", *words.split(), "out=a.png")
     looks = list(map(looks_in, saved["a.png"].axes))

@@ -252,7 +252,9 @@ COMPARE = ("compare", *SURFACE, "search.trials=4", "compare.seeds=3", "out=run")
 @pytest.mark.slow
 @pytest.mark.parametrize("rival", ["lion", "torch.optim.RMSprop"])
 def test_where_seeds_change_nothing_a_comparison_ranks_by_the_values(cli, no_figures, rival):
-    result = cli(*COMPARE, f"optimizer=adam,{rival},sgd", "only.sgd.optimizer.lr=interval(1,2)")
+    candidates = (f"optimizer=adam,{rival},sgd", "only.sgd.optimizer.lr=interval(1,2)")
+    assert "95% interval over tunings" in cli(*COMPARE, *candidates, "out=three").out
+    result = cli(*COMPARE, *candidates, "compare.tunings=1")
     assert "Seeds change nothing" in result.out and "±" not in result.out
     assert "sgd: no tuning trial completed" in result.out
     table = rows("run/comparison.csv")

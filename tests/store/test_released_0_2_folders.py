@@ -27,7 +27,7 @@ def unpack(name):
 
 def assert_same_table(path, expected_path):
     for row, expected in zip(rows(path), rows(expected_path), strict=True):
-        assert list(row) == list(expected)
+        assert row.pop("tuning", "0") == "0" and list(row) == list(expected)
         for name in row.keys() - TIMES:
             if row[name] != expected[name]:  # another processor rounds differently
                 assert float(row[name]) == pytest.approx(float(expected[name]), abs=1e-6), (path, name)

@@ -25,6 +25,7 @@ def unpacked(empty_folder):
 
 def assert_same_table(path, expected_path):
     table, expected = rows(path), rows(expected_path)
+    assert all(row.pop("tuning", "0") == "0" for row in table)
     assert [list(row) for row in table] == [list(row) for row in expected]
     for row, expected_row in zip(table, expected, strict=True):
         for name in row.keys() - {"seconds_per_step"}:

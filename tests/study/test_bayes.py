@@ -1,16 +1,17 @@
 """`search.method=bayes`."""
 
 import math
+import statistics
 from pathlib import Path
 
 import pytest
 import yaml
 
 from optrun._study import searches
-from optrun._study.searches import bayes
+from optrun._study.searches import bayes, score_model
 from optrun._study.searches.base import Search
 from tests.support.folders import assert_same_results, rows, summary
-from tests.support.plans import stacks_in, trained_rows, untimed_verdict
+from tests.support.plans import stacks_in, trained_rows
 from tests.support.tasks import TINY
 
 RATES = "optimizer.lr=tag(log,interval(1e-6,1e3))"
@@ -41,13 +42,12 @@ def test_it_repeats_trains_rounds_as_stacks_and_closes_in(cli, all_workers):
 
 
 @pytest.mark.slow
-def test_a_long_search_goes_on_by_tpe(cli, monkeypatch):
-    cli(*BOTH, "search.trials=20", "out=gaussian")
-    monkeypatch.setattr(bayes, "_MOST_FOR_A_GAUSSIAN_PROCESS", 0)
-    for out in ("first", "second"):
-        cli(*BOTH, "search.trials=20", f"out={out}")
-    assert values("first") == values("second") and len(set(values("first"))) == 20
-    assert values("first")[8:] != values("gaussian")[8:]
+def test_a_long_search_models_only_the_trials_near_its_best(cli, monkeypatch):
+    monkeypatch.setattr(score_model, "_MOST_RESULTS", 16)
+    cli(*BOTH, "search.trials=60", "out=run")
+    assert [len(stack.trials) for stack in stacks_in("run")] == [8] * 7 + [4]
+    losses = [float(row["val_loss"] or math.inf) for row in rows("run/results.csv")]
+    assert statistics.median(losses[-12:]) < sorted(losses[:8])[1]
 
 
 @pytest.mark.slow
@@ -110,56 +110,27 @@ def test_seeds_share_one_search_and_other_lists_get_their_own(cli):
 
 @pytest.mark.slow
 def test_a_proposal_that_is_no_valid_value_gives_way_to_sobols(cli, monkeypatch):
-    monkeypatch.setattr(
-        bayes.Bayes, "_ask_optuna", lambda *_, seed: [{"optimizer.lr": 0.1, "optimizer.momentum": 1.0}] * 2
-    )
-    for method in ("bayes", "sobol"):
-        cli(*BOTH, f"search.method={method}", "search.trials=10", f"out={method}")
-    assert values("bayes") == values("sobol")
+    invalid = {"optimizer.lr": 0.1, "optimizer.momentum": 1.0}
+    monkeypatch.setattr(bayes.Bayes, "_near_the_best", lambda *_: [invalid] * 2)
+    cli(*BOTH, "search.trials=10", "out=run")
+    momenta = values("run", "optimizer.momentum")
+    assert len(set(momenta)) == 10 and max(momenta) < 1
 
 
-@pytest.mark.slow
-def test_a_comparison_tunes_by_it_whoever_else_is_compared(cli, interrupted):
-    task = (
-        "compare",
-        *TINY,
-        "search.method=bayes",
-        "search.trials=12",
-        "compare.seeds=2",
-        "compare.baseline=sgd",
-    )
-    cli(*task, "optimizer=sgd,torch.optim.Adam", "out=first")
-    results = rows("first/results.csv")
-    assert [row["phase"] for row in results if row["optimizer"] == "sgd"] == ["tune"] * 12 + ["final"] * 2 + [
-        "budget"
-    ] * 4
-    cli(*task, "optimizer=lion,sgd", "reuse=first", "out=second")
-    assert {row["optimizer"] for row in trained_rows("second")} == {"lion"}
-    interrupted(*task, "optimizer=sgd,torch.optim.Adam", "out=paused", jobs=12)
-    cli("resume", "paused")
-    assert untimed_verdict("paused") == untimed_verdict("first")
-
-
-def test_what_it_cannot_do_is_said(cli, refused, monkeypatch):
+def test_what_it_cannot_do_is_said(cli, refused):
     assert "Raise search.trials" in cli(*SEARCH, "search.trials=2").out
     assert "no effect" in refused("-m", "seed=0,1", "search.method=bayes")
-    monkeypatch.setattr(bayes, "find_spec", lambda name: None)
-    assert "extra `bayes`" in refused(*SEARCH)
 
 
 @pytest.mark.slow
-def test_a_search_is_a_plug_in_that_proposes_and_chooses(cli, monkeypatch):
+def test_a_search_is_a_plug_in_that_proposes(cli, monkeypatch):
     class Halving(Search):
         def propose(self, best_first, tried):
             return [{"optimizer.lr": 0.5 / 2**tried}]
 
-        def choose(self, best_first):
-            return max(best_first, key=lambda result: result.trial)
-
     monkeypatch.setitem(searches.SEARCHES, "bayes", Halving)
-    task = ("optimizer=sgd,momentum", "optimizer.weight_decay=0", "compare.seeds=2")
-    cli("compare", *TINY, *task, "search.method=bayes", "search.trials=3", "out=run")
-    assert values("run") == [0.5, 0.5, 0.25, 0.25, 0.125, 0.125, *[0.125] * 4]
+    cli(*SEARCH, "search.trials=3", "out=run")
+    assert values("run") == [0.5, 0.25, 0.125]
 
 
 @pytest.mark.slow

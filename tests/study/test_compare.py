@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from optrun._analysis.statistics import estimate, holm, judge
 from optrun._figures.standard import expected_best
 from optrun._store.folder import RunFolder
 from tests.support.datasets import data_of
@@ -13,7 +12,7 @@ from tests.support.folders import rows
 from tests.support.plans import first_spec_in
 from tests.support.tasks import TINY
 
-SMALL = ("compare", *TINY, "train.steps=60", "search.trials=4")
+SMALL = ("compare", *TINY, "train.steps=60", "search.trials=4", "compare.tunings=1", "compare.seeds=8")
 
 
 def verdicts(folder, key="optimizer"):
@@ -27,28 +26,15 @@ def test_identical_candidates_are_inconclusive_and_a_crippled_one_is_worse(cli, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("decays", "is_flagged"), [("1e-6,1e-5", False), ("10,20", True)])
-def test_a_decay_too_slight_to_matter_is_not_at_an_edge(decays, is_flagged, cli, no_figures):
-    task = ("optimizer=adamw", "optimizer.lr=0.01", "optimizer.beta1=0.8,0.9", "search.trials=1")
-    output = cli(*SMALL, *task, f"optimizer.weight_decay=interval({decays})", "out=run").out
-    assert ("at the edge" in output) == is_flagged
-
-
-@pytest.mark.slow
 def test_protocol_and_files(cli, all_workers):
-    output = cli(
-        *SMALL, "optimizer=sgd,adamw", "only.sgd.optimizer.lr=tag(log,interval(1e-5,1e-3))", "out=run"
-    ).out
+    cli(*SMALL, "optimizer=sgd,adamw", "only.sgd.optimizer.lr=tag(log,interval(1e-5,1e-3))", "out=run")
     assert verdicts("run") == [("adamw", "best"), ("sgd", "worse")]
-    assert "sgd: the best optimizer.lr" in output and "at the edge of" in output
     for line in rows("run/comparison.csv"):
         own = [row for row in rows("run/results.csv") if row["optimizer"] == line["optimizer"]]
         tuning, final = ([row for row in own if row["phase"] == phase] for phase in ("tune", "final"))
-        assert [row["seed"] for row in tuning] == ["0"] * 4 and [int(row["seed"]) for row in final] == list(
-            range(1, 9)
-        )
-        best = max(tuning, key=lambda row: (float(row["val_accuracy"]), -float(row["val_loss"])))
-        assert {row["optimizer.lr"] for row in final} == {best["optimizer.lr"]}
+        assert len(tuning) == 4 and [int(row["seed"]) for row in final] == list(range(1, 9))
+        [rate] = {row["optimizer.lr"] for row in final}
+        assert rate in [row["optimizer.lr"] for row in tuning] and f"optimizer.lr={rate} " in line["settings"]
         constant = RunFolder.open(Path("run")).plan.comparison.candidates[0].scoring["val_accuracy"]
         scores = [max(float(row["test_accuracy"]), constant.diverged_score) for row in final]
         interval = stats.ttest_1samp(scores, 0).confidence_interval()
@@ -98,25 +84,6 @@ def test_lower_is_better_for_regression(cli, no_figures):
     assert verdicts("run", "model") == [("mlp", "best"), ("linear", "worse")]
 
 
-def test_intervals_cover_at_their_stated_rate():
-    rng = np.random.default_rng(0)
-    estimates = [estimate(rng.normal(3, 2, size=8)) for _ in range(4000)]
-    assert np.mean([each.low <= 3 <= each.high for each in estimates]) == pytest.approx(0.95, abs=0.01)
-
-
-def test_equal_candidates_are_rarely_told_apart():
-    rng = np.random.default_rng(0)
-    outcomes = [judge(rng.normal(size=(4, 8)) + rng.normal(size=8), 1) for _ in range(2000)]
-    assert 0.02 < np.mean([any(each.verdict == "worse" for each in outcome) for outcome in outcomes]) <= 0.05
-
-
-def test_p_values_are_scipys_after_holm():
-    scores = np.random.default_rng(0).normal([[2], [1], [0]], size=(3, 8))
-    raw = [stats.ttest_rel(scores[a], scores[b]).pvalue for a, b in combinations(range(3), 2)]
-    assert [each.p_value for each in judge(scores, 1)[1:]] == pytest.approx(holm(raw)[:2])
-    assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
-
-
 def test_expected_best_is_the_mean_over_all_draws():
     values = [9.0, 5, 4, 4, 1]
     assert expected_best(np.array(values)) == pytest.approx(
@@ -154,8 +121,11 @@ BLOWS_UP = ("compare", "data=regression", "model=linear", "train.batch_size=2", 
 @pytest.mark.parametrize("seeds", [2, 8])
 def test_a_candidate_that_blows_up_without_overflowing_is_worse(cli, no_figures, seeds):
     rates = ("only.sgd.optimizer.lr=0.4", "only.adamw.optimizer.lr=0.05", "optimizer.weight_decay=0")
-    printed = cli(*BLOWS_UP, "optimizer=adamw,sgd", *rates, f"compare.seeds={seeds}", "out=run").out
-    assert all(float(row["test_loss"]) > 1e6 for row in rows("run/results.csv")[-seeds:])
+    printed = cli(
+        *BLOWS_UP, "optimizer=adamw,sgd", *rates, "compare.tunings=1", f"compare.seeds={seeds}", "out=run"
+    ).out
+    finals = [row for row in rows("run/results.csv") if (row["optimizer"], row["phase"]) == ("sgd", "final")]
+    assert len(finals) == seeds and all(float(row["test_loss"]) > 1e6 for row in finals)
     leader, blown_up = rows("run/comparison.csv")
     assert (leader["verdict"], blown_up["verdict"]) == ("best", "worse") and float(blown_up["mean"]) < 100
     assert f"{seeds} seeds ended with a test loss as poor as" in printed

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -57,11 +58,13 @@ def test_a_comparison_grows_by_candidates_seeds_and_tuning_trials(cli):
     cli(
         *COMPARE, "optimizer=lion,sgd,adamw", "search.trials=3", "compare.seeds=2", "reuse=first", "out=wider"
     )
-    assert [row["optimizer"] for row in trained_rows("wider")] == ["lion"] * (3 + 3 * 2)
+    assert [row["optimizer"] for row in trained_rows("wider")] == ["lion"] * 3 * (3 + 3 * 2)
     cli(*COMPARE, "optimizer=adamw,sgd", "search.trials=3", "compare.seeds=3", "reuse=first", "out=seeds")
-    assert [row["seed"] for row in trained_rows("seeds")] == ["3"] * (2 * 3)
+    assert Counter(row["seed"] for row in trained_rows("seeds")) == dict.fromkeys(
+        ["3", "100003", "200003"], 2 * 3
+    )
     cli(*COMPARE, "optimizer=adamw,sgd", "search.trials=9", "compare.seeds=2", "reuse=first", "out=tuned")
-    assert sum(row["phase"] == "tune" for row in trained_rows("tuned")) == 2 * 6
+    assert sum(row["phase"] == "tune" for row in trained_rows("tuned")) == 2 * 3 * 6
     cli(*COMPARE, "optimizer=adamw,sgd", "search.trials=3", "compare.seeds=2", "reuse=wider", "out=again")
     assert not trained_rows("again") and rows("again/comparison.csv") == rows("first/comparison.csv")
 
@@ -190,7 +193,7 @@ def test_a_comparison_is_scored_again_with_the_settings_that_it_chose(cli):
         "out=run",
     )
     output = cli("report", "run", "rank_by=val_loss").out
-    assert "test loss" in output and "test accuracy" not in output and "chosen by val_accuracy" in output
+    assert "test loss" in output and "test accuracy" not in output and "a setting by val_accuracy" in output
     assert "1.79" in output  # a diverged seed gets log 6
 
 

@@ -61,6 +61,15 @@ def test_a_module_that_keeps_it_is_not_saved_and_still_resumes(cli, interrupted)
 
 
 @pytest.mark.slow
+def test_a_report_does_not_show_it_in_the_name_of_a_file(cli, no_figures):
+    Path(SECRET).write_text("a file that the option names")
+    cli(*MODEL, "out=run")
+    cli("report", "run")
+    assert not files_with(SECRET, "run")
+    assert "my_code.py, ${oc.env:MY_TOKEN}<" in Path("run/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
 def test_it_is_in_no_file_of_a_comparison_its_report_or_its_export(cli):
     budget = ("search.method=bayes", "search.trials=9", "compare.seeds=2", "compare.baseline=sgd")
     printed = cli("compare", *MODEL, "optimizer=sgd,adam", *budget, "out=run").out

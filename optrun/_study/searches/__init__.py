@@ -8,4 +8,4 @@ SEARCHES: dict[str, type[Search]] = {"sobol": Sobol, "bayes": Bayes}
 
 
 def search_of(planned: PlannedSearch) -> Search:
-    return SEARCHES[planned.method](planned.ranges, planned.budget)
+    return SEARCHES[planned.method](planned.ranges, planned.budget, planned.seed or 0)

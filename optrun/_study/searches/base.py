@@ -1,4 +1,4 @@
-"""What a search is: given its space and the results so far, it proposes points, or names its choice."""
+"""What a search is: given its space and the results so far, it proposes points."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ Values = dict[str, Any]  # a point of the space, by key
 
 class Result(NamedTuple):
     values: Values
-    score: float | None  # the mean over its seeds. None if all diverged or failed
+    loss: float | None  # its mean score, signed so that lower is better. None if it diverged or failed
     trial: int  # the number of its first trial
 
 
@@ -22,21 +22,19 @@ class Search(ABC):
 
     ranges: Mapping[str, Interval]
     budget: int  # of points
+    seed: int
 
-    def check(self) -> list[str]:
-        """Refuse a search that cannot run. Return notes for the user."""
+    def notes(self) -> list[str]:
+        """Return what a user should know who asks for this search."""
         return []
 
     @abstractmethod
     def propose(self, best_first: Sequence[Result], tried: int) -> list[Values]:
         """Return the points of the next round. `tried` counts the earlier ones, repeats included."""
 
-    def choose(self, best_first: Sequence[Result]) -> Result:
-        return best_first[0]
-
 
 class Sobol(Search):
     """Quasi-random points, all in one round."""
 
     def propose(self, best_first: Sequence[Result], tried: int) -> list[Values]:
-        return sobol_points(self.ranges, self.budget)[tried:]
+        return sobol_points(self.ranges, self.budget, self.seed)[tried:]

@@ -1,64 +1,73 @@
-"""`search.method=bayes`: after a first round of Sobol's points, Optuna proposes each further round."""
+"""`search.method=bayes`: a round of Sobol's points, and then rounds of Thompson sampling near the best."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from importlib.util import find_spec
-from typing import Any
+from collections.abc import Sequence
 
-from optrun._base.errors import InputError
+import numpy as np
+
 from optrun._schema.interval import sobol_points
 from optrun._study.searches.base import Result, Search, Values
+from optrun._study.searches.score_model import ScoreModel
 
-_ROUND = 8  # points, so that they train together. No budget changes it, so a larger one extends a smaller
-_GROWTH = 4  # a long search has rounds of a quarter of what it has tried
-_MOST_FOR_A_GAUSSIAN_PROCESS = 200  # it proposes better than TPE, but its cost grows with the cube
+_FEW_KEYS = 2
+# The sizes of the first round and of later ones. No budget changes them, so a larger one extends a smaller.
+# With many keys, the model needs more points to begin with, and then gains from more rounds.
+_ROUNDS_OF_FEW, _ROUNDS_OF_MANY = (8, 8), (16, 4)
+_GROWTH, _LARGEST_ROUND = 6, 64  # a long search has rounds of a sixth of what it has tried
+_MARGIN = (
+    0.1  # of each range, which the first round leaves out. Else most points of many keys would be at an end
+)
+
+_SHORTLISTED, _MOST_DRAWN = 200, 2048  # places near the best. The cost of sampling is the former's cube
+_RADII = (0.05, 0.35)  # the spreads of those places, as shares of a range
 
 
 class Bayes(Search):
-    def check(self) -> list[str]:
-        if not find_spec("optuna"):
-            raise InputError(
-                "search.method=bayes needs Optuna: install optrun's extra `bayes`, or pip install optuna."
-            )
-        if self.budget <= _ROUND:
-            return [f"search.method=bayes starts with {_ROUND} of Sobol's points. Raise search.trials."]
-        return []
+    @property
+    def _has_few_keys(self) -> bool:
+        return len(self.ranges) <= _FEW_KEYS
+
+    def _size_of_round(self, tried: int) -> int:
+        first, later = _ROUNDS_OF_FEW if self._has_few_keys else _ROUNDS_OF_MANY
+        return min(max(later, tried // _GROWTH), _LARGEST_ROUND) if tried else first
+
+    def notes(self) -> list[str]:
+        if self.budget > (first := self._size_of_round(tried=0)):
+            return []
+        return [f"search.method=bayes starts with {first} of Sobol's points. Raise search.trials."]
 
     def propose(self, best_first: Sequence[Result], tried: int) -> list[Values]:
-        count = min(max(_ROUND, tried // _GROWTH), self.budget - tried)
-        if all(result.score is None for result in best_first):
-            return sobol_points(self.ranges, tried + count)[tried:]
-        return self._ask_optuna(best_first, count, seed=tried)
+        count = self._size_of_round(tried)
+        if any(result.loss is not None for result in best_first):
+            points = self._near_the_best(best_first, count, np.random.default_rng([self.seed, tried]))
+        else:
+            margin = 0 if tried or self._has_few_keys else _MARGIN
+            points = sobol_points(self.ranges, tried + count, self.seed, margin)[tried:]
+        return points[: self.budget - tried]
 
-    def _ask_optuna(self, best_first: Sequence[Result], count: int, seed: int) -> list[Values]:
-        """Optuna is told ranks, in which a diverged trial is simply the worst. It would ignore a NaN."""
-        with _quiet_optuna() as optuna:
-            # Both keep each proposal away from those of the same round.
-            if len(best_first) <= _MOST_FOR_A_GAUSSIAN_PROCESS:
-                sampler = optuna.samplers.GPSampler(seed=seed, n_startup_trials=0)
-            else:
-                sampler = optuna.samplers.TPESampler(
-                    seed=seed, n_startup_trials=0, multivariate=True, constant_liar=True
-                )
-            study = optuna.create_study(sampler=sampler)
-            space = {key: optuna.distributions.FloatDistribution(0, 1) for key in sorted(self.ranges)}
-            for rank, result in sorted(enumerate(best_first), key=lambda pair: pair[1].trial):
-                shares = {key: span.middle_of(result.values[key]) for key, span in self.ranges.items()}
-                value = len(best_first) if result.score is None else rank
-                study.add_trial(optuna.create_trial(params=shares, distributions=space, value=value))
-            asked = [study.ask(space).params for _ in range(count)]
-        return [{key: span.at(shares[key]) for key, span in self.ranges.items()} for shares in asked]
+    def _near_the_best(self, results: Sequence[Result], count: int, rng: np.random.Generator) -> list[Values]:
+        """Draw the scores of nearby places from the model `count` times, and take the best of each draw."""
+        model = ScoreModel(self.ranges, results)
+        centre = model.place_of(model.best_of(results))
+        # The shortlist has about the better half along each key but one, so it never shrinks to a point.
+        drawn = min(_MOST_DRAWN, _SHORTLISTED * 2 ** (len(centre) - 1))
+        steps = rng.normal(size=(drawn, len(centre))) * rng.uniform(*_RADII, size=(drawn, 1))
+        places = np.clip(centre + steps, 0, 1)
+        shortlist = self._first_distinct(places[np.argsort(model.expected(places))])
+        picks: list[int] = []
+        for losses in model.draw(shortlist, count, rng):
+            losses[picks] = np.inf
+            picks.append(int(losses.argmin()))
+        return [self._at(shortlist[pick]) for pick in picks]
 
+    def _first_distinct(self, places: np.ndarray) -> np.ndarray:
+        """Of the places that round to one point, or that were clipped to it, one is enough."""
+        by_point: dict[str, np.ndarray] = {}
+        for place in places:
+            by_point.setdefault(repr(self._at(place)), place)
+            if len(by_point) == _SHORTLISTED:
+                break
+        return np.array(list(by_point.values()))
 
-@contextmanager
-def _quiet_optuna() -> Iterator[Any]:
-    import optuna
-
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield optuna
-    finally:
-        optuna.logging.set_verbosity(verbosity)
+    def _at(self, place: np.ndarray) -> Values:
+        shares = dict(zip(sorted(self.ranges), place.tolist(), strict=True))
+        return {key: interval.at(shares[key]) for key, interval in self.ranges.items()}
