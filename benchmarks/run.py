@@ -11,6 +11,7 @@ import insight
 import library
 import memory
 import speed
+import twins
 from measure import MNIST1D, OPTRUN, run
 
 import optrun
@@ -22,6 +23,7 @@ SECTIONS = {
     "memory": memory.deep_models,
     "scaling": commands.scaling,
     "compare": commands.comparison,
+    "twins": twins.false_winners,
     "checkpoints": dispatch.checkpoints,
     "dask": dispatch.dask_workers,
     "probes": insight.probes,

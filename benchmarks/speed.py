@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -75,13 +75,28 @@ def lone_step():
     yield faster("A step of 40-100-100-10 alone", ours, "JAX", jax, None, "µs")
 
 
-def against_the_earlier_version():
-    root, watched = Path(__file__).parents[1], partial(cold_run, sampling=0.1)
+@contextmanager
+def earlier_version():
+    """Yield the command of version 0.2."""
+    root = Path(__file__).parents[1]
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.run(["git", "archive", EARLIER], cwd=root, capture_output=True, check=True)
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
         subprocess.run([sys.executable, "-m", "compileall", "-q", f"{folder}/optrun"], check=True)
-        earlier = ("env", f"PYTHONPATH={folder}", *OPTRUN)
+        yield ("env", f"PYTHONPATH={folder}", *OPTRUN)
+
+
+def headline():
+    """Time the README's comparison. It trains 396 trials, and in version 0.2 it trained 168."""
+    words = ("compare", "workload=language", "optimizer=adamw,muon,soap", "compare.baseline=adamw")
+    with earlier_version() as earlier:
+        ours, theirs = cold_run(*OPTRUN, *words), cold_run(*earlier, *words)
+    yield share("The README's comparison", ours.seconds, "optrun 0.2", theirs.seconds, 1.6, "s")
+
+
+def against_the_earlier_version():
+    watched = partial(cold_run, sampling=0.1)
+    with earlier_version() as earlier:
         sweep = ("-m", "workload=language", rates(LANGUAGE_SWEEP))
         for name in ("Muon", "SOAP"):
             words = (*sweep, f"optimizer={name.lower()}")
@@ -126,6 +141,7 @@ PARTS = {
     "steps": stacked_steps,
     "lone": lone_step,
     "earlier": against_the_earlier_version,
+    "headline": headline,
     "nanogpt": nanogpt,
     "busy": beside_a_busy_core,
 }
