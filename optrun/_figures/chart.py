@@ -99,6 +99,7 @@ class Panel:
     marks: list[Mark] = field(default_factory=list)
     points: list[Point] = field(default_factory=list)
     joined_by: Sequence[str] = ()  # a line joins the points that agree in these keys
+    parts_bars: bool = False  # points at one number are set a little apart, so that no bar hides another
 
     @property
     def all_keys(self) -> list[Keys]:

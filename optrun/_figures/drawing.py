@@ -38,6 +38,7 @@ _NARROWEST, _NARROWEST_FACET = 1.6, 1.05  # inches. Facets share the labels of t
 _MOST_JOINED = 40  # lines between points
 _MANY_POINTS = 200
 _DODGE = 0.5  # the share of a name's place over which its points are spread
+_BETWEEN_BARS = 0.012  # of an axis of numbers
 _FLATTENING = 2  # times the range of the other scores
 _ABOVE_THE_START = 10  # a loss that grows beyond this many times its first value is cut off
 # These end near 0 when the rate does, which would take up a log axis. It leaves out a share of each curve.
@@ -206,6 +207,8 @@ def _draw_points(
         for rank, point in enumerate(rivals):
             dodge = 0 if is_ordered else _DODGE * ((rank + 0.5) / len(rivals) - 0.5)
             x = places[show(point.keys[key])] + dodge
+            if panel.parts_bars:
+                x = _shifted(axes, x, _BETWEEN_BARS * (rank - (len(rivals) - 1) / 2))
             if point.diverged:
                 marks.append(Mark(Event.DIVERGED, point.keys, [x]))
             if leaves_off and point.collapsed:
@@ -225,6 +228,12 @@ def _draw_points(
             axes.vlines(xs, lows, highs, colors, linewidth=0.7 * style.points_of("lines.linewidth"))
         axes.scatter(xs, ys, sizes, color=colors, marker=looks[0]["marker"], linewidths=0, zorder=2)
     return marks
+
+
+def _shifted(axes: Axes, x: float, share: float) -> float:
+    """Return x, moved by a share of its axis."""
+    low, high = axes.get_xlim()
+    return x * (high / low) ** share if axes.get_xscale() == "log" else x + (high - low) * share
 
 
 def _join(axes: Axes, placed: Sequence[tuple[float, Point, Look]], joined_by: Sequence[str]) -> None:

@@ -39,7 +39,7 @@ def against_numbers(groups: Sequence[Group]) -> Figure | None:
             values = zip(names, map(value_of, candidates), strict=True)
             points = [Point(keys, *found, seeds=1) for keys, found in values if found]
             joined_by = [other for other in varying(names) if other != key]
-            panels.append(Panel(Quantity(key), y, points=points, joined_by=joined_by))
+            panels.append(Panel(Quantity(key), y, points=points, joined_by=joined_by, parts_bars=True))
         rows.append([panel for panel in panels if panel.points])
     in_lines = [without(keys, *numbers) if len(numbers) == 1 else keys for keys in names]
     return draw(Chart(rows, LineStyles.chosen(in_lines), notes=[_NOTE]))

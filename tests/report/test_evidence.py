@@ -83,6 +83,7 @@ def test_a_list_in_by_gives_a_verdict_for_each_combination_and_a_figure_over_its
     assert openings == [f"batch_size={size}, {name}" for size in (8, 32) for name in ("cosine", "linear")]
     panels = against_numbers(groups_in("run")).axes
     assert [axes.get_ylabel() for axes in panels] == ["Test loss", "Best learning rate", "Speed-up"]
+    assert len({line.get_xdata()[0] for line in panels[0].lines}) == 4  # no bar hides another
     drawn = sorted(y for line in panels[0].lines for y in line.get_ydata())
     assert drawn == pytest.approx(sorted(float(row["mean"]) for row in rows("run/comparison.csv")))
 
