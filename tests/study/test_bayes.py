@@ -42,8 +42,8 @@ def test_it_repeats_trains_rounds_as_stacks_and_closes_in(cli, all_workers):
 
 
 @pytest.mark.slow
-def test_a_long_search_models_only_the_trials_near_its_best(cli, monkeypatch):
-    monkeypatch.setattr(score_model, "_MOST_RESULTS", 16)
+def test_a_long_search_still_closes_in_when_its_model_sees_only_some_trials(cli, monkeypatch):
+    monkeypatch.setattr(score_model, "_MOST_RESULTS", 32)
     cli(*BOTH, "search.trials=60", "out=run")
     assert [len(stack.trials) for stack in stacks_in("run")] == [8] * 7 + [4]
     losses = [float(row["val_loss"] or math.inf) for row in rows("run/results.csv")]

@@ -11,7 +11,7 @@ import numpy as np
 from optrun._schema.interval import Interval
 from optrun._study.searches.base import Result
 
-_MOST_RESULTS = 256  # nearest to the best. The cost of a fit grows with the cube
+_MOST_RESULTS = 256  # the cost of a fit grows with the cube
 _WORST_GAP = 8  # times the median gap to the best. A loss of 1e16 says no more than that
 # Far from any trial, a score is expected to be a deviation worse than the mean for each key beyond two.
 # The more keys, the more of the space is bad, and a few dozen trials cannot afford to explore it.
@@ -30,13 +30,13 @@ class ScoreModel:
 
         self.ranges = ranges
         places = np.array(list(map(self.place_of, best_first)))
-        nearest = np.argsort(np.linalg.norm(places - places[0], axis=1), kind="stable")[:_MOST_RESULTS]
-        targets = _targets([best_first[index].loss for index in nearest])
+        kept = _thinned(np.argsort(np.linalg.norm(places - places[0], axis=1), kind="stable"))
+        targets = _targets([best_first[index].loss for index in kept])
         targets -= np.clip(len(ranges) - 2, 0, _MOST_PESSIMISM)
         signal = ConstantKernel(_VARIANCE[0]) * Matern([_LENGTH[0]] * len(ranges), nu=2.5)
         self.process = GaussianProcessRegressor(signal + WhiteKernel(_NOISE[0]), optimizer=_most_probable)
         with _quietly_on_one_thread():
-            self.process.fit(places[nearest], targets)
+            self.process.fit(places[kept], targets)
         self.process.kernel_ = self.process.kernel_.k1  # predict a setting's score, without a seed's noise
 
     def place_of(self, result: Result) -> np.ndarray:
@@ -57,6 +57,15 @@ class ScoreModel:
         """Return the one that is expected to be best on other seeds, among those that have a score."""
         scored = [result for result in results if result.loss is not None] or results
         return scored[int(self.expected(np.array(list(map(self.place_of, scored)))).argmin())]
+
+
+def _thinned(nearest_first: np.ndarray) -> np.ndarray:
+    """Keep those nearest to the best, and enough of the others that no bad region is forgotten."""
+    if len(nearest_first) <= _MOST_RESULTS:
+        return nearest_first
+    half = _MOST_RESULTS // 2
+    others = np.linspace(half, len(nearest_first) - 1, half).round().astype(int)
+    return nearest_first[[*range(half), *others]]
 
 
 def _targets(losses: Sequence[float | None]) -> np.ndarray:
