@@ -94,8 +94,8 @@ class _Source:
         if not candidate.choices:
             advice = "If it was stopped, finish it with optrun resume."
             raise self._refusal(f"it has chosen no setting for {describe(candidate.keys)}. {advice}")
-        if candidate.scores and not candidate.has_trained:
-            raise self._refusal(f"{describe(candidate.keys)} learnt nothing there, so it has no setting.")
+        if candidate.scores and candidate.diverged_in_finals == len(candidate.scores):
+            raise self._refusal(f"{describe(candidate.keys)} diverged on every seed, so it has no setting.")
         # The options that name it, as only.sgd.optimizer.momentum=0.9 does, are part of what was tuned.
         naming = [key for key in candidate.keys if key.startswith(("optimizer.", "scheduler."))]
         keys = [key for key in (*naming, *candidate.planned.ranges) if not is_within(key, draft.given)]

@@ -110,6 +110,11 @@ def test_where_several_rows_fit_the_error_names_the_key(cli, refused):
     assert config_in("run")["optimizer.momentum"] == 0.5
 
 
+def test_a_setting_that_always_diverged_is_refused(cli, refused):
+    cli(*COMPARE, "optimizer=sgd,adamw", "only.sgd.optimizer.lr=interval(1e30,1e31)", "out=tuned")
+    assert "sgd diverged on every seed" in refused(*TASK, "optimizer=sgd", "settings=tuned")
+
+
 def test_an_unfinished_comparison_is_refused(interrupted, refused):
     interrupted(*COMPARE, "optimizer=sgd,adamw", "out=tuned", jobs=1)
     assert "finish it with optrun resume" in refused(*TASK, "settings=tuned")
