@@ -42,7 +42,15 @@ def test_at_a_tiny_rate_k_times_the_rate_is_k_times_as_fast(cli, monkeypatch):
     monkeypatch.setattr(Supervised, "diverged_score", lambda *_: 100.0)
     rates = "optimizer.lr=0.001,0.002,0.003,0.0005,0.008,0.0001"
     # With large batches, it hardly matters that a shorter run sees fewer of them.
-    output = cli(*SLOW_SGD, "train.batch_size=1024", *QUICK, rates, "compare.baseline=1e-3", "out=run").out
+    output = cli(
+        *SLOW_SGD,
+        "train.batch_size=1024",
+        *QUICK,
+        "compare.seeds=16",
+        rates,
+        "compare.baseline=1e-3",
+        "out=run",
+    ).out
     found = by("optimizer.lr", "run/comparison.csv")
     for rate, expected in {"0.001": 1, "0.002": 2, "0.0005": 0.5, "0.008": 4, "0.0001": 0.25}.items():
         assert float(found[rate]["speedup"]) == pytest.approx(expected, rel=0.01)

@@ -17,7 +17,7 @@ from tests.support.tasks import TASK, TINY
 
 STEP, REFRESH, SPLIT = 1, 70, 1000
 LONG = (*TINY, "train.steps=60", "train.eval_every=20")
-EVALUATIONS = (2 + 3) * SPLIT
+EVALUATIONS = (3 + 1) * SPLIT  # three of the validation split, and one of the training split
 NET = """
 from torch import nn
 

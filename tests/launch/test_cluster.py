@@ -107,7 +107,7 @@ def test_a_local_cluster(cli):
     )
     output = process.communicate()[0]
     assert process.returncode == 0 and "Traceback" not in output, output
-    assert [row["status"] for row in rows("run/results.csv")] == ["completed"] * 8
+    assert [row["status"] for row in rows("run/results.csv")] == ["completed"] * 3 * 8
 
 
 @pytest.mark.slow

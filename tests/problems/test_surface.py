@@ -261,7 +261,9 @@ def test_where_seeds_change_nothing_a_comparison_ranks_by_the_values(cli, no_fig
     assert [row["verdict"] for row in table] == ["best", "worse", "worse"]
     assert [row["p_value"] for row in table] == [""] * 3
     trials = [row for row in rows("run/results.csv") if row["optimizer"] == table[0]["optimizer"]]
-    assert float(table[0]["mean"]) == pytest.approx(min(float(row["train_loss"]) for row in trials))
+    # Betas that differ within a stack are float32, and those of the final run are not.
+    best = min(float(row["train_loss"]) for row in trials if row["phase"] == "tune")
+    assert float(table[0]["mean"]) == pytest.approx(best, rel=1e-4)
     assert float(table[-1]["mean"]) == rosen([-2, 2])
 
 

@@ -32,7 +32,7 @@ def test_a_choices_own_options_come_first(cli):
     own, shared = cli("list", "lamb").out.split("Every optimizer also takes")
     assert re.search(r"optimizer\.upper_bound +null +The largest weight norm", own)
     assert "optimizer.weight_decay " in own and "optimizer.clip_norm " not in own
-    assert "optimizer.clip_norm " in shared and "optimizer.beta1" not in shared
+    assert "optimizer.clip_norm " in shared and "\noptimizer.beta1" not in shared
 
 
 def test_a_name_means_what_its_rule_makes_of_it(cli):

@@ -111,8 +111,8 @@ def test_only_a_factor_other_than_1_parts_a_flat_stacks_tensors(values, vectors)
 
 @pytest.mark.parametrize(("rule", "runner"), [("signs", "flat"), ("by_role", "eager")])
 def test_a_rule_of_the_users_trains_as_one_stack(rule, runner):
-    Path("mine.py").write_text(RULES)
-    task = (*EXACT, f"optimizer=mine.{rule}")
+    Path("my_rules.py").write_text(RULES)
+    task = (*EXACT, f"optimizer=my_rules.{rule}")
     trainer = trainer_for(*task, "optimizer.role_lr.bias=2,0.5")
     assert trainer.runner_name == runner  # without the factor, joining would hide a bias from the rule
     expected = alone_with_multipliers(*task, role="bias", factors=(2, 0.5))
@@ -120,8 +120,8 @@ def test_a_rule_of_the_users_trains_as_one_stack(rule, runner):
 
 
 def test_a_rule_may_have_an_option_of_that_name():
-    Path("mine.py").write_text(RULES)
-    task = (*EXACT, "optimizer=mine.same_name")
+    Path("my_rules.py").write_text(RULES)
+    task = (*EXACT, "optimizer=my_rules.same_name")
     doubled = finish(trainer_for(*task, "optimizer.lr=0.1", "optimizer.role_lr=2"))
     torch.testing.assert_close(doubled, finish(trainer_for(*task, "optimizer.lr=0.2")))
 

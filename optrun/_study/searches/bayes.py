@@ -13,9 +13,8 @@ _FEW_KEYS = 2
 # With many keys, the model needs more points to begin with, and then gains from more rounds.
 _ROUNDS_OF_FEW, _ROUNDS_OF_MANY = (8, 8), (16, 4)
 _GROWTH, _LARGEST_ROUND = 6, 64  # a long search has rounds of a sixth of what it has tried
-_MARGIN = (
-    0.1  # of each range, which the first round leaves out. Else most points of many keys would be at an end
-)
+# With many keys, most points would have one at an extreme. So the first round keeps this far from each end.
+_MARGIN = 0.1
 
 _SHORTLISTED, _MOST_DRAWN = 200, 2048  # places near the best. The cost of sampling is the former's cube
 _RADII = (0.05, 0.35)  # the spreads of those places, as shares of a range
