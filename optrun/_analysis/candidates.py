@@ -29,11 +29,7 @@ class Neighbour(NamedTuple):
 
     key: str
     value: Any
-    differences: np.ndarray  # of its scores from the setting's, seed by seed
-
-    @property
-    def difference(self) -> Estimate:
-        return estimate(self.differences if np.ptp(self.differences) else self.differences[:1])
+    difference: Estimate  # of its score from the setting's
 
 
 @dataclass(eq=False)
@@ -154,5 +150,8 @@ def _neighbours_of(
         own = _scores_of([trial for trial in finals if trial.planned.tuning == tuning], scoring)
         if own and (scores := _scores_of(seeds, scoring)):
             [key] = (key for key, value in candidate.tuned_values.items() if changed[key] != value)
-            neighbours.append(Neighbour(key, changed[key], np.array(scores) - own))
+            differences = np.array(scores) - own
+            # Differences that are all equal give no interval.
+            difference = estimate(differences if np.ptp(differences) else differences[:1])
+            neighbours.append(Neighbour(key, changed[key], difference))
     return neighbours

@@ -43,9 +43,10 @@ def plan_stacks(
         optimizer.refuse_dropped_options(foreign, datasets)
     choices = [RunnerChoice([specs[number] for number in members], datasets, is_local) for members in groups]
     seconds = [choice.cost.seconds(choice.count) for choice in choices]
+    total = sum(seconds)
     stacks, notes = [], []
     for members, choice, group_seconds in zip(groups, choices, seconds, strict=True):
-        stacks += _divide(members, choice, _cores_for(choice, group_seconds, sum(seconds)))
+        stacks += _divide(members, choice, _cores_for(choice, group_seconds, total))
         notes += [*choice.spec.notes, *choice.notes]
     return stacks, list(dict.fromkeys(notes))
 

@@ -132,7 +132,9 @@ def _edge_of(choice: Setting, candidate: Candidate, interval: Interval, key: str
     shares = [interval.share_of(setting.keys[key]) for setting in tried]
     share = interval.share_of(choice.keys[key])
     is_low, is_high = share <= max(_EDGE, min(shares)), share >= min(1 - _EDGE, max(shares))
-    return None if is_low == is_high else "lowest" if is_low else "highest"
+    if is_low == is_high:  # both, where only one value was tried
+        return None
+    return "lowest" if is_low else "highest"
 
 
 def _about_capped_scores(candidate: Candidate, metric: Metric) -> list[str]:

@@ -72,9 +72,12 @@ class PlannedTrial:
             values |= {f"{section}.{name}": value for name, value in self.config[section].items()}
         values.pop("data.path", None)  # the fingerprint says more
         # A role that is left out has a factor of 1, also in a trial from before there were any.
-        if isinstance(factors := values.get(key := f"optimizer.{ROLE_LR}") or {}, dict):
+        key = f"optimizer.{ROLE_LR}"
+        factors = values.get(key) or {}
+        if isinstance(factors, dict):  # the user's code may mean something else by that name
             values.pop(key, None)
-            values |= {f"{key}.{role}": x for role, x in (dict.fromkeys(ROLES, 1.0) | factors).items()}
+            for role, factor in (dict.fromkeys(ROLES, 1.0) | factors).items():
+                values[f"{key}.{role}"] = factor
         return values
 
     def setting_key(self) -> str:

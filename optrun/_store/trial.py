@@ -40,11 +40,9 @@ class Trial:
     def comparison_keys(self) -> dict[str, Any]:
         """The keys that tell a comparison's trials apart, though nobody swept them. Others have none."""
         planned = self.planned
-        return (
-            {"seed": planned.seed, "phase": planned.phase.value, "tuning": planned.tuning}
-            if planned.phase
-            else {}
-        )
+        if not planned.phase:
+            return {}
+        return {"seed": planned.seed, "phase": planned.phase.value, "tuning": planned.tuning}
 
     @property
     def path(self) -> Path:

@@ -32,6 +32,7 @@ def grown(interval: Interval, best: Value, is_allowed: IsAllowed) -> Interval:
 
 
 def may_be_too_low(rates: Interval, best: Value) -> bool:
+    """Return whether the range is narrow, and its best gives no sign that lower rates are wanted."""
     return rates.log and rates.high / rates.low < _NARROW and rates.share_of(best) >= _EDGE
 
 
