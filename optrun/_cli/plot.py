@@ -78,7 +78,7 @@ def _plot_results(flags: Namespace) -> Path:
 
 def _plot_schedules(flags: Namespace, watch: Watch) -> Path:
     from optrun._cli.plot_preview import preview
-    from optrun._config.request import Arguments, read_request
+    from optrun._config.arguments import Arguments, read_request
     from optrun._figures.schedule_curves import chart_of, csv_of, drafts_to_plot, follow_schedules
 
     request = read_request(Arguments(flags.words, True, flags.config_dir, flags.config_name))

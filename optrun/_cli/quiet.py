@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from optrun._base.errors import InputError
-from optrun._config.request import Arguments
+from optrun._config.arguments import Arguments
 from optrun._launch.process import environment_for_children
 from optrun._report.outputs import Finisher, result_rows
 from optrun._report.warnings import about_divergence, about_sweep

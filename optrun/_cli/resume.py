@@ -8,7 +8,7 @@ from optrun._base.errors import InputError
 from optrun._cli.outcome import show_results
 from optrun._cli.terminal import say
 from optrun._cli.train import watch
-from optrun._config.request import Arguments, read_request
+from optrun._config.arguments import Arguments, read_request
 from optrun._report.outputs import lost_tables
 from optrun._store import runs
 from optrun._study import lifecycle

@@ -5,7 +5,7 @@ from argparse import Namespace
 import yaml
 
 from optrun._base.errors import InputError, suggest
-from optrun._config.request import Arguments, read_request
+from optrun._config.arguments import Arguments, read_request
 from optrun._config.tuned import with_tuned_values
 
 

@@ -12,7 +12,7 @@ from optrun._base.errors import listed, shorten
 from optrun._base.text import command_of, counted
 from optrun._cli import terminal
 from optrun._cli.outcome import show_results
-from optrun._config.request import Arguments
+from optrun._config.arguments import Arguments
 from optrun._launch.driver import Listener, Run
 from optrun._launch.executors import ClusterLost
 from optrun._report.outputs import Finisher

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from optrun._base.errors import InputError, listed
-from optrun._config.request import Arguments, read_request
+from optrun._config.arguments import Arguments, read_request
 from optrun._launch import choose_executor, planning
 from optrun._launch.driver import Driver, Listener, Run
 from optrun._launch.executors import Executor, InProcess

@@ -10,7 +10,7 @@ from scipy import stats
 
 from optrun._analysis.speedup import Budgets, Speedup, speedup_of, without_progress
 from optrun._analysis.statistics import estimate
-from optrun._config.request import Arguments, read_request
+from optrun._config.arguments import Arguments, read_request
 from optrun._config.trials import spec_of
 from optrun._problems.supervised import Supervised
 from optrun._report.sentences import interval_text

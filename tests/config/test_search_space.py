@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from optrun._config.arguments import Arguments, read_request
 from optrun._config.overrides import parse
-from optrun._config.request import Arguments, read_request
 from optrun._schema.interval import Interval, sobol_points
 from optrun._spec.maker import SpecMaker
 from optrun._study import comparison

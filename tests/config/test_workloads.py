@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from optrun._config.request import Arguments, read_request
+from optrun._config.arguments import Arguments, read_request
 from optrun._config.search_space import search_space
 from optrun._schema import presets
 from optrun._schema.interval import Interval

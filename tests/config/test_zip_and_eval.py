@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from omegaconf import OmegaConf
 
-from optrun._config.request import Arguments, read_request
+from optrun._config.arguments import Arguments, read_request
 from tests.support.folders import rows
 from tests.support.tasks import TINY
 

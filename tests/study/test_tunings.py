@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from optrun._cli import train
-from optrun._config.request import Arguments, read_request
+from optrun._config.arguments import Arguments, read_request
 from optrun._launch import machine, planning
 from optrun._launch.driver import Driver
 from optrun._schema.interval import Interval
