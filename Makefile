@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+# Tests compare with this package. It asks for torchvision, which it needs only for its examples.
+INSTALL_MUP := $(BIN)/pip install --quiet --no-deps mup==1.0.0
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=worksteal
 
 .PHONY: run test quick lint bench docs
@@ -32,4 +34,5 @@ $(BIN)/pip:
 # One stamp for each extra of pyproject.toml.
 .venv/has-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[$*]'
+	$(if $(filter dev,$*),$(INSTALL_MUP))
 	touch $@

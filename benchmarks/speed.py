@@ -52,6 +52,16 @@ def transformer_step():
     yield faster(f"A step of `workload=language`, in a sweep of {LANGUAGE_SWEEP}", ours, "JAX", jax, 4, "ms")
 
 
+def llama():
+    for name in ("AdamW", "Muon"):
+        sweep = (*OPTRUN, "-m", rates(LANGUAGE_SWEEP), f"optimizer={name.lower()}")
+        ours, gpt = in_turns(
+            3, partial(run, *sweep, "workload=llama"), partial(run, *sweep, "workload=language")
+        )
+        work = f"{LANGUAGE_SWEEP} rates of {name} on `workload=llama`"
+        yield share(work, ours.seconds, "`language`", gpt.seconds, 1.2)
+
+
 def stacked_steps():
     for widths, batch, trials, steps, targets in (
         ((2, 32, 32, 3), 64, 64, 12_000, (3, 1.5)),
@@ -138,6 +148,7 @@ def beside_a_busy_core():
 PARTS = {
     "jax": whole_commands,
     "gpt": transformer_step,
+    "llama": llama,
     "steps": stacked_steps,
     "lone": lone_step,
     "earlier": against_the_earlier_version,

@@ -1,2 +1,2 @@
 _target_: gpt
-_doc_: A small transformer that predicts the next character of a text
+_doc_: A small transformer that predicts the next token of a text

@@ -12,7 +12,7 @@ from optrun._spec.assignment import OPEN_OPTIONS
 from optrun._spec.idle import Idle
 from optrun._spec.interpolation import texts_in
 
-_ONLY_PREFIX = re.compile(r"^only\..+?\.(?=(optimizer|scheduler|train)\b)")
+_ONLY_PREFIX = re.compile(r"^only\..+?\.(?=(optimizer|scheduler|train|model|data)\b)")
 _LAST_NAME_IN_REFERENCE = re.compile(r"\$\{\s*[\w.]*?(\w+)\s*\}")  # the lr of ${optimizer.lr}
 
 

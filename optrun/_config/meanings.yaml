@@ -155,15 +155,21 @@ scheduler:
 
 model:
   activation: The function after each hidden layer
+  base_width: muP, with this as the width at which the settings were tuned
   channels: The channels of each convolution
   function: The function of x and y to minimise
+  head_width: The width of a head, in place of their number
   heads: Attention heads in each layer
   hidden: The width of each hidden layer
-  init_std: The standard deviation of the first weights
+  init_std: The standard deviation of the first weights. null is 1/√width
   kernel_size: The side of each kernel
   layers: Transformer blocks
   layout: Where an image has its channels. auto tells from the shape
+  mlp: The activation in each block's MLP
   noise: The standard deviation of noise on the gradient
+  norm: LayerNorm or RMSNorm
+  output_scale: A factor on the logits
+  positions: An embedding of positions, or rotated queries and keys
   qk_norm: Normalise queries and keys
   start: The first point. null is the function's own
   stride: The stride of each convolution
@@ -227,7 +233,7 @@ train:
   loss: The loss that is trained, logged and ranked
   probes: Measurements to take during training
   probe_every: The time between probes. null is eval_every
-  probe_examples: The most training examples that sharpness and noise use
+  probe_examples: The most training examples that a probe uses
 
 search:
   trials: Points that are tried in the intervals, in a sweep or in each tuning

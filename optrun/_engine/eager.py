@@ -14,12 +14,11 @@ from optrun._base.randomness import Occasion
 from optrun._engine.addresses import keeping_addresses
 from optrun._engine.runner import Buffers, Runner, RunnerState, Setup, StepDetails, Varied, total_norm
 from optrun._engine.tape import Tape
-from optrun._models.protocol import Weights, copies_of, with_own_memory
+from optrun._models.protocol import Weights, copies_of, with_own_memory, working_dtype
 from optrun._problems.base import Gradients
-from optrun._rules.patterns import treatment
 from optrun._spec.spec import scaled_roles
 from optrun._updates import averages, stages
-from optrun._updates.param import Param, gaussian_noise, working_dtype
+from optrun._updates.param import Param, gaussian_noise
 
 _GradientFunction = Callable[[Weights, Sequence[Tensor], Tensor], Gradients]  # as `Objective.gradients`
 OptionsByAxes = Mapping[int, dict[str, Any]]  # with the numbers shaped for a weight of so many axes
@@ -64,10 +63,7 @@ class Stack:
         self.idle_steps = Counter(state.idle_steps)
         values = [rule.split(spec.optimizer.options) for spec in setup.specs]
         self.switches = values[0].switches
-        size, shared = setup.specs[0].problem.size, rule.shared_values(self.switches)
-        self.treatments = {
-            name: treatment(name, size.roles.get(name), shared, name in size.banks) for name in self.trainable
-        }
+        self.treatments = setup.specs[0].treatments(self.trainable)
         for name in state.without_adamw:  # AdamW cannot take over midway, even if a tensor's role has changed
             self.treatments[name] = self.treatments[name]._replace(gets_adamw=False)
         # The rate comes from the schedule, so `lr` is not among the numbers.

@@ -1,5 +1,6 @@
 """What `train.probes` measures. Each NAME in `metrics.PROBES` has a function `measure_NAME` here."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -11,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from optrun._models.protocol import Weights
 from optrun._problems.base import Sample
-from optrun._schema.metrics import NORMS
+from optrun._schema.metrics import ACTIVATIONS, NORMS
 
 _WHOLE_MODEL = ""  # in place of a tensor's name
 Readings = dict[tuple[str, str], Tensor]  # [trials], by name and tensor
@@ -40,6 +41,17 @@ class Moment:
     def point(self) -> Tensor:
         """Return the trained weights as [trials, parameters]."""
         return torch.cat([_as_rows(self.weights[name]) for name in self.trainable], 1)
+
+    @property
+    def fitting(self) -> int:
+        """How many examples may pass through the model at once."""
+        return max(1, _CHUNK_ACTIVATIONS // max(1, self.activations * len(self.point)))
+
+    def chunks(self) -> tuple[Tensor, ...]:
+        """Return the places of the sample's examples, in parts [1, count] that pass through it together."""
+        sample = self.sample()
+        places = torch.arange(sample.count, device=self.point.device)[None]
+        return places.split(sample.together if sample.together > 1 else self.fitting, 1)
 
     def gradient(
         self, places: Tensor, repeats: int = 1, keeps_graph: bool = False
@@ -77,6 +89,18 @@ def measure_norms(moment: Moment) -> Readings:
     return readings
 
 
+@torch.no_grad()
+def measure_activations(moment: Moment) -> Readings:
+    """Return the root mean square of each layer's output. Under muP, it does not change with the width."""
+    sums, counts = dict[str, Tensor](), Counter[str]()
+    for places in moment.chunks():
+        moment.reseed(int(places[0, 0]))
+        for layer, squares in moment.sample().layer_squares(moment.weights, places).items():
+            sums[layer] = sums.get(layer, 0) + squares * places.numel()
+            counts[layer] += places.numel()
+    return {(ACTIVATIONS, layer): (total / counts[layer]).sqrt() for layer, total in sums.items()}
+
+
 def measure_noise(moment: Moment) -> Readings:
     """Return the noise scale (McCandlish et al., 2018): about the largest batch that still saves steps."""
     sample, (trials, parameters) = moment.sample(), moment.point.shape
@@ -110,15 +134,12 @@ def _gradient_sums(moment: Moment, at_once: int) -> tuple[Tensor, Tensor]:
 
 def measure_sharpness(moment: Moment) -> Readings:
     """Return the Hessian's largest eigenvalue, by Lanczos's iteration on its products with vectors."""
-    sample, point = moment.sample(), moment.point
-    fitting = max(1, _CHUNK_ACTIVATIONS // max(1, moment.activations * len(point)))
-    at_once = sample.together if sample.together > 1 else fitting
-    chunks = torch.arange(sample.count, device=point.device)[None].split(at_once, 1)
+    sample, point, chunks = moment.sample(), moment.point, moment.chunks()
 
     def gradient_in(places: Tensor) -> tuple[Tensor, list[Tensor]]:
         return moment.gradient(places, keeps_graph=True)
 
-    gradient = cache(gradient_in) if sample.count <= fitting else gradient_in
+    gradient = cache(gradient_in) if sample.count <= moment.fitting else gradient_in
 
     def hessian_times(vector: Tensor) -> Tensor:
         product = torch.zeros_like(vector)

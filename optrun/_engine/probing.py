@@ -17,11 +17,10 @@ from optrun._engine import devices, probes
 from optrun._engine.probes import Moment, Readings
 from optrun._engine.rehearsal.problem import rehearse_problem
 from optrun._engine.runner import Runner, StepDetails, Varied, has_survivors
-from optrun._models.protocol import Weights
+from optrun._models.protocol import Weights, working_dtype
 from optrun._problems.base import Placement, Sample
 from optrun._schema.metrics import PROBES
 from optrun._spec.spec import TrialSpec
-from optrun._updates.param import working_dtype
 
 _MOST_STACKED_PARAMETERS = 2**19  # beyond this, one example's gradient is mostly arithmetic
 

@@ -13,11 +13,10 @@ import torch
 from torch import Tensor
 
 from optrun._base.randomness import Occasion, reseed
-from optrun._models.protocol import Weights, with_own_memory
+from optrun._models.protocol import Weights, with_own_memory, working_dtype
 from optrun._models.size import Size
 from optrun._problems.base import Objective, Placement
 from optrun._spec.spec import TrialSpec
-from optrun._updates.param import working_dtype
 
 Buffers = dict[str, dict[str, Tensor]]  # a rule's state, by the name of the weight and then by its own
 Varied = Mapping[str, np.ndarray]  # [steps, trials] for each option that varies in any trial

@@ -7,7 +7,7 @@ from functools import cache
 from optrun._analysis.keys import FOLDER, TENSOR, WORKLOAD, Keys, is_number, short_key, without
 from optrun._base.text import show
 from optrun._schema import presets
-from optrun._schema.metrics import METRICS
+from optrun._schema.metrics import ACTIVATIONS, METRICS
 
 # Two keys that only figures have.
 LABEL = "_label"  # a text that names a line
@@ -20,7 +20,10 @@ _NAMES = {
     "adamw_lr_ratio": "AdamW rate ratio",
     "warmup_steps": "warmup",
     "hidden": "hidden sizes",
+    "base_width": "muP from width",
     "qk_norm": "QK norm",
+    "mlp": "MLP",
+    ACTIVATIONS: "activation RMS",
     "grad_norm": "gradient norm",
     UPDATE_RATIO: "update over weight",
 } | {name: metric.label.lower() for name, metric in METRICS.items()}
@@ -50,7 +53,7 @@ def key_label(key: str, among: Sequence[str] = ()) -> str:
     """Return the name of a key or a column, such as `Weight decay`."""
     short = short_key(key, among or [key])
     words = _NAMES.get(short) or re.sub("[._]", " ", short)
-    return words[:1].upper() + words[1:] if len(words) > 2 else words
+    return words[:1].upper() + words[1:] if len(words) > 2 and not words.startswith("muP") else words
 
 
 def value_label(key: str, value: object) -> str:
@@ -70,6 +73,9 @@ def keys_label(keys: Keys) -> str:
     keys = keys.get(SCALE, {}) | without(keys, SCALE)
     parts = []
     for key, value in keys.items():
+        if key == "model.base_width" and value is None:
+            parts.append("without muP")
+            continue
         name = key_label(key, list(keys)) + (" " if value is None or is_number(value) else ": ")
         parts.append(("" if key in _NAMED_BY_VALUE else name) + value_label(key, value))
     return ", ".join(parts)

@@ -12,7 +12,7 @@ from optrun._analysis.ranking import by_scale, scales_of
 from optrun._figures.channels import Quantity
 from optrun._figures.chart import Event, Line, Mark, Panel, Point
 from optrun._figures.labels import SCALE, UPDATE_RATIO, Percentage
-from optrun._schema.metrics import METRICS, NORMS, PROBES, TRAIN_LOSS, Metric
+from optrun._schema.metrics import ACTIVATIONS, METRICS, NORMS, PROBES, TRAIN_LOSS, Metric
 from optrun._schema.presets import BUNDLES
 from optrun._store.log import PROBES_LOG
 from optrun._store.reading import Curve, Curves, read_curves
@@ -20,7 +20,8 @@ from optrun._store.summary import Status
 from optrun._store.trial import Trial
 
 FINALS = (*METRICS, "seconds", "steps")  # what a trial's summary has
-MODEL_PROBES = [name for names in PROBES.values() for name in names if name not in NORMS]  # not by tensor
+_BY_TENSOR = (*NORMS, ACTIVATIONS)
+MODEL_PROBES = [name for names in PROBES.values() for name in names if name not in _BY_TENSOR]
 _CHANGE_PLAIN_SGD = (
     *("momentum", "weight_decay", "vary", "lr_multipliers", "adamw_for", "cautious", "lookahead_steps"),
     *("clip_value", "clip_norm", "clip_norm_per_tensor", "role_lr"),
@@ -163,7 +164,7 @@ def _stability_limit(setting: Setting, read: dict[Trial, Curves], steps: np.ndar
     is_sgd = options["_target_"] in ("sgd", "torch.optim.SGD")
     is_plain = options.get("grad_scale", 1) == 1 and not any(map(options.get, _CHANGE_PLAIN_SGD))
     seeds = _curves_of(Quantity("lr"), read.values())[""]
-    if not (is_sgd and is_plain and seeds):
+    if not (is_sgd and is_plain and seeds) or setting.planned.config["model"].get("base_width"):
         return None
     longest = max(seeds, key=lambda curve: curve.steps[-1])
     rates = np.interp(steps, longest.steps, longest.values)

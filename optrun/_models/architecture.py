@@ -1,8 +1,8 @@
-"""Describes the built-in models without torch. sequential.py and gpt.py compute them."""
+"""Describes the built-in chains of layers without torch. sequential.py computes them."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
@@ -10,17 +10,11 @@ from optrun._base import limits
 from optrun._base.errors import InputError
 from optrun._models.size import Shape, Size
 from optrun._rules.patterns import layer_role
-from optrun._schema.options import Positive, PositiveCount, integer, list_of
+from optrun._schema.options import PositiveCount, integer, list_of
 
 Activation = Literal["relu", "tanh", "gelu", "silu", "sigmoid", "elu", "leaky_relu"]
 Widths = Annotated[Any, list_of(integer(1), range(limits.LAYERS))]
 _MOST_COLOURS = 4  # as in RGBA
-# The transformer's tensors have nanoGPT's names.
-TOKENS = "transformer.wte.weight"
-POSITIONS = "transformer.wpe.weight"
-LAST_NORM = "transformer.ln_f.weight"
-HEAD = "lm_head.weight"
-_EXPANSION = 4  # of the width, inside a block's MLP
 
 
 @dataclass(frozen=True)
@@ -31,17 +25,39 @@ class Layer:
     output: Shape  # of one example
     weight: Shape = ()
     stride: int = 1
+    base_weight: Shape = ()  # under muP, the shape at the base width
+    factor: float = 1.0  # on the product with its weight, which muP sets for the last layer
 
 
 def mlp(
-    shape: Shape, outputs: int, hidden: Widths = (100, 100), activation: Activation = "relu"
+    shape: Shape,
+    outputs: int,
+    hidden: Widths = (100, 100),
+    activation: Activation = "relu",
+    base_width: PositiveCount | None = None,
 ) -> list[Layer]:
-    """Linear layers of the widths in `hidden`, each followed by the activation, then a last linear layer."""
+    """Linear layers of the widths in `hidden`, each followed by the activation, then a last linear layer.
+
+    `base_width` is that of the first hidden layer in muP's base model, whose others keep their proportions.
+    """
     layers, inputs = [], math.prod(shape)
     for width in (*hidden, outputs):
         layers += [Layer("linear", (width,), (width, inputs)), Layer(activation, (width,))]
         inputs = width
-    return layers[:-1]
+    return _under_mup(layers[:-1], base_width) if base_width else layers[:-1]
+
+
+def _under_mup(layers: list[Layer], base_width: int) -> list[Layer]:
+    *hidden, last = (layer.weight for layer in layers if layer.weight)
+    if not hidden:
+        raise InputError(f"model.base_width={base_width}: without a hidden layer, the model has no width.")
+    width, features = hidden[0]
+    base_widths = [max(1, round(rows * base_width / width)) for rows, _ in hidden]
+    scaled = list(layers)
+    for place, (inputs, outputs) in enumerate(pairwise([features, *base_widths, last[0]])):
+        scaled[2 * place] = replace(layers[2 * place], base_weight=(outputs, inputs))
+    scaled[-1] = replace(scaled[-1], factor=base_widths[-1] / last[1])
+    return scaled
 
 
 def linear(shape: Shape, outputs: int) -> list[Layer]:
@@ -112,87 +128,16 @@ def _activations(layer: Layer) -> int:
 def size_of(layers: list[Layer], recompute: bool) -> Size:
     weighted = {index: layer for index, layer in enumerate(layers) if layer.weight}
     tensors: dict[str, Shape] = {}
+    base_shapes: dict[str, Shape] = {}
     roles: dict[str, str] = {}
     for place, (index, layer) in enumerate(weighted.items()):
         tensors |= {f"{index}.weight": layer.weight, f"{index}.bias": layer.weight[:1]}
+        if base := layer.base_weight:
+            base_shapes |= {f"{index}.weight": base, f"{index}.bias": base[:1]}
         roles |= {f"{index}.weight": layer_role(place, len(weighted)), f"{index}.bias": "bias"}
     products = sum(math.prod(layer.weight) * math.prod(layer.output[1:]) for layer in weighted.values())
     blocks = [layers[block.start : block.stop] for block in recomputed_blocks(layers)]
     inside = [sum(map(_activations, block)) for block in blocks]
     between = sum(math.prod(block[-1].output) for block in blocks[:-1])
     recomputed = max(0, sum(inside) - max(inside) - between) if recompute else 0
-    return Size(tensors, roles, sum(inside), products, recomputed)
-
-
-def name_in_block(block: int, layer: str) -> str:
-    return f"transformer.h.{block}.{layer}.weight"
-
-
-@dataclass(frozen=True)
-class Transformer:
-    """h = tokens + positions;  in each layer h += attention(norm(h)), h += mlp(norm(h));  head(norm(h)).
-
-    nanoGPT's model, without biases or dropout. The MLP is four times as wide, with exact GELU. Weights start
-    from N(0, init_std), over √(2·layers) for the two that write to h. `qk_norm` normalises each head's
-    queries and keys, with a gain that the heads share (Wortsman et al., 2023).
-    """
-
-    shape: Shape  # of a window
-    outputs: int  # the size of the vocabulary
-    layers: Annotated[int, integer(1, limits.LAYERS)] = 2
-    width: PositiveCount = 32
-    heads: PositiveCount = 2
-    tie_embeddings: bool = True
-    qk_norm: bool = False
-    init_std: Positive = 0.02
-
-    def __post_init__(self) -> None:
-        if self.width % self.heads:
-            raise InputError(f"model.width={self.width}: it must be a multiple of model.heads={self.heads}.")
-
-    @property
-    def context(self) -> int:
-        return self.shape[0]
-
-    def block_shapes(self) -> dict[str, Shape]:
-        width, head_width = self.width, self.width // self.heads
-        block: dict[str, Shape] = {"ln_1": (width,), "attn.c_attn": (3 * width, width)}
-        if self.qk_norm:
-            block |= {"attn.q_norm": (head_width,), "attn.k_norm": (head_width,)}
-        return block | {
-            "attn.c_proj": (width, width),
-            "ln_2": (width,),
-            "mlp.c_fc": (_EXPANSION * width, width),
-            "mlp.c_proj": (width, _EXPANSION * width),
-        }
-
-    def shapes(self) -> dict[str, Shape]:
-        width, block = self.width, self.block_shapes()
-        shapes: dict[str, Shape] = {TOKENS: (self.outputs, width), POSITIONS: (self.context, width)}
-        for index in range(self.layers):
-            shapes |= {name_in_block(index, layer): shape for layer, shape in block.items()}
-        shapes[LAST_NORM] = (width,)
-        if not self.tie_embeddings:
-            shapes[HEAD] = (self.outputs, width)
-        return shapes
-
-    def size(self, recompute: bool) -> Size:
-        tensors, width = self.shapes(), self.width
-        roles = {name: "gain" if len(shape) == 1 else "hidden" for name, shape in tensors.items()}
-        roles |= {TOKENS: "embedding", POSITIONS: "embedding"}
-        if HEAD in tensors:
-            roles[HEAD] = "unembedding"
-        # These are for one token. Attention's weights do not count, since a CPU never holds them.
-        in_a_block = (3 + 1 + _EXPANSION + 1) * width  # q, k and v, the projection, and the MLP's two layers
-        activations = width + self.layers * in_a_block + self.outputs
-        matrices = sum(math.prod(shape) for name, shape in tensors.items() if roles[name] == "hidden")
-        products = matrices + (2 * self.layers * self.context + self.outputs) * width
-        recomputed = (self.layers - 1) * (in_a_block - width) if recompute else 0
-        return Size(
-            tensors,
-            roles,
-            activations=activations * self.context,
-            products=products * self.context,
-            recomputed=recomputed * self.context,
-            predictions=self.context,
-        )
+    return Size(tensors, roles, sum(inside), products, recomputed, base_shapes=base_shapes)

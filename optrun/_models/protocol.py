@@ -1,5 +1,6 @@
 """What all models share: their weights, their base class, and recomputing layers to save memory."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -10,6 +11,11 @@ from torch import Tensor
 
 Weights = dict[str, Tensor]  # each with a leading trial axis, unless it is said to be one trial's
 LossOf = Callable[[Tensor], Tensor]  # from outputs to each trial's loss
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Return the dtype of state and arithmetic, which is at least float32."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
 
 
 def copies_of(tensors: Weights) -> Weights:
@@ -70,6 +76,42 @@ class Model(ABC):
     def state_dict(self, weights: Weights) -> Weights:
         """Return what `model.pt` holds, given one trial's tensors."""
         return weights
+
+    @abstractmethod
+    def layer_squares(self, weights: Weights, x: Tensor) -> Weights:
+        """Return by name the mean square of each layer's output in training, as [trials]."""
+
+
+def mean_squares(outputs: Tensor) -> Tensor:
+    return outputs.reshape(len(outputs), -1).square().mean(1)
+
+
+def _ignore(layer: str, outputs: Tensor) -> None:
+    pass
+
+
+class BuiltInModel(Model):
+    """Its forward pass may put factors on some tensors, as muP does. `model.pt` has them multiplied in."""
+
+    watcher: Callable[[str, Tensor], None] = staticmethod(_ignore)  # is shown each layer's outputs
+
+    @abstractmethod
+    def factors(self) -> dict[str, Tensor]:
+        """Return those factors by the tensor's name, each in a shape that broadcasts against it."""
+
+    def state_dict(self, weights: Weights) -> Weights:
+        return weights | {name: weights[name] * x.to(weights[name]) for name, x in self.factors().items()}
+
+    def weights_in(self, state_dict: Weights) -> Weights:
+        """Undo `state_dict`."""
+        weights = {name: state_dict[name].detach().double() for name in self.trainable}
+        return weights | {name: weights[name] / x for name, x in self.factors().items()}
+
+    def layer_squares(self, weights: Weights, x: Tensor) -> Weights:
+        watched, squares = copy.copy(self), {}
+        watched.watcher = lambda layer, outputs: squares.update({layer: mean_squares(outputs)})
+        watched.predict(weights, x)
+        return squares
 
 
 def recomputing(layers: Callable[[Weights, Tensor], Tensor], weights: Weights, h: Tensor) -> Tensor:

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from optrun._models.architecture import Layer, recomputed_blocks
-from optrun._models.protocol import Model, Weights, recomputing
+from optrun._models.protocol import BuiltInModel, Weights, recomputing
 
 
-class Sequential(Model):
+class Sequential(BuiltInModel):
     def __init__(self, layers: list[Layer], recompute: bool) -> None:
         self.layers, self.recompute = layers, recompute
         self.trainable = self._names_in(range(len(layers)))
@@ -28,11 +28,23 @@ class Sequential(Model):
         generator, weights = torch.Generator().manual_seed(seed), {}
         for index, layer in enumerate(self.layers):
             if layer.weight:
-                bound = math.prod(layer.weight[1:]) ** -0.5
+                # Under muP, biases and the last layer start as they do at the base width.
+                inputs, base_inputs = (
+                    math.prod(layer.weight[1:]),
+                    math.prod(layer.base_weight[1:] or layer.weight[1:]),
+                )
+                fans_in = {"weight": base_inputs if layer is self.layers[-1] else inputs, "bias": base_inputs}
                 for part, shape in (("weight", layer.weight), ("bias", layer.weight[:1])):
+                    bound = fans_in[part] ** -0.5
                     empty = torch.empty(shape, dtype=torch.float32)
                     weights[f"{index}.{part}"] = empty.uniform_(-bound, bound, generator=generator)
         return weights
+
+    def factors(self) -> dict[str, Tensor]:
+        scaled = {
+            f"{index}.weight": layer.factor for index, layer in enumerate(self.layers) if layer.factor != 1
+        }
+        return {name: torch.tensor(factor, dtype=torch.float64) for name, factor in scaled.items()}
 
     def predict(self, weights: Weights, x: Tensor) -> Tensor:
         if not self.recompute:
@@ -48,6 +60,7 @@ class Sequential(Model):
         for index in block:
             layer = self.layers[index]
             if layer.kind == "linear":
+                h = h if layer.factor == 1 else h * layer.factor
                 h = _affine(weights[f"{index}.weight"], weights[f"{index}.bias"], h)
             elif layer.kind == "conv":
                 kernels, bias = weights[f"{index}.weight"].flatten(2), weights[f"{index}.bias"]
@@ -58,6 +71,8 @@ class Sequential(Model):
                 h = h.reshape(-1, *layer.output[1:], layer.output[0], batch).movedim(3, 1).contiguous()
             else:
                 h = getattr(functional, layer.kind)(h)
+            if layer.weight:
+                self.watcher(str(index), h)
         return h
 
 

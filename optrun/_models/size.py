@@ -1,7 +1,7 @@
 """What a spec knows of a model: its size, which planning goes by, and the traits of the user's module."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 Shape = tuple[int, ...]  # the sizes of a tensor's axes
@@ -18,7 +18,9 @@ class Size:
     products: int  # multiply-adds for one example
     recomputed: int = 0  # how many fewer activations are held at a time, thanks to train.recompute
     predictions: int = 1  # for one example: on text, one for each token
+    logits: int = 0  # of one window of text. With a large vocabulary, they outweigh all else
     banks: tuple[str, ...] = ()  # tensors that hold one matrix for each expert
+    base_shapes: dict[str, Shape] = field(default_factory=dict)  # under muP, those at the base width
     batch: int = 1  # examples in one update
     at_once: int = 1  # of those, the most in one forward and backward pass
 
@@ -28,8 +30,11 @@ class Size:
 
     @property
     def activation_bytes(self) -> int:
-        """The memory of the activations that torch holds in one pass, and of their gradients."""
-        return FLOAT_BYTES * 2 * (self.activations - self.recomputed) * self.at_once
+        """The memory of the activations that torch holds in one pass, and of their gradients.
+
+        The logits count twice, since the loss holds their log-softmax too.
+        """
+        return FLOAT_BYTES * 2 * (self.activations + self.logits - self.recomputed) * self.at_once
 
     @property
     def bytes_in_training(self) -> int:

@@ -10,6 +10,7 @@
 // One head's part of a window.
 typedef struct {
     Size width;
+    float scale;                     // of the scores
     Size pitch;                      // from one tile of the window to the next
     float *queries, *keys, *values;  // in the first tile
 } Head;
@@ -19,8 +20,6 @@ INLINE Matrix visible(Head head, const float *first_tile, Size earlier, Size own
     return (Matrix){first_tile + earlier * head.pitch, head.width, earlier < own ? TILE : count, TILE};
 }
 
-INLINE float attention_scale(Head head) { return 1 / sqrtf((float)head.width); }
-
 // probabilities[keys] = softmax(keysᵀ · queries · scale), over the keys up to each query's own
 static void attention_probabilities(float *probabilities, Head head, Size tile, Size count) {
     for (Size earlier = 0; earlier <= tile; earlier++) {
@@ -29,7 +28,6 @@ static void attention_probabilities(float *probabilities, Head head, Size tile, 
                             head.queries + tile * head.pitch, count);
     }
     Size keys = tile * TILE + count;
-    float scale = attention_scale(head);
     FOR_VECTORS(column, count) {
         Size first_query = tile * TILE + column, seen = smaller(keys, first_query + LANES);
         Integers queries = counting_from(first_query);
@@ -39,7 +37,7 @@ static void attention_probabilities(float *probabilities, Head head, Size tile, 
             top = where((queries >= (int32_t)key) & (score > top), score, top);
         }
         for (Size key = 0; key < seen; key++) {
-            Vector odds = exponential((load(AT(probabilities, key, column)) - top) * scale);
+            Vector odds = exponential((load(AT(probabilities, key, column)) - top) * head.scale);
             odds = where(queries >= (int32_t)key, odds, splat(0));
             store(AT(probabilities, key, column), odds);
             sum += odds;
@@ -75,7 +73,6 @@ static void attention_backward(Head d_head, float *probabilities, Head head, con
         store(expected + column, sum);
     }
     const float *queries = head.queries + tile * head.pitch;
-    float scale = attention_scale(head);
     for (Size earlier = 0; earlier <= tile; earlier++) {
         Matrix keys = visible(head, head.keys, earlier, tile, count);
         Matrix values = visible(head, head.values, earlier, tile, count);
@@ -86,7 +83,7 @@ static void attention_backward(Head d_head, float *probabilities, Head head, con
         FOR_VECTORS(column, count) {
             for (Size key = 0; key < keys.columns; key++) {
                 Vector excess = load(AT(d_scores, key, column)) - load(expected + column);
-                store(AT(d_scores, key, column), excess * load(AT(of_tile, key, column)) * scale);
+                store(AT(d_scores, key, column), excess * load(AT(of_tile, key, column)) * head.scale);
             }
         }
         add_outer_product(d_head.keys + offset, queries, head.width, d_scores, keys.columns, count);

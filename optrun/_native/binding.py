@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, get_args
 import torch
 from torch import Tensor
 
-from optrun._models.architecture import Activation, Layer, Transformer, size_of
+from optrun._models.architecture import Activation, Layer, size_of
 from optrun._models.size import Shape
+from optrun._models.transformer import Mlp, Norm, Positions, Transformer
 
 # The C code numbers these in the same order.
 _ACTIVATIONS = get_args(Activation)
@@ -37,14 +38,34 @@ class _Batch(ctypes.Structure):
 
 
 class _GptShape(ctypes.Structure):
-    _fields_ = tuple(
-        (name, c_int64)
-        for name in ("vocabulary", "context", "layers", "width", "heads", "tie_embeddings", "qk_norm")
+    _fields_ = (
+        *((name, c_int64) for name in ("vocabulary", "context", "layers", "width", "heads", "inner_width")),
+        *((name, c_int) for name in ("norm", "positions", "mlp")),
+        *((name, c_float) for name in ("attention_scale", "logit_factor")),
+        *((name, c_bool) for name in ("tie_embeddings", "qk_norm")),
+    )
+
+
+def _shape_of(model: Transformer) -> _GptShape:
+    return _GptShape(
+        vocabulary=model.outputs,
+        context=model.context,
+        layers=model.layers,
+        width=model.width,
+        heads=model.head_shape[0],
+        inner_width=model.inner_width,
+        norm=get_args(Norm).index(model.norm),
+        positions=get_args(Positions).index(model.positions),
+        mlp=get_args(Mlp).index(model.mlp),
+        attention_scale=model.attention_scale,
+        logit_factor=model.logit_factor,
+        tie_embeddings=model.tie_embeddings,
+        qk_norm=model.qk_norm,
     )
 
 
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
-    "new_mlp": (c_void_p, [c_int64, POINTER(c_int64), c_int, c_int]),
+    "new_mlp": (c_void_p, [c_int64, POINTER(c_int64), c_int, c_float, c_int]),
     "new_gpt": (c_void_p, [POINTER(_GptShape), c_int]),
     "free_model": (None, [c_void_p]),
     "compute_gradients": (
@@ -91,15 +112,14 @@ class Kernel:
         if isinstance(model, Transformer):
             self.shapes, self.features, self.outputs = model.shapes(), None, model.outputs
             self.numbers_per_example = model.context + 1
-            sizes = (model.outputs, model.context, model.layers, model.width, model.heads)
-            self.model = library.new_gpt(_GptShape(*sizes, model.tie_embeddings, model.qk_norm), loss_number)
+            self.model = library.new_gpt(_shape_of(model), loss_number)
         else:
             widths = [model[0].weight[1], *(layer.weight[0] for layer in model if layer.weight)]
             self.shapes, self.features, self.outputs = size_of(model, False).tensors, widths[0], widths[-1]
             self.numbers_per_example = 1
             activation = _ACTIVATIONS.index(model[1].kind) if len(model) > 1 else 0
             array = (c_int64 * len(widths))(*widths)
-            self.model = library.new_mlp(len(widths) - 1, array, activation, loss_number)
+            self.model = library.new_mlp(len(widths) - 1, array, activation, model[-1].factor, loss_number)
         if not self.model:
             raise MemoryError("The native kernels have no room for their scratch.")
         weakref.finalize(self, library.free_model, self.model).atexit = False  # a thread may still be in it

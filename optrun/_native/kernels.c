@@ -28,9 +28,9 @@ static Model *if_complete(Model *model) {
 }
 
 // This and `new_gpt` return NULL if memory is short.
-Model *new_mlp(Size depth, const Size *widths, Activation activation, Loss loss) {
+Model *new_mlp(Size depth, const Size *widths, Activation activation, float last_factor, Loss loss) {
     Mlp *mlp = malloc(sizeof *mlp);
-    if (mlp) set_up_mlp(mlp, depth, widths, activation, loss);
+    if (mlp) set_up_mlp(mlp, depth, widths, activation, last_factor, loss);
     return if_complete((Model *)mlp);
 }
 

@@ -4,6 +4,7 @@
 #include "model.h"
 
 #define NORM_EPS 1e-5f
+#define ROPE_BASE 10000.
 #define LEAKY_SLOPE 0.01f
 
 // Visits the first column of each vector that holds examples.
@@ -22,6 +23,15 @@ static void linear_backward(float *d_x, const Parameter *layer, const float *x, 
                             Size count) {
     add_outer_product(layer->grad, d_y, layer->weight.rows, x, layer->weight.columns, count);
     if (d_x) multiply_transposed(OVERWRITE, d_x, layer->weight, d_y, count);
+}
+
+// x = factor · x, in place. The backward pass is the same.
+
+static void scale(float *x, float factor, Size features, Size count) {
+    if (factor == 1) return;
+    FOR_VECTORS(column, count) {
+        for (Size i = 0; i < features; i++) store(AT(x, i, column), load(AT(x, i, column)) * factor);
+    }
 }
 
 // y = bias, for a linear layer to add to
@@ -43,7 +53,8 @@ static void bias_backward(const Parameter *bias, const float *d_y, Size count) {
 
 // x = activation(x), in place. The forward pass keeps the slope, which shares most of its arithmetic.
 
-typedef enum { RELU, TANH, GELU, SILU, SIGMOID, ELU, LEAKY_RELU } Activation;  // in `architecture.py`'s order
+// In the order of `architecture.py`. The last is the transformer's alone.
+typedef enum { RELU, TANH, GELU, SILU, SIGMOID, ELU, LEAKY_RELU, SQUARED_RELU } Activation;
 
 typedef struct {
     Vector value, slope;
@@ -51,6 +62,11 @@ typedef struct {
 
 INLINE Activated rectified(Vector x) {
     return (Activated){at_least(x, splat(0)), where(x > 0, splat(1), splat(0))};
+}
+
+INLINE Activated squared_rectified(Vector x) {
+    Vector positive = at_least(x, splat(0));
+    return (Activated){positive * positive, 2.f * positive};
 }
 
 INLINE Activated leaky_rectified(Vector x) {
@@ -109,6 +125,7 @@ static void activation_forward(Activation kind, float *x, float *slope, Size fea
         case SIGMOID: apply(sigmoid, x, slope, features, count); break;
         case ELU: apply(exponential_linear, x, slope, features, count); break;
         case LEAKY_RELU: apply(leaky_rectified, x, slope, features, count); break;
+        case SQUARED_RELU: apply(squared_rectified, x, slope, features, count); break;
     }
 }
 
@@ -120,15 +137,77 @@ static void activation_backward(float *d_x, const float *slope, Size features, S
     }
 }
 
-// y = gain · (x − mean)/√(variance + eps), over the features
+// x = x · silu(gate), in place. `gate` becomes the slope by `x`, and `slope` is that by the gate.
+
+static void gate_forward(float *x, float *gate, float *slope, Size features, Size count) {
+    FOR_VECTORS(column, count) {
+        for (Size i = 0; i < features; i++) {
+            Activated opening = sigmoid_weighted(load(AT(gate, i, column)));
+            Vector input = load(AT(x, i, column));
+            store(AT(x, i, column), input * opening.value);
+            store(AT(gate, i, column), opening.value);
+            store(AT(slope, i, column), input * opening.slope);
+        }
+    }
+}
+
+static void gate_backward(float *d_x, float *d_gate, const float *gate, const float *slope, Size features,
+                          Size count) {
+    FOR_VECTORS(column, count) {
+        for (Size i = 0; i < features; i++) {
+            Vector d_output = load(AT(d_x, i, column));
+            store(AT(d_gate, i, column), d_output * load(AT(slope, i, column)));
+            store(AT(d_x, i, column), d_output * load(AT(gate, i, column)));
+        }
+    }
+}
+
+// Rope turns the features i and i + pairs by an angle that grows with the position, in place.
 
 typedef struct {
+    Size pairs;
+    float *cosines, *sines;  // [pairs]
+} Turn;
+
+typedef enum { BACKWARD = -1, FORWARD = 1 } Direction;
+
+static Turn new_turn(Model *model, Size pairs, Size first_position) {
+    Turn turn = {pairs, new_tile(model, pairs), new_tile(model, pairs)};
+    for (Size i = 0; turn.cosines && turn.sines && i < pairs; i++) {
+        double frequency = pow(ROPE_BASE, -(double)i / (double)pairs);
+        for (Size column = 0; column < TILE; column++) {
+            double angle = (double)(first_position + column) * frequency;
+            *AT(turn.cosines, i, column) = (float)cos(angle);
+            *AT(turn.sines, i, column) = (float)sin(angle);
+        }
+    }
+    return turn;
+}
+
+static void rotate(Direction direction, float *x, Turn turn, Size count) {
+    FOR_VECTORS(column, count) {
+        for (Size i = 0; i < turn.pairs; i++) {
+            Vector cosine = load(AT(turn.cosines, i, column));
+            Vector sine = load(AT(turn.sines, i, column)) * (float)direction;
+            Vector first = load(AT(x, i, column)), second = load(AT(x, i + turn.pairs, column));
+            store(AT(x, i, column), first * cosine - second * sine);
+            store(AT(x, i + turn.pairs, column), second * cosine + first * sine);
+        }
+    }
+}
+
+// y = gain · (x − mean)/√(variance + eps), over the features. RMSNorm takes the mean to be 0.
+
+typedef enum { LAYER_NORM, RMS_NORM } Norm;
+
+typedef struct {
+    Norm kind;
     float *unit;            // [features], before the gain
     float *inverse_spread;  // [1]
 } Normed;
 
-static Normed new_normed(Model *model, Size features) {
-    return (Normed){new_tile(model, features), new_tile(model, 1)};
+static Normed new_normed(Model *model, Norm kind, Size features) {
+    return (Normed){kind, new_tile(model, features), new_tile(model, 1)};
 }
 
 // `y` may be `x`.
@@ -136,7 +215,7 @@ static void norm_forward(float *y, Normed kept, const Parameter *gain, const flo
     Size features = gain->weight.rows;
     FOR_VECTORS(column, count) {
         Vector sum = splat(0), squares = splat(0);
-        for (Size i = 0; i < features; i++) sum += load(AT(x, i, column));
+        for (Size i = 0; kept.kind == LAYER_NORM && i < features; i++) sum += load(AT(x, i, column));
         Vector mean = sum / (float)features;
         for (Size i = 0; i < features; i++) {
             Vector centred = load(AT(x, i, column)) - mean;
@@ -167,7 +246,7 @@ static void norm_backward(Mode mode, float *d_x, Normed kept, const Parameter *g
             along_ones += d_output * gain->weight.data[i];
             along_unit += d_gain * gain->weight.data[i];
         }
-        along_ones /= (float)features;
+        along_ones = kept.kind == LAYER_NORM ? along_ones / (float)features : splat(0);
         along_unit /= (float)features;
         Vector inverse_spread = load(AT(kept.inverse_spread, 0, column));
         for (Size i = 0; i < features; i++) {

@@ -12,6 +12,7 @@ typedef struct {
 typedef struct {
     Model model;
     Activation activation;
+    float last_factor;  // on the input of the last layer
     Loss loss;
     Size depth, features, outputs;
     Dense *layers;
@@ -42,6 +43,7 @@ static float *mlp_forward(Mlp *mlp, Size count) {
     float *x = mlp->input;
     for (Size index = 0; index < mlp->depth; index++) {
         Dense *layer = &mlp->layers[index];
+        if (index == mlp->depth - 1) scale(x, mlp->last_factor, layer->weight->weight.columns, count);
         bias_forward(layer->output, layer->bias, count);
         linear_forward(ADD, layer->output, layer->weight, x, count);
         x = layer->output;
@@ -58,6 +60,7 @@ static void mlp_backward(Mlp *mlp, const float *d_y, Size count) {
         float *d_x = mlp->deltas[index % 2];
         bias_backward(layer->bias, d_y, count);
         linear_backward(d_x, layer->weight, below->output, d_y, count);
+        if (index == mlp->depth - 1) scale(d_x, mlp->last_factor, layer->weight->weight.columns, count);
         activation_backward(d_x, below->slope, below->bias->weight.rows, count);
         d_y = d_x;
     }
@@ -97,9 +100,11 @@ static bool run_mlp(Model *model, const Batch *batch, bool learns, Score *score)
 }
 
 // `widths` has `depth` + 1 numbers: the features, and then each layer's outputs.
-static void set_up_mlp(Mlp *mlp, Size depth, const Size *widths, Activation activation, Loss loss) {
+static void set_up_mlp(Mlp *mlp, Size depth, const Size *widths, Activation activation, float last_factor,
+                       Loss loss) {
     Model *model = &mlp->model;
     *mlp = (Mlp){.model.run = run_mlp, .activation = activation, .loss = loss, .depth = depth};
+    mlp->last_factor = last_factor;
     mlp->features = widths[0];
     mlp->outputs = widths[depth];
     model->parameters = allocate(model, 2 * depth, sizeof(Parameter));

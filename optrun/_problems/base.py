@@ -98,6 +98,10 @@ class Sample(ABC):
     def losses(self, weights: "Weights", indices: "Tensor") -> tuple["Tensor", list["Tensor"]]:
         """Return each trial's loss on the examples `indices` [trials or 1, count], and the graph's leaves."""
 
+    def layer_squares(self, weights: "Weights", indices: "Tensor") -> "Weights":
+        """Return by name the mean square of each layer's output on the examples `indices` [1, count]."""
+        return {}
+
     def follow(self, trained: Objective) -> None:  # noqa: B027
         """Catch up with anything beside the weights that training has changed."""
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from optrun._data.dataset import Corpus, Dataset, Split
+from optrun._models.protocol import working_dtype
 from optrun._problems.base import Placement
-from optrun._updates.param import working_dtype
 
 if TYPE_CHECKING:
     from optrun._problems.supervised import Supervised

@@ -9,16 +9,15 @@ import torch
 from torch import Tensor
 
 from optrun._data.dataset import Dataset
-from optrun._models.architecture import Transformer
 from optrun._models.gpt import GPT
 from optrun._models.own.factory import factory_for
 from optrun._models.own.model import RealModule, StackedModule
-from optrun._models.protocol import Model, Weights
+from optrun._models.protocol import BuiltInModel, Model, Weights, working_dtype
 from optrun._models.sequential import Sequential
+from optrun._models.transformer import Transformer
 from optrun._problems.base import Gradients, Objective, Placement, Sample
 from optrun._problems.feeds import Batch, feed_of
 from optrun._problems.losses import find_loss, why_outputs_misfit
-from optrun._updates.param import working_dtype
 
 if TYPE_CHECKING:
     from optrun._problems.supervised import Supervised
@@ -39,7 +38,7 @@ def _model_of(problem: "Supervised", data: Dataset, placement: Placement) -> Mod
     return _built_in_model(problem, data)
 
 
-def _built_in_model(problem: "Supervised", data: Dataset) -> Model:
+def _built_in_model(problem: "Supervised", data: Dataset) -> BuiltInModel:
     description = problem.built_in_model(problem.model, data)
     if isinstance(description, Transformer):
         return GPT(description, problem.recompute)
@@ -70,9 +69,8 @@ class Minibatches(Objective):
             self.chunk = min(_LARGEST_CHUNK, max(self.size.at_once, fitting))
 
     def initial_weights(self, seed: int) -> Weights:
-        if self.problem.first_weights and not self.problem.model.user_code:  # a module loads them itself
-            given = self.problem.first_weights.state_dict()
-            return {name: given[name].detach().double() for name in self.trainable}
+        if self.problem.first_weights and isinstance(self.model, BuiltInModel):  # a module loads them itself
+            return self.model.weights_in(self.problem.first_weights.state_dict())
         return self.model.initial_weights(seed)
 
     def draw(self, seed: int, start: int, stop: int) -> np.ndarray:
@@ -176,6 +174,10 @@ class SpacedSample(Sample):
         x, y = objective.feed.batch(objective.constants, self.drawn[indices])
         outputs, leaves = objective.model.predict_with_graph(weights, x)
         return objective.loss_of(outputs, y), leaves
+
+    def layer_squares(self, weights: Weights, indices: Tensor) -> Weights:
+        x, _ = self.objective.feed.batch(self.objective.constants, self.drawn[indices])
+        return self.objective.model.layer_squares(weights, x)
 
     def follow(self, trained: Objective) -> None:
         if self.objective.real and trained.real:

@@ -13,8 +13,8 @@ from optrun._base import limits
 from optrun._base.errors import InputError, Misfit
 from optrun._data.dataset import Corpus, Dataset
 from optrun._models import architecture
-from optrun._models.architecture import Transformer
 from optrun._models.size import FLOAT_BYTES, Inspection, Shape, Size, Traits
+from optrun._models.transformer import Transformer
 from optrun._problems.base import Objective, Placement, Problem, Sample
 from optrun._problems.losses import constant_score, why_outputs_misfit
 from optrun._schema.metrics import TEST_ACCURACY, VAL_ACCURACY, Metric
@@ -60,6 +60,8 @@ class Supervised(Problem):
         usual_loss = "cross_entropy" if data.classes else "mse"
         loss = usual_loss if train.loss == "auto" else train.loss
         size, traits, given_outputs, refusal = cls._inspect(model, data, train)
+        if isinstance(data, Corpus):
+            size = replace(size, logits=size.predictions * data.outputs)
         loss_is_mean = True
         if is_import_path(loss):
             from optrun._problems.own_function import is_mean
@@ -239,7 +241,7 @@ class Language(Supervised):
         if not isinstance(data, Corpus):
             raise InputError(
                 f"model={model.target} reads text. Use workload=language, or add data=language, "
-                "data=shakespeare or data=text."
+                "data=shakespeare, data=text or data=tokens."
             )
 
     @property

@@ -199,6 +199,6 @@ class _SurfaceSample(Sample):
 
 def _in_full_precision(points: Tensor) -> Tensor:
     """Return a copy, since the readings must outlast the update."""
-    from optrun._updates.param import working_dtype
+    from optrun._models.protocol import working_dtype
 
     return points.to(working_dtype(points.dtype), copy=True)

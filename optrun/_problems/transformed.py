@@ -13,12 +13,12 @@ from torch.nn import functional
 from optrun._base.errors import InputError, Misfit
 from optrun._base.randomness import Occasion, borrowed_generators, seed_all, seed_for
 from optrun._data.dataset import Dataset
+from optrun._models.protocol import working_dtype
 from optrun._problems.base import Placement
 from optrun._problems.feeds import Batch, feed_of
 from optrun._problems.minibatches import Minibatches
 from optrun._problems.own_function import fault_in_form
 from optrun._schema.presets import import_target
-from optrun._updates.param import working_dtype
 from optrun._user_code.counters import counter_in
 
 if TYPE_CHECKING:

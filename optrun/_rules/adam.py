@@ -21,7 +21,7 @@ def normalized(m: Tensor, v: Tensor, c1: Any, c2: Any, eps: Any) -> Tensor:
     return m / v.sqrt().mul_(c1 / c2**0.5).add_(eps * c1)
 
 
-@rule(elementwise=True, lazy=True)
+@rule(elementwise=True, lazy=True, mup="adam")
 def adam(
     p: Param,
     beta1: Fraction = 0.9,
@@ -46,7 +46,7 @@ def adam(
     return None
 
 
-@rule(elementwise=True)
+@rule(elementwise=True, mup="adam")
 def adamax(p: Param, beta1: Fraction = 0.9, beta2: Fraction = 0.999, eps: NonNegative = 1e-8) -> Tensor:
     """m as in Adam;  u = max(beta2·u, |g| + eps);  w −= lr·(m/c1)/u, or 0 where u is 0.
 
@@ -57,7 +57,7 @@ def adamax(p: Param, beta1: Fraction = 0.9, beta2: Fraction = 0.999, eps: NonNeg
     return (m / (u * debias(beta1, p.t))).masked_fill_(u == 0, 0)
 
 
-@rule
+@rule(mup="adam")
 def nadam(
     p: Param,
     beta1: Fraction = 0.9,
@@ -91,7 +91,7 @@ def radam(p: Param, beta1: Fraction = 0.9, beta2: Fraction = 0.999, eps: NonNega
     return where(is_tractable, normalized(m, v, c1 / r, c2, eps / c2**0.5), m / c1)
 
 
-@rule(elementwise=True)
+@rule(elementwise=True, mup="adam")
 def ademamix(
     p: Param,
     beta1: Fraction = 0.9,
@@ -115,7 +115,7 @@ def ademamix(
     return normalized(mixture, v, 1.0, debias(beta2, p.t), eps)
 
 
-@rule(elementwise=True, decays_last=True)
+@rule(elementwise=True, decays_last=True, mup="adam")
 def adopt(
     p: Param,
     beta1: Fraction = 0.9,
@@ -137,7 +137,7 @@ def adopt(
     return m
 
 
-@rule
+@rule(mup="adam")
 def mars(
     p: Param,
     beta1: Fraction = 0.95,
@@ -165,6 +165,7 @@ def _keep_schedule_free_average(p: Param, old_beta1: float, new_beta1: float) ->
 
 
 @rule(
+    mup="adam",
     places_decay=True,
     averaged=_schedule_free_average,
     follow_beta1=_keep_schedule_free_average,

@@ -1,5 +1,6 @@
 """Rules that divide by accumulated squared gradients."""
 
+from optrun._rules import mup
 from optrun._rules.base import Param, Tensor, rule
 from optrun._rules.numbers import accumulate, average_square, debias, is_zero, where
 from optrun._schema.options import AtLeastOne, Finite, Fraction, NonNegative, NonPositive, Positive
@@ -7,7 +8,12 @@ from optrun._schema.options import AtLeastOne, Finite, Fraction, NonNegative, No
 _ONLY_AT_THE_START = {"initial_accumulator": "it acts only at the first step"}
 
 
-@rule(elementwise=True, lazy=True, why_constant=_ONLY_AT_THE_START)
+def _like_adam_unless_damped(shape: mup.Shape, base_shape: mup.Shape, eps_inside_root: bool) -> float | None:
+    """Under the root, eps is so large that the ever smaller gradients of a wide model fall below it."""
+    return None if eps_inside_root else mup.like_adam(shape, base_shape)
+
+
+@rule(elementwise=True, lazy=True, why_constant=_ONLY_AT_THE_START, mup=_like_adam_unless_damped)
 def adagrad(
     p: Param,
     eps: NonNegative = 1e-10,
@@ -33,7 +39,7 @@ def adadelta(p: Param, rho: Fraction = 0.9, eps: Positive = 1e-6) -> Tensor:
     return delta
 
 
-@rule(elementwise=True)
+@rule(elementwise=True, mup=_like_adam_unless_damped)
 def rmsprop(
     p: Param,
     rho: Fraction = 0.99,

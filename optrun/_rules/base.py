@@ -7,7 +7,8 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from optrun._base.errors import InputError
-from optrun._rules.patterns import ROLE_LR
+from optrun._rules.mup import SCALINGS, Scaling, Shape, like_adam, like_sgd
+from optrun._rules.patterns import ROLE_LR, Treatment
 from optrun._rules.shared import BANKS, LAYERWISE, LAZY, RATE, SHARED
 from optrun._schema.options import REQUIRED, Option, Options, check_values, defaults, options_of
 
@@ -36,6 +37,7 @@ class Rule:
     elementwise: bool = False  # no element reads another, so tensors may be joined or cut
     after_step: Callable[..., None] | None = None  # work that runs outside a CUDA graph or a fused kernel
     period: str | None = None  # the option that says which steps have `p.is_due`. Those run eagerly
+    mup: str | Scaling | None = None  # how its rate scales with width: a name in `SCALINGS`, or a function
     # The fields below serve built-in rules, and are private.
     trust: Callable[..., Any] | None = None  # (p, ‖w‖, ‖direction‖, **options) -> a factor on the direction
     averaged: Callable[..., Any] | None = None  # the weights to evaluate, where they are not p.w
@@ -62,6 +64,8 @@ class Rule:
         hook = self.after_step
         if hook is not None and (not callable(hook) or inspect.isgeneratorfunction(hook)):
             raise TypeError("after_step: expected a plain function, without `yield` or `@optrun.rule`.")
+        if not (self.mup is None or callable(self.mup) or self.mup in list(SCALINGS)):
+            raise TypeError(f"mup={self.mup!r}: expected {', '.join(SCALINGS)}, or f(shape, base_shape).")
         if self.period is not None:
             option = self.own_options.get(self.period)
             if option is None or option.kind.annotation is not int:
@@ -120,6 +124,25 @@ class Rule:
     def shared_values(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return the values for the stages around the rule, without those that the rule declares itself."""
         return {**values, **self._switched_off} if self._switched_off else values
+
+    def mup_factor(self, shape: Shape, base_shape: Shape, values: Mapping[str, Any]) -> float | None:
+        """Return muP's factor on the rate of a tensor that this rule updates, or None if it is not known."""
+        if not (scaling := SCALINGS[self.mup] if isinstance(self.mup, str) else self.mup):
+            return None
+        switches = self.split(values).switches
+        named = options_of(scaling, 2).keys() & switches.keys()  # numbers may differ within a stack
+        return scaling(shape, base_shape, **{name: switches[name] for name in named})
+
+    def under_mup(self, plain: Treatment, shape: Shape, base: Shape, values: Mapping[str, Any]) -> Treatment:
+        """Return a tensor's treatment with muP's factors, which keep the effect of weight decay the same."""
+        rate = like_adam(shape, base) if plain.gets_adamw else self.mup_factor(shape, base, values)
+        assert rate
+        # Coupled decay is a part of the gradient, so it shrinks as that does, whatever the rule.
+        is_coupled = not plain.gets_adamw and self.shared_values(values)["weight_decay_mode"].startswith(
+            "coupled"
+        )
+        decay = 1 / (like_sgd(shape, base) if is_coupled else rate)
+        return plain._replace(lr_factor=plain.lr_factor * rate, decay_factor=plain.decay_factor * decay)
 
     def shares_estimate(self, values: Mapping[str, Any]) -> bool:
         """Return whether the common state also serves other groups, and the tensors that get AdamW."""
@@ -183,6 +206,7 @@ def rule(
     elementwise: bool = False,
     after_step: Callable[..., None] | None = None,
     period: str | None = None,
+    mup: str | Scaling | None = None,
     **private: Any,
 ) -> Callable[[Callable[..., Any]], Rule]: ...
 def rule(update: Callable[..., Any] | None = None, /, **fields: Any) -> Any:
@@ -193,5 +217,7 @@ def rule(update: Callable[..., Any] | None = None, /, **fields: Any) -> Any:
     With `total = yield x`, it gets the sum of a number over all the tensors.
     `after_step(p, **options)` runs after each step, and always eagerly. `period` names a whole-number
     option k: at every k-th step `p.is_due` is true, and that step is eager too.
+    `mup` lets it train under `model.base_width`: "adam", "sgd" or "spectral" says how its steps scale, and
+    a function `f(shape, base_shape)` gives the factor on each tensor's rate itself.
     """
     return Rule(update, **fields) if update else partial(Rule, **fields)

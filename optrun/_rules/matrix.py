@@ -3,6 +3,7 @@
 import math
 from typing import Annotated, Any, Literal
 
+from optrun._rules import mup
 from optrun._rules.adam import adamw_direction, normalized
 from optrun._rules.base import Param, Tensor, rule
 from optrun._rules.numbers import debias, for_matrices, off_mps, where
@@ -17,7 +18,28 @@ NewtonSchulzSteps = Annotated[int, integer(1, 99)]
 Scaling = Literal["original", "match_rms_adamw"]
 
 
-@rule(falls_back=True, on_matrices=True, earlier={"flatten_kernels": False, "split_banks": False})
+def _scale_for(shape: mup.Shape, lr_scaling: Scaling) -> float:
+    rows, columns = shape[0], math.prod(shape[1:])
+    return max(1, rows / columns) ** 0.5 if lr_scaling == "original" else 0.2 * max(rows, columns) ** 0.5
+
+
+def _like_muon(shape: mup.Shape, base_shape: mup.Shape, lr_scaling: Scaling) -> float:
+    """Return the part of muP's factor that the rule's own scale does not supply."""
+    own = _scale_for(shape, lr_scaling) / _scale_for(base_shape, lr_scaling) if len(shape) > 1 else 1
+    return mup.spectral(shape, base_shape) / own
+
+
+def _like_normuon(shape: mup.Shape, base_shape: mup.Shape, lr_scaling: Scaling) -> float | None:
+    """If its elements have a fixed size, a step's spectral norm depends on its rank, which is unknown."""
+    return _like_muon(shape, base_shape, lr_scaling) if lr_scaling == "original" else None
+
+
+@rule(
+    falls_back=True,
+    on_matrices=True,
+    mup=_like_muon,
+    earlier={"flatten_kernels": False, "split_banks": False},
+)
 def muon(
     p: Param,
     momentum: Fraction = 0.95,
@@ -39,12 +61,10 @@ def muon(
     if len(p.shape) < 2 or (len(p.shape) > 2 and not flatten_kernels):
         return adamw_direction(p, beta1, beta2)
     x = _orthogonal_momentum(p, momentum, nesterov, ns_steps, eps)
-    rows, columns = p.shape[0], math.prod(p.shape[1:])
-    scale = max(1, rows / columns) ** 0.5 if lr_scaling == "original" else 0.2 * max(rows, columns) ** 0.5
-    return (x * scale).reshape(p.w.shape)
+    return (x * _scale_for(p.shape, lr_scaling)).reshape(p.w.shape)
 
 
-@rule(falls_back=True, on_matrices=True, earlier={"split_banks": False})
+@rule(falls_back=True, on_matrices=True, mup=_like_normuon, earlier={"split_banks": False})
 def normuon(
     p: Param,
     momentum: Fraction = 0.95,

@@ -15,7 +15,7 @@ from optrun._schema.options import (
 )
 
 
-@rule(elementwise=True, lazy=True)
+@rule(elementwise=True, lazy=True, mup="sgd")
 def sgd(
     p: Param,
     momentum: Fraction = 0.0,
@@ -51,7 +51,7 @@ def signum(p: Param, momentum: Fraction = 0.9, decoupled_weight_decay: NonNegati
     return add_scaled(m.sign(), p.w, decoupled_weight_decay + outside)
 
 
-@rule(elementwise=True)
+@rule(elementwise=True, mup="adam")
 def lion(p: Param, beta1: Fraction = 0.9, beta2: Fraction = 0.99) -> Tensor:
     """w −= lr·sign(beta1·m + (1 − beta1)·g);  then m = beta2·m + (1 − beta2)·g. Chen et al., 2023."""
     m = p.state("m")

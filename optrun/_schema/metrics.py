@@ -52,8 +52,14 @@ RankingName = Annotated[str, one_of(*(metric.name for metric in RANKINGS))]
 DEFAULT_RANKING = next(iter(RANKINGS))
 
 NORMS = ("grad_norm", "update_norm", "weight_norm")
+ACTIVATIONS = "activation_rms"
 # What `train.probes` takes, and the names that each writes. `_engine/probes.py` measures them.
-PROBES = {"norms": NORMS, "sharpness": ("sharpness",), "noise": ("noise_scale",)}
+PROBES = {
+    "norms": NORMS,
+    "sharpness": ("sharpness",),
+    "noise": ("noise_scale",),
+    "activations": (ACTIVATIONS,),
+}
 RULES_LOG = "log"  # asks for nothing but `p.log`, which is recorded beside any probe
 
 

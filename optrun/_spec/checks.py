@@ -19,6 +19,10 @@ _SAMPLED_STEPS = 2000  # at which a schedule's expression is tried
 _LISTED_TENSORS = 12
 
 
+class NoRuleOfScaling(InputError):
+    """muP was asked for, and the optimizer has no rule for it."""
+
+
 def check_trial(spec: TrialSpec, given: Collection[str]) -> None:
     names, swept = spec.planned.names, spec.planned.swept
     if spec.device == "mps" and spec.train.precision == "float64":
@@ -30,6 +34,7 @@ def check_trial(spec: TrialSpec, given: Collection[str]) -> None:
     spec.problem.check(spec.train)
     if spec.train.create_graph and spec.train.recompute:
         raise InputError("train.create_graph=true: layers that are recomputed have no second derivative.")
+    _check_mup(spec)
     if (rule := spec.optimizer.rule) is None:
         return
     rule.check(spec.optimizer.options, "optimizer.")
@@ -44,6 +49,18 @@ def check_trial(spec: TrialSpec, given: Collection[str]) -> None:
         if any(given_key == key or given_key.startswith(f"{key}.") for given_key in given):
             _check_patterns(key, patterns_in(shared.get(option, [])), spec.problem.size.roles)
     check_variations(spec.optimizer, spec.scheduler, spec.timing, names, spec.problem.readings)
+
+
+def _check_mup(spec: TrialSpec) -> None:
+    if not spec.problem.size.base_shapes or spec.has_mup_rule:
+        return
+    name, base_width = spec.planned.names["optimizer"], spec.planned.config["model"]["base_width"]
+    advice = "Leave that key out and tune the rate at each width, as compare.carry=true does."
+    if spec.optimizer.user_code and spec.optimizer.rule:
+        advice = 'Declare one, as in @optrun.rule(mup="adam").'
+    raise NoRuleOfScaling(
+        f"model.base_width={base_width}: optimizer={name} has no known rule of scaling. {advice}"
+    )
 
 
 def _check_steps(spec: TrialSpec, given: Collection[str]) -> None:

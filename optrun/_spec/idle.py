@@ -19,7 +19,8 @@ from optrun.schedules._schedule import Schedule, find_curve
 # as it is by default: nesterov=false misleads nobody.
 Idle = dict[str, str | None]
 
-_PROBES_OF_EXAMPLES = {"sharpness", "noise"}
+_PROBES_OF_EXAMPLES = {"sharpness", "noise", "activations"}
+_REPLACED = {("model", "gpt"): ("heads", "head_width"), ("data", "tokens"): ("val_fraction", "val_path")}
 _FLOOR = ("min_lr", "min_ratio")
 _PLATEAU_OPTIONS = ("monitor", "mode", "factor", "threshold", "threshold_mode", "cooldown", "eps")
 
@@ -30,7 +31,7 @@ def keys_in_trial(spec: TrialSpec) -> Idle:
     found = _by_key("optimizer", idle_in_optimizer(spec), options, rule.options if rule else {})
     found |= _by_key("train", _idle_in_train(spec), vars(spec.train), SECTIONS["train"])
     found |= keys_in_schedule(spec.scheduler, spec.optimizer, spec.timing)
-    return found | _keys_in_variations(spec) | _keys_of_absent_roles(spec)
+    return found | _replaced_keys(spec) | _keys_in_variations(spec) | _keys_of_absent_roles(spec)
 
 
 def keys_in_schedule(scheduler: Choice, optimizer: OptimizerSpec, timing: Timing) -> Idle:
@@ -59,6 +60,8 @@ def _idle_in_train(spec: TrialSpec) -> IdleOptions:
         yield ("steps",), "with train.epochs, which replaces it. Add train.epochs=null"
     if isinstance(spec.problem, Surface):
         yield ("batch_size", "accumulate", "test_examples"), "on a surface, which has no examples"
+        if list(train.probes) == ["activations"]:
+            yield ("probes",), "on a surface, which has no layers"
     if reason := spec.problem.why_unmeasured(TEST_LOSS):
         yield ("test_examples",), f"since {reason}"
     if spec.optimizer.rule:
@@ -66,9 +69,18 @@ def _idle_in_train(spec: TrialSpec) -> IdleOptions:
     if not spec.is_probed:
         yield ("probe_every",), "without train.probes"
     if _PROBES_OF_EXAMPLES.isdisjoint(train.probes):
-        yield ("probe_examples",), "without train.probes=[sharpness] or [noise]"
+        yield ("probe_examples",), "without train.probes=[sharpness], [noise] or [activations]"
     if list(train.probes) == [RULES_LOG] and not spec.optimizer.user_code:
         yield ("probes", "probe_every"), "since only a rule of your own logs values"
+
+
+def _replaced_keys(spec: TrialSpec) -> Idle:
+    found: Idle = {}
+    for (group, target), (name, replacement) in _REPLACED.items():
+        node = spec.planned.config[group]
+        if node["_target_"] == target and node[replacement]:
+            found[f"{group}.{name}"] = f"with {group}.{replacement}, which replaces it"
+    return found
 
 
 def _keys_of_absent_roles(spec: TrialSpec) -> Idle:

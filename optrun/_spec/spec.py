@@ -165,19 +165,33 @@ class TrialSpec:
         rule = self.optimizer.rule
         return role_factors(rule.shared_values(self.optimizer.options)) if rule else {}
 
+    def treatments(self, names: Iterable[str]) -> dict[str, Treatment]:
+        """Return what the rule's patterns, and muP, decide for these tensors. A stack adds `role_lr`."""
+        rule, options, size = self.optimizer.rule, self.optimizer.options, self.problem.size
+        assert rule
+        shared, found = rule.shared_values(rule.split(options).switches), {}
+        for name in names:
+            found[name] = treatment(name, size.roles.get(name), shared, name in size.banks)
+            if base_shape := size.base_shapes.get(name):
+                found[name] = rule.under_mup(found[name], size.tensors[name], base_shape, options)
+        return found
+
+    @property
+    def has_mup_rule(self) -> bool:
+        """Whether it is known how its optimizer's rates scale with the model's width."""
+        rule, size = self.optimizer.rule, self.problem.size
+        shapes = ((shape, size.base_shapes.get(name, shape)) for name, shape in size.tensors.items())
+        return rule is not None and all(rule.mup_factor(*both, self.optimizer.options) for both in shapes)
+
     def tensors_treated_alike(self, scaled: Collection[str] = ()) -> list[list[str]]:
         """Return the names of the model's tensors, in groups that the rule's options do not tell apart.
 
         `scaled` are the roles that have a factor on their rate in other trials of the stack.
         """
-        rule, size = self.optimizer.rule, self.problem.size
-        assert rule
-        shared = rule.shared_values(rule.split(self.optimizer.options).switches)
         apart, groups = {*scaled, *self.role_factors}, dict[Treatment, list[str]]()
-        for name in size.tensors:
-            role = size.roles.get(name)
-            found = treatment(name, role, shared)._replace(role=role if role in apart else None)
-            groups.setdefault(found, []).append(name)
+        for name, found in self.treatments(self.problem.size.tensors).items():
+            alike = found._replace(role=found.role if found.role in apart else None, is_bank=False)
+            groups.setdefault(alike, []).append(name)
         return list(groups.values())
 
     @property

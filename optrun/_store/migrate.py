@@ -23,10 +23,13 @@ FORMAT = 2
 Fields = dict[str, Any]
 
 _TRAIN_DEFAULTS = check_values(SECTIONS["train"], {})
-# Options whose default reads data otherwise than before they existed, by the group and the target.
+# What each later option was in effect before it existed, by the group and the target.
 _BEFORE_THEY_EXISTED: dict[tuple[str, str], Fields] = {
     **{("data", source): {"strict": False} for source in ("csv", "npz", "text", "shakespeare")},
     ("model", "cnn"): {"layout": "channels_first"},
+    ("model", "mlp"): {"base_width": None},
+    ("model", "gpt"): {"norm": "layer", "positions": "learned", "mlp": "gelu", "output_scale": 1.0}
+    | dict.fromkeys(("head_width", "base_width")),
 }
 _MOST_VALUES = 4  # of one key, in a command
 _MOVED_MODULES = {"optrun.optim._pieces": "optrun._updates.pieces"}

@@ -9,15 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from optrun._models.protocol import working_dtype
 from optrun._rules import numbers
 from optrun._rules.adam import FALLBACKS, fallback_for
 from optrun._rules.base import Rule
 from optrun._rules.patterns import Treatment
-
-
-def working_dtype(dtype: torch.dtype) -> torch.dtype:
-    """Return the dtype of state and arithmetic, which is at least float32."""
-    return torch.float64 if dtype == torch.float64 else torch.float32
 
 
 def gaussian_noise(seed: int, t: int, index: int, like: Tensor) -> Tensor:

@@ -14,9 +14,10 @@ import torch
 from torch import Tensor
 
 from optrun._base.errors import shorten
+from optrun._models.protocol import working_dtype
 from optrun._rules.numbers import add_scaled, is_zero, where
 from optrun._updates import averages
-from optrun._updates.param import Param, working_dtype
+from optrun._updates.param import Param
 
 _LEAST_SHARE_KEPT = 1e-3  # `cautious` divides by the share of elements that it keeps, which may be 0
 Descent = Generator[Any, Any, None]  # one tensor's step, which pauses where its rule yields

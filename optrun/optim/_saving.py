@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from optrun._base.errors import InputError, shorten
+from optrun._models.protocol import working_dtype
 from optrun._rules.base import Rule
-from optrun._updates.param import working_dtype
 from optrun.optim._groups import RULE_KEY, SEED_KEY, spread_tuples
 from optrun.optim._sharding import sharded_like
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -14,17 +15,23 @@ from tests.support.agreement import assert_graphed_equals_eager
 from tests.support.configs import specs_for
 from tests.support.datasets import data_of
 from tests.support.folders import assert_same_results, column, rows, summary, weights
+from tests.support.kernel_cases import BLOCKS
+from tests.support.paths import ROOT
 from tests.support.plain_gpt import PlainGPT, loss_on
 from tests.support.plans import first_spec_in, stacks_in
 from tests.support.tasks import SMALL_TEXT, TINY_GPT, as_overrides
 from tests.support.trainers import finish, trainer_for
 
 pytestmark = pytest.mark.usefixtures("no_figures")
-VARIANTS = [{}, {"tie_embeddings": False, "qk_norm": True, "layers": 3, "heads": 1}, {"qk_norm": True}]
+VARIANTS = [
+    {},
+    {"tie_embeddings": False, "qk_norm": True, "layers": 3, "heads": 1},
+    {"norm": "rms", "positions": "rope", "mlp": "swiglu", "tie_embeddings": False},
+]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", VARIANTS, ids=str)
+@pytest.mark.parametrize("options", VARIANTS[1:] + BLOCKS, ids=str)
 def test_a_stacked_trial_equals_a_module_trained_by_torch(options):
     sweep = ("optimizer.lr=0.01,0.003", "seed=0,1", "optimizer.clip_norm=0.5", "train.precision=float64")
     trainer = trainer_for(*TINY_GPT, *as_overrides(options, "model"), "model.init_std=0.3", *sweep)
@@ -109,8 +116,16 @@ def test_a_sweep_is_one_stack_ranked_by_loss(cli):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float32", "float64", "bfloat16", "float16"])
-def test_each_precision_learns_and_resumes_to_the_same_bytes(cli, interrupted, precision):
-    task = ("-m", *TINY_GPT, f"train.precision={precision}", "seed=0,1", "train.checkpoint_every=3")
+@pytest.mark.parametrize("model", ["gpt", "llama"])
+def test_each_precision_learns_and_resumes_to_the_same_bytes(cli, interrupted, precision, model):
+    task = (
+        "-m",
+        *TINY_GPT,
+        f"model={model}",
+        f"train.precision={precision}",
+        "seed=0,1",
+        "train.checkpoint_every=3",
+    )
     cli(*task, "out=straight")
     interrupted(*task, "out=resumed")
     cli("resume", "resumed")
@@ -133,8 +148,61 @@ def test_a_nan_in_one_trial_changes_no_other():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("sweep", ["seed=0", "seed=0,1", "optimizer.lr=0.01,0.02"])
-def test_the_graphed_step_equals_eager(monkeypatch, sweep):
-    assert_graphed_equals_eager(monkeypatch, "model.layers=1", "model.qk_norm=true", sweep, task=TINY_GPT)
+@pytest.mark.parametrize("model", ["model=gpt", "model=llama model.base_width=4"])
+def test_the_graphed_step_equals_eager(monkeypatch, sweep, model):
+    options = (*model.split(), "model.layers=1", "model.qk_norm=true")
+    assert_graphed_equals_eager(monkeypatch, *options, sweep, task=TINY_GPT)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", ["seed=0", "train.compile=false model.base_width=4 model.output_scale=3"])
+def test_llama_gives_the_logits_of_hugging_faces(options):
+    """The function that loads it is the one in the docs."""
+    page, namespace = (ROOT / "docs" / "language.md").read_text(encoding="utf-8"), {}
+    exec(re.search(r"```python\n(# my_llama.py.*?)```", page, re.DOTALL)[1], namespace)
+    task = (
+        *SMALL_TEXT,
+        "model=llama",
+        "model.width=24",
+        "model.heads=2",
+        "data.context=40",
+        "model.init_std=0.3",
+    )
+    trainer = trainer_for(*task, *options.split())
+    [saved], tokens = (
+        finish(trainer).values(),
+        torch.randint(20, (3, 40), generator=torch.Generator().manual_seed(0)),
+    )
+    model = trainer.objective.model
+    ours = model.predict({name: x[None].float() for name, x in model.weights_in(saved).items()}, tokens[None])
+    theirs = namespace["as_hugging_face"](saved, heads=2)(tokens).logits
+    assert theirs.std() > 0.5
+    torch.testing.assert_close(ours[0].T, theirs.flatten(0, 1), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("norm", ["layer", "rms"])
+@pytest.mark.parametrize("kernels", ["true", "false"])
+def test_activations_whose_squares_overflow_are_a_divergence(cli, norm, kernels):
+    cli(
+        *TINY_GPT,
+        f"model.norm={norm}",
+        "model.init_std=1e20",
+        f"train.compile={kernels}",
+        "out=run",
+        status=1,
+    )
+    assert summary("run")["status"] == "diverged"
+
+
+def test_a_width_for_each_head_replaces_their_number(cli):
+    cli(*TINY_GPT, "model.head_width=2", "out=by_width")
+    cli(*TINY_GPT, "model.heads=4", "out=by_number")
+    assert_same_results("by_width", "by_number")
+
+
+def test_the_llama_workload_is_the_language_workload_with_that_model():
+    [workload], [by_keys] = specs_for("workload=llama"), specs_for("workload=language", "model=llama")
+    assert workload.planned.config == by_keys.planned.config
 
 
 def test_accumulated_batches_equal_a_larger_one(cli):
@@ -195,6 +263,13 @@ def test_slow_evaluation_gets_a_note():
     ("overrides", "expected"),
     [
         ((*TINY_GPT, "model.heads=3"), "multiple of model.heads=3"),
+        ((*TINY_GPT, "model.head_width=3"), "multiple of model.head_width=3"),
+        (
+            (*TINY_GPT, "model.head_width=4", "model.heads=2"),
+            "model.heads has no effect with model.head_width",
+        ),
+        ((*TINY_GPT, "model.base_width=5"), "model.base_width=5: it must be a multiple"),
+        ((*TINY_GPT, "model.positions=rope", "model.width=6"), "pairs of features, and a head has 3"),
         ((*TINY_GPT, "model.width=1e6"), "half of this machine's memory"),
         ((*TINY_GPT, "train.batch_size=1e12"), "half of this machine's memory"),
         ((*TINY_GPT, "train.accumulate=1e12"), "half of this machine's memory"),

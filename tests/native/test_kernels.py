@@ -10,6 +10,7 @@ import torch
 from torch.nn import functional
 
 from optrun._models import architecture
+from optrun._models.transformer import LAST_NORM, POSITIONS, Transformer
 from optrun._native import build
 from optrun._native.binding import Kernel
 from tests.support.kernel_cases import (
@@ -51,7 +52,7 @@ def test_flags_in_cc_cannot_spoil_the_kernels(monkeypatch, flags):
     monkeypatch.setenv("CC", f"cc {flags}")
     case = gpt_case(0)
     assert_agree(by_kernel(case, build.load()), by_torch(case), flags)
-    case.weights[architecture.LAST_NORM][0, 0] = torch.nan
+    case.weights[LAST_NORM][0, 0] = torch.nan
     assert by_kernel(case, build.load()).losses[0].isnan()
 
 
@@ -95,15 +96,15 @@ def test_a_trial_diverges_when_it_does_in_torch_and_no_other_is_touched(make_cas
 
 @pytest.mark.parametrize("loss", ["cross_entropy", "mse"])
 @pytest.mark.parametrize(
-    "model", [architecture.mlp((32,), 9, [32]), architecture.Transformer((5,), 9)], ids=["mlp", "gpt"]
+    "model", [architecture.mlp((32,), 9, [32]), Transformer((5,), 9)], ids=["mlp", "gpt"]
 )
 def test_an_overflow_is_a_divergence(model, loss):
     generator = torch.Generator().manual_seed(0)
-    is_gpt = isinstance(model, architecture.Transformer)
+    is_gpt = isinstance(model, Transformer)
     shapes = model.shapes() if is_gpt else architecture.size_of(model, False).tensors
     weights = {name: torch.randn(1, *shape, generator=generator) for name, shape in shapes.items()}
     # In the GPT only the first norm's variance overflows.
-    for name in [architecture.POSITIONS] if is_gpt else weights:
+    for name in [POSITIONS] if is_gpt else weights:
         weights[name] *= 1e25
     split = () if is_gpt else (torch.randn(9, 32, generator=generator), torch.arange(9))
     case = Case(

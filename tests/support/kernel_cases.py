@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from itertools import product
 from typing import get_args
 
 import torch
@@ -9,10 +10,17 @@ import torch
 from optrun._models import architecture
 from optrun._models.gpt import GPT
 from optrun._models.sequential import Sequential
+from optrun._models.transformer import Mlp, Norm, Positions, Transformer
 from optrun._native.binding import Kernel
 from optrun._problems.losses import find_loss
 
 ACTIVATIONS = get_args(architecture.Activation)
+BLOCKS = [
+    {"norm": norm, "positions": positions, "mlp": mlp, "qk_norm": qk_norm}
+    for norm, positions, mlp, qk_norm in product(
+        get_args(Norm), get_args(Positions), get_args(Mlp), (False, True)
+    )
+]
 # On each side of every vector width, of a tile, and of a block of the inner axis.
 SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 13, 15, 16, 17, 31, 32, 33, 48, 63, 65, 100, 127, 129, 260)
 
@@ -27,7 +35,7 @@ class Case:
 
     @property
     def is_gpt(self):
-        return isinstance(self.model, architecture.Transformer)
+        return isinstance(self.model, Transformer)
 
     @property
     def share(self):
@@ -55,7 +63,8 @@ def mlp_case(seed):
     rng, generator = random.Random(seed), torch.Generator().manual_seed(seed)
     features, outputs, examples = rng.choices(SIZES, k=3)
     hidden = rng.choices(SIZES, k=seed % 4)
-    model = architecture.mlp((features,), outputs, hidden, ACTIVATIONS[seed % len(ACTIVATIONS)])
+    base_width = 2 * hidden[0] if hidden and seed % 5 == 0 else None
+    model = architecture.mlp((features,), outputs, hidden, ACTIVATIONS[seed % len(ACTIVATIONS)], base_width)
     task, trials, rows = ("cross_entropy", "mse", "regression")[seed % 3], rng.randint(1, 3), 50
     x = torch.randn(rows, features, generator=generator)
     if task == "regression":
@@ -72,10 +81,12 @@ def gpt_case(seed):
     # A norm over two or three numbers is too ill-conditioned to compare float32 with float64.
     heads, head_width = rng.randint(1, 3), rng.choice([4, 5, 7, 8, 11, 16, 17, 35])
     context, vocabulary, trials = rng.choice(SIZES[:-1]), rng.choice(SIZES[1:]), rng.randint(1, 2)
-    options = {"tie_embeddings": seed % 2 == 0, "qk_norm": seed % 3 == 0}
-    model = architecture.Transformer(
-        (context,), vocabulary, rng.randint(1, 3), heads * head_width, heads, **options
-    )
+    options = BLOCKS[seed % len(BLOCKS)] | {"tie_embeddings": rng.random() < 0.5}
+    if options["positions"] == "rope":
+        head_width += head_width % 2
+    if seed % 4 == 3:
+        options |= {"base_width": 3 * heads, "output_scale": 1.5}
+    model = Transformer((context,), vocabulary, rng.randint(1, 3), heads * head_width, heads, **options)
     shape = (rng.choice([1, trials]), rng.randint(1, 3), context + 1)
     drawn = torch.randint(vocabulary, shape, generator=generator)
     loss = "mse" if seed % 5 == 4 else "cross_entropy"
@@ -84,7 +95,7 @@ def gpt_case(seed):
 
 def random_cases():
     """Return cases that cross every activation with every loss and depth, and every option of the GPT."""
-    return [*map(mlp_case, range(84)), *map(gpt_case, range(30))]
+    return [*map(mlp_case, range(84)), *map(gpt_case, range(2 * len(BLOCKS)))]
 
 
 def by_torch(case, dtype=torch.float64):

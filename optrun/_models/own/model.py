@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from torch.overrides import TorchFunctionMode
 from optrun._models.first_weights import FirstWeights
 from optrun._models.own import instances, pickling
 from optrun._models.own.factory import Factory
+from optrun._models.own.layer_outputs import squares_in
 from optrun._models.protocol import LossOf, Model, Weights
 
 TEMPLATE_SEED = 0
@@ -148,6 +150,10 @@ class RealModule(OwnModel):
         with instances.undoing_changes(self.module):
             return self.predict(weights, x), leaves
 
+    def layer_squares(self, weights: Weights, x: Tensor) -> Weights:
+        with instances.undoing_changes(self.module):
+            return squares_in(self.module, lambda: self.predict(weights, x))
+
     @contextmanager
     def evaluating(self, weights: Weights) -> Iterator[None]:
         others = {name: x[0] for name, x in weights.items() if x is not self.weights.get(name)}
@@ -198,6 +204,13 @@ class StackedModule(OwnModel):
         with warnings.catch_warnings(), torch.autograd.graph.disable_saved_tensors_hooks(_NO_CHECKPOINTS):
             warnings.filterwarnings("ignore", _LOOPS_OVER_TRIALS)
             return torch.func.vmap(self._predict_one)(weights, x.expand(trials, -1, -1))
+
+    def layer_squares(self, weights: Weights, x: Tensor) -> Weights:
+        by_trial = []
+        for trial in range(len(weights[self.trainable[0]])):  # a hook cannot see into vmap
+            tensors = {name: tensor[trial].clone() for name, tensor in weights.items()}
+            by_trial.append(squares_in(self.module, partial(self._predict_one, tensors, x[0])))
+        return {name: torch.cat([squares[name] for squares in by_trial]) for name in by_trial[0]}
 
     def _predict_one(self, tensors: Weights, inputs: Tensor) -> Tensor:
         renamed = {f"module.{name}": tensor for name, tensor in tensors.items()}
