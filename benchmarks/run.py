@@ -11,6 +11,7 @@ import insight
 import library
 import memory
 import speed
+import tokens
 import twins
 from measure import MNIST1D, OPTRUN, run
 
@@ -21,6 +22,7 @@ SECTIONS = {
     "kernels": commands.kernels,
     "loop": commands.against_a_loop,
     "memory": memory.deep_models,
+    "tokens": tokens.large_file,
     "scaling": commands.scaling,
     "compare": commands.comparison,
     "twins": twins.false_winners,

@@ -14,7 +14,7 @@ from optrun._store.summary import Status
 
 Scale = dict[str, Any]  # what gives a score its meaning, under the keys that set it
 # Options that change what a model is shown, or how a file is read, but not what it must predict.
-_OF_THE_INPUTS = ("standardize", "context", "categorical", "drop", "keep", "encoding", "strict")
+_OF_THE_INPUTS = ("standardize", "context", "categorical", "drop", "keep", "encoding", "strict", "vocabulary")
 
 
 class Ranking(NamedTuple):

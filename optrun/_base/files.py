@@ -1,5 +1,6 @@
 """Files that are replaced atomically, and the place of the cache."""
 
+import glob
 import hashlib
 import os
 import sys
@@ -50,6 +51,17 @@ def _move(source: Path, target: Path) -> None:
             return
         time.sleep(pause)
     source.replace(target)
+
+
+def files_named(pattern: str) -> list[Path]:
+    """Return the file of this name, or else those that it matches as a glob, in the order of their names."""
+    path = Path(pattern)
+    if path.is_file():
+        return [path]
+    # The folders that exist are taken as they are spelt, even with brackets in their names.
+    root = next((folder for folder in path.parents if folder.is_dir()), Path())
+    names = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    return sorted(filter(Path.is_file, (root / name for name in names)))
 
 
 def cache_folder(name: str) -> Path:

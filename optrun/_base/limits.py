@@ -15,7 +15,8 @@ CANDIDATES = 200
 EXPRESSION_CHARACTERS = 1_000
 MNIST1D_EXAMPLES = 1_000_000
 CATEGORIES = 1_000
-VOCABULARY = 20_000
+VOCABULARY = 20_000  # different characters in a text
+TOKEN_IDS = 2**20
 CONTEXT = 65_536
 YAML_EXPANSION = 10_000  # values that aliases or interpolations may add to those written
 

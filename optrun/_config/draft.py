@@ -28,6 +28,7 @@ from optrun._store.parents import Found
 from optrun._store.plan import file_options_in
 
 _HYDRA_KEYS = ("mode", "run.dir", "sweep.dir", "sweeper.params", "job.name")
+_WINDOWS_OF_TOKENS = 256  # that are evaluated by default, since all of a token file may take days
 _MISSING = "???"  # by which a file asks for a value
 TRIAL_KEYS = (*presets.GROUPS, "train", "seed", "device", "rank_by", START_FROM)
 
@@ -147,6 +148,8 @@ def _with_defaults(from_files: dict[str, Any]) -> dict[str, Any]:
         config[group] = {"_target_": target, **defaults(declared_by(group, target).options), **config[group]}
     if "rank_by" not in from_files and config["data"]["_target_"] in TEXTS:
         config["rank_by"] = VAL_LOSS.name  # as language models are compared
+    if config["data"]["_target_"] == "tokens" and "eval_examples" not in (from_files.get("train") or {}):
+        config["train"]["eval_examples"] = _WINDOWS_OF_TOKENS
     return config
 
 

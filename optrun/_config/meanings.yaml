@@ -181,7 +181,7 @@ data:
   categorical: Columns to read as categories, whatever they hold
   characters: The length of the generated text
   classes: The number of classes
-  context: Characters in each window
+  context: Tokens or characters in each window
   decimal: The decimal mark. null infers it
   degree: The polynomial's degree
   drop: Columns to leave out
@@ -200,6 +200,7 @@ data:
   fashion_mnist.path: A folder with the four IDX files. null downloads them
   mnist.path: A folder with the four IDX files. null downloads them
   shakespeare.path: A copy of the text. null downloads it
+  tokens.path: A .bin or .npy file of token ids, or a glob that names several
   points: Training examples
   scale_ratio: The largest scale of a feature, over the smallest
   seed: Fixes the splits, and any generated data
@@ -212,6 +213,8 @@ data:
   task: Whether the target holds classes or amounts
   test_fraction: The share that is held out for testing
   val_fraction: The share of the training split that is held out for validation
+  val_path: A file or a glob with the validation split. null holds out val_fraction
+  vocabulary: The number of possible ids. null is the highest id and one
 
 train:
   steps: Optimizer updates

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from optrun._base.errors import InputError, suggest
-from optrun._data import arrays, idx, tabular, texts
+from optrun._data import arrays, idx, tabular, texts, tokens
 from optrun._data.dataset import Dataset, Examples, Split, SplitOptions, split
 from optrun._data.generated import blobs, chebyshev, mnist1d, regression, spirals, teacher
 from optrun._schema.options import Kind, Option, Options, options_of
@@ -22,7 +22,7 @@ def none() -> Examples:
     return Examples(nothing, nothing, classes=None)
 
 
-TEXTS = {source.__name__: source for source in (texts.text, texts.shakespeare, texts.language)}
+TEXTS = {source.__name__: source for source in (texts.text, texts.shakespeare, texts.language, tokens.tokens)}
 _GENERATED = (mnist1d, spirals, blobs, regression, teacher, chebyshev)
 _FROM_FILES = (idx.mnist, idx.fashion_mnist, tabular.csv, arrays.npz)
 SOURCES: dict[str, Callable[..., Examples | Dataset]] = {

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
@@ -59,7 +59,7 @@ class Dataset:
     train: Split
     val: Split | None
     test: Split | None
-    classes: list[str] | None
+    classes: Sequence[Any] | None  # their names
     shape: tuple[int, ...]
     fingerprint: str
     encoding: dict[str, Any] = field(default_factory=dict)  # what is needed to use a model on new examples
@@ -82,6 +82,10 @@ class Dataset:
     def bytes(self) -> int:
         return sum(part.x.nbytes + part.y.nbytes for part in self.splits.values())
 
+    def targets(self, split: str) -> np.ndarray:
+        """Return the targets from which a constant prediction is fitted or scored."""
+        return self.splits[split].y
+
     def describe(self) -> str:
         if self.is_empty:
             return ""
@@ -102,14 +106,19 @@ class Corpus(Dataset):
     reach into the next split.
     """
 
+    unit: ClassVar[str] = "characters"
+
     @property
     def bytes(self) -> int:
         return sum(part.x.nbytes for part in self.splits.values())  # `y` is the same memory
 
     def describe(self) -> str:
         train, val, test = (len(part.x) + 1 if part else 0 for part in (self.train, self.val, self.test))
-        sizes = f"{train + val + test:,} characters ({train:,} train, {val:,} validation, {test:,} test)"
-        return f"{sizes}, {self.outputs:,} different ones"
+        sizes = f"{train + val + test:,} {self.unit} ({train:,} train, {val:,} validation, {test:,} test)"
+        return f"{sizes}, {self._about_vocabulary()}"
+
+    def _about_vocabulary(self) -> str:
+        return f"{self.outputs:,} different ones"
 
 
 def hold_out(examples: Split, key: str, fraction: float, seed: list[int]) -> tuple[Split, Split]:

@@ -3,9 +3,9 @@
 import hashlib
 import string
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -13,11 +13,13 @@ from optrun._base import limits
 from optrun._base.errors import InputError
 from optrun._data.dataset import Corpus, Split
 from optrun._data.files import downloaded, read_text
+from optrun._data.token_files import holds_tokens
 from optrun._schema.options import Fraction, Seed, integer
 
 Context = Annotated[int, integer(1, limits.CONTEXT)]
 _BYTES_IN_MEMORY = 9  # for each byte of a file, at most: one emoji makes Python take four for every character
 _PIECE = 2**20  # characters converted at a time, which keeps a large text at a few bytes for each
+_SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 SHAKESPEARE = (
     "https://raw.githubusercontent.com/karpathy/char-rnn/370cbcd448eb7daf32f21a6be560b70e0b33c4e3/data/"
     "tinyshakespeare/",
@@ -37,6 +39,8 @@ def text(
     strict: bool = True,
 ) -> Corpus:
     """The characters of a file. Its end is for testing, and the end of the rest for validation."""
+    if holds_tokens(Path(path)):
+        raise InputError(f"data.path={path}: it holds token ids, not text. Use data=tokens.")
     content = read_text("data.path", Path(path), encoding, _BYTES_IN_MEMORY, may_guess=not strict)
     if not content:
         raise InputError(f"data.path={path}: the file is empty.")
@@ -101,30 +105,42 @@ def _zipf(rng: np.random.Generator, count: int, shape: tuple[int, ...]) -> np.nd
     return rng.choice(count, shape, p=weights / weights.sum())
 
 
-def _corpus_of(source: str, text: str, context: int, val_fraction: float, test_fraction: float) -> Corpus:
-    """Split a text in its order: training, validation, test. `source` names it in messages."""
-    tokens, vocabulary = _tokenize(source, text)
+def in_order(tokens: Any, val_fraction: float, test_fraction: float) -> dict[str, Any]:
+    """Cut a sequence into its training, validation and test parts."""
     test_start = int(len(tokens) * (1 - test_fraction))
     val_start = int(test_start * (1 - val_fraction))
-    parts = {"training": tokens[:val_start]}
+    parts = {"train": tokens[:val_start]}
     if val_fraction:
-        parts["validation"] = tokens[val_start:test_start]
+        parts["val"] = tokens[val_start:test_start]
     if test_fraction:
         parts["test"] = tokens[test_start:]
+    return parts
+
+
+def splits_of(source: str, parts: Mapping[str, Any], context: int, unit: str) -> dict[str, Split]:
+    """Pair each token with the next. `source` names the parts in messages, and `unit` their tokens."""
+    total = sum(map(len, parts.values()))
     for name, part in parts.items():
         if len(part) <= context:
             raise InputError(
-                f"{source}: of its {len(tokens):,} characters, the {name} split has {len(part):,}, and "
-                f"data.context={context} needs {context + 1:,}. Use a longer text or a shorter context, or "
-                "change data.val_fraction or data.test_fraction."
+                f"{source}: of its {total:,} {unit}, the {_SPLIT_NAMES[name]} split has "
+                f"{len(part):,}, and data.context={context} needs {context + 1:,}. Use a longer text or a "
+                "shorter context, or change data.val_fraction or data.test_fraction."
             )
-    splits = {name: Split(part[:-1], part[1:]) for name, part in parts.items()}
+    return {name: Split(part[:-1], part[1:]) for name, part in parts.items()}
+
+
+def _corpus_of(source: str, text: str, context: int, val_fraction: float, test_fraction: float) -> Corpus:
+    tokens, vocabulary = _tokenize(source, text)
+    parts = in_order(tokens, val_fraction, test_fraction)
+    splits = splits_of(source, parts, context, "characters")
     # Stored runs resume by the fingerprint, so it must not change.
+    val_start, test_start = len(parts["train"]), len(tokens) - len(parts.get("test", ()))
     digest = hashlib.sha256(repr((vocabulary, context, val_start, test_start)).encode())
     digest.update(tokens.data)
     return Corpus(
-        train=splits["training"],
-        val=splits.get("validation"),
+        train=splits["train"],
+        val=splits.get("val"),
         test=splits.get("test"),
         classes=vocabulary,
         shape=(context,),

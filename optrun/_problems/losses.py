@@ -57,7 +57,7 @@ def _is_label(outputs: Tensor, y: Tensor) -> Tensor:
 
 def constant_score(metric: Metric, loss: str, data: Dataset, fitted_on: str) -> float:
     """Return the metric of the constant prediction that best fits the split `fitted_on`."""
-    fitted, scored = data.splits[fitted_on].y, data.splits[metric.split].y
+    fitted, scored = data.targets(fitted_on), data.targets(metric.split)
     if not data.classes:
         if loss == "mse":
             return float(np.mean((scored - fitted.mean(0)) ** 2))

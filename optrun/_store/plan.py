@@ -22,7 +22,7 @@ _MOST_NAMES_IN_A_TITLE = 3
 def file_options_in(config: dict[str, Any]) -> list[tuple[str, str]]:
     """Return the group and the name of each option that names a file for optrun to read."""
     found = []
-    for group, name in (("data", "path"), ("model", "weights")):
+    for group, name in (("data", "path"), ("data", "val_path"), ("model", "weights")):
         node = config[group]
         is_ours = not is_import_path(node["_target_"]) or name in node.get(APPLIED_BY_OPTRUN, ())
         if is_ours and node.get(name):
@@ -119,7 +119,7 @@ class PlannedTrial:
 
     @property
     def files(self) -> dict[str, str]:
-        """The paths of `data.path` and `model.weights`, by their keys, if optrun reads those."""
+        """The paths in options such as `data.path`, by their keys, if optrun reads those."""
         return {f"{group}.{name}": self.config[group][name] for group, name in file_options_in(self.config)}
 
     def values(self) -> dict[str, Any]:
@@ -128,7 +128,8 @@ class PlannedTrial:
         for section in (*GROUPS, "train"):
             values |= {f"{section}.{name}": value for name, value in self.config[section].items()}
         if not is_import_path(values["data._target_"]):
-            values.pop("data.path", None)  # the fingerprint says more
+            for key in ("data.path", "data.val_path"):  # the fingerprint says more
+                values.pop(key, None)
         del values["train.keep_at"], values["train.keep_last"]
         # A role that is left out has a factor of 1, also in a trial from before there were any.
         key = f"optimizer.{ROLE_LR}"

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from optrun._base.errors import InputError, listed
+from optrun._base.files import files_named
 from optrun._launch.driver import Listener, Run
 from optrun._schema import presets
 from optrun._spec.maker import SpecMaker
@@ -25,13 +26,17 @@ _WORTH_RETRYING = re.compile(
 )
 
 
+def _exists(path: Path) -> bool:
+    return path.exists() or bool(files_named(str(path)))
+
+
 def follow_move(folder: RunFolder, listener: Listener) -> None:
     """Look for files that are gone where they would be if the project had moved, with the run inside it."""
     plan, before = folder.plan, Path(folder.plan.working_directory)
     roots = [*folder.path.resolve().parents, Path.cwd()]
     for path in plan.file_paths():
         moved = (Path(os.path.normpath(root / os.path.relpath(path, before))) for root in roots)
-        if not Path(path).exists() and (found := next(filter(Path.exists, moved), None)):
+        if not _exists(Path(path)) and (found := next(filter(_exists, moved), None)):
             plan.move_file(path, str(found))
             listener.note(f"{path} is gone, so {found} is read.")
     modules = {path.partition(".")[0] for path in plan.import_paths()}

@@ -4,6 +4,7 @@ import inspect
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -111,7 +112,7 @@ class TextFactory(Factory):
     def _first_batch_of(self, data: Dataset, batch_size: int) -> Tensor:
         [context] = data.shape
         windows = min(batch_size, len(data.train.x) // context)
-        tokens = torch.tensor(data.train.x[: windows * context], dtype=torch.int64)
+        tokens = torch.tensor(data.train.x[np.arange(windows * context)], dtype=torch.int64)
         tokens[0] = data.outputs - 1  # the highest id shows an embedding that is too small
         return tokens.view(windows, context)
 
