@@ -101,14 +101,13 @@ def candidates_of(
     comparison: PlannedComparison, trials: Sequence[Trial], rank_by: str | None = None
 ) -> list[Candidate]:
     """Return them in the order of the plan. With `rank_by`, their choices stay, and are scored anew."""
-    candidates = []
-    for index, (planned, its_trials) in enumerate(
-        zip(comparison.candidates, by_candidate(trials), strict=True)
-    ):
+    candidates, by_index = [], {same[0].planned.candidate: same for same in by_candidate(trials)}
+    for index, planned in enumerate(comparison.candidates):
+        its_trials = by_index.get(index, [])  # none, while it waits for the choices of a smaller one
         scoring, fresh = planned.scoring[rank_by or planned.rank_by], fresh_seeds_in(its_trials)
         finals, tried = in_phase(fresh, Phase.FINAL), settings_of(in_phase(its_trials, Phase.TUNE))
         choices = [settings_of(same)[0] for same in grouped(finals, lambda trial: trial.planned.tuning)]
-        names = its_trials[0].planned.names
+        names = its_trials[0].planned.names if its_trials else {}
         candidate = Candidate(index, planned.keys, planned, names, tried, choices, scoring.diverged_score)
         candidate.scores = _scores_of(finals, scoring)
         if candidate.scores and planned.can_be_shortened:

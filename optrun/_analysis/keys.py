@@ -10,6 +10,7 @@ from optrun._store.log import LARGEST
 Keys = Mapping[str, Any]
 SEED, PHASE, TUNING, FOLDER, WORKLOAD = "seed", "phase", "tuning", "folder", "workload"
 RATE, STEPS = "optimizer.lr", "train.steps"
+WIDTHS = ("model.width", "model.hidden")
 TENSOR = "tensor"  # which tells the curves of a probe apart, as a swept key does those of trials
 _Item = TypeVar("_Item")
 
@@ -17,6 +18,23 @@ _Item = TypeVar("_Item")
 def is_number(value: Any) -> bool:
     """Return whether a value can be placed on an axis."""
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < LARGEST
+
+
+def is_size(value: Any) -> bool:
+    """Return whether a value is a positive number, or a list of them, as `model.hidden` is."""
+    numbers = value if isinstance(value, list) else [value]
+    return bool(numbers) and all(is_number(number) and number > 0 for number in numbers)
+
+
+def amount_of(size: Any) -> float:
+    """Return the number by which a size is ordered."""
+    return sum(size) if isinstance(size, list) else size
+
+
+def sizes_among(keys: Iterable[str], all_keys: Sequence[Keys]) -> list[str]:
+    """Return those of `keys` that take several values, all of which are sizes."""
+    values = varying(all_keys)
+    return [key for key in keys if key in values and all(map(is_size, values[key]))]
 
 
 def only(keys: Keys, names: Iterable[str]) -> dict[str, Any]:

@@ -51,13 +51,19 @@ def _what_is_tuned(plan: Plan) -> list[str]:
     """Return a line for each set of keys, with the candidates that have it."""
     if not (comparison := plan.comparison):
         return []
-    candidates, lines = comparison.candidates, []
+    candidates, lines = [candidate for candidate in comparison.candidates if not candidate.carry], []
     for alike in grouped(candidates, lambda candidate: (*candidate.ranges, candidate.tuned_in)):
         names = "; ".join({describe(without(rival.keys, *comparison.group_keys)): None for rival in alike})
         ranges, source = alike[0].ranges, alike[0].tuned_in
         keys = ", ".join(short_key(key, ranges) for key in ranges) or "nothing"
         whose = f" for {shorten(names)}" if len(alike) < len(candidates) else ""
         lines.append(f"Tuned{whose}: {keys}" + (f", with the choices of {source}" if source else ""))
+    if carried := [(rival.keys, rival.carry) for rival in comparison.candidates if rival.carry]:
+        again = [
+            describe(without(keys, *comparison.group_keys)) for keys, carry in carried if carry.rate_trials
+        ]
+        but = f", and the rate is tuned again for {shorten('; '.join(dict.fromkeys(again)))}" if again else ""
+        lines.insert(_MOST_SEARCH_LINES - 1, f"Larger sizes take the choices of the smallest{but}")
     return lines
 
 

@@ -250,6 +250,7 @@ compare:
   test_examples: The most test examples or windows that score a fresh seed
   sensitivity: Also train each setting with one number at a time halved and doubled
   by: Keys whose values each get a verdict of their own
+  carry: Tune only at the smallest sizes in compare.by, and carry the settings to the others
   baseline: The candidate that speed-ups are measured against
 
 plot:

@@ -80,7 +80,9 @@ class _Source:
             raise InputError(f"settings: {error}") from None
         if not (comparison := self.folder.plan.comparison):
             raise self._refusal("it holds no comparison. Name a folder that optrun compare wrote.")
-        self.candidates = candidates_of(comparison, trials_in(self.folder))
+        self.candidates = [
+            rival for rival in candidates_of(comparison, trials_in(self.folder)) if rival.names
+        ]
 
     def _refusal(self, reason: str, kind: type[InputError] = InputError) -> InputError:
         return kind(f"settings={self.typed}: {reason}")

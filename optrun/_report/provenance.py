@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from optrun._analysis.candidates import Candidate
-from optrun._analysis.keys import short_key
+from optrun._analysis.keys import RATE, short_key
 from optrun._analysis.results import Results
 from optrun._base.text import command_of, show
 from optrun._report.text_table import Column, TextTable, key_columns
@@ -22,11 +22,11 @@ def tables(results: Results) -> list[TextTable]:
 
 
 def _ranges_table(candidates: Sequence[Candidate]) -> TextTable:
-    rows = [(candidate, key) for candidate in candidates for key in candidate.planned.ranges]
+    rows = [(candidate, key) for candidate in candidates for key in _searched_for(candidate)]
     chosen = [[show(choice.planned.swept[key]) for choice in rival.choices] for rival, key in rows]
     columns = {
         "number": [short_key(key, rival.planned.ranges) for rival, key in rows],
-        "range": [str(rival.planned.ranges[key]) for rival, key in rows],
+        "range": [_range_of(rival, key) for rival, key in rows],
         "grown to": [_growth_of(rival, key) for rival, key in rows],
         "each tuning's choice": list(map(", ".join, chosen)),
     }
@@ -34,7 +34,22 @@ def _ranges_table(candidates: Sequence[Candidate]) -> TextTable:
     return TextTable([*keys, *_text_columns(columns)], "Ranges searched", _ABOUT_RANGES)
 
 
+def _searched_for(candidate: Candidate) -> list[str]:
+    if carry := candidate.planned.carry:
+        return [RATE] if carry.rate_trials else []
+    return list(candidate.planned.ranges)
+
+
+def _range_of(candidate: Candidate, key: str) -> str:
+    carry = candidate.planned.carry
+    return (
+        f"within {carry.rate_span:.3g}× of the carried rate" if carry else str(candidate.planned.ranges[key])
+    )
+
+
 def _growth_of(candidate: Candidate, key: str) -> str:
+    if candidate.planned.carry:
+        return ""
     first = candidate.planned.ranges[key]
     ranges = [first, *(search.ranges.get(key, first) for search in candidate.searches)]
     widest = replace(first, low=min(span.low for span in ranges), high=max(span.high for span in ranges))

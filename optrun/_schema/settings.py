@@ -92,6 +92,7 @@ class Compare:
     test_examples: Annotated[Any, _COUNT_OR_ALL] = 8192
     sensitivity: bool = False
     by: Texts = None
+    carry: bool = False
     baseline: Annotated[Any, Kind("a candidate's value, or a list of its values", lambda value: value)] = None
 
 

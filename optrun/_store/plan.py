@@ -188,6 +188,18 @@ class Scoring:
 
 
 @dataclass
+class Carry:
+    """How a candidate gets its settings from a smaller one, thanks to `compare.carry`."""
+
+    source: int  # that one's place among the candidates
+    sizes: dict[str, Any]  # the values in which it differs from that one
+    steps: int  # of a full run
+    work: float  # the multiply-adds of a step
+    rate_trials: int = 0  # in each tuning, if the rate is tuned again
+    rate_span: float = 1.0  # the factor on each side of the carried rate within which that is
+
+
+@dataclass
 class PlannedCandidate:
     keys: dict[str, Any]  # the swept values that name it
     ranges: dict[str, Interval]  # of the keys that are tuned, here or in `tuned_in`, before any growth
@@ -197,6 +209,7 @@ class PlannedCandidate:
     can_be_shortened: bool = True  # only then has it shorter runs, and a speed-up
     tunings: int = 1
     tuned_in: str | None = None  # the comparison whose choices it takes
+    carry: Carry | None = None  # with one, it has no trials until its source has chosen
     must_choose: bool = True  # until its fresh seeds are planned, and again if a tuning trial is retried
     first_fresh: int | None = None  # the first trial of the fresh seeds that count
     best_tuning: int = 0  # whose choice is its setting
@@ -209,6 +222,7 @@ class PlannedComparison:
     fresh_seeds: list[list[int]]  # of each tuning, for all candidates
     test_examples: int | str | None = None  # that score a fresh seed. None leaves that to `train`
     sensitivity: bool = False
+    seed: int = 0
     has_earlier_statistics: bool = False  # it began before there were tunings
 
     @property
@@ -278,6 +292,7 @@ class Plan:
             searched["ranges"] = {key: Interval(**ends) for key, ends in searched["ranges"].items()}
         for candidate in candidates:
             candidate["scoring"] = {name: Scoring(**stored) for name, stored in candidate["scoring"].items()}
+            candidate["carry"] = candidate.get("carry") and Carry(**candidate["carry"])
         if comparison:
             comparison["candidates"] = [PlannedCandidate(**candidate) for candidate in candidates]
             fields["comparison"] = PlannedComparison(**comparison)

@@ -1,9 +1,9 @@
 """The first round of a comparison: what is searched for each candidate, with an equal number of trials."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from optrun._analysis.keys import without
+from optrun._analysis.keys import RATE, without
 from optrun._base import limits
 from optrun._base.errors import InputError
 from optrun._config.draft import Draft
@@ -15,11 +15,15 @@ from optrun._config.trials import spec_of, with_values
 from optrun._config.tuned import Tuned, tuned_for_candidates
 from optrun._schema.interval import Interval
 from optrun._schema.metrics import METRICS, RANKINGS, Metric, common_ranking
+from optrun._schema.settings import Search
 from optrun._spec import idle
+from optrun._spec.assignment import Assignment
+from optrun._spec.checks import NoRuleOfScaling
 from optrun._spec.maker import SpecMaker
 from optrun._spec.spec import TrialSpec
-from optrun._store.plan import Phase, PlannedCandidate, PlannedComparison, PlannedSearch, Scoring
-from optrun._study import caveats, fresh_seeds, rounds, seeds, shorter_runs
+from optrun._store.plan import Carry, Phase, PlannedCandidate, PlannedComparison, PlannedSearch, Scoring
+from optrun._study import carrying, caveats, fresh_seeds, rounds, seeds, shorter_runs
+from optrun._study.fresh_seeds import NextTrials
 from optrun._study.lineup import Lineup
 from optrun._study.rounds import FirstRound, Template
 
@@ -70,12 +74,17 @@ def first_round(request: Request, maker: SpecMaker) -> FirstRound:
         first.caveats += shorter_runs.check_all(specs, maker)
     if comparison.sensitivity and not any(entrant.ranges for entrant in entrants):
         request.notes.append("compare.sensitivity has no effect, since nothing is tuned.")
-    origins: list[Draft] = []
+    trials = NextTrials(comparison, first.searches, maker, specs=first.specs)
     for entrant, candidate in zip(entrants, comparison.candidates, strict=True):
-        _add_first_trials(first, entrant, candidate, request, maker)
-        origins += [entrant.draft] * (len(first.specs) - len(origins))
+        if not candidate.carry:
+            _add_first_trials(trials, entrant, candidate, request.settings.search)
     first.caveats += caveats.about_earlier_rates(first.specs)
-    refuse_idle(request, origins, map(idle.keys_in_trial, first.specs))
+    checked = [
+        *first.specs,
+        *(specs[place] for place, rival in enumerate(comparison.candidates) if rival.carry),
+    ]
+    origins = [entrants[spec.planned.candidate or 0].draft for spec in checked]
+    refuse_idle(request, origins, map(idle.keys_in_trial, checked))
     return first
 
 
@@ -92,7 +101,12 @@ def _count_of_tunings(request: Request, all_tuned: Sequence[Tuned | None]) -> in
 
 def _entrant(request: Request, point: Point, tuned: Tuned | None, maker: SpecMaker) -> _Entrant:
     [draft] = request.drafts([[*point, *(tuned.assignments if tuned else ())]], samples=1)
-    spec, growing = spec_of(draft, maker), dict[str, Interval]()
+    try:
+        spec, growing = spec_of(draft, maker), dict[str, Interval]()
+    except NoRuleOfScaling:
+        if not request.settings.compare.carry:
+            raise
+        return _entrant(request, [*point, Assignment("model.base_width", [None])], tuned, maker)
     if not tuned:
         growing = without(search_space(draft), *idle.keys_in_trial(spec))
     middles = assignments_of(draft, {key: interval.at(0.5) for key, interval in growing.items()})
@@ -117,6 +131,8 @@ def _planned_comparison(
         candidate.tunings = tunings if entrant.ranges else 1
         candidate.tuned_in = entrant.tuned.folder if entrant.tuned else None
         planned.append(candidate)
+    if settings.carry:
+        _plan_carrying(planned, carrying.carries_of(lineup, specs, request.settings.search.trials))
     for places in lineup.groups:
         candidate = planned[places[0]]
         metric = METRICS[candidate.scoring[candidate.rank_by].metric]
@@ -126,49 +142,55 @@ def _planned_comparison(
     if not any(candidate.ranges for candidate in planned):
         fresh = [[seed for of_a_tuning in fresh for seed in of_a_tuning]] if count > 1 else fresh[:1]
     comparison = PlannedComparison(
-        planned, lineup.group_keys, fresh, settings.test_examples, settings.sensitivity
+        planned, lineup.group_keys, fresh, settings.test_examples, settings.sensitivity, request.seed
     )
     _check_count(comparison, entrants, request.settings.search.trials)
     return comparison
 
 
+def _plan_carrying(candidates: Sequence[PlannedCandidate], carries: Mapping[int, Carry]) -> None:
+    for place, carry in carries.items():
+        candidate, smallest = candidates[place], carry.source
+        while smallest in carries:
+            smallest = carries[smallest].source
+        source = candidates[smallest]
+        candidate.carry, candidate.ranges = carry, source.ranges
+        candidate.tunings, candidate.tuned_in = source.tunings, source.tuned_in
+        if RATE not in source.ranges:
+            carry.rate_trials = 0
+
+
 def _check_count(comparison: PlannedComparison, entrants: Sequence[_Entrant], budget: int) -> None:
     count = 0
     for candidate, entrant in zip(comparison.candidates, entrants, strict=True):
-        count += budget * candidate.tunings if entrant.searched else 0
+        searched = candidate.carry.rate_trials if candidate.carry else budget * bool(entrant.searched)
+        count += searched * candidate.tunings
         count += sum(trials for trials, _ in fresh_seeds.counts_for(candidate, comparison))
     if count > limits.TRIALS:
         raise InputError(f"This comparison has {count:,} trials, and the limit is {limits.TRIALS:,}.")
 
 
 def _add_first_trials(
-    first: FirstRound, entrant: _Entrant, candidate: PlannedCandidate, request: Request, maker: SpecMaker
+    trials: NextTrials, entrant: _Entrant, candidate: PlannedCandidate, settings: Search
 ) -> None:
     """Add the first round of each tuning, or where nothing is searched, the fresh seeds."""
-    assert first.comparison
-    settings, templates = request.settings.search, []
+    templates = []
     for tuning in range(candidate.tunings):
         taken = entrant.tuned.choices[tuning] if entrant.tuned else {}
-        spec = with_values(
-            entrant.spec, taken, maker, swept=entrant.spec.planned.swept | taken, tuning=tuning
-        )
-        templates.append(Template(spec, maker, first.comparison.shortens(candidate)))
+        swept = entrant.spec.planned.swept | taken
+        templates.append(with_values(entrant.spec, taken, trials.maker, swept=swept, tuning=tuning))
     if not entrant.searched:
         if entrant.tuned and entrant.tuned.best_tuning < candidate.tunings:
             candidate.best_tuning = entrant.tuned.best_tuning
-        candidate.must_choose, candidate.first_fresh = False, len(first.specs)
-        choices = [template.spec for template in templates]
-        first.specs += fresh_seeds.trials_for(choices, candidate, first.comparison, maker)
+        trials.add_chosen(templates)
         return
     if entrant.typed:
-        rounds.check_typed_ranges(entrant.typed, settings.trials, templates[0])
-    for tuning, template in enumerate(templates):
+        first = Template(templates[0], trials.maker, trials.comparison.shortens(candidate))
+        rounds.check_typed_ranges(entrant.typed, settings.trials, first)
+    for template in templates:
         search = PlannedSearch(settings.method or "bayes", entrant.searched, settings.trials)
-        search.templates, search.growing = [len(first.specs)], list(entrant.growing)
-        search.seed = seeds.of_tuning(request.seed, tuning)
-        template.spec.planned.search = len(first.searches)
-        first.searches.append(search)
-        first.specs += rounds.next_round(search, [template], trials=[])
+        search.growing = list(entrant.growing)
+        trials.add_search(search, template)
 
 
 def _ranking_for(specs: Sequence[TrialSpec]) -> Metric:

@@ -4,7 +4,6 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from optrun._analysis.keys import grouped
 from optrun._launch.driver import Run
 from optrun._study.fresh_seeds import counts_for
 
@@ -30,11 +29,15 @@ class Forecast:
                 self._add(template.planned.candidate, search.budget - search.tried, template.steps_to_take)
         if not (comparison := plan.comparison):
             return
-        for first, *_ in grouped(specs, lambda spec: spec.planned.candidate):
-            part = first.planned.candidate
-            if (candidate := comparison.candidates[part or 0]).first_fresh is None:
-                for trials, divisor in counts_for(candidate, comparison):
-                    self._add(part, trials, first.steps_to_take // divisor)
+        first_specs = {spec.planned.candidate: spec for spec in reversed(specs)}
+        for part, candidate in enumerate(comparison.candidates):
+            if candidate.first_fresh is not None:
+                continue
+            steps = candidate.carry.steps if candidate.carry else first_specs[part].steps_to_take
+            if candidate.carry and part not in first_specs:
+                self._add(part, candidate.carry.rate_trials * candidate.tunings, steps)
+            for trials, divisor in counts_for(candidate, comparison):
+                self._add(part, trials, steps // divisor)
 
     def _add(self, part: Part, trials: int, steps_each: int) -> None:
         self.trials[part] += trials
@@ -49,7 +52,22 @@ class Forecast:
         for trial, steps in done.items():
             left[self.run.specs[trial].planned.candidate] -= steps
         paces = {part: statistics.median(timings) for part, timings in self._timings.items()}
+        paces |= self._carried_paces(paces)
         if not paces or not (may_guess or all(part in paces for part in +left)):
             return None
         usual = statistics.fmean(paces.values())
         return sum(steps * paces.get(part, usual) for part, steps in (+left).items())
+
+    def _carried_paces(self, timed: Mapping[Part, float]) -> dict[Part, float]:
+        """Guess the paces of larger candidates that have not begun, from their work over a smaller one's."""
+        comparison, guessed = self.run.folder.plan.comparison, dict[Part, float]()
+        candidates = comparison.candidates if comparison else []
+        sizes = {spec.planned.candidate: spec.problem.size for spec in self.run.specs}
+        for part, candidate in enumerate(candidates):
+            smaller = part
+            while smaller not in timed and (carry := candidates[smaller].carry):
+                smaller = carry.source
+            if candidate.carry and smaller in timed and smaller != part:
+                work = sizes[smaller].products * sizes[smaller].batch
+                guessed[part] = timed[smaller] * (candidate.carry.work / work if work else 1)
+        return guessed

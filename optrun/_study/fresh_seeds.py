@@ -1,6 +1,7 @@
 """A candidate's last round: each tuning's choice on fresh seeds, its shorter runs, and its neighbours."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 from optrun._analysis.keys import SEED, only
@@ -9,13 +10,14 @@ from optrun._config.trials import with_values
 from optrun._launch.driver import Run
 from optrun._spec.maker import SpecMaker
 from optrun._spec.spec import TrialSpec
-from optrun._store.plan import Phase, PlannedCandidate, PlannedComparison
+from optrun._store.plan import Phase, PlannedCandidate, PlannedComparison, PlannedSearch
 from optrun._store.summary import Status
 from optrun._store.trial import Trial
-from optrun._study import ranges, shorter_runs
-from optrun._study.rounds import Template, results_in
+from optrun._study import carrying, ranges, shorter_runs
+from optrun._study.rounds import Template, next_round, results_in
 from optrun._study.searches.base import Result
 from optrun._study.searches.score_model import ScoreModel
+from optrun._study.seeds import of_tuning
 
 _FACTORS = (0.5, 2)  # of `compare.sensitivity`
 
@@ -43,8 +45,54 @@ def after_tuning(run: Run, trials: Sequence[Trial], maker: SpecMaker) -> list[Tr
     if list(earlier.values()) == [spec.planned.swept for spec in chosen]:
         return []  # the trial that was tried again changed nothing
     best = _best_of(choices, results_in(usable, candidate.ranges), candidate, has_luck)
-    candidate.best_tuning, candidate.first_fresh = choices.index(best), len(plan.trials)
-    return trials_for(chosen, candidate, plan.comparison, maker)
+    candidate.best_tuning = choices.index(best)
+    started = {trial.candidate for trial in plan.trials}
+    following = NextTrials(plan.comparison, plan.searches, maker, len(plan.trials), started)
+    following.add_chosen(chosen)
+    return following.specs
+
+
+@dataclass
+class NextTrials:
+    """Gathers the trials that are added to a comparison, and notes in its plan where they lie."""
+
+    comparison: PlannedComparison
+    searches: list[PlannedSearch]
+    maker: SpecMaker
+    first_number: int = 0
+    started: Collection[int | None] = ()  # the candidates that have trials already
+    specs: list[TrialSpec] = field(default_factory=list)
+
+    @property
+    def _next_number(self) -> int:
+        return self.first_number + len(self.specs)
+
+    def add_search(self, search: PlannedSearch, template: TrialSpec) -> None:
+        """Add the first round of one tuning."""
+        planned = template.planned
+        assert planned.candidate is not None and planned.tuning is not None
+        search.templates, search.seed = [self._next_number], of_tuning(self.comparison.seed, planned.tuning)
+        planned.search = len(self.searches)
+        self.searches.append(search)
+        is_shortened = self.comparison.shortens(self.comparison.candidates[planned.candidate])
+        self.specs += next_round(search, [Template(template, self.maker, is_shortened)], trials=[])
+
+    def add_chosen(self, choices: Sequence[TrialSpec]) -> None:
+        """Add a candidate's fresh seeds, and the first trials of those that its choices are carried to."""
+        source, candidates = choices[0].planned.candidate, self.comparison.candidates
+        candidate = candidates[source or 0]
+        candidate.must_choose, candidate.first_fresh = False, self._next_number
+        self.specs += trials_for(choices, candidate, self.comparison, self.maker)
+        for place, larger in enumerate(candidates):
+            if not larger.carry or larger.carry.source != source or place in self.started:
+                continue
+            carried = [carrying.carried(choice, place, larger, self.maker) for choice in choices]
+            if larger.carry.rate_trials:
+                for template in carried:
+                    self.add_search(carrying.search_around(template.optimizer.lr, larger.carry), template)
+            else:
+                larger.best_tuning = candidate.best_tuning
+                self.add_chosen(carried)
 
 
 def _best_of(

@@ -43,7 +43,9 @@ class LaterRounds:
                 folder.plan.trials += [spec.planned for spec in specs]
                 self.run.specs += specs
                 folder.save_plan()
-                self.turns.append(numbers + added)
+                # The round may also begin larger candidates, to which this one's choices are carried.
+                own, *others = grouped(added, lambda number: _part_of(folder.plan.trials[number]))
+                self.turns += [numbers + own, *others]
                 return added
         if folder.plan.is_adaptive:
             import_module("sklearn.gaussian_process")  # it loads while the workers train
