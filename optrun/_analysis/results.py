@@ -8,6 +8,7 @@ from optrun._analysis.keys import WORKLOAD, without
 from optrun._analysis.pooling import Setting, settings_of
 from optrun._analysis.ranking import Ranking, rankings_of
 from optrun._analysis.standings import by_workload
+from optrun._analysis.transfer import Family, families_in
 from optrun._analysis.verdict import Group, candidates_in, groups_of
 from optrun._schema.metrics import METRICS, Metric
 from optrun._store.folder import RunFolder
@@ -35,6 +36,11 @@ class Results:
     @cached_property
     def rankings(self) -> list[Ranking]:
         return rankings_of(self.settings, self.ranking)
+
+    @cached_property
+    def families(self) -> list[Family]:
+        """Those of a sweep over widths and rates."""
+        return [] if self.groups else families_in(self.settings, self.ranking)
 
     @property
     def candidates(self) -> list[Candidate]:

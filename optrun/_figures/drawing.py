@@ -30,6 +30,7 @@ EVENT_LOOKS: dict[Event, Look] = {
     Event.PLATEAU_CUT: {"marker": "v", "linestyle": "none"},
     Event.SAME_SCORE: _HOLLOW | {"linestyle": ":", "markevery": [0]},
     Event.TUNED: _HOLLOW | {"linestyle": "none"},
+    Event.BEST_RATE: {"marker": "o", "markerfacecolor": "none", "markersize": 11, "linestyle": "none"},
 }
 _BEST: Look = {"color": "black", "zorder": 3}
 _MOST_COLUMNS = 4

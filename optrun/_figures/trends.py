@@ -30,7 +30,7 @@ def against_numbers(groups: Sequence[Group]) -> Figure | None:
     metric, rows = groups[0].metric, []
     ys = {
         Quantity(metric.name): _score,
-        Quantity(RATE, "Best learning rate", "log"): _rate,
+        Quantity(RATE, "Tuned learning rate", "log"): _rate,
         Quantity("speedup", "Speed-up", "log"): _speedup,
     }
     for key in numbers:

@@ -9,7 +9,7 @@ from optrun._analysis.ranking import Ranking, rankings_of
 from optrun._analysis.results import Results
 from optrun._analysis.table import by_candidate, fresh_seeds_in, in_phase, table_of
 from optrun._analysis.verdict import candidates_in
-from optrun._report import sensitivity, sentences
+from optrun._report import scaling, sensitivity, sentences
 from optrun._report.text_table import Column, TextTable, key_columns
 from optrun._report.verdict_tables import overall_table, verdict_tables
 from optrun._report.warnings import about_sweep, about_verdicts
@@ -35,10 +35,14 @@ def conclusion_of(results: Results) -> Conclusion:
     if not groups:
         best = {describe(keys): settings[0] for keys, settings in results.rankings}
         commands = {label: top.command for label, top in best.items() if top.values(results.ranking)}
-        return Conclusion([settings_table(results, MOST_ROWS)], about_sweep(results), best=commands)
+        transfer = list(map(scaling.about_transfer, results.families))
+        return Conclusion([settings_table(results, MOST_ROWS)], about_sweep(results), transfer, commands)
     verdicts = list(map(sentences.about_group, groups))
     if results.workloads:
-        return Conclusion([overall_table(groups)], sentences=verdicts + sentences.about_workloads(groups))
+        verdicts += sentences.about_workloads(groups)
+    verdicts += scaling.about_trends(groups)
+    if results.workloads:
+        return Conclusion([overall_table(groups)], sentences=verdicts)
     tables = [*verdict_tables(groups), *sensitivity.tables(groups)]
     conclusion = Conclusion(tables, about_verdicts(groups) + sensitivity.warnings(groups), verdicts)
     leader = groups[0].candidates[0]

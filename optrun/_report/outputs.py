@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from optrun._analysis.keys import keys_in
 from optrun._analysis.results import Results, results_of
@@ -16,6 +16,9 @@ from optrun._report.verdict_tables import comparison_csv, overall_table, verdict
 from optrun._schema.metrics import METRICS
 from optrun._store.folder import RunFolder
 from optrun._store.trial import Trial
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Finisher(Listener):
@@ -35,21 +38,24 @@ class Finisher(Listener):
 
 
 def write_outputs(results: Results) -> None:
-    from optrun._figures import standard, style, verdicts
+    from optrun._figures import standard, style, trends, verdicts
     from optrun._figures.paths import figure_of_paths
+    from optrun._figures.transfer import figure_of_transfer
 
     path, shown = results.folder.path, results.shown_settings
     for name, text in _table_files(results).items():
         replace_file(path / name, text)
-    figures = {"curves": standard.overview(results)}
+    figures: dict[str, Figure | None] = {"curves": standard.overview(results)}
     if results.workloads:
         figures["overall"] = verdicts.of_workloads(results.groups)
     else:
         figures |= standard.probes(shown, results.ranking, results.title)
-    if paths := figure_of_paths(shown, may_import=True):
-        figures["paths"] = paths
+        figures["trends"] = trends.against_numbers(results.groups)
+    figures["transfer"] = figure_of_transfer(results.families, results.ranking)
+    figures["paths"] = figure_of_paths(shown, may_import=True)
     for name, figure in figures.items():
-        style.save(figure, path / f"{name}.png")
+        if figure:
+            style.save(figure, path / f"{name}.png")
     if results.groups:
         from optrun._report.page import write_report
 

@@ -14,6 +14,7 @@ from optrun._figures import standard, style, trends, verdicts
 from optrun._figures.heat_maps import heat_maps
 from optrun._figures.paths import figure_of_paths
 from optrun._figures.sensitivity import figure_of_neighbours
+from optrun._figures.transfer import figure_of_transfer
 from optrun._report import conclusion, provenance
 from optrun._report.conclusion import Conclusion
 from optrun._report.text_table import TextTable
@@ -24,6 +25,7 @@ _CAPTIONS = {
     "verdict": "Final seeds",
     "speedup": "Score against the budget of steps",
     "by": "Against each number of compare.by",
+    "transfer": "Result against the rate, at each width",
     "sensitivity": "Sensitivity: one tuned number at a time",
     "paths": "Paths",
     "curves": "Training curves",
@@ -93,6 +95,7 @@ def _figures_of(results: Results) -> dict[str, Figure | None]:
         "verdict": verdicts.scores(results.groups),
         "speedup": verdicts.speedups(results.groups),
         "by": trends.against_numbers(results.groups),
+        "transfer": figure_of_transfer(results.families, metric),
         "sensitivity": figure_of_neighbours(results.groups),
         "paths": figure_of_paths(shown, may_import=False),
         "curves": standard.curves(shown, metric, results.title),

@@ -16,14 +16,14 @@ _BOUNDS = {"": "", AT_LEAST: "at least ", AT_MOST: "at most ", EITHER: "roughly 
 _MOST_SPEEDUPS = 3  # in one sentence
 
 
-def _name(keys: Keys) -> str:
+def name_of(keys: Keys) -> str:
     label = describe(keys)
     if list(keys) == ["optimizer"]:
         return optimizer_name(label)
     return f"({label})" if len(keys) > 1 else label
 
 
-def _joined(names: Sequence[str]) -> str:
+def joined(names: Sequence[str]) -> str:
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
@@ -31,7 +31,7 @@ def _in_words(count: int) -> str:
     return _COUNTS[count - 2] if count - 2 < len(_COUNTS) else f"{count:,}"
 
 
-def _opening(keys: Keys) -> str:
+def opening_of(keys: Keys) -> str:
     return f"{describe(keys)}: " if keys else ""
 
 
@@ -66,26 +66,26 @@ def _about_speedups(speedups: Sequence[tuple[str, Speedup]], baseline: str, open
 
 def about_group(group: Group) -> str:
     names = short_names([candidate.keys for candidate in group.candidates])
-    name_of = dict(zip(group.candidates, map(_name, names), strict=True))
-    sentences = [_who_leads(group, name_of)]
+    called = dict(zip(group.candidates, map(name_of, names), strict=True))
+    sentences = [_who_leads(group, called)]
     if baseline := group.baseline:
         rivals = [candidate for candidate in group.candidates if candidate is not baseline]
-        speedups = [(name_of[rival], rival.speedup) for rival in rivals if rival.speedup]
-        sentences += _about_speedups(speedups, name_of[baseline], "In steps")
+        speedups = [(called[rival], rival.speedup) for rival in rivals if rival.speedup]
+        sentences += _about_speedups(speedups, called[baseline], "In steps")
         if speedups and not baseline.has_trained:
-            sentences.append(f"But no seed of {name_of[baseline]} learnt anything.")
-        lengths = sorted({candidate.budgets.steps[-1] for candidate in name_of if candidate.budgets})
+            sentences.append(f"But no seed of {called[baseline]} learnt anything.")
+        lengths = sorted({candidate.budgets.steps[-1] for candidate in called if candidate.budgets})
         if len(lengths) > 1:
             sentences.append(f"The full runs differ in length, from {lengths[0]:,} to {lengths[-1]:,} steps.")
     leader = group.candidates[0]
     if group.is_tuned and group.tunings == 1 and leader.has_trained:
         sentences.append("With one tuning, this leaves out the luck of tuning.")
-    return _opening(group.keys) + " ".join(sentences)
+    return opening_of(group.keys) + " ".join(sentences)
 
 
-def _who_leads(group: Group, name_of: Mapping[Candidate, str]) -> str:
+def _who_leads(group: Group, called: Mapping[Candidate, str]) -> str:
     def named(candidates: Sequence[Candidate]) -> str:
-        return _joined([name_of[candidate] for candidate in candidates])
+        return joined([called[candidate] for candidate in candidates])
 
     if missing := [candidate for candidate in group.candidates if not candidate.score]:
         return f"There is no verdict without a result for {named(missing)}."
@@ -104,15 +104,15 @@ def _who_leads(group: Group, name_of: Mapping[Candidate, str]) -> str:
         rest = named(behind) if behind else ""
     tie = f"{named(tied)} are tied"
     if any(other.index in rival.ahead_of for rival in tied for other in tied):
-        tie = f"{name_of[leader]} is tied with each of {named(tied[1:])}"
+        tie = f"{called[leader]} is tied with each of {named(tied[1:])}"
     if not behind:
         sentences = [f"{tie}."]
     elif len(tied) == 1:
-        sentences = [f"{name_of[leader]} is ahead of {rest}."]
+        sentences = [f"{called[leader]} is ahead of {rest}."]
     elif all(other.index in rival.ahead_of for rival in tied for other in behind):
         sentences = [f"{tie}, and ahead of {rest}."]
     else:
-        sentences = [f"{tie}, and {name_of[leader]} is ahead of {rest}."]
+        sentences = [f"{tie}, and {called[leader]} is ahead of {rest}."]
     gaps = [max(-rival.difference.low, rival.difference.high) for rival in tied if rival.difference]
     if hidden := max(gaps, default=0):
         sentences.append(f"The tie could hide a difference of up to {_size_of(hidden, group.metric)}.")
@@ -130,20 +130,20 @@ def about_workloads(groups: Sequence[Group]) -> list[str]:
     """Return a sentence on the mean ranks, for each value of compare.by."""
     count = len(by_workload(groups))
     return [
-        _opening(standings[0].among) + _about_standings(standings, count)
+        opening_of(standings[0].among) + _about_standings(standings, count)
         for standings in standings_of(groups)
         if count > 1 and standings[0].mean_rank
     ]
 
 
 def _about_standings(standings: Sequence[Standing], workloads: int) -> str:
-    names = map(_name, short_names([standing.keys for standing in standings]))
+    names = map(name_of, short_names([standing.keys for standing in standings]))
     named = list(zip(names, standings, strict=True))
     over = f"Over the {_in_words(workloads)} workloads"
     if not any(standing.wins for standing in standings):
         return f"{over}, there is no winner."
     leaders = [name for name, standing in named if standing.mean_rank == standings[0].mean_rank]
-    sentences = [f"{over}, {_joined(leaders)} {'has' if len(leaders) == 1 else 'share'} the best mean rank."]
+    sentences = [f"{over}, {joined(leaders)} {'has' if len(leaders) == 1 else 'share'} the best mean rank."]
     if baseline := next((name for name, standing in named if standing.is_baseline), None):
         speedups = [(name, rival.speedup) for name, rival in named if rival.speedup and not rival.is_baseline]
         sentences += _about_speedups(speedups, baseline, "By the geometric mean")

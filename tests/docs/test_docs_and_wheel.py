@@ -9,6 +9,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -24,6 +25,16 @@ def shrunk(words):
         return words
     if "experiment=cooldown" in words:  # it needs several lengths, and a warmup that fits them
         return [*words, "train.steps=10,20", "scheduler.warmup_steps=2", "train.test_examples=64", "seed=0"]
+    if "experiment=scale" in words:
+        words = [
+            *words,
+            "model.width=4,8",
+            "model.base_width=4",
+            "compare.by=model.width",
+            "compare.tunings=1",
+        ]
+    if "experiment=transfer" in words:
+        words = [*words, "model.width=4,8", "model.base_width=null,4", "seed=0"]
     is_search = words[0] == "compare" or any("interval(" in word for word in words)
     return [
         *words,
@@ -42,6 +53,8 @@ def test_page(cli, no_figures, page):
     Path("flowers.csv").write_text(
         "length,species\n" + "".join(f"{index / 7},{'ab'[index % 2]}\n" for index in range(60))
     )
+    for name, stride in (("train.bin", 1), ("val.bin", 7)):
+        np.arange(0, 3000 * stride, stride, dtype="<u2").clip(max=3000).tofile(name)
     Path("novel.txt").write_text(text * 5, encoding="utf-8")
     for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
         if named := re.match(r"# (\S+\.(py|yaml))\n", block):

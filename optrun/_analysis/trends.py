@@ -1,0 +1,74 @@
+"""Whether a candidate's speed-up changes from the smallest size in `compare.by` to the largest."""
+
+import math
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from optrun._analysis.candidates import Candidate
+from optrun._analysis.keys import amount_of, grouped, keys_in, only, sizes_among, without
+from optrun._analysis.speedup import AT_LEAST, AT_MOST, Speedup
+from optrun._analysis.verdict import Group
+
+HOLDING = 1.2  # a speed-up holds if it surely changes by less than this factor
+
+
+class Course(Enum):
+    GROWS = auto()
+    SHRINKS = auto()
+    HOLDS = auto()
+    UNCLEAR = auto()
+
+
+class Trend(NamedTuple):
+    """Two verdicts that differ in one size. Any other size is at its largest."""
+
+    smallest: Group
+    largest: Group
+
+    def pairs(self) -> list[tuple[Candidate, Candidate]]:
+        """Return each rival of the baseline at both ends, if it has a speed-up at both."""
+        rivals = [
+            rival
+            for group in (self.smallest, self.largest)
+            for rival in sorted(group.candidates, key=lambda rival: rival.index)
+            if rival.speedup and not rival.is_baseline
+        ]
+        namesakes = grouped(rivals, lambda rival: repr(without(rival.keys, *self.largest.keys)))
+        return [(same[0], same[1]) for same in namesakes if len(same) == 2]
+
+
+def trends_in(groups: Sequence[Group]) -> list[Trend]:
+    all_keys, trends = [group.keys for group in groups], []
+    sizes = sizes_among(keys_in(all_keys), all_keys)
+
+    def amounts(group: Group) -> list[float]:
+        return [amount_of(group.keys[key]) for key in sizes]
+
+    for alike in grouped(sorted(groups, key=amounts), lambda group: repr(without(group.keys, *sizes))):
+        largest, found = alike[-1], []
+        for key in sizes:
+            others = only(largest.keys, (other for other in sizes if other != key))
+            smallest = next(group for group in alike if only(group.keys, others) == others)
+            found += [] if smallest is largest else [Trend(smallest, largest)]
+        if not found and len(alike) > 1:  # the sizes were zipped
+            found = [Trend(alike[0], largest)]
+        trends += found
+    return trends
+
+
+def course_of(small: Speedup, large: Speedup) -> Course:
+    """Judge the ratio of two speed-ups. Margins add in squares, which is cautious where they share luck."""
+    (small_below, small_above), (large_below, large_above) = _margins(small), _margins(large)
+    change = large.log - small.log
+    low, high = change - math.hypot(large_below, small_above), change + math.hypot(large_above, small_below)
+    if low > 0 or high < 0:
+        return Course.GROWS if low > 0 else Course.SHRINKS
+    return Course.HOLDS if max(-low, high) < math.log(HOLDING) else Course.UNCLEAR
+
+
+def _margins(speedup: Speedup) -> tuple[float, float]:
+    """Return how far the truth may lie below and above its logarithm. Beyond a bound, nothing is known."""
+    below = math.inf if speedup.bound == AT_MOST else speedup.log - speedup.low
+    above = math.inf if speedup.bound == AT_LEAST else speedup.high - speedup.log
+    return below, above

@@ -1,0 +1,55 @@
+"""What a study says about size, in plain words: how speed-ups change, and how the best rate moves."""
+
+from collections.abc import Sequence
+
+from optrun._analysis.keys import RATE, describe, only, short_names, without
+from optrun._analysis.speedup import Speedup
+from optrun._analysis.transfer import Family
+from optrun._analysis.trends import HOLDING, Course, Trend, course_of, trends_in
+from optrun._analysis.verdict import Group
+from optrun._base.text import show
+from optrun._report.sentences import joined, name_of, opening_of
+
+_CLAUSES = {
+    Course.GROWS: "{} grows",
+    Course.SHRINKS: "{} shrinks",
+    Course.HOLDS: f"{{}} holds, within {HOLDING - 1:.0%}",
+    Course.UNCLEAR: "the data cannot tell whether {} changes",
+}
+
+
+def about_trends(groups: Sequence[Group]) -> list[str]:
+    """Return a sentence for each size in `compare.by`."""
+    return [_about_trend(trend) for trend in trends_in(groups) if trend.pairs()]
+
+
+def _about_trend(trend: Trend) -> str:
+    rivals, clauses = trend.largest.candidates, list[str]()
+    names = dict(zip(rivals, map(name_of, short_names([rival.keys for rival in rivals])), strict=True))
+    for small, large in trend.pairs():
+        assert small.speedup and large.speedup and trend.largest.baseline
+        subject = f"{names[large]}'s {'lead' if small.speedup.log > 0 else 'speed-up'}"
+        subject += "" if clauses else f" over {names[trend.largest.baseline]}"
+        claim = _CLAUSES[course_of(small.speedup, large.speedup)].format(subject)
+        clauses.append(f"{claim} ({_times(small.speedup)} to {_times(large.speedup)})")
+    changed = [key for key, value in trend.largest.keys.items() if value != trend.smallest.keys[key]]
+    first, last = (describe(only(group.keys, changed)) for group in (trend.smallest, trend.largest))
+    beside = f", at {describe(others)}" if (others := without(trend.largest.keys, *changed)) else ""
+    return f"From {first} to {last}{beside}: {'; '.join(clauses)}."
+
+
+def _times(speedup: Speedup) -> str:
+    return f"{speedup.bound}{speedup.estimate.mean:.2f}×"
+
+
+def about_transfer(family: Family) -> str:
+    rates, widths = (
+        joined([show(setting.keys[key]) for setting in family.best]) for key in (RATE, family.width_key)
+    )
+    doublings = round(family.doublings, 1)
+    motion = f"moves by {doublings:g} doubling{'' if doublings == 1 else 's'}" if doublings else "stays"
+    edge = (
+        " Some are at the edge of the rates tried, so the best may lie beyond." * family.has_best_at_an_edge
+    )
+    sentence = f"best rate {motion}: it is {rates} at the widths {widths}.{edge}"
+    return f"{opening_of(family.keys)}the {sentence}" if family.keys else f"The {sentence}"
