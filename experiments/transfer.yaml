@@ -21,6 +21,5 @@ hydra:
       optimizer: adamw,muon
       model.base_width: null,32
       model.width: 32,64,128,256
-      optimizer.lr: 0.001,0.002,0.004,0.008,0.016,0.032,0.064
-      only.muon.optimizer.lr: 0.004,0.008,0.016,0.032,0.064,0.128
+      optimizer.lr: 0.0005,0.001,0.002,0.004,0.008,0.016,0.032,0.064,0.128
       seed: 0,1

@@ -10,6 +10,7 @@ from optrun._store.log import LARGEST
 Keys = Mapping[str, Any]
 SEED, PHASE, TUNING, FOLDER, WORKLOAD = "seed", "phase", "tuning", "folder", "workload"
 RATE, STEPS = "optimizer.lr", "train.steps"
+BASE_WIDTH = "model.base_width"
 WIDTHS = ("model.width", "model.hidden")
 TENSOR = "tensor"  # which tells the curves of a probe apart, as a swept key does those of trials
 _Item = TypeVar("_Item")

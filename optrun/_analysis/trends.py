@@ -10,7 +10,7 @@ from optrun._analysis.keys import amount_of, grouped, keys_in, only, sizes_among
 from optrun._analysis.speedup import AT_LEAST, AT_MOST, Speedup
 from optrun._analysis.verdict import Group
 
-HOLDING = 1.2  # a speed-up holds if it surely changes by less than this factor
+_HOLDING = 1.2  # a speed-up holds if it surely changes by less than this factor
 
 
 class Course(Enum):
@@ -57,14 +57,24 @@ def trends_in(groups: Sequence[Group]) -> list[Trend]:
     return trends
 
 
-def course_of(small: Speedup, large: Speedup) -> Course:
-    """Judge the ratio of two speed-ups. Margins add in squares, which is cautious where they share luck."""
+class Change(NamedTuple):
+    """The 95% interval for the logarithm of one speed-up over another."""
+
+    low: float
+    high: float
+
+    @property
+    def course(self) -> Course:
+        if self.low > 0 or self.high < 0:
+            return Course.GROWS if self.low > 0 else Course.SHRINKS
+        return Course.HOLDS if max(-self.low, self.high) < math.log(_HOLDING) else Course.UNCLEAR
+
+
+def change_between(small: Speedup, large: Speedup) -> Change:
+    """Margins add in squares, which is cautious where the two share their luck."""
     (small_below, small_above), (large_below, large_above) = _margins(small), _margins(large)
-    change = large.log - small.log
-    low, high = change - math.hypot(large_below, small_above), change + math.hypot(large_above, small_below)
-    if low > 0 or high < 0:
-        return Course.GROWS if low > 0 else Course.SHRINKS
-    return Course.HOLDS if max(-low, high) < math.log(HOLDING) else Course.UNCLEAR
+    log = large.log - small.log
+    return Change(log - math.hypot(large_below, small_above), log + math.hypot(large_above, small_below))
 
 
 def _margins(speedup: Speedup) -> tuple[float, float]:

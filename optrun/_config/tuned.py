@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from optrun._analysis.candidates import Candidate, candidates_of
-from optrun._analysis.keys import describe, only, varying, without
+from optrun._analysis.keys import BASE_WIDTH, describe, only, varying, without
 from optrun._base.errors import InputError, listed
 from optrun._base.text import show
 from optrun._config.draft import Draft
@@ -107,7 +107,10 @@ class _Source:
         keys = [key for key in keys if key not in unsuited]
         ranges = only(candidate.planned.ranges, keys)
         choices = [only(choice.planned.swept, ranges) for choice in candidate.choices]
-        options, best = only(candidate.keys, keys), candidate.planned.best_tuning
+        options, best = (
+            only(candidate.keys, keys) | _base_width(candidate, draft),
+            candidate.planned.best_tuning,
+        )
         assignments = assignments_of(draft, options | choices[best])
         return Tuned(str(self.folder.path.absolute()), options, choices, best, ranges, assignments)
 
@@ -130,6 +133,13 @@ class _Source:
             key, values = next(iter(open_keys.items()))
             raise self._refusal(f"several candidates fit. Give {key}, as one of {listed(map(show, values))}.")
         return fitting[0]
+
+
+def _base_width(candidate: Candidate, draft: Draft) -> dict[str, int]:
+    """Return muP's key, if the candidate had it. Without it, its rate would suit no width but the base."""
+    model = candidate.choices[0].planned.config["model"]
+    suits = model["_target_"] == draft.config["model"]["_target_"] and BASE_WIDTH not in draft.keys_set
+    return {BASE_WIDTH: model["base_width"]} if suits and model.get("base_width") else {}
 
 
 def _are_same(first: Any, second: Any) -> bool:

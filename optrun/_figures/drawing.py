@@ -39,7 +39,7 @@ _NARROWEST, _NARROWEST_FACET = 1.6, 1.05  # inches. Facets share the labels of t
 _MOST_JOINED = 40  # lines between points
 _MANY_POINTS = 200
 _DODGE = 0.5  # the share of a name's place over which its points are spread
-_BETWEEN_BARS = 0.012  # of an axis of numbers
+_BETWEEN_BARS, _ALL_BARS = 0.012, 0.06  # of an axis of numbers. All must fit into its margin
 _FLATTENING = 2  # times the range of the other scores
 _ABOVE_THE_START = 10  # a loss that grows beyond this many times its first value is cut off
 # These end near 0 when the rate does, which would take up a log axis. It leaves out a share of each curve.
@@ -209,7 +209,9 @@ def _draw_points(
             dodge = 0 if is_ordered else _DODGE * ((rank + 0.5) / len(rivals) - 0.5)
             x = places[show(point.keys[key])] + dodge
             if panel.parts_bars:
-                x = _shifted(axes, x, _BETWEEN_BARS * (rank - (len(rivals) - 1) / 2))
+                x = _shifted(
+                    axes, x, min(_BETWEEN_BARS, _ALL_BARS / len(rivals)) * (rank - (len(rivals) - 1) / 2)
+                )
             if point.diverged:
                 marks.append(Mark(Event.DIVERGED, point.keys, [x]))
             if leaves_off and point.collapsed:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
-from optrun._analysis.keys import FOLDER, TENSOR, WORKLOAD, Keys, is_number, short_key, without
+from optrun._analysis.keys import BASE_WIDTH, FOLDER, TENSOR, WORKLOAD, Keys, is_number, short_key, without
 from optrun._base.text import show
 from optrun._schema import presets
 from optrun._schema.metrics import ACTIVATIONS, METRICS
@@ -73,7 +73,7 @@ def keys_label(keys: Keys) -> str:
     keys = keys.get(SCALE, {}) | without(keys, SCALE)
     parts = []
     for key, value in keys.items():
-        if key == "model.base_width" and value is None:
+        if key == BASE_WIDTH and value is None:
             parts.append("without muP")
             continue
         name = key_label(key, list(keys)) + (" " if value is None or is_number(value) else ": ")

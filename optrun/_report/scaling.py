@@ -1,11 +1,12 @@
 """What a study says about size, in plain words: how speed-ups change, and how the best rate moves."""
 
+import math
 from collections.abc import Sequence
 
 from optrun._analysis.keys import RATE, describe, only, short_names, without
 from optrun._analysis.speedup import Speedup
 from optrun._analysis.transfer import Family
-from optrun._analysis.trends import HOLDING, Course, Trend, course_of, trends_in
+from optrun._analysis.trends import Course, Trend, change_between, trends_in
 from optrun._analysis.verdict import Group
 from optrun._base.text import show
 from optrun._report.sentences import joined, name_of, opening_of
@@ -13,7 +14,7 @@ from optrun._report.sentences import joined, name_of, opening_of
 _CLAUSES = {
     Course.GROWS: "{} grows",
     Course.SHRINKS: "{} shrinks",
-    Course.HOLDS: f"{{}} holds, within {HOLDING - 1:.0%}",
+    Course.HOLDS: "{} holds",
     Course.UNCLEAR: "the data cannot tell whether {} changes",
 }
 
@@ -30,8 +31,11 @@ def _about_trend(trend: Trend) -> str:
         assert small.speedup and large.speedup and trend.largest.baseline
         subject = f"{names[large]}'s {'lead' if small.speedup.log > 0 else 'speed-up'}"
         subject += "" if clauses else f" over {names[trend.largest.baseline]}"
-        claim = _CLAUSES[course_of(small.speedup, large.speedup)].format(subject)
-        clauses.append(f"{claim} ({_times(small.speedup)} to {_times(large.speedup)})")
+        change = change_between(small.speedup, large.speedup)
+        evidence = f"{_times(small.speedup)} to {_times(large.speedup)}"
+        if 0 < change.high - change.low < math.inf:
+            evidence += f", a change of {math.expm1(change.low):+.0%} to {math.expm1(change.high):+.0%}"
+        clauses.append(f"{_CLAUSES[change.course].format(subject)} ({evidence})")
     changed = [key for key, value in trend.largest.keys.items() if value != trend.smallest.keys[key]]
     first, last = (describe(only(group.keys, changed)) for group in (trend.smallest, trend.largest))
     beside = f", at {describe(others)}" if (others := without(trend.largest.keys, *changed)) else ""

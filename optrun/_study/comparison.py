@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from optrun._analysis.keys import RATE, without
+from optrun._analysis.keys import BASE_WIDTH, RATE, without
 from optrun._base import limits
 from optrun._base.errors import InputError
 from optrun._config.draft import Draft
@@ -104,9 +104,9 @@ def _entrant(request: Request, point: Point, tuned: Tuned | None, maker: SpecMak
     try:
         spec, growing = spec_of(draft, maker), dict[str, Interval]()
     except NoRuleOfScaling:
-        if not request.settings.compare.carry:
+        if not request.settings.compare.carry or BASE_WIDTH in draft.swept:
             raise
-        return _entrant(request, [*point, Assignment("model.base_width", [None])], tuned, maker)
+        return _entrant(request, [*point, Assignment(BASE_WIDTH, [None])], tuned, maker)
     if not tuned:
         growing = without(search_space(draft), *idle.keys_in_trial(spec))
     middles = assignments_of(draft, {key: interval.at(0.5) for key, interval in growing.items()})

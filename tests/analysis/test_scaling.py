@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from optrun._analysis.trends import Course, course_of
+from optrun._analysis.trends import Course, change_between
 from optrun._report.scaling import about_trends
 from tests.support.figures import legend_of, panels_in
 from tests.support.folders import rows
@@ -25,10 +25,10 @@ def verdict(rng, speedup, noise, **keys):
 @pytest.mark.parametrize(
     ("large", "noise", "expected"),
     [
-        (3, 1e-4, "Muon's lead over AdamW grows (2.00× to 3.00×)"),
+        (3, 1e-4, "Muon's lead over AdamW grows (2.00× to 3.00×, a change of +50% to +50%)"),
         (8, 1e-4, "Muon's lead over AdamW grows (2.00× to ≥4.00×)"),
-        (1.2, 1e-4, "Muon's lead over AdamW shrinks (2.00× to 1.20×)"),
-        (2, 3e-3, "Muon's lead over AdamW holds, within 20%"),
+        (1.2, 1e-4, "Muon's lead over AdamW shrinks (2.00× to 1.20×, a change of -40% to -40%)"),
+        (2, 3e-3, "Muon's lead over AdamW holds ("),
         (2, 3e-2, "the data cannot tell whether Muon's lead over AdamW changes"),
     ],
 )
@@ -53,7 +53,7 @@ def test_each_size_is_judged_where_the_others_are_largest_or_moves_with_them():
         verdict(rng, 3 / layers, 1e-4, width=width, layers=layers) for width in (8, 16) for layers in (1, 2)
     ]
     by_width, by_depth = about_trends(grid)
-    assert by_width.startswith("From width=8 to width=16, at layers=2:") and "(1.50× to 1.50×)" in by_width
+    assert by_width.startswith("From width=8 to width=16, at layers=2:") and "(1.50× to 1.50×" in by_width
     assert by_depth.startswith("From layers=1 to layers=2, at width=16:") and "shrinks" in by_depth
     [zipped] = about_trends([grid[0], grid[3]])
     assert zipped.startswith("From width=8, layers=1 to width=16, layers=2:")
@@ -66,7 +66,7 @@ def test_each_size_is_judged_where_the_others_are_largest_or_moves_with_them():
 def test_a_false_course_is_named_in_at_most_one_comparison_of_twenty(large, false):
     rng = np.random.default_rng(1)
     courses = [
-        course_of(*(verdict(rng, speedup, 0.005).candidates[0].speedup for speedup in (2, large)))
+        change_between(*(verdict(rng, size, 0.005).candidates[0].speedup for size in (2, large))).course
         for _ in range(400)
     ]
     assert (

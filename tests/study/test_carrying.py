@@ -1,9 +1,11 @@
 """`compare.carry`: the smallest size is tuned, and the others take its choices."""
 
 import re
+from pathlib import Path
 
 import pytest
 
+from optrun._store.folder import RunFolder
 from tests.support.folders import assert_same_results, rows
 from tests.support.plans import trained_rows, untimed_verdict
 from tests.support.tasks import TINY_GPT
@@ -98,6 +100,14 @@ def test_it_goes_on_from_a_verdict_and_gives_settings_and_trials_to_others(cli):
         setting["settings"].split()[0].removeprefix("optimizer.")
         in cli(*TASK, "optimizer=lamb", "model.width=16", "settings=wider").out
     )
+
+
+def test_settings_bring_the_base_width_that_they_were_tuned_with(cli):
+    cli(*COMPARE, "optimizer=adamw,lamb", *WIDER, "model.base_width=8", "out=tuned")
+    cli("-m", *TASK, "optimizer=adamw,lamb", "model.width=16", "settings=tuned", "out=taken")
+    cli(*TASK, "model.width=16", "model.base_width=null", "settings=tuned", "out=typed")
+    trials = [trial for name in ("taken", "typed") for trial in RunFolder.open(Path(name)).plan.trials]
+    assert [trial.config["model"]["base_width"] for trial in trials] == [8, None, None]
 
 
 def test_an_mlp_is_carried_over_its_hidden_sizes(cli):
