@@ -1,6 +1,7 @@
 """Keys, such as optimizer.lr, and their values: which vary, which go together, and how they are named."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any, TypeVar
 
 from optrun._base.text import show
@@ -30,6 +31,14 @@ def is_size(value: Any) -> bool:
 def amount_of(size: Any) -> float:
     """Return the number by which a size is ordered."""
     return sum(size) if isinstance(size, list) else size
+
+
+def are_proportional(sizes: Sequence[Any]) -> bool:
+    """Return whether these differ only by a factor. A list of another length or profile does not."""
+    lists = [size if isinstance(size, list) else [size] for size in sizes]
+    return (
+        len({tuple(Fraction(number) / Fraction(numbers[0]) for number in numbers) for numbers in lists}) == 1
+    )
 
 
 def sizes_among(keys: Iterable[str], all_keys: Sequence[Keys]) -> list[str]:

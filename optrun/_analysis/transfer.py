@@ -5,7 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from optrun._analysis.keys import RATE, WIDTHS, amount_of, grouped, in_common, sizes_among, without
+from optrun._analysis.keys import (
+    RATE,
+    WIDTHS,
+    amount_of,
+    are_proportional,
+    grouped,
+    in_common,
+    sizes_among,
+    without,
+)
 from optrun._analysis.pooling import Setting
 from optrun._analysis.ranking import ranked
 from optrun._schema.metrics import Metric
@@ -39,22 +48,19 @@ class Family:
 
 
 def families_in(settings: Sequence[Setting], metric: Metric) -> list[Family]:
-    """Return nothing, unless the settings are a few families, each with several rates at several widths."""
+    """Return the families that learnt at every width, if there are few, and all have several rates."""
     all_keys = [setting.keys for setting in settings]
-    widths = sizes_among(WIDTHS, all_keys)
-    if not (
-        widths
-        and sizes_among([RATE], all_keys)
-        and all({RATE, widths[0]} <= keys.keys() for keys in all_keys)
-    ):
+    key = next(iter(sizes_among(WIDTHS, all_keys)), None)
+    if not (key and sizes_among([RATE], all_keys) and all({RATE, key} <= keys.keys() for keys in all_keys)):
         return []
-    key, common, families = widths[0], in_common(all_keys), []
+    if not are_proportional([keys[key] for keys in all_keys]):
+        return []
+    common, families = in_common(all_keys), []
     for alike in grouped(settings, lambda setting: repr(without(setting.keys, key, RATE))):
         alike.sort(key=lambda setting: amount_of(setting.keys[key]))
         by_width = [ranked(same, metric) for same in grouped(alike, lambda setting: repr(setting.keys[key]))]
-        if len(by_width) < 2 or any(
-            len(same) < _FEWEST_RATES or not same[0].values(metric) for same in by_width
-        ):
+        if len(by_width) < 2 or min(map(len, by_width)) < _FEWEST_RATES:
             return []
-        families.append(Family(without(alike[0].keys, key, RATE, *common), key, by_width))
+        if all(best.values(metric) and not best.collapsed for best, *_ in by_width):
+            families.append(Family(without(alike[0].keys, key, RATE, *common), key, by_width))
     return families if len(families) <= _MOST_FAMILIES else []

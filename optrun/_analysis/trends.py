@@ -27,12 +27,14 @@ class Trend(NamedTuple):
     largest: Group
 
     def pairs(self) -> list[tuple[Candidate, Candidate]]:
-        """Return each rival of the baseline at both ends, if it has a speed-up at both."""
+        """Return each rival of the baseline at both ends, if it has a speed-up there and both have learnt."""
+        if not all(group.baseline and group.baseline.has_trained for group in self):
+            return []
         rivals = [
             rival
             for group in (self.smallest, self.largest)
             for rival in sorted(group.candidates, key=lambda rival: rival.index)
-            if rival.speedup and not rival.is_baseline
+            if rival.speedup and rival.has_trained and not rival.is_baseline
         ]
         namesakes = grouped(rivals, lambda rival: repr(without(rival.keys, *self.largest.keys)))
         return [(same[0], same[1]) for same in namesakes if len(same) == 2]

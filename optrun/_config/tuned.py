@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from optrun._analysis.candidates import Candidate, candidates_of
-from optrun._analysis.keys import BASE_WIDTH, describe, only, varying, without
+from optrun._analysis.keys import BASE_WIDTH, WIDTHS, amount_of, describe, only, varying, without
 from optrun._base.errors import InputError, listed
 from optrun._base.text import show
 from optrun._config.draft import Draft
@@ -13,13 +13,14 @@ from optrun._config.overrides import Point
 from optrun._config.request import Request
 from optrun._config.search_space import WARMUP, assignments_of, has_warmup, is_within
 from optrun._schema.interval import Interval
-from optrun._schema.presets import BUNDLES, GROUPS
+from optrun._schema.presets import BUNDLES, GROUPS, is_import_path
 from optrun._spec.assignment import Assignment
 from optrun._spec.interpolation import leaves
 from optrun._store import runs
 from optrun._store.trial import trials_in
 
 _MOST_NOTES = 8
+_OF_THE_BASE_MODEL = ("init_std", "output_scale")
 
 
 @dataclass
@@ -108,11 +109,24 @@ class _Source:
         ranges = only(candidate.planned.ranges, keys)
         choices = [only(choice.planned.swept, ranges) for choice in candidate.choices]
         options, best = (
-            only(candidate.keys, keys) | _base_width(candidate, draft),
+            only(candidate.keys, keys) | self._mup_for(candidate, draft),
             candidate.planned.best_tuning,
         )
         assignments = assignments_of(draft, options | choices[best])
         return Tuned(str(self.folder.path.absolute()), options, choices, best, ranges, assignments)
+
+    def _mup_for(self, candidate: Candidate, draft: Draft) -> dict[str, int]:
+        """Return the base width, if the candidate had one. Without it, its rate would suit no other width."""
+        theirs, ours = _model_under_mup(candidate), draft.config["model"]
+        if theirs.get("_target_") != ours["_target_"]:
+            return {}
+        # These are not taken, since a rival that takes no settings would then train another model.
+        for name, value in only(theirs, _OF_THE_BASE_MODEL).items():
+            if value != ours[name] and f"model.{name}" not in draft.keys_set:
+                raise self._refusal(
+                    f"its base model has model.{name}={show(value)}. Add that, or your own value."
+                )
+        return without({BASE_WIDTH: theirs["base_width"]}, *draft.keys_set)
 
     def _candidate_for(self, draft: Draft) -> Candidate:
         """Return the one candidate with this optimizer that agrees with what the user gave."""
@@ -122,6 +136,8 @@ class _Source:
             known = listed(rival.names["optimizer"] for rival in self.candidates)
             raise self._refusal(f"it has no optimizer={optimizer}, only {known}.", _NotFound)
         for key, values in varying(rival.keys for rival in fitting).items():
+            if key in WIDTHS and all(map(_model_under_mup, fitting)) and given.get(key) not in values:
+                given[key] = max(values, key=amount_of)  # under muP, its setting suits any other width
             if key in given:
                 fitting = [rival for rival in fitting if _are_same(rival.keys.get(key), given[key])]
             if not fitting:
@@ -135,18 +151,17 @@ class _Source:
         return fitting[0]
 
 
-def _base_width(candidate: Candidate, draft: Draft) -> dict[str, int]:
-    """Return muP's key, if the candidate had it. Without it, its rate would suit no width but the base."""
-    model = candidate.choices[0].planned.config["model"]
-    suits = model["_target_"] == draft.config["model"]["_target_"] and BASE_WIDTH not in draft.keys_set
-    return {BASE_WIDTH: model["base_width"]} if suits and model.get("base_width") else {}
+def _model_under_mup(candidate: Candidate) -> dict[str, Any]:
+    """Return the options of its model if it had muP, and otherwise nothing."""
+    model = candidate.setting.planned.config["model"] if candidate.setting else {}
+    return model if model.get("base_width") and not is_import_path(model["_target_"]) else {}
 
 
 def _are_same(first: Any, second: Any) -> bool:
     return first == second or show(first) == show(second)
 
 
-def _given_values(draft: Draft) -> Mapping[str, Any]:
+def _given_values(draft: Draft) -> dict[str, Any]:
     """Return what was typed, or set by a workload or an experiment. Defaults choose no candidate."""
     values = {".".join(path): value for path, value in leaves(draft.config)}
     given = only(values, draft.keys_set) | without(draft.choices, *GROUPS)

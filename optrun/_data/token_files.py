@@ -26,7 +26,12 @@ _DTYPES = {(20240520, 1): "<u2", (20240801, 7): "<u4"}  # by magic number and ve
 _NPY = b"\x93NUMPY"
 _ARCHIVES = (b"PK\x03\x04", b"\x1f\x8b\x08")  # as .npz, torch.save and gzip write them
 _TEXT = re.compile(rb"\xff\xfe|\xfe\xff|[^\x00-\x08\x0e-\x1a\x1c-\x1f]*\Z")  # UTF-16, or no control byte
+# As characters, a text has next to none of these. As ids, they are among the most frequent.
+_CONTROLS, _FEW_CONTROLS = (*range(2, 9), 11, *range(14, 27)), 0.01
 _SNIFFED_BYTES = 2**16
+_FEWEST_TO_JUDGE = 256  # ids
+_HIGH_HALVES = 16  # those of any id in a uint32 are below this
+_ALIKE, _NEARLY_ALL_BYTES = 0.15, 224  # a distance in total variation, and a count of the 256
 _PIECE = 2**21  # tokens that a thread reads at a time
 _WORTH_CACHING = 2**24  # tokens
 _WORTH_A_BAR = 2**29
@@ -63,10 +68,12 @@ def _header_in(beginning: bytes) -> list[int] | None:
 
 
 def holds_tokens(path: Path) -> bool:
-    """Tell by its name and its first bytes. Ids of 16 bits would otherwise pass for a text in UTF-16."""
+    """Tell by its first bytes and its name. Ids of 16 bits would otherwise pass for a text in UTF-16."""
     with suppress(OSError):
         beginning = _beginning_of(path) if path.is_file() else b""  # a pipe would wait for a writer
-        is_bare = path.suffix.lower() == ".bin" and not _TEXT.match(beginning)
+        ids = np.frombuffer(beginning, "<u2", len(beginning) // 2)
+        has_controls = np.isin(ids, _CONTROLS).sum() > _FEW_CONTROLS * len(ids)
+        is_bare = (path.suffix.lower() == ".bin" or has_controls) and not _TEXT.match(beginning)
         return is_bare or beginning.startswith(_NPY) or _header_in(beginning) is not None
     return False
 
@@ -86,10 +93,24 @@ def located(path: Path) -> TokenFile:
         raise InputError("expected bare uint16 ids in a .bin file, a shard of llm.c, or a .npy file.")
     if size % 2:
         raise InputError(f"it is cut short: {size:,} bytes are no whole number of uint16 ids.")
-    halves = np.frombuffer(beginning, "<u2")
-    if size % 4 == 0 and halves[1::2].max() < 4 <= halves[::2].max():  # these would be the high halves
-        raise InputError("its ids seem to have 32 or 64 bits. Save them as uint16, or with numpy.save.")
+    if doubt := _doubt_about_type(beginning):
+        raise InputError(f"its ids seem to {doubt}. Save them as uint16, or with numpy.save.")
     return TokenFile(path, "<u2", 0, size // 2)
+
+
+def _doubt_about_type(beginning: bytes) -> str | None:
+    """Return what bare ids seem to be, if not uint16. No header tells, but their bytes have a pattern."""
+    ids, octets = np.frombuffer(beginning, "<u2"), np.frombuffer(beginning, np.uint8)
+    if len(ids) < _FEWEST_TO_JUDGE or not ids.any():
+        return None
+    if ids[1::2].max() < _HIGH_HALVES and _HIGH_HALVES * ids[1::2].mean() < ids[::2].mean():
+        return "have 32 or 64 bits"
+    if not octets[::8].any():
+        return "be floats, or big-endian"
+    # Of uint16, the low bytes are spread widely, and the high ones are mostly small.
+    low, high = (np.bincount(octets[first::2], minlength=256) / len(ids) for first in (0, 1))
+    are_alike = np.abs(low - high).sum() / 2 < _ALIKE
+    return "have 8 bits" if are_alike and np.count_nonzero(low) < _NEARLY_ALL_BYTES else None
 
 
 def _in_shard(path: Path, size: int, magic: int, version: int, count: int) -> TokenFile:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -124,9 +125,8 @@ def _joined(shards: tuple[_Shard, ...]) -> Tokens:
 
 def _shards_in(key: str, pattern: str, vocabulary: int | None) -> tuple[_Shard, ...]:
     if not (paths := files_named(pattern)):
-        raise InputError(
-            f"{key}={pattern}: there is no such file. For several, give a glob, as in DIR/*.bin."
-        )
+        cause = "it is a folder" if Path(pattern).is_dir() else "there is no such file"
+        raise InputError(f"{key}={pattern}: {cause}. For several files, give a glob, as in DIR/train*.bin.")
     # Every header is read before any ids, so that a bad file is named at once.
     files, shards = [], []
     try:
@@ -137,7 +137,7 @@ def _shards_in(key: str, pattern: str, vocabulary: int | None) -> tuple[_Shard, 
             shards.append(_Shard(file, token_files.scanned(file)))
             _check_ids(shards[-1].scan, vocabulary)
     except (InputError, OSError) as error:
-        cause = f"{error.strerror}." if isinstance(error, OSError) else error
+        cause = f"{error.strerror}." if isinstance(error, OSError) else str(error)
         raise InputError(f"{key}={path}: {cause}") from None
     return tuple(shards)
 

@@ -81,6 +81,7 @@ class Event(StrEnum):
     PLATEAU_CUT = "plateau cut"
     SAME_SCORE = "the same score"
     TUNED = "the tuned setting"
+    BOUND = "only a bound"
     BEST_RATE = "the best rate"
 
 

@@ -20,6 +20,7 @@ from optrun._figures.style import Look
 from optrun._schema.metrics import METRICS
 
 _HOLLOW: Look = {"marker": "o", "markerfacecolor": "white"}
+_RING: Look = {"marker": "o", "markerfacecolor": "none", "markersize": 11, "linestyle": "none"}
 EVENT_LOOKS: dict[Event, Look] = {
     Event.DIVERGED: {"marker": "x", "linestyle": "none"},
     Event.FAILED: {"marker": "P", "linestyle": "none"},
@@ -30,7 +31,8 @@ EVENT_LOOKS: dict[Event, Look] = {
     Event.PLATEAU_CUT: {"marker": "v", "linestyle": "none"},
     Event.SAME_SCORE: _HOLLOW | {"linestyle": ":", "markevery": [0]},
     Event.TUNED: _HOLLOW | {"linestyle": "none"},
-    Event.BEST_RATE: {"marker": "o", "markerfacecolor": "none", "markersize": 11, "linestyle": "none"},
+    Event.BEST_RATE: _RING,
+    Event.BOUND: _RING,
 }
 _BEST: Look = {"color": "black", "zorder": 3}
 _MOST_COLUMNS = 4

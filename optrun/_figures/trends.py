@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 
 from optrun._analysis.candidates import Candidate
-from optrun._analysis.keys import RATE, in_common, is_number, only, varying, without
+from optrun._analysis.keys import RATE, in_common, is_number, is_size, only, varying, without
 from optrun._analysis.verdict import Group, candidates_in
 from optrun._figures.channels import Quantity
-from optrun._figures.chart import Chart, Panel, Point
+from optrun._figures.chart import Chart, Event, Mark, Panel, Point
 from optrun._figures.drawing import draw
 from optrun._figures.line_styles import LineStyles
 
@@ -17,9 +17,9 @@ Bar = tuple[float, float, float] | None  # a value and its two ends
 
 
 def against_numbers(groups: Sequence[Group]) -> Figure | None:
-    """Draw a row of panels for each key of `compare.by` whose values are numbers."""
+    """Draw a row of panels for each key of `compare.by` whose values are numbers, or lists of them."""
     by = varying(group.keys for group in groups)
-    numbers = [key for key, values in by.items() if all(map(is_number, values))]
+    numbers = [key for key, values in by.items() if all(is_number(x) or is_size(x) for x in values)]
     candidates = sorted(
         (rival for rival in candidates_in(groups) if rival.score), key=lambda rival: rival.index
     )
@@ -40,6 +40,11 @@ def against_numbers(groups: Sequence[Group]) -> Figure | None:
             points = [Point(keys, *found, seeds=1) for keys, found in values if found]
             joined_by = [other for other in varying(names) if other != key]
             panels.append(Panel(Quantity(key), y, points=points, joined_by=joined_by, parts_bars=True))
+        panels[-1].marks = [
+            Mark(Event.BOUND, keys, [keys[key]], [rival.speedup.estimate.mean])
+            for keys, rival in zip(names, candidates, strict=True)
+            if rival.speedup and rival.speedup.bound and is_number(keys[key])
+        ]
         rows.append([panel for panel in panels if panel.points])
     in_lines = [without(keys, *numbers) if len(numbers) == 1 else keys for keys in names]
     return draw(Chart(rows, LineStyles.chosen(in_lines), notes=[_NOTE]))

@@ -29,7 +29,7 @@ def _about_trend(trend: Trend) -> str:
     names = dict(zip(rivals, map(name_of, short_names([rival.keys for rival in rivals])), strict=True))
     for small, large in trend.pairs():
         assert small.speedup and large.speedup and trend.largest.baseline
-        subject = f"{names[large]}'s {'lead' if small.speedup.log > 0 else 'speed-up'}"
+        subject = f"{names[large]}'s {'lead' if small.speedup.low > 0 else 'speed-up'}"
         subject += "" if clauses else f" over {names[trend.largest.baseline]}"
         change = change_between(small.speedup, large.speedup)
         evidence = f"{_times(small.speedup)} to {_times(large.speedup)}"
@@ -38,7 +38,7 @@ def _about_trend(trend: Trend) -> str:
         clauses.append(f"{_CLAUSES[change.course].format(subject)} ({evidence})")
     changed = [key for key, value in trend.largest.keys.items() if value != trend.smallest.keys[key]]
     first, last = (describe(only(group.keys, changed)) for group in (trend.smallest, trend.largest))
-    beside = f", at {describe(others)}" if (others := without(trend.largest.keys, *changed)) else ""
+    beside = f", for {describe(others)}" if (others := without(trend.largest.keys, *changed)) else ""
     return f"From {first} to {last}{beside}: {'; '.join(clauses)}."
 
 

@@ -115,7 +115,7 @@ def _unknown_key(config: dict[str, Any], assignment: Assignment, names: Mapping[
     known = [leaf for leaf in leaf_keys(config) if "._" not in leaf]
     same_name = [leaf for leaf in known if leaf.rpartition(".")[2] == key.rpartition(".")[2]]
     if key == "data.path":
-        hint = "For a file of your own, add data=text, data=csv or data=npz."
+        hint = "For a file of your own, add data=text, data=tokens, data=csv or data=npz."
     elif group == ROLE_LR:
         hint = f"Did you mean optimizer.{key}?"
     elif same_name:

@@ -6,7 +6,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 
-from optrun._base.errors import InputError, listed
+from optrun._base.errors import InputError, first_line, listed, shorten
 from optrun._rules.patterns import PATTERN_OPTIONS, matches, patterns_in, role_in
 from optrun._schema.metrics import METRICS, TRAIN_LOSS
 from optrun._schema.presets import Choice
@@ -52,15 +52,24 @@ def check_trial(spec: TrialSpec, given: Collection[str]) -> None:
 
 
 def _check_mup(spec: TrialSpec) -> None:
-    if not spec.problem.size.base_shapes or spec.has_mup_rule:
-        return
-    name, base_width = spec.planned.names["optimizer"], spec.planned.config["model"]["base_width"]
-    advice = "Leave that key out and tune the rate at each width, as compare.carry=true does."
-    if spec.optimizer.user_code and spec.optimizer.rule:
-        advice = 'Declare one, as in @optrun.rule(mup="adam").'
-    raise NoRuleOfScaling(
-        f"model.base_width={base_width}: optimizer={name} has no known rule of scaling. {advice}"
-    )
+    rule, size, name = spec.optimizer.rule, spec.problem.size, spec.planned.names["optimizer"]
+    for tensor, base_shape in size.base_shapes.items():
+        shape = size.tensors[tensor]
+        try:
+            factor = rule.mup_factor(shape, base_shape, spec.optimizer.options) if rule else None
+            outcome = f"gives {shorten(repr(factor))}"
+        except Exception as error:  # in the user's function
+            factor, outcome = None, f"raises {first_line(error)}"
+        if isinstance(factor, int | float) and 0 < factor < math.inf:
+            continue
+        if rule and rule.mup and not rule.is_built_in:
+            call = f"for {tensor}, mup({shape}, {base_shape}) {outcome}"
+            raise InputError(f"optimizer={name}: {call}. It must give a number above 0.")
+        advice = "Leave that key out and tune the rate at each width, as compare.carry=true does."
+        if rule and not rule.is_built_in:
+            advice = 'Declare one, as in @optrun.rule(mup="adam").'
+        typed = f"model.base_width={spec.planned.config['model']['base_width']}"
+        raise NoRuleOfScaling(f"{typed}: optimizer={name} has no known rule of scaling. {advice}")
 
 
 def _check_steps(spec: TrialSpec, given: Collection[str]) -> None:

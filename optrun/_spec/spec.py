@@ -176,13 +176,6 @@ class TrialSpec:
                 found[name] = rule.under_mup(found[name], size.tensors[name], base_shape, options)
         return found
 
-    @property
-    def has_mup_rule(self) -> bool:
-        """Whether it is known how its optimizer's rates scale with the model's width."""
-        rule, size = self.optimizer.rule, self.problem.size
-        shapes = ((shape, size.base_shapes.get(name, shape)) for name, shape in size.tensors.items())
-        return rule is not None and all(rule.mup_factor(*both, self.optimizer.options) for both in shapes)
-
     def tensors_treated_alike(self, scaled: Collection[str] = ()) -> list[list[str]]:
         """Return the names of the model's tensors, in groups that the rule's options do not tell apart.
 

@@ -1,14 +1,14 @@
 """`compare.carry`: only the smallest size is tuned, and the larger ones take each tuning's choice."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from optrun._analysis.keys import (
     RATE,
     STEPS,
     WIDTHS,
     amount_of,
+    are_proportional,
     describe,
     grouped,
     only,
@@ -28,14 +28,13 @@ _RATE_TRIALS = 8  # the first round of a search over one key
 _SHARE_OF_THE_TRIALS = 4  # a larger budget gives the rate a quarter
 
 
-def carries_of(lineup: Lineup, specs: Sequence[TrialSpec], budget: int) -> dict[int, Carry]:
-    """Return, by their places, how the candidates that are not the smallest get their settings."""
-    names = lineup.names
+def sources_in(lineup: Lineup) -> dict[int, int]:
+    """Return, by the place of each larger candidate, that of the one whose choices it takes."""
+    names, sources = lineup.names, dict[int, int]()
     if not (sizes := sizes_among(lineup.group_keys, names)):
         raise InputError(
             "compare.carry=true: it needs a size in compare.by. Add model.width=32,64 compare.by=model.width."
         )
-    carries = {}
     for family in grouped(range(len(names)), lambda place: repr(without(names[place], *sizes))):
         family.sort(key=lambda place: [amount_of(names[place][key]) for key in sizes])
         if len(family) == 1:
@@ -45,23 +44,37 @@ def carries_of(lineup: Lineup, specs: Sequence[TrialSpec], budget: int) -> dict[
             )
         # A longer run takes the choices of the shortest of its size, so no rate is tuned again for a length.
         for shortest, *longer in grouped(family, lambda place: repr(without(names[place], *_LENGTHS))):
-            sources = dict.fromkeys(longer, shortest) | {shortest: family[0]}
-            for place, source in sources.items():
-                if place != source:
-                    before, after = (only(names[end], sizes) for end in (source, place))
-                    carries[place] = _carry(source, before, after, specs[place], budget)
-    return carries
+            sources |= dict.fromkeys(longer, shortest) | {shortest: family[0]}
+        del sources[family[0]]
+    return sources
 
 
-def _carry(source: int, before: dict[str, Any], after: dict[str, Any], spec: TrialSpec, budget: int) -> Carry:
-    changed, size = {key: value for key, value in after.items() if value != before[key]}, spec.problem.size
-    carry = Carry(source, changed, spec.steps_to_take, size.products * size.batch)
-    has_a_rule = (*_LENGTHS, *WIDTHS) if size.base_shapes else _LENGTHS
-    if ratios := [amount_of(after[key]) / amount_of(before[key]) for key in without(changed, *has_a_rule)]:
-        carry.rate_trials = max(min(budget, _RATE_TRIALS), budget // _SHARE_OF_THE_TRIALS)
-        # The best rate moves at most in proportion to a size, and the carried one may be off by a doubling.
-        carry.rate_span = 2 * math.prod(max(ratio, 1 / ratio) for ratio in ratios)
-    return carry
+def plan_carrying(
+    candidates: Sequence[PlannedCandidate],
+    specs: Sequence[TrialSpec],
+    sources: Mapping[int, int],
+    budget: int,
+) -> None:
+    """Note in each larger candidate how it gets its settings."""
+    for place, source in sources.items():
+        candidate, smallest = candidates[place], sources.get(source, source)
+        tuned, before, size = candidates[smallest], candidates[source].keys, specs[place].problem.size
+        changed = {key: value for key, value in candidate.keys.items() if value != before[key]}
+        candidate.ranges, candidate.tunings, candidate.tuned_in = tuned.ranges, tuned.tunings, tuned.tuned_in
+        carry = candidate.carry = Carry(
+            source, changed, specs[place].steps_to_take, size.products * size.batch
+        )
+        has_mup = bool(specs[smallest].problem.size.base_shapes)
+        by_mup = [
+            key for key in only(changed, WIDTHS) if has_mup and are_proportional([before[key], changed[key]])
+        ]
+        ratios = [
+            amount_of(changed[key]) / amount_of(before[key]) for key in without(changed, *_LENGTHS, *by_mup)
+        ]
+        if ratios and RATE in tuned.ranges:
+            carry.rate_trials = max(min(budget, _RATE_TRIALS), budget // _SHARE_OF_THE_TRIALS)
+            # The best rate moves at most in proportion to a size, and may be off by a doubling already.
+            carry.rate_span = 2 * math.prod(max(ratio, 1 / ratio) for ratio in ratios)
 
 
 def carried(choice: TrialSpec, place: int, candidate: PlannedCandidate, maker: SpecMaker) -> TrialSpec:

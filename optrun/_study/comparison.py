@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from optrun._analysis.keys import BASE_WIDTH, RATE, without
+from optrun._analysis.keys import BASE_WIDTH, without
 from optrun._base import limits
 from optrun._base.errors import InputError
 from optrun._config.draft import Draft
@@ -21,7 +21,7 @@ from optrun._spec.assignment import Assignment
 from optrun._spec.checks import NoRuleOfScaling
 from optrun._spec.maker import SpecMaker
 from optrun._spec.spec import TrialSpec
-from optrun._store.plan import Carry, Phase, PlannedCandidate, PlannedComparison, PlannedSearch, Scoring
+from optrun._store.plan import Phase, PlannedCandidate, PlannedComparison, PlannedSearch, Scoring
 from optrun._study import carrying, caveats, fresh_seeds, rounds, seeds, shorter_runs
 from optrun._study.fresh_seeds import NextTrials
 from optrun._study.lineup import Lineup
@@ -56,7 +56,10 @@ def first_round(request: Request, maker: SpecMaker) -> FirstRound:
     if any(str(assignment) == "train.keep_last=true" for assignment in request.assignments):
         raise InputError("train.keep_last: to keep a comparison's last states, set train.keep_at=[100%].")
     lineup = Lineup(request)
-    all_tuned = tuned_for_candidates(request, lineup.points)
+    sources = carrying.sources_in(lineup) if request.settings.compare.carry else {}
+    smallest = {place: point for place, point in enumerate(lineup.points) if place not in sources}
+    found = dict(zip(smallest, tuned_for_candidates(request, list(smallest.values())), strict=True))
+    all_tuned = [found.get(place) for place in range(len(lineup.points))]
     tunings = _count_of_tunings(request, all_tuned)
     entrants = [
         _entrant(request, point, tuned, maker) for point, tuned in zip(lineup.points, all_tuned, strict=True)
@@ -64,7 +67,7 @@ def first_round(request: Request, maker: SpecMaker) -> FirstRound:
     specs = [entrant.spec for entrant in entrants]
     for place, spec in enumerate(specs):
         spec.planned.candidate, spec.planned.phase = place, Phase.TUNE
-    comparison = _planned_comparison(request, lineup, entrants, tunings, maker)
+    comparison = _planned_comparison(request, lineup, entrants, sources, tunings, maker)
     first = FirstRound(request.out(entrants[0].draft), comparison=comparison)
     first.caveats += caveats.about_examples_seen(specs)
     request.notes += caveats.about_changes_from_parents([entrant.draft for entrant in entrants], specs)
@@ -117,7 +120,12 @@ def _entrant(request: Request, point: Point, tuned: Tuned | None, maker: SpecMak
 
 
 def _planned_comparison(
-    request: Request, lineup: Lineup, entrants: Sequence[_Entrant], tunings: int, maker: SpecMaker
+    request: Request,
+    lineup: Lineup,
+    entrants: Sequence[_Entrant],
+    sources: Mapping[int, int],
+    tunings: int,
+    maker: SpecMaker,
 ) -> PlannedComparison:
     settings, specs = request.settings.compare, [entrant.spec for entrant in entrants]
     rankings: dict[int, Metric] = {}
@@ -131,8 +139,7 @@ def _planned_comparison(
         candidate.tunings = tunings if entrant.ranges else 1
         candidate.tuned_in = entrant.tuned.folder if entrant.tuned else None
         planned.append(candidate)
-    if settings.carry:
-        _plan_carrying(planned, carrying.carries_of(lineup, specs, request.settings.search.trials))
+    carrying.plan_carrying(planned, specs, sources, request.settings.search.trials)
     for places in lineup.groups:
         candidate = planned[places[0]]
         metric = METRICS[candidate.scoring[candidate.rank_by].metric]
@@ -146,18 +153,6 @@ def _planned_comparison(
     )
     _check_count(comparison, entrants, request.settings.search.trials)
     return comparison
-
-
-def _plan_carrying(candidates: Sequence[PlannedCandidate], carries: Mapping[int, Carry]) -> None:
-    for place, carry in carries.items():
-        candidate, smallest = candidates[place], carry.source
-        while smallest in carries:
-            smallest = carries[smallest].source
-        source = candidates[smallest]
-        candidate.carry, candidate.ranges = carry, source.ranges
-        candidate.tunings, candidate.tuned_in = source.tunings, source.tuned_in
-        if RATE not in source.ranges:
-            carry.rate_trials = 0
 
 
 def _check_count(comparison: PlannedComparison, entrants: Sequence[_Entrant], budget: int) -> None:

@@ -105,6 +105,10 @@ BAD_FILES = [
     ("a.bin", lambda: IDS.astype("<u4").tobytes(), "32 or 64 bits"),
     ("a.bin", lambda: IDS.astype("<i8").tobytes(), "32 or 64 bits"),
     ("a.bin", lambda: b"PK\x03\x04" + bare(IDS), "expected bare uint16"),
+    ("a.bin", lambda: (IDS % 62).astype("u1").tobytes(), "have 8 bits"),
+    ("a.bin", lambda: IDS.astype("<f4").tobytes(), "be floats"),
+    ("a.bin", lambda: IDS.astype("<f8").tobytes(), "be floats"),
+    ("a.bin", lambda: (IDS % 62).astype(">u2").tobytes(), "big-endian"),
     ("a.parquet", lambda: bare(IDS), "expected bare uint16"),
     ("a.bin", lambda: bare([0] * 500), "every id in it is 0"),
     ("a.bin", lambda: bare(IDS[:50]), "of its 50 tokens"),
@@ -122,6 +126,14 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(name, content, cause)
         load_data("tokens", path=saved(name, content()))
 
 
+@pytest.mark.parametrize("vocabulary", [2, 3, 17, 65, 256, 257, 1000, 32_000, GPT2, 2**16])
+def test_no_usual_bare_file_is_doubted(vocabulary):
+    rng = np.random.default_rng(vocabulary)
+    for count in (400, 5000, 50_000):
+        for ids in (rng.integers(vocabulary, size=count), (rng.zipf(1.1, count) - 1) % vocabulary):
+            assert token_files.located(Path(saved("a.bin", bare(ids)))).length == count
+
+
 def test_bad_options_are_refused_before_training(refused):
     task = (*TASK, f"data.path={saved('a.bin', bare(IDS))}")
     assert "the id 50256, and data.vocabulary=50000 ends at 49999" in refused(*task, "data.vocabulary=50000")
@@ -135,6 +147,12 @@ def test_bad_options_are_refused_before_training(refused):
 def test_a_token_file_is_no_text(name, ids):
     with pytest.raises(InputError, match="Use data=tokens"):
         load_data("text", path=saved(name, FORMATS[name](ids)))
+
+
+@pytest.mark.parametrize("ids", [IDS + 1, IDS % 65 + 1], ids=["gpt2", "characters"])
+def test_bare_ids_are_no_text_under_any_name(ids):
+    with pytest.raises(InputError, match="Use data=tokens"):
+        load_data("text", path=saved("ids.txt", bare(ids)))
 
 
 def test_a_large_file_is_neither_loaded_nor_pickled_and_is_read_once(monkeypatch, tmp_path):

@@ -214,6 +214,14 @@ def by_name(p):
 @optrun.rule(mup=lambda shape, base: base[1] / shape[1] if len(shape) == 2 and shape[0] != base[0] else 1)
 def by_function(p):
     return signs(p)
+
+@optrun.rule(mup=lambda shape, base: base[1] / shape[1])
+def for_matrices(p):
+    return signs(p)
+
+@optrun.rule(mup=lambda shape, base: -1)
+def uphill(p):
+    return signs(p)
 """
 
 
@@ -234,7 +242,17 @@ def test_a_rule_of_the_users_declares_its_own_scaling(cli, refused):
             column("lion/metrics.csv", "train_loss")
         )
     assert 'rule(mup="adam")' in refused(*task, "optimizer=my_rules.undeclared")
+    assert "for 0.bias, mup((12,), (3,)) raises IndexError" in refused(
+        *task, "optimizer=my_rules.for_matrices"
+    )
+    assert "gives -1" in refused(*task, "optimizer=my_rules.uphill")
     assert "no known rule" in refused(*task, "optimizer=torch.optim.Adam")
+
+
+def test_small_first_weights_get_a_note_where_mup_shrinks_them():
+    wider = (*TINY_GPT, "model.base_width=4")
+    assert "Try model.init_std=null" in specs_for(*wider)[0].notes[0]
+    assert not any(specs_for(*wider, word)[0].notes for word in ("model.init_std=null", "model.width=4"))
 
 
 def test_a_model_without_a_width_is_refused(refused):

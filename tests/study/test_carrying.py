@@ -102,23 +102,33 @@ def test_it_goes_on_from_a_verdict_and_gives_settings_and_trials_to_others(cli):
     )
 
 
-def test_settings_bring_the_base_width_that_they_were_tuned_with(cli):
-    cli(*COMPARE, "optimizer=adamw,lamb", *WIDER, "model.base_width=8", "out=tuned")
-    cli("-m", *TASK, "optimizer=adamw,lamb", "model.width=16", "settings=tuned", "out=taken")
-    cli(*TASK, "model.width=16", "model.base_width=null", "settings=tuned", "out=typed")
-    trials = [trial for name in ("taken", "typed") for trial in RunFolder.open(Path(name)).plan.trials]
-    assert [trial.config["model"]["base_width"] for trial in trials] == [8, None, None]
+def base_widths_in(*folders):
+    trials = [trial for name in folders for trial in RunFolder.open(Path(name)).plan.trials]
+    return [trial.config["model"]["base_width"] for trial in trials]
 
 
-def test_an_mlp_is_carried_over_its_hidden_sizes(cli):
+def test_settings_bring_the_mup_that_they_were_tuned_with_to_any_width(cli, refused):
+    cli(*COMPARE, "optimizer=adamw,lamb", *WIDER, "model.base_width=8", "model.init_std=null", "out=tuned")
+    assert "model.init_std=null. Add that" in refused(*TASK, "settings=tuned")
+    taking = ("settings=tuned", "model.init_std=null")
+    cli("-m", *TASK, "optimizer=adamw,lamb", "model.width=16", *taking, "out=taken")
+    cli(*TASK, "model.width=24", *taking, "out=wider")
+    assert base_widths_in("taken", "wider") == [8, None, 8]
+    assert "no model.width=24 for lamb" in refused(*TASK, "optimizer=lamb", "model.width=24", *taking)
+    cli(*COMPARE, "optimizer=adamw,lamb", *WIDER, "model.width=16,32", *taking, "out=again")
+    assert {row["optimizer"] for row in trials("again", "tune")} == {"lamb"}
+    assert set(base_widths_in("again")) == {8, None}
+
+
+def test_an_mlp_is_carried_to_a_wider_one_and_tuned_again_for_a_deeper_one(cli):
     sizes = (
-        "model.hidden=[8,8],[4,4]",
+        "model.hidden=[8,8],[4,4],[4,4,4]",
         "model.base_width=4",
         "compare.by=model.hidden",
         "compare.carry=true",
     )
     cli("compare", "data=blobs", "train.steps=8", "search.trials=2", "optimizer=adamw,sgd", *sizes, "out=run")
-    assert {row["model.hidden"] for row in trials("run", "tune")} == {"[4,4]"}
+    assert {row["model.hidden"] for row in trials("run", "tune")} == {"[4,4]", "[4,4,4]"}
 
 
 def test_what_cannot_be_carried_is_refused(refused):
