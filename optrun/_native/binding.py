@@ -46,7 +46,7 @@ class _GptShape(ctypes.Structure):
     )
 
 
-def _shape_of(model: Transformer) -> _GptShape:
+def gpt_shape_of(model: Transformer) -> _GptShape:
     return _GptShape(
         vocabulary=model.outputs,
         context=model.context,
@@ -112,7 +112,7 @@ class Kernel:
         if isinstance(model, Transformer):
             self.shapes, self.features, self.outputs = model.shapes(), None, model.outputs
             self.numbers_per_example = model.context + 1
-            self.model = library.new_gpt(_shape_of(model), loss_number)
+            self.model = library.new_gpt(gpt_shape_of(model), loss_number)
         else:
             widths = [model[0].weight[1], *(layer.weight[0] for layer in model if layer.weight)]
             self.shapes, self.features, self.outputs = size_of(model, False).tensors, widths[0], widths[-1]

@@ -72,6 +72,8 @@ def test_probing_changes_no_byte_of_training(cli, way):
         if summary(plain)["status"] == "completed":
             assert (plain / "model.pt").read_bytes() == (other / "model.pt").read_bytes()
             names = {name for written in PROBES.values() for name in written}
+            if way == "surface":  # it has no layers
+                names.remove("activation_rms")
             assert {key[:2] for key in probed(other)} == {(step, x) for step in (6, 13, 19) for x in names}
 
 

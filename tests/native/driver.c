@@ -11,13 +11,26 @@ static void *read_array(Size count, size_t item_bytes) {
     return array;
 }
 
+static Model *read_gpt(Loss loss) {
+    GptShape *shape = read_array(1, sizeof(GptShape));
+    Model *model = new_gpt(shape, loss);
+    free(shape);
+    return model;
+}
+
+static Model *read_mlp(Size depth, const Size *widths, Activation activation, Loss loss) {
+    float *last_factor = read_array(1, sizeof(float));
+    Model *model = new_mlp(depth, widths, activation, *last_factor, loss);
+    free(last_factor);
+    return model;
+}
+
 static void run_case(const Size *header) {
-    Size is_gpt = header[0], loss = header[1], activation = header[2], size_count = header[3];
+    Size is_gpt = header[0], loss = header[1], activation = header[2], width_count = header[3];
     Size trials = header[4], batches = header[5], examples = header[6], numbers = header[7];
     Size rows = header[8], is_regression = header[9];
-    Size *sizes = read_array(size_count, sizeof(Size));
-    Model *model =
-        is_gpt ? new_gpt((GptShape *)sizes, loss) : new_mlp(size_count - 1, sizes, activation, loss);
+    Size *widths = is_gpt ? NULL : read_array(width_count, sizeof(Size));
+    Model *model = is_gpt ? read_gpt(loss) : read_mlp(width_count - 1, widths, activation, loss);
     Size count = model->parameter_count;
     Stacked weights[count], grads[count];
     for (Size index = 0; index < count; index++) {
@@ -27,8 +40,8 @@ static void run_case(const Size *header) {
         grads[index] = (Stacked){malloc(trials * elements * sizeof(float)), elements};
     }
     int64_t *drawn = read_array(batches * examples * numbers, sizeof(int64_t));
-    float *inputs = is_gpt ? NULL : read_array(rows * sizes[0], sizeof(float));
-    float *targets = is_regression ? read_array(rows * sizes[size_count - 1], sizeof(float)) : NULL;
+    float *inputs = is_gpt ? NULL : read_array(rows * widths[0], sizeof(float));
+    float *targets = is_regression ? read_array(rows * widths[width_count - 1], sizeof(float)) : NULL;
     int64_t *labels = is_gpt || is_regression ? NULL : read_array(rows, sizeof(int64_t));
     float share = 1.f / (float)(examples * (is_gpt ? numbers - 1 : 1)), losses[trials];
     Batch batch = {drawn, examples, inputs, labels, targets, rows, share};
@@ -49,7 +62,7 @@ static void run_case(const Size *header) {
         free(weights[index].data);
         free(grads[index].data);
     }
-    void *arrays[] = {sizes, drawn, inputs, targets, labels};
+    void *arrays[] = {widths, drawn, inputs, targets, labels};
     for (size_t index = 0; index < sizeof arrays / sizeof *arrays; index++) free(arrays[index]);
     free_model(model);
 }

@@ -3,6 +3,7 @@
 import io
 import platform
 import shutil
+import struct
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 import torch
 
 from optrun._native import build
+from optrun._native.binding import gpt_shape_of
 from tests.support.kernel_cases import (
     ACTIVATIONS,
     Result,
@@ -25,18 +27,18 @@ SANITIZERS = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
 
 
 def as_bytes(case):
-    model, activation = case.model, 0
+    model, activation, widths = case.model, 0, []
     if case.is_gpt:
-        sizes = [model.outputs, model.context, model.layers, model.width, model.heads]
-        sizes += [model.tie_embeddings, model.qk_norm]
+        description = bytes(gpt_shape_of(model))
     else:
-        sizes = [model[0].weight[1], *(layer.weight[0] for layer in model if layer.weight)]
+        widths = [model[0].weight[1], *(layer.weight[0] for layer in model if layer.weight)]
+        description = struct.pack(f"={len(widths)}qf", *widths, model[-1].factor)
         activation = ACTIVATIONS.index(model[1].kind) if len(model) > 1 else 0
     rows, is_regression = (len(case.split[1]), case.split[1].is_floating_point()) if case.split else (0, 0)
     trials = len(next(iter(case.weights.values())))
-    header = [case.is_gpt, case.loss == "mse", activation, len(sizes), trials, *case.drawn.shape]
-    arrays = [torch.tensor([*header, rows, is_regression, *sizes]), *case.weights.values(), case.drawn]
-    return b"".join(array.numpy().tobytes() for array in (*arrays, *case.split))
+    header = [case.is_gpt, case.loss == "mse", activation, len(widths), trials, *case.drawn.shape]
+    arrays = [array.numpy().tobytes() for array in (*case.weights.values(), case.drawn, *case.split)]
+    return b"".join([struct.pack("=10q", *header, rows, is_regression), description, *arrays])
 
 
 def read_result(output, case):
