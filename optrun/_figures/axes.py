@@ -104,7 +104,8 @@ def place_values(axis: Any, quantity: Quantity, values: Sequence[Any]) -> dict[s
     extra = low / (high / low) ** gaps if is_log else low - (high - low) * gaps
     are_whole = all(isinstance(number, int) for number in numbers)
     set_range(axis, quantity, is_log, with_margins(min([low, *extra]), high, is_log), are_whole)
-    if are_whole and is_log and len(numbers) <= _MOST_TICKS:
+    are_spread_out = is_log or len(numbers) == 2
+    if are_whole and are_spread_out and len(numbers) <= _MOST_TICKS:
         axis.set_major_locator(FixedLocator(numbers, nbins=max(2, axis.get_tick_space())))
     if isinstance(low, Percentage):
         axis.set_major_formatter(lambda tick, _: f"{tick:g}%")

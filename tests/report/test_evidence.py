@@ -79,10 +79,12 @@ def test_a_list_in_by_gives_a_verdict_for_each_combination_and_a_figure_over_its
     sweep = ("optimizer=sgd,adam", "train.batch_size=8,32", "scheduler=cosine,linear", "compare.baseline=sgd")
     by = ("compare.by=[train.batch_size,scheduler]", "compare.tunings=2", "compare.seeds=2", "train.steps=60")
     printed = cli(*COMPARE, *sweep, *by, "out=run").out
-    openings = [line.partition(":")[0] for line in printed.splitlines()[-4:]]
-    assert openings == [f"batch_size={size}, {name}" for size in (8, 32) for name in ("cosine", "linear")]
+    verdicts = [f"batch_size={size}, {name}" for size in (8, 32) for name in ("cosine", "linear")]
+    trends = [f"From batch_size=8 to batch_size=32, for {name}" for name in ("cosine", "linear")]
+    assert [line.partition(":")[0] for line in printed.splitlines()[-6:]] == verdicts + trends
     panels = against_numbers(groups_in("run")).axes
-    assert [axes.get_ylabel() for axes in panels] == ["Test loss", "Best learning rate", "Speed-up"]
+    assert [axes.get_ylabel() for axes in panels] == ["Test loss", "Tuned learning rate", "Speed-up"]
+    assert list(panels[0].get_xticks()) == [8, 32]
     assert len({line.get_xdata()[0] for line in panels[0].lines}) == 4  # no bar hides another
     drawn = sorted(y for line in panels[0].lines for y in line.get_ydata())
     assert drawn == pytest.approx(sorted(float(row["mean"]) for row in rows("run/comparison.csv")))
