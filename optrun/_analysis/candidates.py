@@ -101,7 +101,8 @@ def candidates_of(
     comparison: PlannedComparison, trials: Sequence[Trial], rank_by: str | None = None
 ) -> list[Candidate]:
     """Return them in the order of the plan. With `rank_by`, their choices stay, and are scored anew."""
-    candidates, by_index = [], {same[0].planned.candidate: same for same in by_candidate(trials)}
+    by_index = {same[0].planned.candidate: same for same in by_candidate(trials)}
+    candidates = []
     for index, planned in enumerate(comparison.candidates):
         its_trials = by_index.get(index, [])  # none, while it waits for the choices of a smaller one
         scoring, fresh = planned.scoring[rank_by or planned.rank_by], fresh_seeds_in(its_trials)

@@ -22,23 +22,29 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < LARGEST
 
 
+def _numbers_in(size: Any) -> list[Any]:
+    return size if isinstance(size, list) else [size]
+
+
 def is_size(value: Any) -> bool:
     """Return whether a value is a positive number, or a list of them, as `model.hidden` is."""
-    numbers = value if isinstance(value, list) else [value]
+    numbers = _numbers_in(value)
     return bool(numbers) and all(is_number(number) and number > 0 for number in numbers)
 
 
 def amount_of(size: Any) -> float:
     """Return the number by which a size is ordered."""
-    return sum(size) if isinstance(size, list) else size
+    return sum(_numbers_in(size))
 
 
 def are_proportional(sizes: Sequence[Any]) -> bool:
     """Return whether these differ only by a factor. A list of another length or profile does not."""
-    lists = [size if isinstance(size, list) else [size] for size in sizes]
-    return (
-        len({tuple(Fraction(number) / Fraction(numbers[0]) for number in numbers) for numbers in lists}) == 1
-    )
+    return len(set(map(_profile_of, sizes))) == 1
+
+
+def _profile_of(size: Any) -> tuple[Fraction, ...]:
+    numbers = [Fraction(number) for number in _numbers_in(size)]
+    return tuple(number / numbers[0] for number in numbers)
 
 
 def sizes_among(keys: Iterable[str], all_keys: Sequence[Keys]) -> list[str]:

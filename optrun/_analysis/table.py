@@ -54,6 +54,7 @@ def fresh_seeds_in(trials: Sequence[Trial]) -> list[Trial]:
 
     A tuning trial that is tried again may become the best. The seeds of the earlier choice no longer count.
     """
-    if not (candidate := trials[0].candidate if trials else None) or candidate.first_fresh is None:
+    candidate = trials[0].candidate if trials else None
+    if not candidate or candidate.first_fresh is None:
         return []
     return [trial for trial in trials if trial.number >= candidate.first_fresh]

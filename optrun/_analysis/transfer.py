@@ -8,6 +8,7 @@ from typing import Any
 from optrun._analysis.keys import (
     RATE,
     WIDTHS,
+    Keys,
     amount_of,
     are_proportional,
     grouped,
@@ -44,16 +45,24 @@ class Family:
     @property
     def has_best_at_an_edge(self) -> bool:
         all_rates = ([setting.keys[RATE] for setting in settings] for settings in self.by_width)
-        return any(rates[0] in (min(rates), max(rates)) for rates in all_rates)
+        return any(best < min(others) or best > max(others) for best, *others in all_rates)
+
+
+def _width_key_in(all_keys: Sequence[Keys]) -> str | None:
+    """Return the key of the width, if these sweep both it and the rate."""
+    widths = sizes_among(WIDTHS, all_keys)
+    if not widths or not sizes_among([RATE], all_keys):
+        return None
+    key = widths[0]
+    if not all(RATE in keys and key in keys for keys in all_keys):
+        return None
+    return key if are_proportional([keys[key] for keys in all_keys]) else None
 
 
 def families_in(settings: Sequence[Setting], metric: Metric) -> list[Family]:
     """Return the families that learnt at every width, if there are few, and all have several rates."""
     all_keys = [setting.keys for setting in settings]
-    key = next(iter(sizes_among(WIDTHS, all_keys)), None)
-    if not (key and sizes_among([RATE], all_keys) and all({RATE, key} <= keys.keys() for keys in all_keys)):
-        return []
-    if not are_proportional([keys[key] for keys in all_keys]):
+    if not (key := _width_key_in(all_keys)):
         return []
     common, families = in_common(all_keys), []
     for alike in grouped(settings, lambda setting: repr(without(setting.keys, key, RATE))):

@@ -52,7 +52,8 @@ def trends_in(groups: Sequence[Group]) -> list[Trend]:
         for key in sizes:
             others = only(largest.keys, (other for other in sizes if other != key))
             smallest = next(group for group in alike if only(group.keys, others) == others)
-            found += [] if smallest is largest else [Trend(smallest, largest)]
+            if smallest is not largest:
+                found.append(Trend(smallest, largest))
         if not found and len(alike) > 1:  # the sizes were zipped
             found = [Trend(alike[0], largest)]
         trends += found

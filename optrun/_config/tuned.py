@@ -81,9 +81,8 @@ class _Source:
             raise InputError(f"settings: {error}") from None
         if not (comparison := self.folder.plan.comparison):
             raise self._refusal("it holds no comparison. Name a folder that optrun compare wrote.")
-        self.candidates = [
-            rival for rival in candidates_of(comparison, trials_in(self.folder)) if rival.names
-        ]
+        candidates = candidates_of(comparison, trials_in(self.folder))
+        self.candidates = [candidate for candidate in candidates if candidate.names]  # those that have begun
 
     def _refusal(self, reason: str, kind: type[InputError] = InputError) -> InputError:
         return kind(f"settings={self.typed}: {reason}")
@@ -108,10 +107,8 @@ class _Source:
         keys = [key for key in keys if key not in unsuited]
         ranges = only(candidate.planned.ranges, keys)
         choices = [only(choice.planned.swept, ranges) for choice in candidate.choices]
-        options, best = (
-            only(candidate.keys, keys) | self._mup_for(candidate, draft),
-            candidate.planned.best_tuning,
-        )
+        options = only(candidate.keys, keys) | self._mup_for(candidate, draft)
+        best = candidate.planned.best_tuning
         assignments = assignments_of(draft, options | choices[best])
         return Tuned(str(self.folder.path.absolute()), options, choices, best, ranges, assignments)
 

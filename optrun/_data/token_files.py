@@ -64,7 +64,8 @@ def _header_in(beginning: bytes) -> list[int] | None:
     magic, version, count = numbers[:3].tolist()
     is_padded = len(numbers) == _HEADER_INTS and not numbers[_MOST_HEADER_FIELDS:].any()
     is_known = any(magic == known for known, _ in _DTYPES)
-    return [magic, version, count] if is_known or (magic and is_padded and 0 <= version < 256) else None
+    looks_like_a_header = magic != 0 and is_padded and 0 <= version < 256
+    return [magic, version, count] if is_known or looks_like_a_header else None
 
 
 def holds_tokens(path: Path) -> bool:
@@ -117,9 +118,11 @@ def _in_shard(path: Path, size: int, magic: int, version: int, count: int) -> To
     if not (dtype := _DTYPES.get((magic, version))):
         known = ", or ".join(f"{number} and {its_version}" for number, its_version in _DTYPES)
         raise InputError(f"its header has the magic number {magic} and version {version}. Expected {known}.")
-    if (excess := size - _HEADER_BYTES - count * np.dtype(dtype).itemsize) or count < 1:
-        held = max(0, size - _HEADER_BYTES) // np.dtype(dtype).itemsize
-        cause = "it is cut short" if excess < 0 else "it is damaged"
+    id_bytes = np.dtype(dtype).itemsize
+    promised_size = _HEADER_BYTES + count * id_bytes
+    if size != promised_size or count < 1:
+        held = max(0, size - _HEADER_BYTES) // id_bytes
+        cause = "it is cut short" if size < promised_size else "it is damaged"
         raise InputError(f"{cause}: its header promises {count:,} tokens, and it holds {held:,}.")
     return TokenFile(path, dtype, _HEADER_BYTES, count)
 

@@ -211,9 +211,8 @@ def _draw_points(
             dodge = 0 if is_ordered else _DODGE * ((rank + 0.5) / len(rivals) - 0.5)
             x = places[show(point.keys[key])] + dodge
             if panel.parts_bars:
-                x = _shifted(
-                    axes, x, min(_BETWEEN_BARS, _ALL_BARS / len(rivals)) * (rank - (len(rivals) - 1) / 2)
-                )
+                gap = min(_BETWEEN_BARS, _ALL_BARS / len(rivals))
+                x = _shifted(axes, x, gap * (rank - (len(rivals) - 1) / 2))
             if point.diverged:
                 marks.append(Mark(Event.DIVERGED, point.keys, [x]))
             if leaves_off and point.collapsed:

@@ -57,9 +57,8 @@ class GPT(BuiltInModel):
 
     def _block(self, index: int, weights: Weights, h: Tensor) -> Tensor:
         def linear(layer: str, x: Tensor, pending_gain: Tensor | None = None) -> Tensor:
-            output = _linear(
-                x, weights[layer] if pending_gain is None else _with_gain(weights[layer], pending_gain)
-            )
+            matrix = weights[layer] if pending_gain is None else _with_gain(weights[layer], pending_gain)
+            output = _linear(x, matrix)
             self._show(name_in_block(index, layer), output)
             return output
 
@@ -90,9 +89,10 @@ class GPT(BuiltInModel):
     def _norm(self, h: Tensor, gain: Tensor | None = None) -> Tensor:
         if self.config.norm == "layer":
             return functional.layer_norm(h, h.shape[-1:], gain, eps=_NORM_EPS)
-        # A mean square that overflows would give zeros, and so hide a divergence.
         mean_square = h.to(working_dtype(h.dtype)).square().mean(-1, keepdim=True)
-        unit = h * ((mean_square + _NORM_EPS).rsqrt() + 0 * mean_square.detach()).to(h.dtype)
+        # An overflow would otherwise give zeros, and so hide a divergence.
+        nan_if_infinite = 0 * mean_square.detach()
+        unit = h * ((mean_square + _NORM_EPS).rsqrt() + nan_if_infinite).to(h.dtype)
         return unit if gain is None else unit * gain
 
     def _normed(self, h: Tensor, gain: Tensor) -> tuple[Tensor, Tensor | None]:

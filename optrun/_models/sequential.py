@@ -29,10 +29,8 @@ class Sequential(BuiltInModel):
         for index, layer in enumerate(self.layers):
             if layer.weight:
                 # Under muP, biases and the last layer start as they do at the base width.
-                inputs, base_inputs = (
-                    math.prod(layer.weight[1:]),
-                    math.prod(layer.base_weight[1:] or layer.weight[1:]),
-                )
+                inputs = math.prod(layer.weight[1:])
+                base_inputs = math.prod(layer.base_weight[1:]) if layer.base_weight else inputs
                 fans_in = {"weight": base_inputs if layer is self.layers[-1] else inputs, "bias": base_inputs}
                 for part, shape in (("weight", layer.weight), ("bias", layer.weight[:1])):
                     bound = fans_in[part] ** -0.5
@@ -41,10 +39,11 @@ class Sequential(BuiltInModel):
         return weights
 
     def factors(self) -> dict[str, Tensor]:
-        scaled = {
-            f"{index}.weight": layer.factor for index, layer in enumerate(self.layers) if layer.factor != 1
+        return {
+            f"{index}.weight": torch.tensor(layer.factor, dtype=torch.float64)
+            for index, layer in enumerate(self.layers)
+            if layer.factor != 1
         }
-        return {name: torch.tensor(factor, dtype=torch.float64) for name, factor in scaled.items()}
 
     def predict(self, weights: Weights, x: Tensor) -> Tensor:
         if not self.recompute:

@@ -41,10 +41,9 @@ def _searched_for(candidate: Candidate) -> list[str]:
 
 
 def _range_of(candidate: Candidate, key: str) -> str:
-    carry = candidate.planned.carry
-    return (
-        f"within {carry.rate_span:.3g}× of the carried rate" if carry else str(candidate.planned.ranges[key])
-    )
+    if carry := candidate.planned.carry:
+        return f"within {carry.rate_span:.3g}× of the carried rate"
+    return str(candidate.planned.ranges[key])
 
 
 def _growth_of(candidate: Candidate, key: str) -> str:

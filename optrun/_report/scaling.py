@@ -47,13 +47,11 @@ def _times(speedup: Speedup) -> str:
 
 
 def about_transfer(family: Family) -> str:
-    rates, widths = (
-        joined([show(setting.keys[key]) for setting in family.best]) for key in (RATE, family.width_key)
-    )
+    rates = joined([show(setting.keys[RATE]) for setting in family.best])
+    widths = joined([show(setting.keys[family.width_key]) for setting in family.best])
     doublings = round(family.doublings, 1)
     motion = f"moves by {doublings:g} doubling{'' if doublings == 1 else 's'}" if doublings else "stays"
-    edge = (
-        " Some are at the edge of the rates tried, so the best may lie beyond." * family.has_best_at_an_edge
-    )
-    sentence = f"best rate {motion}: it is {rates} at the widths {widths}.{edge}"
+    sentence = f"best rate {motion}: it is {rates} at the widths {widths}."
+    if family.has_best_at_an_edge:
+        sentence += " Some are at the edge of the rates tried, so the best may lie beyond."
     return f"{opening_of(family.keys)}the {sentence}" if family.keys else f"The {sentence}"

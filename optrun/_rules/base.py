@@ -138,9 +138,8 @@ class Rule:
         rate = like_adam(shape, base) if plain.gets_adamw else self.mup_factor(shape, base, values)
         assert rate
         # Coupled decay is a part of the gradient, so it shrinks as that does, whatever the rule.
-        is_coupled = not plain.gets_adamw and self.shared_values(values)["weight_decay_mode"].startswith(
-            "coupled"
-        )
+        mode = self.shared_values(values)["weight_decay_mode"]
+        is_coupled = mode.startswith("coupled") and not plain.gets_adamw
         decay = 1 / (like_sgd(shape, base) if is_coupled else rate)
         return plain._replace(lr_factor=plain.lr_factor * rate, decay_factor=plain.decay_factor * decay)
 

@@ -28,8 +28,14 @@ _BEFORE_THEY_EXISTED: dict[tuple[str, str], Fields] = {
     **{("data", source): {"strict": False} for source in ("csv", "npz", "text", "shakespeare")},
     ("model", "cnn"): {"layout": "channels_first"},
     ("model", "mlp"): {"base_width": None},
-    ("model", "gpt"): {"norm": "layer", "positions": "learned", "mlp": "gelu", "output_scale": 1.0}
-    | dict.fromkeys(("head_width", "base_width")),
+    ("model", "gpt"): {
+        "head_width": None,
+        "norm": "layer",
+        "positions": "learned",
+        "mlp": "gelu",
+        "output_scale": 1.0,
+        "base_width": None,
+    },
 }
 _MOST_VALUES = 4  # of one key, in a command
 _MOVED_MODULES = {"optrun.optim._pieces": "optrun._updates.pieces"}

@@ -7,11 +7,11 @@ from optrun._analysis.keys import (
     RATE,
     STEPS,
     WIDTHS,
+    Keys,
     amount_of,
     are_proportional,
     describe,
     grouped,
-    only,
     sizes_among,
     without,
 )
@@ -44,8 +44,9 @@ def sources_in(lineup: Lineup) -> dict[int, int]:
             )
         # A longer run takes the choices of the shortest of its size, so no rate is tuned again for a length.
         for shortest, *longer in grouped(family, lambda place: repr(without(names[place], *_LENGTHS))):
-            sources |= dict.fromkeys(longer, shortest) | {shortest: family[0]}
-        del sources[family[0]]
+            sources |= dict.fromkeys(longer, shortest)
+            if shortest != family[0]:
+                sources[shortest] = family[0]
     return sources
 
 
@@ -57,24 +58,28 @@ def plan_carrying(
 ) -> None:
     """Note in each larger candidate how it gets its settings."""
     for place, source in sources.items():
-        candidate, smallest = candidates[place], sources.get(source, source)
-        tuned, before, size = candidates[smallest], candidates[source].keys, specs[place].problem.size
-        changed = {key: value for key, value in candidate.keys.items() if value != before[key]}
+        smallest = sources.get(source, source)
+        candidate, tuned = candidates[place], candidates[smallest]
         candidate.ranges, candidate.tunings, candidate.tuned_in = tuned.ranges, tuned.tunings, tuned.tuned_in
-        carry = candidate.carry = Carry(
-            source, changed, specs[place].steps_to_take, size.products * size.batch
-        )
-        has_mup = bool(specs[smallest].problem.size.base_shapes)
-        by_mup = [
-            key for key in only(changed, WIDTHS) if has_mup and are_proportional([before[key], changed[key]])
-        ]
-        ratios = [
-            amount_of(changed[key]) / amount_of(before[key]) for key in without(changed, *_LENGTHS, *by_mup)
-        ]
+        before, size = candidates[source].keys, specs[place].problem.size
+        changed = {key: value for key, value in candidate.keys.items() if value != before[key]}
+        carry = Carry(source, changed, specs[place].steps_to_take, work=size.products * size.batch)
+        ratios = _ratios_that_move_the_rate(before, changed, bool(specs[smallest].problem.size.base_shapes))
         if ratios and RATE in tuned.ranges:
             carry.rate_trials = max(min(budget, _RATE_TRIALS), budget // _SHARE_OF_THE_TRIALS)
             # The best rate moves at most in proportion to a size, and may be off by a doubling already.
             carry.rate_span = 2 * math.prod(max(ratio, 1 / ratio) for ratio in ratios)
+        candidate.carry = carry
+
+
+def _ratios_that_move_the_rate(before: Keys, changed: Keys, has_mup: bool) -> list[float]:
+    """Return each changed size over its value before, except for lengths and the widths that muP covers."""
+    ratios = []
+    for key, size in without(changed, *_LENGTHS).items():
+        is_covered = has_mup and key in WIDTHS and are_proportional([before[key], size])
+        if not is_covered:
+            ratios.append(amount_of(size) / amount_of(before[key]))
+    return ratios
 
 
 def carried(choice: TrialSpec, place: int, candidate: PlannedCandidate, maker: SpecMaker) -> TrialSpec:

@@ -82,10 +82,7 @@ def first_round(request: Request, maker: SpecMaker) -> FirstRound:
         if not candidate.carry:
             _add_first_trials(trials, entrant, candidate, request.settings.search)
     first.caveats += caveats.about_earlier_rates(first.specs)
-    checked = [
-        *first.specs,
-        *(specs[place] for place, rival in enumerate(comparison.candidates) if rival.carry),
-    ]
+    checked = first.specs + [specs[place] for place in sources]  # the larger ones have no trials yet
     origins = [entrants[spec.planned.candidate or 0].draft for spec in checked]
     refuse_idle(request, origins, map(idle.keys_in_trial, checked))
     return first

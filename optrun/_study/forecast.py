@@ -60,8 +60,9 @@ class Forecast:
 
     def _carried_paces(self, timed: Mapping[Part, float]) -> dict[Part, float]:
         """Guess the paces of larger candidates that have not begun, from their work over a smaller one's."""
-        comparison, guessed = self.run.folder.plan.comparison, dict[Part, float]()
-        candidates = comparison.candidates if comparison else []
+        if not (comparison := self.run.folder.plan.comparison):
+            return {}
+        candidates, guessed = comparison.candidates, dict[Part, float]()
         sizes = {spec.planned.candidate: spec.problem.size for spec in self.run.specs}
         for part, candidate in enumerate(candidates):
             smaller = part
