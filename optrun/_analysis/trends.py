@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from optrun._analysis.candidates import Candidate
-from optrun._analysis.keys import amount_of, grouped, keys_in, only, sizes_among, without
+from optrun._analysis.keys import amount_of, grouped, keys_in, sizes_among, without
 from optrun._analysis.speedup import AT_LEAST, AT_MOST, Speedup
 from optrun._analysis.verdict import Group
 
@@ -50,8 +50,8 @@ def trends_in(groups: Sequence[Group]) -> list[Trend]:
     for alike in grouped(sorted(groups, key=amounts), lambda group: repr(without(group.keys, *sizes))):
         largest, found = alike[-1], []
         for key in sizes:
-            others = only(largest.keys, (other for other in sizes if other != key))
-            smallest = next(group for group in alike if only(group.keys, others) == others)
+            others = without(largest.keys, key)
+            smallest = next(group for group in alike if without(group.keys, key) == others)
             if smallest is not largest:
                 found.append(Trend(smallest, largest))
         if not found and len(alike) > 1:  # the sizes were zipped

@@ -86,7 +86,7 @@ class Trainer:
         self.runner_name = self.plan.cuda_runner if device.type == "cuda" else self.plan.runner
         self.objective = first.problem.objective(data, self.placement)
         self.prober = Prober(first, data, self.placement, self.progress.notes) if first.is_probed else None
-        step_products = max(1, size.products * size.batch * len(self.specs))
+        step_products = max(1, size.step_products * len(self.specs))
         products = _SEGMENT_PRODUCTS if device.type == "cpu" else _GPU_SEGMENT_PRODUCTS
         self.segment = min(longest_segment(size), max(1, products // step_products))
         is_pickled = not first.optimizer.rule or self.objective.real is not None

@@ -86,7 +86,7 @@ class Cost:
     def step_seconds(self) -> float:
         """Return the time for the arithmetic of one trial's step."""
         size = self.size
-        flops, activations = size.products * size.batch * _FLOPS_PER_PRODUCT, size.activations * size.batch
+        flops, activations = size.step_products * _FLOPS_PER_PRODUCT, size.activations * size.batch
         if self.is_native:  # a tile's activations stay in cache
             return flops / _NATIVE_FLOPS + (size.parameters + activations / 4) * _ELEMENT_SECONDS
         return flops / _FLOPS + (4 * size.parameters + activations) * _ELEMENT_SECONDS

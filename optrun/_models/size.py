@@ -29,6 +29,11 @@ class Size:
         return sum(map(math.prod, self.tensors.values()))
 
     @property
+    def step_products(self) -> int:
+        """The multiply-adds of one update's forward passes."""
+        return self.products * self.batch
+
+    @property
     def activation_bytes(self) -> int:
         """The memory of the activations that torch holds in one pass, and of their gradients.
 

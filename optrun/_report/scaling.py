@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from optrun._analysis.keys import RATE, describe, only, short_names, without
+from optrun._analysis.keys import RATE, describe, only, without
 from optrun._analysis.speedup import Speedup
 from optrun._analysis.transfer import Family
 from optrun._analysis.trends import Course, Trend, change_between, trends_in
 from optrun._analysis.verdict import Group
 from optrun._base.text import show
-from optrun._report.sentences import joined, name_of, opening_of
+from optrun._report.sentences import joined, names_in, opening_of
 
 _CLAUSES = {
     Course.GROWS: "{} grows",
@@ -25,8 +25,7 @@ def about_trends(groups: Sequence[Group]) -> list[str]:
 
 
 def _about_trend(trend: Trend) -> str:
-    rivals, clauses = trend.largest.candidates, list[str]()
-    names = dict(zip(rivals, map(name_of, short_names([rival.keys for rival in rivals])), strict=True))
+    names, clauses = names_in(trend.largest), list[str]()
     for small, large in trend.pairs():
         assert small.speedup and large.speedup and trend.largest.baseline
         subject = f"{names[large]}'s {'lead' if small.speedup.low > 0 else 'speed-up'}"

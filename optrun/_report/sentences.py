@@ -16,7 +16,7 @@ _BOUNDS = {"": "", AT_LEAST: "at least ", AT_MOST: "at most ", EITHER: "roughly 
 _MOST_SPEEDUPS = 3  # in one sentence
 
 
-def name_of(keys: Keys) -> str:
+def _name(keys: Keys) -> str:
     label = describe(keys)
     if list(keys) == ["optimizer"]:
         return optimizer_name(label)
@@ -64,9 +64,14 @@ def _about_speedups(speedups: Sequence[tuple[str, Speedup]], baseline: str, open
     return [f"{opening}, {', '.join(parts)}."] if parts else []
 
 
-def about_group(group: Group) -> str:
+def names_in(group: Group) -> dict[Candidate, str]:
+    """Return what a sentence calls each candidate."""
     names = short_names([candidate.keys for candidate in group.candidates])
-    called = dict(zip(group.candidates, map(name_of, names), strict=True))
+    return dict(zip(group.candidates, map(_name, names), strict=True))
+
+
+def about_group(group: Group) -> str:
+    called = names_in(group)
     sentences = [_who_leads(group, called)]
     if baseline := group.baseline:
         rivals = [candidate for candidate in group.candidates if candidate is not baseline]
@@ -137,7 +142,7 @@ def about_workloads(groups: Sequence[Group]) -> list[str]:
 
 
 def _about_standings(standings: Sequence[Standing], workloads: int) -> str:
-    names = map(name_of, short_names([standing.keys for standing in standings]))
+    names = map(_name, short_names([standing.keys for standing in standings]))
     named = list(zip(names, standings, strict=True))
     over = f"Over the {_in_words(workloads)} workloads"
     if not any(standing.wins for standing in standings):

@@ -63,7 +63,7 @@ def plan_carrying(
         candidate.ranges, candidate.tunings, candidate.tuned_in = tuned.ranges, tuned.tunings, tuned.tuned_in
         before, size = candidates[source].keys, specs[place].problem.size
         changed = {key: value for key, value in candidate.keys.items() if value != before[key]}
-        carry = Carry(source, changed, specs[place].steps_to_take, work=size.products * size.batch)
+        carry = Carry(source, changed, specs[place].steps_to_take, work=size.step_products)
         ratios = _ratios_that_move_the_rate(before, changed, bool(specs[smallest].problem.size.base_shapes))
         if ratios and RATE in tuned.ranges:
             carry.rate_trials = max(min(budget, _RATE_TRIALS), budget // _SHARE_OF_THE_TRIALS)

@@ -155,8 +155,10 @@ def _planned_comparison(
 def _check_count(comparison: PlannedComparison, entrants: Sequence[_Entrant], budget: int) -> None:
     count = 0
     for candidate, entrant in zip(comparison.candidates, entrants, strict=True):
-        searched = candidate.carry.rate_trials if candidate.carry else budget * bool(entrant.searched)
-        count += searched * candidate.tunings
+        if candidate.carry:
+            count += candidate.carry.rate_trials * candidate.tunings
+        elif entrant.searched:
+            count += budget * candidate.tunings
         count += sum(trials for trials, _ in fresh_seeds.counts_for(candidate, comparison))
     if count > limits.TRIALS:
         raise InputError(f"This comparison has {count:,} trials, and the limit is {limits.TRIALS:,}.")

@@ -69,6 +69,6 @@ class Forecast:
             while smaller not in timed and (carry := candidates[smaller].carry):
                 smaller = carry.source
             if candidate.carry and smaller in timed and smaller != part:
-                work = sizes[smaller].products * sizes[smaller].batch
+                work = sizes[smaller].step_products
                 guessed[part] = timed[smaller] * (candidate.carry.work / work if work else 1)
         return guessed
