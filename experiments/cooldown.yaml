@@ -2,7 +2,9 @@
 # Do cooldowns that branch from one constant run match a cosine of each length (Hägele et al., 2024)?
 defaults:
   - override /workload: language
-optimizer:  # as a comparison tunes them
+model:
+  init_std: 0.02  # GPT-2's
+optimizer:  # as a comparison tunes them from there
   beta1: 0.8
   beta2: 0.974
   weight_decay: 0.027

@@ -10,6 +10,7 @@ model:
   layers: 4
   heads: 4
   width: 128
+  init_std: 0.02
 data:
   context: 64
   test_fraction: 0

@@ -5,7 +5,6 @@ defaults:
   - override /workload: language
 model:
   base_width: 32
-  init_std: null  # 1/√width. From 0.02, muP would give the wider models far too small weights
 train:
   log_every: 5
 compare:

@@ -2,8 +2,6 @@
 # Does the best rate stay where it is as the transformer grows wider, with and without muP (Yang et al., 2021)?
 defaults:
   - override /workload: language
-model:
-  init_std: null  # 1/√width
 optimizer:
   beta1: 0.8
   beta2: 0.95

@@ -2,6 +2,8 @@
 # Do warmup and qk_norm let a transformer take a higher rate (Wortsman et al., 2023)?
 defaults:
   - override /workload: language
+model:
+  init_std: 0.02  # GPT-2's
 train:
   log_every: 4
 hydra:

@@ -29,9 +29,9 @@ def name_in_block(block: int, layer: str) -> str:
 class Transformer:
     """h = tokens + positions;  in each layer h += attention(norm(h)), h += mlp(norm(h));  head(norm(h)).
 
-    By default nanoGPT's model, without biases or dropout. Weights start from N(0, init_std), over
-    √(2·layers) for the two that write to h. `qk_norm` normalises each head's queries and keys, with a gain
-    that the heads share (Wortsman et al., 2023). With `rope`, these are then rotated by their position.
+    By default nanoGPT's model, without biases or dropout. Weights start from N(0, init_std or 1/√width),
+    over √(2·layers) for the two that write to h. `qk_norm` normalises each head's queries and keys, with a
+    gain that they share (Wortsman et al., 2023). With `rope`, these are then rotated by their position.
     """
 
     shape: Shape  # of a window
@@ -45,7 +45,7 @@ class Transformer:
     mlp: Mlp = "gelu"
     tie_embeddings: bool = True
     qk_norm: bool = False
-    init_std: Positive | None = 0.02
+    init_std: Positive | None = None
     output_scale: Positive = 1.0
     base_width: PositiveCount | None = None
 

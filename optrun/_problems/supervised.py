@@ -28,7 +28,6 @@ _DRAWN_BYTES = 24  # for each drawn row number or token, which is held a few tim
 _COPIES_OF_OUTPUTS = 4  # that joining them and computing a loss hold at once
 _FORWARD_PASSES_IN_A_STEP = 3  # the backward pass costs two
 _MANY_TOKENS = 10**6  # evaluating fewer takes no time worth a note
-_SMALL_WEIGHTS = 0.25  # of 1/√width
 _UNKNOWN_SIZE = Size({}, {}, activations=0, products=0)
 
 
@@ -253,16 +252,6 @@ class Language(Supervised):
     def notes(self, steps: int, validations: int) -> list[str]:
         evaluated = sum(self.splits.values()) + validations * self.splits.get("val", 0)
         trained = steps * self.size.batch * self.size.predictions
-        notes = [] if self.model.user_code else self._about_small_weights()
         if not self.eval_examples and evaluated > max(_MANY_TOKENS, _FORWARD_PASSES_IN_A_STEP * trained):
-            notes.append("Evaluating all this text takes longer than training. Try train.eval_examples=1000.")
-        return notes
-
-    def _about_small_weights(self) -> list[str]:
-        std, width, base_width = (self.model.options[name] for name in ("init_std", "width", "base_width"))
-        if not (std and base_width and width > base_width and std * math.sqrt(base_width) < _SMALL_WEIGHTS):
-            return []
-        return [
-            f"model.init_std={std:g} is small for a width of {base_width}, and muP shrinks it further. That "
-            "holds AdamW back more than Muon. Try model.init_std=null, which is 1/√width."
-        ]
+            return ["Evaluating all this text takes longer than training. Try train.eval_examples=1000."]
+        return []

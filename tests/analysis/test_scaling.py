@@ -13,7 +13,6 @@ from tests.support.verdicts import STEPS, judged
 LEARNABLE = (
     "workload=language",
     "model.layers=1",
-    "model.init_std=null",
     "train.steps=80",
     "train.batch_size=8",
 )

@@ -100,9 +100,9 @@ def changes_of_outputs(*overrides):
 # Each with the narrow width, which is the base, and a key that sets the width.
 FAMILIES = {
     "mlp": (TASK, 64, "model.hidden=[{0},{0},{0}]"),
-    "gpt": ((*SMALL_TEXT, "model=gpt", "model.layers=1", "model.init_std=null"), 32, "model.width={}"),
+    "gpt": ((*SMALL_TEXT, "model=gpt", "model.layers=1"), 32, "model.width={}"),
     "llama": (
-        (*SMALL_TEXT, "model=llama", "model.layers=1", "model.init_std=null", "model.head_width=8"),
+        (*SMALL_TEXT, "model=llama", "model.layers=1", "model.head_width=8"),
         32,
         "model.width={}",
     ),
@@ -247,12 +247,6 @@ def test_a_rule_of_the_users_declares_its_own_scaling(cli, refused):
     )
     assert "gives -1" in refused(*task, "optimizer=my_rules.uphill")
     assert "no known rule" in refused(*task, "optimizer=torch.optim.Adam")
-
-
-def test_small_first_weights_get_a_note_where_mup_shrinks_them():
-    wider = (*TINY_GPT, "model.base_width=4")
-    assert "Try model.init_std=null" in specs_for(*wider)[0].notes[0]
-    assert not any(specs_for(*wider, word)[0].notes for word in ("model.init_std=null", "model.width=4"))
 
 
 def test_a_model_without_a_width_is_refused(refused):

@@ -108,9 +108,9 @@ def base_widths_in(*folders):
 
 
 def test_settings_bring_the_mup_that_they_were_tuned_with_to_any_width(cli, refused):
-    cli(*COMPARE, "optimizer=adamw,lamb", *WIDER, "model.base_width=8", "model.init_std=null", "out=tuned")
-    assert "model.init_std=null. Add that" in refused(*TASK, "settings=tuned")
-    taking = ("settings=tuned", "model.init_std=null")
+    cli(*COMPARE, "optimizer=adamw,lamb", *WIDER, "model.base_width=8", "model.init_std=0.1", "out=tuned")
+    assert "model.init_std=0.1. Add that" in refused(*TASK, "settings=tuned")
+    taking = ("settings=tuned", "model.init_std=0.1")
     cli("-m", *TASK, "optimizer=adamw,lamb", "model.width=16", *taking, "out=taken")
     cli(*TASK, "model.width=24", *taking, "out=wider")
     assert base_widths_in("taken", "wider") == [8, None, 8]
