@@ -93,6 +93,11 @@ class Candidate:
         return self.final.step_seconds if self.final and self.final.count(Status.COMPLETED) else None
 
     @property
+    def gradient_seconds(self) -> float | None:
+        """The time of a step, for each of its gradients."""
+        return self.step_seconds and self.step_seconds / self.planned.gradients_per_step
+
+    @property
     def diverged_in_finals(self) -> int:
         return self.final.count(Status.DIVERGED) if self.final else 0
 
@@ -112,7 +117,8 @@ def candidates_of(
         candidate = Candidate(index, planned.keys, planned, names, tried, choices, scoring.diverged_score)
         candidate.scores = _scores_of(finals, scoring)
         if candidate.scores and planned.can_be_shortened:
-            candidate.budgets = _budgets_of(in_phase(fresh, Phase.BUDGET), candidate.scores, scoring)
+            shorter = in_phase(fresh, Phase.BUDGET)
+            candidate.budgets = _budgets_of(shorter, candidate.scores, scoring, planned.gradients_per_step)
         candidate.neighbours = _neighbours_of(candidate, in_phase(fresh, Phase.SENSITIVITY), finals, scoring)
         candidates.append(candidate)
     return candidates
@@ -130,7 +136,9 @@ def _scores_of(trials: Sequence[Trial], scoring: Scoring) -> list[float] | None:
     return (sign * np.fmax(sign * scores, sign * scoring.diverged_score)).tolist()
 
 
-def _budgets_of(shorter: Sequence[Trial], full_scores: list[float], scoring: Scoring) -> Budgets | None:
+def _budgets_of(
+    shorter: Sequence[Trial], full_scores: list[float], scoring: Scoring, gradients_per_step: int
+) -> Budgets | None:
     by_steps = grouped(shorter, lambda trial: trial.planned.swept[STEPS])
     all_scores = [_scores_of(same, scoring) for same in by_steps]
     if not (shorter and all(all_scores) and (full := shorter[0].planned.shortened_from)):
@@ -138,7 +146,7 @@ def _budgets_of(shorter: Sequence[Trial], full_scores: list[float], scoring: Sco
     if any(len(same) != len(full_scores) for same in by_steps):  # its tunings chose different lengths
         return None
     steps = [same[0].planned.swept[STEPS] for same in by_steps]
-    return Budgets([*steps, full], np.array([*all_scores, full_scores]))
+    return Budgets([*steps, full], np.array([*all_scores, full_scores]), gradients_per_step)
 
 
 def _neighbours_of(

@@ -1,4 +1,4 @@
-"""How many times fewer steps than the baseline a candidate needs for the same score."""
+"""How many times fewer gradients than the baseline a candidate needs for the same score."""
 
 import math
 import statistics
@@ -19,6 +19,11 @@ class Budgets(NamedTuple):
 
     steps: Sequence[int]  # rising
     scores: np.ndarray  # [budgets, seeds]
+    gradients_per_step: int = 1
+
+    @property
+    def gradients(self) -> list[int]:
+        return [steps * self.gradients_per_step for steps in self.steps]
 
 
 @dataclass(frozen=True)
@@ -43,15 +48,15 @@ def _within_limits(log: float) -> float:
 def leads_of(rival: Budgets, baseline: Budgets, sign: int) -> tuple[np.ndarray, np.ndarray]:
     """Pair each run of one with the full run of the other.
 
-    Return the logarithms of the baseline's steps over the rival's, rising, and the rival's leads as
+    Return the logarithms of the baseline's gradients over the rival's, rising, and the rival's leads as
     [pairs, seeds]. The full runs are the middle pair.
     """
     ratios, leads = [], []
-    for steps, scores in zip(baseline.steps[:-1], baseline.scores[:-1], strict=True):
-        ratios.append(steps / rival.steps[-1])
+    for gradients, scores in zip(baseline.gradients[:-1], baseline.scores[:-1], strict=True):
+        ratios.append(gradients / rival.gradients[-1])
         leads.append(rival.scores[-1] - scores)
-    for steps, scores in zip(rival.steps[::-1], rival.scores[::-1], strict=True):
-        ratios.append(baseline.steps[-1] / steps)
+    for gradients, scores in zip(rival.gradients[::-1], rival.scores[::-1], strict=True):
+        ratios.append(baseline.gradients[-1] / gradients)
         leads.append(scores - baseline.scores[-1])
     return np.log(ratios), sign * np.array(leads)
 

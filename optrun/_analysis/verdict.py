@@ -110,5 +110,6 @@ def _measure_against(baseline: Candidate, scored: list[Candidate], judge: Judge)
             continue
         rival.speedup = judge.speedup(row, baselines_row, rival.budgets, baseline.budgets)
         finals = filter(None, (rival.final, baseline.final))
-        if rival.step_seconds and baseline.step_seconds and are_timed_alike(finals):
-            rival.time_speedup = rival.speedup.estimate.mean * baseline.step_seconds / rival.step_seconds
+        if rival.gradient_seconds and baseline.gradient_seconds and are_timed_alike(finals):
+            pace = baseline.gradient_seconds / rival.gradient_seconds
+            rival.time_speedup = rival.speedup.estimate.mean * pace

@@ -24,9 +24,23 @@ from optrun._user_code import sources
 START_FROM = "start_from"
 _WARMUP_OPTIONS = ("warmup_steps", "warmup_start_lr", "warmup_mode")
 # Shared options that decide which state a rule has, or what it means.
-_SHAPE_THE_STATE = ("adamw_for", "master_weights", "lookahead_steps", "average", "average_window")
+_SHAPE_THE_STATE = (
+    "adamw_for",
+    "hyperball",
+    "master_weights",
+    "lookahead_steps",
+    "average",
+    "average_window",
+)
 # Switches of built-in rules that do not.
-_LEAVE_THE_STATE = ("nesterov", "ns_steps", "lr_scaling", "precondition_frequency", "trust_clip")
+_LEAVE_THE_STATE = (
+    "nesterov",
+    "ns_steps",
+    "orthogonalize",
+    "lr_scaling",
+    "precondition_frequency",
+    "trust_clip",
+)
 _MOST_CHANGES = 12
 
 

@@ -17,7 +17,7 @@ from optrun._engine.tape import Tape
 from optrun._models.protocol import Weights, copies_of, with_own_memory, working_dtype
 from optrun._problems.base import Gradients
 from optrun._spec.spec import scaled_roles
-from optrun._updates import averages, stages
+from optrun._updates import averages, sam, stages
 from optrun._updates.param import Param, gaussian_noise
 
 _GradientFunction = Callable[[Weights, Sequence[Tensor], Tensor], Gradients]  # as `Objective.gradients`
@@ -63,6 +63,7 @@ class Stack:
         self.idle_steps = Counter(state.idle_steps)
         values = [rule.split(spec.optimizer.options) for spec in setup.specs]
         self.switches = values[0].switches
+        self.has_sam = setup.specs[0].gradients_per_step > 1
         self.treatments = setup.specs[0].treatments(self.trainable)
         for name in state.without_adamw:  # AdamW cannot take over midway, even if a tensor's role has changed
             self.treatments[name] = self.treatments[name]._replace(gets_adamw=False)
@@ -109,8 +110,8 @@ class Stack:
         self, operands: Operands, drawn: Tensor, options: OptionsByAxes, lr: Any, t: Any
     ) -> list[Tensor]:
         """Update the weights and buffers in place. Return the loss and the log's further columns."""
-        weights, buffers, constants, noise = operands
-        losses, grads, readings = self.gradients(weights, constants, drawn)
+        weights, buffers, _, noise = operands
+        losses, grads, readings = self._gradients_for_the_rule(operands, drawn, options, t)
         self.stepped = [name for name in self.trainable if name in grads and weights[name].numel()]
         self.idle_steps.update(name for name in self.trainable if name not in grads)
         if self.details:
@@ -135,6 +136,19 @@ class Stack:
             stages.update(params, idle)
         update_norm = total_norm([p.w - old for p, old in zip(params, before, strict=True)])
         return [losses, grad_norm, update_norm, total_norm([p.w for p in params]), *readings]
+
+    def _gradients_for_the_rule(
+        self, operands: Operands, drawn: Tensor, options: OptionsByAxes, t: Any
+    ) -> Gradients:
+        """Return the losses at the weights, and the gradients there, or with SAM a little way uphill."""
+        weights, constants = operands.weights, operands.constants
+        found = self.gradients(weights, constants, drawn)
+        if not self.has_sam:
+            return found
+        grads = {name: found.by_name[name] for name in self.trainable if name in found.by_name}
+        params = [self._param(name, weights[name], grads[name], {}, options, 0.0, t) for name in grads]
+        with sam.uphill(params, others=[weights[name] for name in weights if name not in grads]):
+            return found._replace(by_name=self.gradients(weights, constants, drawn).by_name)
 
     def _guarded(self, weights: Weights, buffers: Buffers) -> AbstractContextManager[None]:
         """Return a block in which a rule of the user's may replace the data of a weight or of its state."""

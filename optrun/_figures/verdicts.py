@@ -113,21 +113,23 @@ def speedups(groups: Sequence[Group]) -> Figure | None:
 
 
 def _against_steps(group: Group) -> Panel:
-    x, y = Quantity(STEPS, "Steps of a complete run", "log"), Quantity(group.metric.name, scale="linear")
+    has_sam = any(rival.planned.gradients_per_step > 1 for rival in group.candidates)
+    label = f"{'Gradients' if has_sam else 'Steps'} of a complete run"
+    x, y = Quantity(STEPS, label, "log"), Quantity(group.metric.name, scale="linear")
     panel = Panel(x, y, keys_label(group.keys), joined_by=[LABEL])
     rivals = sorted(group.candidates, key=lambda candidate: candidate.index)
     for rival, name in zip(rivals, short_names([rival.keys for rival in rivals]), strict=True):
         if not rival.budgets:
             continue
         keys = {LABEL: keys_label(name) + (" (baseline)" if rival.is_baseline else ""), SCALE: group.keys}
-        for steps, seeds in zip(*rival.budgets, strict=True):
+        for steps, seeds in zip(rival.budgets.gradients, rival.budgets.scores, strict=True):
             score = estimate(seeds, group.tunings)
             panel.points.append(Point(keys | {STEPS: steps}, score.mean, score.low, score.high, len(seeds)))
         if rival.speedup and not rival.is_baseline and group.baseline and group.baseline.budgets:
             # The better one reaches the final score of the worse one sooner.
             both = (rival.budgets, group.baseline.budgets)
             worse = min(both, key=lambda runs: group.metric.sign * runs.scores[-1].mean())
-            speedup, last = rival.speedup.estimate.mean, worse.steps[-1]
+            speedup, last = rival.speedup.estimate.mean, worse.gradients[-1]
             sooner = last * speedup if worse is rival.budgets else last / speedup
             panel.marks.append(Mark(Event.SAME_SCORE, keys, [sooner, last], [worse.scores[-1].mean()] * 2))
     return panel

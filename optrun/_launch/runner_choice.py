@@ -15,7 +15,7 @@ from optrun._spec.spec import TrialSpec, scaled_roles
 from optrun._store.plan import StackPlan
 
 _MOST_FLAT_ELEMENTS = 2**20  # in the whole stack; beyond this, the calls that flattening saves do not matter
-_TELL_TENSORS_APART = ("adamw_for", "clip_norm_per_tensor", "cautious")
+_TELL_TENSORS_APART = ("adamw_for", "clip_norm_per_tensor", "cautious", "hyperball")
 _SECONDS_WORTH_A_COMPILER = 20  # of work on one core
 
 
@@ -56,7 +56,8 @@ class RunnerChoice:
         updated = (
             self.spec.tensors_treated_alike(self.scaled) if self._can_flatten(trials=1) else size.tensors
         )
-        self.cost = cost.Cost(size, self.spec.steps_to_take, self.rule is not None, is_native, len(updated))
+        passes = self.spec.steps_to_take * self.spec.gradients_per_step
+        self.cost = cost.Cost(size, passes, self.rule is not None, is_native, len(updated))
         if is_native and is_local and not build.compiler():
             self._do_without_compiler()
         if self.rule and (self.spec.optimizer.user_code or self.spec.problem.user_code):

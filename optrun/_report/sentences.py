@@ -73,10 +73,14 @@ def names_in(group: Group) -> dict[Candidate, str]:
 def about_group(group: Group) -> str:
     called = names_in(group)
     sentences = [_who_leads(group, called)]
+    step_costs = {candidate.planned.gradients_per_step for candidate in group.candidates}
+    if len(step_costs) > 1:
+        sentences.append("A step with SAM takes two gradients, so these scores are not at equal cost.")
     if baseline := group.baseline:
         rivals = [candidate for candidate in group.candidates if candidate is not baseline]
         speedups = [(called[rival], rival.speedup) for rival in rivals if rival.speedup]
-        sentences += _about_speedups(speedups, called[baseline], "In steps")
+        opening = "In steps" if step_costs == {1} else "In gradients"
+        sentences += _about_speedups(speedups, called[baseline], opening)
         if speedups and not baseline.has_trained:
             sentences.append(f"But no seed of {called[baseline]} learnt anything.")
         lengths = sorted({candidate.budgets.steps[-1] for candidate in called if candidate.budgets})

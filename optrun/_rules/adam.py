@@ -40,7 +40,7 @@ def adam(
         v = p.state("v_max").clamp_(min=v)
     c1, c2 = (debias(beta1, p.t), debias(beta2, p.t)) if bias_correction else (1.0, 1.0)
     root = v.sqrt().add_(eps if eps_before_correction else eps * c2**0.5)
-    if p.is_cautious:  # added to the weight, a tiny update would lose its sign
+    if p.needs_direction:  # added to the weight, a tiny update would lose its sign
         return (m / root).mul_(c2**0.5 / c1)
     add_ratio(p.w, m, root, p.lr * (-(c2**0.5) / c1))
     return None

@@ -50,7 +50,7 @@ def rmsprop(
     lr_in_momentum: bool = False,
     momentum_needs_centering: bool = False,
     clip_weights: Positive | None = None,
-) -> None:
+) -> Tensor | None:
     """v = rho·v + (1 − rho)·g²;  a = rho·a + (1 − rho)·g if `centered`, else 0;
     m = momentum·m + g/(√(v − a²) + eps);  w −= lr·m, then limited to ±clip_weights.
 
@@ -65,9 +65,12 @@ def rmsprop(
     step.mul_(inside)
     if not is_zero(momentum) and (centered or not momentum_needs_centering):
         step = accumulate(p.state("m"), step, momentum)
+    if p.needs_direction and not lr_in_momentum and clip_weights is None:
+        return step
     p.w.sub_(step * outside)
     if clip_weights is not None:
         p.w.clamp_(-clip_weights, clip_weights)
+    return None
 
 
 @rule(decays_last=True)

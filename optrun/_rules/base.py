@@ -127,7 +127,8 @@ class Rule:
 
     def mup_factor(self, shape: Shape, base_shape: Shape, values: Mapping[str, Any]) -> float | None:
         """Return muP's factor on the rate of a tensor that this rule updates, or None if it is not known."""
-        if not (scaling := SCALINGS[self.mup] if isinstance(self.mup, str) else self.mup):
+        scaling = SCALINGS[self.mup] if isinstance(self.mup, str) else self.mup
+        if not scaling or self.shared_values(values)["hyperball"]:  # which sets the size of a step itself
             return None
         switches = self.split(values).switches
         named = options_of(scaling, 2).keys() & switches.keys()  # numbers may differ within a stack

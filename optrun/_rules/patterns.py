@@ -17,6 +17,7 @@ PATTERN_OPTIONS = (
     "lr_multipliers",
     "weight_decay_multipliers",
     "adamw_for",
+    "hyperball",
 )
 
 
@@ -85,6 +86,7 @@ class Treatment(NamedTuple):
     gets_adamw: bool = False  # in place of the rule
     role: str | None = None  # in the library a tensor may have none
     is_bank: bool = False  # [experts, out, in]
+    keeps_norm: bool = False  # under Hyperball
 
 
 def patterns_in(entries: list[Any]) -> list[str]:
@@ -110,7 +112,8 @@ def treatment(
     unadapted = values.get("exclude_from_layer_adaptation") or []
     if values.get("share_exclusions") and not unadapted:
         unadapted = undecayed
-    decay_factor = 0.0 if is_among(undecayed) else first_factor("weight_decay_multipliers")
+    keeps_norm = is_among(values["hyperball"])
+    decay_factor = 0.0 if keeps_norm or is_among(undecayed) else first_factor("weight_decay_multipliers")
     return Treatment(
         lr_factor=first_factor("lr_multipliers") * (values[ROLE_LR] or {}).get(role, 1.0),
         decay_factor=decay_factor,
@@ -118,4 +121,5 @@ def treatment(
         gets_adamw=is_among(values["adamw_for"]),
         role=role,
         is_bank=is_bank,
+        keeps_norm=keeps_norm,
     )

@@ -39,6 +39,8 @@ class Shared:
     adamw_eps: NonNegative = 1e-8
     cautious: bool = False
     cautious_decay: bool = False
+    hyperball: Patterns = ()
+    sam_rho: Positive | None = None
     master_weights: bool = False
     lookahead_steps: PositiveCount | None = None
     lookahead_alpha: UnitInterval = 0.5

@@ -62,6 +62,8 @@ def _check_mup(spec: TrialSpec) -> None:
             factor, outcome = None, f"raises {first_line(error)}"
         if isinstance(factor, int | float) and 0 < factor < math.inf:
             continue
+        if rule and rule.shared_values(spec.optimizer.options)["hyperball"]:
+            name, rule = f"{name}, with hyperball,", None
         if rule and rule.mup and not rule.is_built_in:
             call = f"for {tensor}, mup({shape}, {base_shape}) {outcome}"
             raise InputError(f"optimizer={name}: {call}. It must give a number above 0.")

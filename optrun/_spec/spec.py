@@ -151,6 +151,11 @@ class TrialSpec:
         return self.timing.steps - self.planned.first_step
 
     @property
+    def gradients_per_step(self) -> int:
+        rule = self.optimizer.rule
+        return 2 if rule and rule.shared_values(self.optimizer.options)["sam_rho"] else 1
+
+    @property
     def kept_steps(self) -> set[int]:
         """The steps after which its state is kept."""
         planned, last = self.planned, self.timing.steps

@@ -207,6 +207,7 @@ class PlannedCandidate:
     rank_by: str  # the metric that chooses its setting
     scoring: dict[str, Scoring]  # for each metric that may rank it
     can_be_shortened: bool = True  # only then has it shorter runs, and a speed-up
+    gradients_per_step: int = 1  # which is what a speed-up counts
     tunings: int = 1
     tuned_in: str | None = None  # the comparison whose choices it takes
     carry: Carry | None = None  # with one, it has no trials until its source has chosen

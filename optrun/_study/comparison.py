@@ -133,6 +133,7 @@ def _planned_comparison(
         is_baseline, scoring = place in lineup.baselines, _scoring(entrant.spec, maker)
         candidate = PlannedCandidate(name, entrant.ranges, is_baseline, rankings[place].name, scoring)
         candidate.can_be_shortened = shorter_runs.can_be_shortened(entrant.spec)
+        candidate.gradients_per_step = entrant.spec.gradients_per_step
         candidate.tunings = tunings if entrant.ranges else 1
         candidate.tuned_in = entrant.tuned.folder if entrant.tuned else None
         planned.append(candidate)

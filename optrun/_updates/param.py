@@ -40,6 +40,7 @@ class Param:
     where = staticmethod(numbers.where)
     noise: Tensor
     is_expert = False  # whether it is one matrix of a bank
+    state_prefix = ""  # keeps the state of a rule that another rule calls apart from that one's
     idle_steps = 0  # steps without a gradient that `t` leaves out. Averages count them
     logged: dict[str, Any] | None = None  # a probed step sets it, to collect what the rule logs
 
@@ -80,9 +81,10 @@ class Param:
         return self.rule.is_due(self.t, self.options)
 
     @property
-    def is_cautious(self) -> bool:
-        """Whether a stage reads the signs of the update."""
-        return self.shared["cautious"] or self.shared["cautious_decay"]
+    def needs_direction(self) -> bool:
+        """Whether a stage, or a rule that calls this one, reads the update before it moves the weight."""
+        is_cautious = self.shared["cautious"] or self.shared["cautious_decay"]
+        return is_cautious or self.treatment.keeps_norm or bool(self.state_prefix)
 
     @cached_property
     def grad(self) -> Tensor:
@@ -106,6 +108,7 @@ class Param:
 
     def state(self, name: str, initial: Any = 0.0, shape: tuple[int, ...] | None = None) -> Tensor:
         """Return a tensor that persists between steps, shaped like the weight unless `shape` is given."""
+        name = self.state_prefix + name
         if name not in self.buffers:
             full_shape = self.weight.shape if shape is None else (self.weight.shape[0], *shape)
             buffer = self.weight.new_empty(full_shape, dtype=working_dtype(self.weight.dtype))
@@ -174,6 +177,8 @@ class _Experts(Param):
         lr, t = self._for_each_expert(bank.base_lr), self._for_each_expert(bank.t)
         grad = getattr(bank, "grad", bank.w).flatten(0, 1)  # after the step there is none
         super().__init__(bank.rule, weight, grad, {}, options, treatment, lr, t)
+        if hasattr(bank, "noise"):
+            self.noise = bank.noise.flatten(0, 1)
 
     def _for_each_expert(self, number: Any) -> Any:
         if not isinstance(number, Tensor) or not number.ndim:

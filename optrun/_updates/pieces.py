@@ -34,7 +34,7 @@ def may_bundle(p: Param) -> bool:
 
 
 def gains_from_blocks(p: Param) -> bool:
-    return may_cut(p.rule) and p.weight.is_cpu and p.weight.numel() > BLOCK and not p.is_cautious
+    return may_cut(p.rule) and p.weight.is_cpu and p.weight.numel() > BLOCK and not p.needs_direction
 
 
 def extra_inputs(p: Param) -> dict[str, Tensor]:
@@ -139,7 +139,7 @@ def descend_together(members: Sequence[Param]) -> None:
 
 def _returns_norms(p: Param) -> bool:
     """Return whether the kernel stops at the direction and its norms, for a trust ratio outside it."""
-    return bool(p.rule.trust) and not p.is_cautious
+    return bool(p.rule.trust) and not p.needs_direction
 
 
 def _is_aligned(p: Param) -> bool:
@@ -164,9 +164,9 @@ class FusedStep:
         return p.weight.numel() > SMALL and not p.rule.is_due(p.t, p.options) and _is_aligned(p)
 
     def descend(self, p: Param) -> None:
-        extras = extra_inputs(p)
+        extras, keeps_norm = extra_inputs(p), p.treatment.keeps_norm
         form = None if self.is_flat else (p.shape, p.role, p.treatment.is_bank)
-        key = (self.switches, form, p.w.dtype, p.grad.dtype, p.w.device, p.adapt, *extras)
+        key = (self.switches, form, p.w.dtype, p.grad.dtype, p.w.device, p.adapt, keeps_norm, *extras)
         lookup = (self.rule, key, torch.get_num_threads())
         if lookup not in _built:
             _built[lookup] = self._build(p, list(extras), key)

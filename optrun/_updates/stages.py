@@ -1,6 +1,6 @@
 """The stages around every rule. The eager stack, the CUDA graph and the library all run these.
 
-    scale → clip → decay → the rule → caution → lookahead → average
+    scale → clip → decay → the rule → caution → hyperball → lookahead → average
 
 Clipping by norm needs the norms of all the tensors, so `set_clip_factors` runs before any of them moves.
 """
@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from optrun._base.errors import shorten
+from optrun._base.errors import InputError, shorten
 from optrun._models.protocol import working_dtype
 from optrun._rules.numbers import add_scaled, is_zero, where
 from optrun._updates import averages
@@ -88,6 +88,14 @@ def begin(p: Param) -> None:
     """Make the state that starts from the weights before their first update."""
     if p.shared["lookahead_steps"]:
         p.state("lookahead", p.w)
+    if p.treatment.keeps_norm and "radius" not in p.buffers:
+        radius = p.norm(p.w)
+        if (radius == 0).any():
+            raise InputError(
+                f"hyperball: a tensor of shape {list(p.shape)} starts at 0, so it could never move. "
+                "Leave it out of the patterns."
+            )
+        p.scalar_state("radius", radius)
     averages.begin(p)
 
 
@@ -118,12 +126,12 @@ def descend(*params: Param) -> None:
 
 def _descent(p: Param) -> Descent:
     _prepare(p)
-    start = p.w.clone() if p.is_cautious else None
+    start = p.w.clone() if p.needs_direction else None
     direction = p.call(p.rule.update)
     if p.rule.sums_over_tensors:
         direction = yield from direction
     if start is not None:
-        _descend_cautiously(p, start, direction)
+        _descend_again(p, start, direction)
     elif direction is not None:
         if p.rule.decays_last:
             _decay(p)
@@ -134,8 +142,8 @@ def _rate_along(p: Param, direction: Tensor) -> Any:
     return trusted_rate(p, p.norm(p.w), p.norm(direction)) if p.rule.trust else p.lr
 
 
-def _descend_cautiously(p: Param, start: Tensor, direction: Tensor | None) -> None:
-    """Take the step from `start` again, with the update or the decay masked where signs disagree."""
+def _descend_again(p: Param, start: Tensor, direction: Tensor | None) -> None:
+    """Take the step from `start` again, with caution or on a sphere."""
     update = start - p.w  # what the rule has done in place
     if direction is not None:
         add_scaled(update, direction, _rate_along(p, direction))
@@ -148,7 +156,17 @@ def _descend_cautiously(p: Param, start: Tensor, direction: Tensor | None) -> No
         _decay(p, where_allowed=(update.sign() * p.w >= 0).to(update.dtype))
     elif p.rule.decays_last:
         _decay(p)
-    p.w.sub_(update)
+    if p.treatment.keeps_norm:
+        _move_on_sphere(p, update)
+    else:
+        p.w.sub_(update)
+
+
+def _move_on_sphere(p: Param, update: Tensor) -> None:
+    """Hyperball (Wen et al., 2025): move by lr·‖W₀‖ along the update, and return to the norm ‖W₀‖."""
+    radius, length = p.scalar_state("radius"), p.norm(update)
+    p.w.sub_(update * (p.lr * radius / length).where(length != 0, 0))
+    p.w.mul_(radius / p.norm(p.w))
 
 
 def direction_of(p: Param) -> Tensor:

@@ -28,6 +28,9 @@ RULE_KEY = "optrun_rule"
 SEED_KEY = "optrun_seed"
 EVALUATING_KEY = "optrun_evaluating"
 TRAINING_WEIGHTS = "training_weights"  # in the state of each tensor, while its group is evaluating
+# torch.distributed.checkpoint asks a checkpoint for every key of a group, and older ones lack these. So a
+# group holds them only where they are in use.
+_OPTIONAL = {"hyperball": [], "sam_rho": None, "orthogonalize": "newton_schulz"}
 _ROLE = Option(one_of(*ROLES), default=None, nullable=True)
 _TYPO_SIMILARITY = 0.8  # `weight_deacy` is more like an option than this, and layer decay's `lr_scale` less
 _LISTED_TENSORS = 12
@@ -61,9 +64,18 @@ def checked_group(group: Group, defaults: Group, rule: Rule) -> dict[str, Any]:
     if others.get("maximize"):
         raise InputError("maximize=true: optrun's optimizers only minimise. Negate the loss.")
     _ROLE.check("role", others.get("role"))
-    values = spread_tuples(defaults, rule) | given
+    values = options_in(defaults, rule) | given
     others.pop(RULE_KEY, None)  # the group may be another optimizer's
-    return others | checked_options({name: values[name] for name in rule.options}, rule)
+    checked = checked_options({name: values[name] for name in rule.options}, rule)
+    # torch would fill in the optimizer's own value of an option that this group switches off.
+    switched_off = {name: values[name] for name in _OPTIONAL if name in defaults and name not in checked}
+    return others | checked | switched_off
+
+
+def options_in(group: Group, rule: Rule) -> dict[str, Any]:
+    """Return a group's keys, with every option of the rule among them."""
+    unused = {name: value for name, value in _OPTIONAL.items() if name in rule.options}
+    return unused | spread_tuples(group, rule)
 
 
 def checked_options(values: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
@@ -74,7 +86,7 @@ def checked_options(values: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
         checked["betas"] = (checked.pop("beta1"), checked.pop("beta2"))
     if isinstance(values.get("lr"), Tensor):
         checked["lr"] = values["lr"]  # its owner may change it in place
-    return checked
+    return {name: value for name, value in checked.items() if (name, value) not in _OPTIONAL.items()}
 
 
 def refuse_a_second_estimate(groups: list[dict[str, Any]], rule: Rule) -> None:
@@ -147,7 +159,9 @@ def refuse_idle_patterns(groups: Sequence[Group], rule: Rule, exempt: Sequence[G
                     f"or model.named_parameters(), or set {option}=[]."
                 )
             picks_any = any(matches(pattern, name, role) for pattern in patterns for name, role in tensors)
-            if picks_any or patterns in exempt_lists:
+            # Without roles, a preset with Hyperball would be the plain rule under another name.
+            is_blind = option == "hyperball" and not any(role for _, role in tensors)
+            if picks_any or (patterns in exempt_lists and not is_blind):
                 continue
             reason = "no tensor has a role. Pass the model itself, or set a group's role."
             if offered := (names if asks_for_names else [f"role:{role}" for _, role in tensors if role]):

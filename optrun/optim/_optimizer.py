@@ -18,9 +18,9 @@ from optrun._rules import built_in_rules
 from optrun._rules.base import Rule
 from optrun._schema import presets
 from optrun._schema.options import defaults
-from optrun._updates import pieces
+from optrun._updates import pieces, sam
 from optrun.optim import _groups, _saving
-from optrun.optim._groups import EVALUATING_KEY, RULE_KEY, SEED_KEY, spread_tuples
+from optrun.optim._groups import EVALUATING_KEY, RULE_KEY, SEED_KEY, options_in, spread_tuples
 from optrun.optim._stepper import GroupStepper
 
 
@@ -143,10 +143,25 @@ class Optimizer(torch.optim.Optimizer):
         self._refuse_while_averaged("step")
         if self._is_evaluating():
             raise RuntimeError("Call train() before step(): since eval(), the model holds averaged weights.")
+        sam_groups = [group for group in self.param_groups if self._rule.shared_values(group).get("sam_rho")]
+        if sam_groups and not closure:
+            raise RuntimeError(
+                "sam_rho takes two gradients in each step, so call step(closure). The closure computes "
+                "the loss, calls backward() and returns the loss."
+            )
         with torch.enable_grad():
             loss = closure() if closure else None
+        if sam_groups and closure:
+            self._take_gradients_uphill(sam_groups, closure)
         self._step_groups()
         return loss
+
+    def _take_gradients_uphill(self, groups: list[dict[str, Any]], closure: Callable[[], Any]) -> None:
+        with torch.no_grad():
+            params = [p for group in groups for p in self._stepper(group).with_gradients()]
+            with sam.uphill(params), torch.enable_grad():
+                self.zero_grad()
+                closure()
 
     @torch._disable_dynamo  # as torch's own methods are: a trace would be redone for every step and tensor
     def _step_groups(self) -> None:
@@ -210,7 +225,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def get_config(self) -> dict[str, Any]:
         """Return the name and the first group's options as strict JSON, to pass to `create` as keywords."""
-        rule, group = self._rule, spread_tuples(self.param_groups[0], self._rule)
+        rule, group = self._rule, options_in(self.param_groups[0], self._rule)
         import_path = f"{rule.update.__module__}.{rule.update.__name__}"
         name = self._name if isinstance(self._name, str) else import_path
         values = {key: "inf" if group[key] == math.inf else copy.deepcopy(group[key]) for key in rule.options}

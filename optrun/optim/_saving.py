@@ -13,7 +13,7 @@ from torch import Tensor
 from optrun._base.errors import InputError, shorten
 from optrun._models.protocol import working_dtype
 from optrun._rules.base import Rule
-from optrun.optim._groups import RULE_KEY, SEED_KEY, spread_tuples
+from optrun.optim._groups import RULE_KEY, SEED_KEY, options_in
 from optrun.optim._sharding import sharded_like
 
 _ROLE_KEYS = ("role", "param_roles")
@@ -98,7 +98,7 @@ def _migrated_optimizer_state(saved: dict[str, Any], rule: Rule) -> dict[str, An
 def add_later_options(groups: Iterable[dict[str, Any]], rule: Rule, own_keys: dict[str, Any]) -> None:
     """Give loaded or unpickled groups, in place, the options and `optrun_` keys that were added since."""
     for group in groups:
-        for key, value in (own_keys | rule.later_options(spread_tuples(group, rule))).items():
+        for key, value in (own_keys | rule.later_options(options_in(group, rule))).items():
             group.setdefault(key, value)
 
 

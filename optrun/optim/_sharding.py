@@ -71,6 +71,8 @@ class Shard(Param):
         }
         whole = Param(self.rule, weight, grad, buffers, self.options, self.treatment, self.base_lr, self.t)
         whole.clip_factor, whole.idle_steps = self.clip_factor, self.idle_steps
+        if self.rule.noisy:
+            whole.noise = self.distributed(self.noise).full_tensor()[None]
         return whole
 
     def take_part_of(self, whole: Param, state: dict[str, Any]) -> None:

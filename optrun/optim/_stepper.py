@@ -11,13 +11,23 @@ from optrun._rules.base import Rule
 from optrun._rules.patterns import Treatment, treatment
 from optrun._updates import averages, pieces, stages
 from optrun._updates.param import Param, gaussian_noise
-from optrun.optim._groups import EVALUATING_KEY, SEED_KEY, TRAINING_WEIGHTS, described_tensors, spread_tuples
+from optrun.optim._groups import EVALUATING_KEY, SEED_KEY, TRAINING_WEIGHTS, described_tensors, options_in
 from optrun.optim._sharding import Shard, is_sharded, local_part, sharded_like
 
 
 def _elements(tensor: Tensor) -> Tensor:
     """Return the elements to update: the local shard, or the stored values of a sparse parameter."""
     return local_part(tensor) if tensor.layout == torch.strided else tensor.values()
+
+
+def _gradient_for(p: Param, tensor: Tensor, grad: Tensor) -> Tensor:
+    """Return a gradient as a dense stack of one trial, for the elements that `p` holds."""
+    if tensor.is_complex():
+        raise TypeError("optrun's optimizers do not take complex parameters.")
+    grad = p.part_of(grad) if isinstance(p, Shard) else grad.to_dense()
+    if tensor.layout != torch.strided:  # the only kind of parameter to which torch gives a CSR gradient
+        grad = _elements(grad.sparse_mask(tensor))
+    return grad[None]
 
 
 @contextmanager
@@ -38,7 +48,7 @@ class GroupStepper:
         # torch's schedulers cycle only `betas` where there are both. They leave `max_momentum` in the group.
         if "max_momentum" in group and "betas" in group and "momentum" in rule.options:
             group["momentum"] = group["betas"][0]
-        self.options = spread_tuples(group, rule)
+        self.options = options_in(group, rule)
         self.shared = rule.shared_values(self.options)
         self.with_grad: dict[Tensor, Param] = {}
         self.idle: dict[Tensor, Param] = {}  # those without a gradient
@@ -90,6 +100,13 @@ class GroupStepper:
             del self.state[tensor][TRAINING_WEIGHTS]
         self.group[EVALUATING_KEY] = False
 
+    def with_gradients(self) -> Iterator[Param]:
+        """Yield the view of each tensor that has a gradient, without beginning a step."""
+        for tensor, p in self.views():
+            if tensor.grad is not None:
+                p.grad = _gradient_for(p, tensor, tensor.grad)
+                yield p
+
     def take_gradients(self, first_index: int) -> None:
         """Begin a step. `first_index` numbers the first tensor within the optimizer, and keys its noise."""
         for index, (tensor, p) in enumerate(self.views(), first_index):
@@ -98,7 +115,8 @@ class GroupStepper:
                 self.idle[tensor] = p
                 continue
             grad_is_sparse, weight_is_dense = grad.layout != torch.strided, tensor.layout == torch.strided
-            if grad_is_sparse and weight_is_dense and self.options.get("lazy"):
+            is_lazy = self.options.get("lazy") and not p.treatment.keeps_norm  # which rescales every row
+            if grad_is_sparse and weight_is_dense and is_lazy:
                 self.lazy_rows[p] = grad.to_sparse_coo().coalesce().indices()[0].unique()
             self._take_gradient(p, tensor, grad)
             if self.rule.noisy:
@@ -145,12 +163,7 @@ class GroupStepper:
             state["beta1"] = p.options["beta1"]
 
     def _take_gradient(self, p: Param, tensor: Tensor, grad: Tensor) -> None:
-        if tensor.is_complex():
-            raise TypeError("optrun's optimizers do not take complex parameters.")
-        grad = p.part_of(grad) if isinstance(p, Shard) else grad.to_dense()
-        if tensor.layout != torch.strided:  # the only kind of parameter to which torch gives a CSR gradient
-            grad = _elements(grad.sparse_mask(tensor))
-        p.grad = grad[None]
+        p.grad = _gradient_for(p, tensor, grad)
         p.t += 1
         if (master := p.buffers.get("master")) is not None:
             # The weight may have been clamped, pruned or loaded since the last step.
@@ -179,7 +192,7 @@ class GroupStepper:
                 else:
                     self._descend(members[0], fused)
         for p in (p for p in params if p not in small):
-            if isinstance(p, Shard) and not pieces.may_cut(p.rule):
+            if isinstance(p, Shard) and (p.treatment.keeps_norm or not pieces.may_cut(p.rule)):
                 with self._gathered([p]) as wholes, _stages_around(wholes):
                     self._descend(wholes[0], fused)
             else:
@@ -198,7 +211,7 @@ class GroupStepper:
         """Run the rule on one tensor, in the fastest way that suits it."""
         if p in self.lazy_rows:
             pieces.descend_on_rows(p, self.lazy_rows[p])
-        elif isinstance(p, Shard) and (p.rule.trust or p.is_cautious):
+        elif isinstance(p, Shard) and (p.rule.trust or p.needs_direction):
             stages.descend(p)  # the faster ways would take the norms and means of this part alone
         elif fused and fused.suits(p):
             fused.descend(p)

@@ -1,11 +1,14 @@
 """Old state dicts as wrappers pass them on, and those of a later format. The releases' own are fixtures."""
 
 import copy
+import zipfile
 
 import pytest
 import torch
+from torch.distributed import checkpoint
 
 from optrun import optim
+from tests.support.paths import FIXTURES
 
 
 def as_release_0_1_saved_it(optimizer):
@@ -43,3 +46,18 @@ def test_a_later_format_is_refused():
         optimizer.load_state_dict(optimizer.state_dict() | {"optrun": {"format": 2}})
     with pytest.raises(ValueError, match="format 2, and needs a newer optrun"):
         scheduler.load_state_dict(scheduler.state_dict() | {"format": 2})
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_distributed_checkpoint_with_the_options_of_release_0_2_loads():
+    with zipfile.Path(FIXTURES / "release_0_2.zip", "library/lamb_averaged.pt").open("rb") as file:
+        released = torch.load(file, weights_only=True)["optimizer"]["param_groups"][0]
+    optimizer = optim.LAMB(torch.nn.Linear(2, 2), lr=1)
+    older, state = copy.deepcopy(optimizer.state_dict()), optimizer.state_dict()
+    [group] = older["param_groups"]
+    older["param_groups"] = [{key: value for key, value in group.items() if key in released} | {"lr": 2.0}]
+    checkpoint.save(older, checkpoint_id="saved")
+    checkpoint.load(state, checkpoint_id="saved")  # it asks for every key of `state`
+    optimizer.load_state_dict(state)
+    assert optimizer.get_lr() == 2

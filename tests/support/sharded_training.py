@@ -1,6 +1,7 @@
 """One of the processes of test_sharding.py. It fails if a sharded model trains unlike a whole one."""
 
 import sys
+from functools import partial
 
 import torch
 import torch.distributed as dist
@@ -28,12 +29,15 @@ def build(name, options, mesh=None):
 def train(net, optimizer, steps):
     for step in steps:
         x = torch.randn(16, 5, generator=torch.Generator().manual_seed(step)).double()
-        (net(x) - x[:, :1].sin()).square().mean().backward()
-        # The noise gives each gradient full rank, without which its eigenbasis is arbitrary.
-        for index, param in enumerate(net.parameters()):
-            param.grad += 0.01 * (param.detach() * (100 + index + step)).sin()
-        optimizer.step()
+        optimizer.step(partial(backward, net, x, step))
         optimizer.zero_grad()
+
+
+def backward(net, x, step):
+    (net(x) - x[:, :1].sin()).square().mean().backward()
+    # The noise gives each gradient full rank, without which its eigenbasis is arbitrary.
+    for index, param in enumerate(net.parameters()):
+        param.grad += 0.01 * (param.detach() * (100 + index + step)).sin()
 
 
 def state_of(net, optimizer):
@@ -68,5 +72,8 @@ if __name__ == "__main__":
         compare(name, STAGES, mesh)
     for name in ("adamw", "lamb"):
         compare(name, {"cautious": True, "cautious_decay": True, "weight_decay_mode": "decoupled"}, mesh)
+    for name in ("adamw", "muon"):
+        compare(name, {"hyperball": ["role:hidden"]}, mesh)
+    compare("adamw", {"sam_rho": 0.3, "lr": 0.02}, mesh)
     compare("adamw", {"clip_norm": 0.01, "clip_norm_type": "inf"}, mesh)
     dist.destroy_process_group()
