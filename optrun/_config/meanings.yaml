@@ -17,6 +17,7 @@ optimizer:
   normuon.beta2: Decay of each row's v, and of AdamW's
   shampoo.beta2: Decay of the preconditioners' averages
   soap.beta2: Decay of v, and of the preconditioners' averages
+  kl_soap.beta2: Decay of v, and of the preconditioners' averages
   beta2_decay: The power of t in beta2 = 1 − t^beta2_decay
   ademamix.beta3: Decay of the slow momentum
   prodigy.beta3: Decay of the sums behind the estimate d. null is √beta2
@@ -33,6 +34,7 @@ optimizer:
   decoupled_weight_decay: Decay that stays outside the sign
   double_l2: l2 counts twice, as in Keras
   eps: Keeps the divisor above 0
+  kron.eps: The size of the noise that is added to m in fitting Q
   muon.eps: The least norm by which the momentum is divided
   shampoo.eps: Added to the preconditioners' eigenvalues
   eps1: The floor of the divisor. null is the precision of the floats
@@ -56,14 +58,17 @@ optimizer:
   lr_scaling: How the step grows with the matrix's shape
   mars.gamma: The weight of the change in the gradient since the last step
   max_dimension: Longer axes get no preconditioner
+  kron.max_dimension: Longer axes get a diagonal factor
   min_size: Smaller tensors are not compressed
   momentum: Decay of the momentum. 0 is none
   momentum_decay: How quickly the momentum warms up
   momentum_needs_centering: Use momentum only with `centered`, as MXNet does
   negate_lr_power: The divisor's exponent is −lr_power. Otherwise it is lr_power, as in OneFlow
   nesterov: Use Nesterov's momentum
-  ns_steps: Newton-Schulz iterations
+  ns_steps: Iterations that orthogonalize
+  orthogonalize: The polynomials of those iterations
   precondition_frequency: Steps between updates of the preconditioners
+  precondition_lr: The rate at which Q is fitted
   ramp_steps: Steps over which alpha and beta3 rise. null starts at their values
   rampup_begin_step: Steps before compression begins
   rampup_step: Steps over which the list of sparsities is gone through
@@ -72,6 +77,7 @@ optimizer:
   safeguard_warmup: Keep a warmup's low rates from inflating the estimate
   share_estimate: One estimate serves all parameter groups, and the tensors that get AdamW
   share_exclusions: An empty exclude_from_layer_adaptation means exclude_from_weight_decay
+  sign_radius: A factor on the steps of embeddings and of the last layer
   sparsity: The shares of elements that are held back, in turn
   split_banks: Treat a bank of experts as one matrix for each expert
   temperature: The variance of the noise, over the rate
@@ -99,6 +105,8 @@ optimizer:
   adamw_eps: That AdamW's eps
   cautious: Skip the elements whose update goes against the gradient
   cautious_decay: Decay only where that agrees with the update
+  hyperball: Tensors that keep their first norm, and move by lr times it
+  sam_rho: Turns on SAM, which takes the gradient this far uphill
   master_weights: Update half-precision weights through a float32 copy
   lookahead_steps: Turns on Lookahead, with this many steps between slow ones
   lookahead_alpha: How far Lookahead's slow weights move

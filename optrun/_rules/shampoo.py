@@ -3,6 +3,7 @@
 from typing import Any
 
 from optrun._rules.adam import normalized
+from optrun._rules.axes import multiply, unfold
 from optrun._rules.base import Param, Tensor, rule
 from optrun._rules.numbers import average_square, debias, for_matrices, off_mps, where
 from optrun._schema.options import Fraction, Positive, PositiveCount
@@ -36,24 +37,15 @@ def shampoo(
     beta2, eps = for_matrices(beta2), for_matrices(eps)
     update = m
     for axis, size in sizes.items():
-        g = _unfold(p.grad, axis)
+        g = unfold(p.grad, axis)
         covariance = p.state(f"covariance{axis}", shape=(size, size)).lerp_(g @ g.mT, 1 - beta2)
         root = p.state(f"root{axis}", shape=(size, size))
         if p.is_due:
             root.copy_(_power(covariance / debias(beta2, p.t), -1 / (2 * len(sizes)), eps))
-        update = _multiply(root, update, axis)
+        update = multiply(root, update, axis)
     norm = p.norm(update)
     grafted = update * (p.norm(adam) / norm).where(norm > 0, 0)
     return where(p.t >= precondition_frequency, grafted, adam)
-
-
-def _unfold(x: Tensor, axis: int) -> Tensor:
-    """Return x as [trials, that axis, all the others]."""
-    return x.movedim(axis, 1)[..., None].flatten(2)
-
-
-def _multiply(matrix: Tensor, x: Tensor, axis: int) -> Tensor:
-    return (matrix @ _unfold(x, axis)).reshape(x.movedim(axis, 1).shape).movedim(1, axis)
 
 
 def _power(covariance: Tensor, exponent: float, eps: Any) -> Tensor:

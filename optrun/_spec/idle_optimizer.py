@@ -6,6 +6,7 @@ from typing import Any
 
 from optrun._rules.base import Rule
 from optrun._rules.patterns import treatment
+from optrun._rules.scion import SIGN_ROLES
 from optrun._rules.shared import SHARED
 from optrun._spec.spec import TrialSpec
 
@@ -56,6 +57,9 @@ class _Training:
         treatments = {name: treatment(name, size.roles.get(name), self.shared) for name in size.tensors}
         self.knows_tensors = bool(treatments)
         self.has_adamw_for = any(tensor.gets_adamw for tensor in treatments.values())
+        self.keeps_every_norm = self.knows_tensors and all(
+            tensor.keeps_norm for tensor in treatments.values()
+        )
         self.treatments = {name: tensor for name, tensor in treatments.items() if not tensor.gets_adamw}
         self.shapes = [size.tensors[name] for name in self.treatments]
         self.most_axes = max(map(len, self.shapes), default=0)
@@ -101,6 +105,8 @@ def _idle_in_shared_options(training: _Training) -> IdleOptions:
         if not shares_exclusions:
             yield ("exclude_from_weight_decay",), _WITHOUT_DECAY
         yield ("weight_decay_mode", "weight_decay_multipliers", "cautious_decay"), _WITHOUT_DECAY
+    if training.keeps_every_norm:
+        yield ("weight_decay",), "since optimizer.hyperball takes every tensor"
     if training.knows_tensors and not training.has_adamw_part:
         yield ("adamw_lr_ratio", "adamw_eps"), "without optimizer.adamw_for"
     if training.spec.train.precision not in _HALF_PRECISIONS:
@@ -146,7 +152,11 @@ def _idle_in_formula(training: _Training) -> IdleOptions:
             yield ("momentum_needs_centering",), "with optimizer.centered=true"
         case "rmsprop" if options["momentum_needs_centering"]:
             yield ("momentum", "lr_in_momentum"), "without optimizer.centered=true, in this variant"
-        case "soap" if training.most_axes < 2:
+        case "kron" if training.most_axes < 2:
+            yield ("max_dimension",), "since the rule gets no matrix"
+        case "scion":
+            yield from _idle_in_scion(training)
+        case "soap" | "kl_soap" if training.most_axes < 2:
             yield ("max_dimension", "precondition_frequency"), "since the rule gets no matrix"
         case "shampoo" if all(size > options["max_dimension"] for shape in training.shapes for size in shape):
             yield ("eps", "precondition_frequency"), "since every axis is longer than optimizer.max_dimension"
@@ -197,9 +207,19 @@ def _idle_in_lars(training: _Training) -> IdleOptions:
         yield ("decay_unadapted",), "since no tensor with decay is excluded from layer adaptation"
 
 
+def _idle_in_scion(training: _Training) -> IdleOptions:
+    tensors = zip(training.treatments.values(), training.shapes, strict=True)
+    by_signs = [tensor.role in SIGN_ROLES for tensor, shape in tensors if len(shape) > 1]
+    if not any(by_signs):
+        yield ("sign_radius",), "since the rule gets no embedding and no last layer"
+    if all(by_signs):
+        yield ("ns_steps", "orthogonalize"), "since the rule orthogonalizes no matrix"
+
+
 def _idle_in_muon(training: _Training) -> IdleOptions:
     if training.most_axes < 2:
-        yield ("momentum", "nesterov", "ns_steps", "eps", "lr_scaling"), "since the rule gets no matrix"
+        names = ("momentum", "nesterov", "ns_steps", "orthogonalize", "eps", "lr_scaling")
+        yield names, "since the rule gets no matrix"
     if not training.has_adamw_part:
         # NorMuon averages its rows with beta2.
         is_muon = training.rule.update.__name__ == "muon"

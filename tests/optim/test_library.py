@@ -9,12 +9,12 @@ import torch
 from optrun import optim
 from tests.support.paths import FIXTURES
 from tests.support.small_net import backward, small_net
-from tests.support.tasks import CORE
+from tests.support.tasks import CORE, WITH_HYPERBALL
 
 
 def test_each_core_preset_has_a_class():
     classes = [getattr(optim, name) for name in optim.__all__[2:]]
-    assert len(classes) == len(CORE) and all(issubclass(made, torch.optim.Optimizer) for made in classes)
+    assert len(classes) == len(CORE + WITH_HYPERBALL) and all(issubclass(made, torch.optim.Optimizer) for made in classes)
     assert inspect.signature(optim.LAMB).parameters["eps"].default == 1e-6
     assert optim.LAMB(small_net().parameters()).get_lr() == 1e-3
     assert optim.create("lamb", small_net().parameters()).get_lr() == 0.01

@@ -14,7 +14,7 @@ from optrun._updates import pieces
 from tests.support.agreement import assert_stack_equals_library
 from tests.support.folders import rows
 from tests.support.optimizers import FACTORS, SHAPES, WRAPPED, create, make_params, rule_of, take_steps
-from tests.support.tasks import CORE, OPTIMIZERS, TINY, as_overrides
+from tests.support.tasks import CORE, OPTIMIZERS, TINY, WITH_HYPERBALL, as_overrides
 from tests.support.trainers import finish, trainer_for, trainer_of
 
 
@@ -29,7 +29,7 @@ def test_stack_equals_library(name, options):
 @pytest.mark.parametrize("name", CORE)
 def test_every_number_may_differ_within_a_stack(name):
     task = [*TINY, f"optimizer={name}", "train.precision=float64", "model.activation=tanh", "train.steps=8"]
-    task += ["optimizer.max_dimension=6", "data.classes=7"] * (name == "soap")
+    task += ["optimizer.max_dimension=6", "data.classes=7"] * ("soap" in name)
     numbers = [key for key, option in rule_of(name).options.items() if option.kind.is_number]
     first, second = (
         as_overrides({key: value * FACTORS.get(key, 1) for key in numbers}) for value in (0.6, 0.8)
@@ -64,6 +64,8 @@ OTHER_VALUES = {
     "exclude_from_weight_decay": [["fc"]],
     "exclude_from_layer_adaptation": [["fc.w"]],
     "adamw_for": [["fc"]],
+    "hyperball": [["fc"]],
+    "orthogonalize": ["polar_express"],
     "lr_multipliers": [{"fc": 0.5}],
     "weight_decay_multipliers": [{"fc": 0.5}],
     "average": ["ema"],
@@ -135,7 +137,8 @@ def test_every_option_changes_the_result(name):
             for changed, unchanged in zip(weights_by_step(setting | {option: value}), base, strict=True)
         )
 
-    inert = set(options) - {"role_lr"}  # these tensors have no roles, and test_role_lr.py has some that do
+    # These tensors have no roles and no loss. test_role_lr.py, test_matrix_methods.py and test_sam.py do.
+    inert = set(options) - {"role_lr", "sign_radius", "sam_rho"}
     for setting in [*SETTINGS, WITH_A_BANK] if rule_of(name).on_matrices else SETTINGS:
         base, config = list(weights_by_step(setting)), made(setting).get_config()
         assert all(tensor.isfinite().all() for tensor in base[-1])
@@ -245,15 +248,14 @@ def test_state_stays_on_the_weights_device(name):
 def test_every_preset_runs(cli):
     cli("-m", "optimizer=glob(*)", "data.examples=5000", "train.steps=20", "out=all")
     assert {row["optimizer"]: row["status"] for row in rows("all/results.csv")} == dict.fromkeys(
-        OPTIMIZERS, "completed"
+        OPTIMIZERS + WITH_HYPERBALL, "completed"
     )
 
 
 @pytest.mark.slow
 def test_core_presets_learn_the_default_task(no_figures):
-    results = optrun.run(
-        f"optimizer={','.join(name for name in CORE if name != 'sgld')}", "train.log_every=100"
-    )
+    names = [name for name in CORE + WITH_HYPERBALL if name != "sgld"]
+    results = optrun.run(f"optimizer={','.join(names)}", "train.log_every=100")
     assert {
         row["optimizer"]: row["test_accuracy"] for row in results if not (row["test_accuracy"] or 0) >= 0.5
     } == {}

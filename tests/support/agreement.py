@@ -5,6 +5,7 @@ import torch
 from optrun import optim
 from optrun._problems.feeds import batch_rows
 from tests.support.datasets import data_of
+from tests.support.optimizers import rule_of
 from tests.support.tasks import TINY, as_overrides
 from tests.support.trainers import capture_by_tracing, finish, trainer_for
 
@@ -14,7 +15,7 @@ def assert_stack_equals_library(name, options):
     task = [*TINY, "model.activation=tanh", "train.precision=float64"]
     if "dgc" in name:
         options = options | {"min_size": 8, "sparsity": [0.5, 0.8], "rampup_step": 8}
-    if name == "soap":
+    if "soap" in name:
         # The softmax makes the last gradient singular along the classes, so SOAP must not rotate that side.
         task.append("data.classes=7")
         options = options | {"max_dimension": 6}
@@ -28,7 +29,7 @@ def assert_stack_equals_library(name, options):
         initial = trainer.objective.initial_weights(spec.seed)
         torch.testing.assert_close(initial, dict(net.state_dict()))
         net.load_state_dict(initial)
-        noise = {"seed": spec.seed} if "sgld" in name else {}
+        noise = {"seed": spec.seed} if rule_of(name).noisy else {}
         optimizer = optim.create(name, net.double(), lr=spec.optimizer.lr, **options, **noise)
         scheduler = optim.LRScheduler(optimizer, "cosine", total_steps=20)
         x, y = map(torch.from_numpy, data.train)

@@ -2,7 +2,13 @@
 
 from optrun._schema import presets
 
-OPTIMIZERS = presets.preset_names("optimizer")
+# These put Hyperball around a rule, and need hidden matrices. updates/test_hyperball.py has them.
+WITH_HYPERBALL = [
+    name
+    for name in presets.preset_names("optimizer")
+    if "hyperball" in presets.load_preset("optimizer", name)
+]
+OPTIMIZERS = [name for name in presets.preset_names("optimizer") if name not in WITH_HYPERBALL]
 SCHEDULES = presets.preset_names("scheduler")
 CORE = [name for name in OPTIMIZERS if "_class_" in presets.load_preset("optimizer", name)]
 TINY = (
