@@ -1,7 +1,7 @@
 """Compare optimizers and learning-rate schedules on tiny models.
 
-The public names are `run`, `load`, `rule`, and the modules `optrun.optim` and `optrun.schedules`.
-Every module whose name starts with an underscore is private.
+The public names are `run`, `load`, `rule`, and the modules `optrun.optim`, `optrun.rules` and
+`optrun.schedules`. Every module whose name starts with an underscore is private.
 """
 
 import warnings
@@ -44,6 +44,6 @@ def load(folder: str | PathLike[str], *more: str | PathLike[str]) -> "Frames":
 
 def __getattr__(name: str) -> Any:
     # `optrun.optim` loads torch, so it is imported only when asked for.
-    if name in ("optim", "schedules"):
+    if name in ("optim", "rules", "schedules"):
         return import_module(f"optrun.{name}")
     raise AttributeError(f"module 'optrun' has no attribute {name!r}")
