@@ -2,7 +2,8 @@
 
 `rules.adam(p, grad=None, **options)` updates Adam's state and returns its direction, for `grad` if that is
 given. Each rule keeps its state apart from yours, so call it once in a step. One that sets the weights
-itself, as FTRL does, changes `p.w` and returns None.
+itself, as FTRL does, changes `p.w` and returns None. `kron` and `sgld` draw their noise from torch's global
+generator, which a state dict does not hold.
 """
 
 import inspect as _inspect

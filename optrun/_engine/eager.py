@@ -14,6 +14,7 @@ from optrun._base.randomness import Occasion
 from optrun._engine.addresses import keeping_addresses
 from optrun._engine.runner import Buffers, Runner, RunnerState, Setup, StepDetails, Varied, total_norm
 from optrun._engine.tape import Tape
+from optrun._models.own import instances
 from optrun._models.protocol import Weights, copies_of, with_own_memory, working_dtype
 from optrun._problems.base import Gradients
 from optrun._spec.spec import scaled_roles
@@ -147,8 +148,14 @@ class Stack:
             return found
         grads = {name: found.by_name[name] for name in self.trainable if name in found.by_name}
         params = [self._param(name, weights[name], grads[name], {}, options, 0.0, t) for name in grads]
-        with sam.uphill(params, others=[weights[name] for name in weights if name not in grads]):
-            return found._replace(by_name=self.gradients(weights, constants, drawn).by_name)
+        # Running statistics count each batch once, so what the second pass does to them is undone.
+        real = self.objective.real
+        others = [] if real else [weights[name] for name in weights if name not in grads]
+        with sam.uphill(params, others), instances.undoing_changes(real.module) if real else nullcontext():
+            uphill = self.gradients(weights, constants, drawn)
+        if real:
+            real.current_weights()  # the module has its own buffers back
+        return found._replace(by_name=uphill.by_name)
 
     def _guarded(self, weights: Weights, buffers: Buffers) -> AbstractContextManager[None]:
         """Return a block in which a rule of the user's may replace the data of a weight or of its state."""

@@ -31,7 +31,7 @@ class Moment:
 
     before: Weights
     weights: Weights
-    grads: Weights  # of that step's batch, at the weights before it
+    grads: Weights  # of that step's batch, at the weights before it, or with SAM a little way uphill
     trainable: list[str]
     activations: int  # values that one trial computes for one example
     sample: Callable[[], Sample]  # made when it is first needed

@@ -60,7 +60,7 @@ class Cost:
     """Seconds on one core, for trials that could stack."""
 
     size: Size
-    steps: int
+    passes: int  # forward and backward, so two for each step with SAM
     is_stackable: bool
     is_native: bool
     updated_tensors: int  # on which the rule is called, after joining
@@ -93,4 +93,4 @@ class Cost:
 
     def seconds(self, trials: int) -> float:
         stacks = math.ceil(trials / self.width())
-        return self.steps * (trials * self.step_seconds() + stacks * self._call_seconds())
+        return self.passes * (trials * self.step_seconds() + stacks * self._call_seconds())

@@ -80,7 +80,9 @@ class RunnerChoice:
 
     def _why_no_kernel(self) -> str | None:
         if not self.spec.problem.has_kernel:
-            return "the native kernels serve model=linear, mlp and gpt, with a built-in loss and no transform"
+            return (
+                "the native kernels serve linear, mlp, gpt and llama, with a built-in loss and no transform"
+            )
         if self.spec.train.precision != "float32":
             return "the native kernels compute in float32"
         if self.spec.train.create_graph:

@@ -18,7 +18,7 @@ Norm = Literal["layer", "rms"]
 Positions = Literal["learned", "rope"]
 Mlp = Literal["gelu", "relu2", "swiglu"]
 _EXPANSION = 4  # of the width, inside a block's MLP
-_GATED_MULTIPLE = 8  # of which a gated MLP's inner width is one
+_GATED_MULTIPLE = 8  # a gated MLP's inner width is rounded up to a multiple of this
 
 
 def name_in_block(block: int, layer: str) -> str:

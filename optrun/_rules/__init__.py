@@ -1,4 +1,4 @@
-"""Update rules. They use tensor methods only, so their options can be read without loading torch."""
+"""Update rules. They import torch only inside functions, so their options can be read without it."""
 
 import pkgutil
 from functools import cache

@@ -36,7 +36,8 @@ def kron(
         # Without that noise, Q would grow without bound along directions in which m is 0.
         damped = (m + eps * p.noise).view_as(update)
         _fit(factors, damped, p.noise.view_as(update), for_matrices(precondition_lr))
-        if p.t // precondition_frequency % _BALANCE_EVERY == 0:
+        fits = p.t // precondition_frequency
+        if fits % _BALANCE_EVERY == 0:
             _balance(factors)
     for axis, q in factors.items():
         update = _times(q, update, axis)
@@ -51,7 +52,7 @@ def _factors(p: Param, shape: tuple[int, ...], max_dimension: int) -> Factors:
         if len(shape) == 1 or size > max_dimension:
             factors[axis] = p.state(f"q{axis}", 1.0, shape=(size, 1))
         else:
-            factors[axis] = p.state(f"q{axis}", p.w.new_ones(size).diag(), shape=(size, size))
+            factors[axis] = p.state(f"q{axis}", p.w.new_ones(size).diag, shape=(size, size))
     return factors
 
 

@@ -9,7 +9,7 @@ from optrun._rules.base import Param, Tensor, rule
 from optrun._rules.orthogonal import LEAST_NORM, Iterations, Method
 from optrun._schema.options import Fraction, Positive
 
-Scaling = Literal["original", "match_rms_adamw"]
+LrScaling = Literal["original", "match_rms_adamw"]
 
 
 def muon_momentum(p: Param, momentum: Any = 0.95, nesterov: bool = True) -> Tensor:
@@ -18,19 +18,20 @@ def muon_momentum(p: Param, momentum: Any = 0.95, nesterov: bool = True) -> Tens
     return p.grad.lerp(m, momentum) if nesterov else m.clone()
 
 
-def muon_scale(shape: mup.Shape, lr_scaling: Scaling = "original") -> float:
+def muon_scale(shape: mup.Shape, lr_scaling: LrScaling = "original") -> float:
     """Return Muon's factor on an orthogonalized update of this shape."""
     rows, columns = shape[0], math.prod(shape[1:])
-    return max(1, rows / columns) ** 0.5 if lr_scaling == "original" else 0.2 * max(rows, columns) ** 0.5
+    scales = {"original": max(1, rows / columns) ** 0.5, "match_rms_adamw": 0.2 * max(rows, columns) ** 0.5}
+    return scales[lr_scaling]
 
 
-def _like_muon(shape: mup.Shape, base_shape: mup.Shape, lr_scaling: Scaling) -> float:
+def _like_muon(shape: mup.Shape, base_shape: mup.Shape, lr_scaling: LrScaling) -> float:
     """Return the part of muP's factor that the rule's own scale does not supply."""
     own = muon_scale(shape, lr_scaling) / muon_scale(base_shape, lr_scaling) if len(shape) > 1 else 1
     return mup.spectral(shape, base_shape) / own
 
 
-def _like_normuon(shape: mup.Shape, base_shape: mup.Shape, lr_scaling: Scaling) -> float | None:
+def _like_normuon(shape: mup.Shape, base_shape: mup.Shape, lr_scaling: LrScaling) -> float | None:
     """If its elements have a fixed size, a step's spectral norm depends on its rank, which is unknown."""
     return _like_muon(shape, base_shape, lr_scaling) if lr_scaling == "original" else None
 
@@ -48,7 +49,7 @@ def muon(
     ns_steps: Iterations = 5,
     orthogonalize: Method = "newton_schulz",
     eps: Positive = LEAST_NORM,
-    lr_scaling: Scaling = "original",
+    lr_scaling: LrScaling = "original",
     flatten_kernels: bool = True,
     beta1: Fraction = 0.9,
     beta2: Fraction = 0.999,
@@ -74,7 +75,7 @@ def normuon(
     ns_steps: Iterations = 5,
     orthogonalize: Method = "newton_schulz",
     eps: Positive = 1e-10,
-    lr_scaling: Scaling = "original",
+    lr_scaling: LrScaling = "original",
     beta1: Fraction = 0.9,
     beta2: Fraction = 0.95,
 ) -> Tensor:
@@ -87,12 +88,9 @@ def normuon(
     if len(p.shape) < 2:
         return adamw_direction(p, beta1, beta2)
     x = orthogonal.orthogonalize(muon_momentum(p, momentum, nesterov), ns_steps, orthogonalize)
-    rows, columns = p.shape[0], math.prod(p.shape[1:])
     row_means = x.square().mean(tuple(range(2, x.ndim)), keepdim=True)
     v = p.state("row_v", shape=row_means.shape[1:]).lerp_(row_means, 1 - beta2)
     update = x / (v.sqrt() + eps)
-    if lr_scaling == "original":
-        scale = p.norm(x) * max(1, rows / columns) ** 0.5
-    else:
-        scale = 0.2 * (rows * columns) ** 0.5
+    is_original = lr_scaling == "original"
+    scale = p.norm(x) * muon_scale(p.shape) if is_original else 0.2 * math.prod(p.shape) ** 0.5
     return update.mul_(scale / (p.norm(update) + eps))

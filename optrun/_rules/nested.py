@@ -26,13 +26,17 @@ def nested_direction(
     rule: Rule, outer: Param, grad: Tensor | None, given: Mapping[str, Any]
 ) -> Tensor | None:
     name, options = rule.update.__name__, nested_options(rule)
-    for key in given.keys() - options.keys():
-        raise TypeError(f"rules.{name} has no option {key}. {suggest(key, options)}")
+    for key, value in given.items():
+        if key not in options:
+            raise TypeError(f"rules.{name} has no option {key}. {suggest(key, options)}")
+        is_by_trial = hasattr(value, "shape")
+        options[key] = value if is_by_trial else rule.own_options[key].check(f"rules.{name}: {key}", value)
     if (rule.period or rule.after_step) and not isinstance(outer.t, int):
         raise TypeError(f"rules.{name} does more at some steps, so a rule that calls it cannot be fused.")
-    weight, p = outer.w, copy.copy(outer)  # `w` comes first, so that both have the same one
+    weight = outer.w  # read before the copy, so that both share this cached tensor
+    p = copy.copy(outer)
     p.rule, p.state_prefix = rule, f"{outer.state_prefix}{name}_"
-    p.options = {**outer.options, **defaults(rule.own_options), **given}
+    p.options = {**outer.options, **defaults(rule.own_options), **options}
     p.grad, p.weight_decay = outer.grad if grad is None else grad, 0.0
     if rule.noisy:
         p.noise = weight.new_empty(weight.shape).normal_()

@@ -100,7 +100,7 @@ def role_factors(values: Mapping[str, Any]) -> dict[str, float]:
 
 
 def treatment(
-    name: str | None, role: str | None, values: Mapping[str, Any], is_bank: bool = False
+    name: str | None, role: str | None, values: Mapping[str, Any], is_bank: bool = False, axes: int = 2
 ) -> Treatment:
     def is_among(patterns: list[str]) -> bool:
         return any(matches(pattern, name, role) for pattern in patterns)
@@ -112,7 +112,9 @@ def treatment(
     unadapted = values.get("exclude_from_layer_adaptation") or []
     if values.get("share_exclusions") and not unadapted:
         unadapted = undecayed
-    keeps_norm = is_among(values["hyperball"])
+    # A bare scalar or vector has the role hidden too, and could not learn its size on a sphere.
+    sphere_role = None if role == "hidden" and axes < 2 else role
+    keeps_norm = any(matches(pattern, name, sphere_role) for pattern in values["hyperball"])
     decay_factor = 0.0 if keeps_norm or is_among(undecayed) else first_factor("weight_decay_multipliers")
     return Treatment(
         lr_factor=first_factor("lr_multipliers") * (values[ROLE_LR] or {}).get(role, 1.0),

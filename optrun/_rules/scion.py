@@ -38,7 +38,7 @@ def scion(
     """m = momentum·m + (1 − momentum)·g;  w −= lr·u, where u follows the tensor's role. Pethick et al., 2025.
 
     Embeddings and the last layer: sign_radius·sign(m)/columns. Vectors: m over its root mean square.
-    The rest: orthogonalize(m)·√(out/in), over a kernel's area, and for the first layer times at least 1.
+    The rest: s·orthogonalize(m), with s = √(out/in) over a kernel's area. A first linear layer has s ≥ 1.
     With decoupled decay λ it is the constrained form, with a radius of 1/λ and a step of lr·λ.
     """
     m = p.state("m").lerp_(p.grad, 1 - momentum)

@@ -7,7 +7,7 @@ from optrun._rules.base import Param, Tensor, rule
 from optrun._rules.numbers import debias, for_matrices, off_mps, where
 from optrun._schema.options import Fraction, Positive, PositiveCount
 
-# KL-SOAP's authors start each eigenvalue here, and keep it above 1/size², with the size held to these limits.
+# As in KL-SOAP's code, eigenvalues start at 0.1 and stay above 1/size², with the size held to 10..4000.
 _FIRST_EIGENVALUE = 0.1
 _LEAST_SIZE, _MOST_SIZE = 10, 4000
 

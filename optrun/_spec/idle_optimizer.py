@@ -54,7 +54,10 @@ class _Training:
     def __init__(self, spec: TrialSpec, rule: Rule) -> None:
         self.spec, self.rule, self.options = spec, rule, spec.optimizer.options
         self.shared, size = rule.shared_values(self.options), spec.problem.size
-        treatments = {name: treatment(name, size.roles.get(name), self.shared) for name in size.tensors}
+        treatments = {
+            name: treatment(name, size.roles.get(name), self.shared, axes=len(shape))
+            for name, shape in size.tensors.items()
+        }
         self.knows_tensors = bool(treatments)
         self.has_adamw_for = any(tensor.gets_adamw for tensor in treatments.values())
         self.keeps_every_norm = self.knows_tensors and all(

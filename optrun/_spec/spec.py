@@ -176,7 +176,8 @@ class TrialSpec:
         assert rule
         shared, found = rule.shared_values(rule.split(options).switches), {}
         for name in names:
-            found[name] = treatment(name, size.roles.get(name), shared, name in size.banks)
+            axes = len(size.tensors[name])
+            found[name] = treatment(name, size.roles.get(name), shared, name in size.banks, axes)
             if base_shape := size.base_shapes.get(name):
                 found[name] = rule.under_mup(found[name], size.tensors[name], base_shape, options)
         return found
@@ -215,7 +216,18 @@ class TrialSpec:
     @property
     def notes(self) -> list[str]:
         evaluations = (self.timing.steps - 1) // self.timing.eval_every
-        return [*self.problem.notes(self.timing.steps, evaluations), *self._sharpness_notes()]
+        notes = self.problem.notes(self.timing.steps, evaluations)
+        return [*notes, *self._hyperball_notes(), *self._sharpness_notes()]
+
+    def _hyperball_notes(self) -> list[str]:
+        rule, tensors = self.optimizer.rule, self.problem.size.tensors
+        if not (rule and tensors and rule.shared_values(self.optimizer.options)["hyperball"]):
+            return []
+        if any(treated.keeps_norm for treated in self.treatments(tensors).values()):
+            return []
+        return [
+            f"This model has no hidden matrix, so {self.planned.names['optimizer']} is without Hyperball."
+        ]
 
     def _sharpness_notes(self) -> list[str]:
         if "sharpness" not in self.train.probes:

@@ -24,7 +24,7 @@ class Program:
     """`function(*tensors)`, and everything else that shapes its compiled form."""
 
     function: Callable[..., Any]
-    examples: Callable[[], list[Tensor]]
+    examples: list[Tensor]
     dynamic_axes: list[int | None]  # for each tensor, the axis whose one shared size may vary
     numbers: list[bool]  # for each tensor, whether it holds numbers rather than elements
     key: dict[str, Any]
@@ -43,7 +43,7 @@ class Program:
             sizes = [DimDynamic.DUCK if axis == dynamic_axis else DimDynamic.STATIC for axis in axes]
             return mode.from_tensor(tensor, symbolic_context=StatelessSymbolicContext(sizes))
 
-        examples = self.examples()
+        examples = self.examples
         graph = make_fx(self.function, tracing_mode="symbolic")(*map(stand_in, examples, self.dynamic_axes))
         return graph, examples
 

@@ -34,7 +34,8 @@ class Param:
     """A weight with a leading trial axis, its gradient and its state.
 
     Numbers are floats, or tensors that broadcast against `w`. The user's rules may use `w`, `grad`, `lr`,
-    `t`, `shape`, `role`, `is_due`, `where` and the methods from `state` to `log`. The rest is private.
+    `t`, `shape`, `role`, `is_due`, `where`, `state`, `scalar_state`, `norm`, `sum`, `mean` and `log`.
+    The rest is private.
     """
 
     where = staticmethod(numbers.where)
@@ -112,6 +113,7 @@ class Param:
         if name not in self.buffers:
             full_shape = self.weight.shape if shape is None else (self.weight.shape[0], *shape)
             buffer = self.weight.new_empty(full_shape, dtype=working_dtype(self.weight.dtype))
+            initial = initial() if callable(initial) else initial  # one that is dear to make
             fill = buffer.copy_ if isinstance(initial, Tensor) else buffer.fill_
             self.buffers[name] = fill(initial)
         return self.buffers[name]

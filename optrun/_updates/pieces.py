@@ -215,7 +215,7 @@ class FusedStep:
 
         program = kernels.Program(
             function,
-            examples=lambda: examples,
+            examples=examples,
             dynamic_axes=[1 if self.is_flat and x.shape == w.shape else None for x in examples],
             numbers=[index < 2 for index in range(len(examples))],  # the options' values and t
             key={"rule": rule.update.__name__, "kernel": key},

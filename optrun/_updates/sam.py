@@ -15,7 +15,7 @@ _EPS = 1e-12  # a gradient of 0 moves nothing
 def uphill(params: Sequence[Param], others: Iterable[Tensor] = ()) -> Iterator[None]:
     """Within the block, the weights have moved by `sam_rho` along their gradient, taken as one vector.
 
-    The `others` are put back too, so that running statistics count each batch once.
+    The `others` are put back afterwards too.
     """
     if not params:
         yield

@@ -88,14 +88,14 @@ def begin(p: Param) -> None:
     """Make the state that starts from the weights before their first update."""
     if p.shared["lookahead_steps"]:
         p.state("lookahead", p.w)
-    if p.treatment.keeps_norm and "radius" not in p.buffers:
+    if p.treatment.keeps_norm and "hyperball_radius" not in p.buffers:
         radius = p.norm(p.w)
         if (radius == 0).any():
             raise InputError(
                 f"hyperball: a tensor of shape {list(p.shape)} starts at 0, so it could never move. "
                 "Leave it out of the patterns."
             )
-        p.scalar_state("radius", radius)
+        p.scalar_state("hyperball_radius", radius)
     averages.begin(p)
 
 
@@ -143,7 +143,7 @@ def _rate_along(p: Param, direction: Tensor) -> Any:
 
 
 def _descend_again(p: Param, start: Tensor, direction: Tensor | None) -> None:
-    """Take the step from `start` again, with caution or on a sphere."""
+    """Undo what the rule did in place, and apply its whole update with caution or under Hyperball."""
     update = start - p.w  # what the rule has done in place
     if direction is not None:
         add_scaled(update, direction, _rate_along(p, direction))
@@ -164,7 +164,7 @@ def _descend_again(p: Param, start: Tensor, direction: Tensor | None) -> None:
 
 def _move_on_sphere(p: Param, update: Tensor) -> None:
     """Hyperball (Wen et al., 2025): move by lr·‖W₀‖ along the update, and return to the norm ‖W₀‖."""
-    radius, length = p.scalar_state("radius"), p.norm(update)
+    radius, length = p.scalar_state("hyperball_radius"), p.norm(update)
     p.w.sub_(update * (p.lr * radius / length).where(length != 0, 0))
     p.w.mul_(radius / p.norm(p.w))
 

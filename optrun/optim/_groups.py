@@ -30,7 +30,7 @@ EVALUATING_KEY = "optrun_evaluating"
 TRAINING_WEIGHTS = "training_weights"  # in the state of each tensor, while its group is evaluating
 # torch.distributed.checkpoint asks a checkpoint for every key of a group, and older ones lack these. So a
 # group holds them only where they are in use.
-_OPTIONAL = {"hyperball": [], "sam_rho": None, "orthogonalize": "newton_schulz"}
+_OPTIONAL: Group = {"hyperball": [], "sam_rho": None, "orthogonalize": "newton_schulz"}
 _ROLE = Option(one_of(*ROLES), default=None, nullable=True)
 _TYPO_SIMILARITY = 0.8  # `weight_deacy` is more like an option than this, and layer decay's `lr_scale` less
 _LISTED_TENSORS = 12
@@ -86,7 +86,8 @@ def checked_options(values: Mapping[str, Any], rule: Rule) -> dict[str, Any]:
         checked["betas"] = (checked.pop("beta1"), checked.pop("beta2"))
     if isinstance(values.get("lr"), Tensor):
         checked["lr"] = values["lr"]  # its owner may change it in place
-    return {name: value for name, value in checked.items() if (name, value) not in _OPTIONAL.items()}
+    unused = [name for name, off in _OPTIONAL.items() if name in checked and checked[name] == off]
+    return {name: value for name, value in checked.items() if name not in unused}
 
 
 def refuse_a_second_estimate(groups: list[dict[str, Any]], rule: Rule) -> None:

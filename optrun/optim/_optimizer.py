@@ -35,6 +35,7 @@ def _without_autocast(groups: list[dict[str, Any]]) -> Iterator[None]:
 
 def _options_from_defaults(defaults: dict[str, Any]) -> dict[str, Any]:
     kept = {key: value for key, value in defaults.items() if key not in (EVALUATING_KEY, "differentiable")}
+    kept.setdefault("hyperball", [])  # they hold it only where it is in use, and a preset may turn it on
     return {"seed" if key == SEED_KEY else key: value for key, value in kept.items()}
 
 
@@ -146,8 +147,8 @@ class Optimizer(torch.optim.Optimizer):
         sam_groups = [group for group in self.param_groups if self._rule.shared_values(group).get("sam_rho")]
         if sam_groups and not closure:
             raise RuntimeError(
-                "sam_rho takes two gradients in each step, so call step(closure). The closure computes "
-                "the loss, calls backward() and returns the loss."
+                "sam_rho takes two gradients in each step, so call step(closure). The closure calls "
+                "zero_grad(), computes the loss, calls backward() and returns the loss."
             )
         with torch.enable_grad():
             loss = closure() if closure else None

@@ -1,6 +1,7 @@
 """What optrun adds to torch's saving and loading, and the migrations of what earlier releases saved.
 
-Every release has written format 1. Later ones only added keys, which are filled in here and nowhere else.
+Every release has written format 1. Later ones only added keys, which are filled in here, but for the
+options in `_groups._OPTIONAL`.
 """
 
 import copy

@@ -58,7 +58,7 @@ class GroupStepper:
         """Yield each tensor that has elements, and the rule's view of it as its last step left it."""
         for tensor, name, role, is_bank in described_tensors(self.group):
             if tensor.numel():
-                yield tensor, self._view(tensor, treatment(name, role, self.shared, is_bank))
+                yield tensor, self._view(tensor, treatment(name, role, self.shared, is_bank, tensor.ndim))
 
     def _view(self, tensor: Tensor, treated: Treatment) -> Param:
         state, weight = self.state.get(tensor, {}), _elements(tensor.detach())[None]
@@ -115,7 +115,7 @@ class GroupStepper:
                 self.idle[tensor] = p
                 continue
             grad_is_sparse, weight_is_dense = grad.layout != torch.strided, tensor.layout == torch.strided
-            is_lazy = self.options.get("lazy") and not p.treatment.keeps_norm  # which rescales every row
+            is_lazy = self.options.get("lazy") and not p.treatment.keeps_norm  # Hyperball rescales every row
             if grad_is_sparse and weight_is_dense and is_lazy:
                 self.lazy_rows[p] = grad.to_sparse_coo().coalesce().indices()[0].unique()
             self._take_gradient(p, tensor, grad)

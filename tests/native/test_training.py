@@ -101,7 +101,7 @@ def test_auto_leaves_them_out_where_they_gain_nothing(overrides):
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [
-        (("model=cnn",), "model=linear, mlp and gpt"),
+        (("model=cnn",), "linear, mlp, gpt and llama"),
         (("train.loss=torch.nn.functional.cross_entropy",), "a built-in loss"),
         (("train.precision=float64",), "float32"),
         (("optimizer=torch.optim.SGD", "train.create_graph=true"), "second derivatives"),

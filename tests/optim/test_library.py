@@ -14,7 +14,9 @@ from tests.support.tasks import CORE, WITH_HYPERBALL
 
 def test_each_core_preset_has_a_class():
     classes = [getattr(optim, name) for name in optim.__all__[2:]]
-    assert len(classes) == len(CORE + WITH_HYPERBALL) and all(issubclass(made, torch.optim.Optimizer) for made in classes)
+    assert len(classes) == len(CORE + WITH_HYPERBALL) and all(
+        issubclass(made, torch.optim.Optimizer) for made in classes
+    )
     assert inspect.signature(optim.LAMB).parameters["eps"].default == 1e-6
     assert optim.LAMB(small_net().parameters()).get_lr() == 1e-3
     assert optim.create("lamb", small_net().parameters()).get_lr() == 0.01

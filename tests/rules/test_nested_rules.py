@@ -91,6 +91,8 @@ def test_a_caller_stacks_and_goes_on_exactly(cli, no_figures):
 def test_mistakes_name_their_cause():
     with pytest.raises(TypeError, match=r"rules.muon has no option momentun. Did you mean momentum"):
         path_of(optrun.rule(lambda p: rules.muon(p, momentun=0.9)))
+    with pytest.raises(ValueError, match="lr_scaling=orginal"):
+        path_of(optrun.rule(lambda p: rules.muon(p, lr_scaling="orginal")))
     with pytest.raises(ValueError, match="Give vectors to AdamW"):
         path_of(optrun.rule(lambda p: rules.orthogonalize(p.grad)))
     for name in set(built_in_rules()) - set(NAMES):

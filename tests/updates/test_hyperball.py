@@ -1,5 +1,7 @@
 """`optimizer.hyperball`."""
 
+import copy
+
 import heavyball.utils
 import pytest
 import torch
@@ -99,3 +101,24 @@ def test_what_it_cannot_do_is_refused():
         optim.MuonH(torch.nn.Linear(3, 3).parameters())
     with pytest.raises(InputError, match="muon_h, with hyperball, has no known rule of scaling"):
         specs_for(*DEEP, "optimizer=muon_h", "model.base_width=3")
+
+
+def test_a_bare_scalar_or_vector_is_no_hidden_matrix():
+    params = torch.nn.ParameterDict(make_params(shapes={"temperature": (), "zero": (3,)}))
+    on_spheres, plain = (
+        take_steps(optim.create(name, copy.deepcopy(params).requires_grad_(False)), range(3))
+        for name in ("muon_h", "muon")
+    )
+    torch.testing.assert_close(on_spheres, plain)
+
+
+def test_a_model_without_a_hidden_matrix_gets_a_note():
+    assert (
+        "muon_h is without Hyperball" in specs_for(*TASK, "model.hidden=[6]", "optimizer=muon_h")[0].notes[0]
+    )
+    assert not specs_for(*DEEP, "optimizer=muon_h")[0].notes
+
+
+def test_it_stays_off_in_an_optimizer_that_is_made_from_anothers_defaults():
+    net = torch.nn.Linear(2, 2)
+    assert optim.MuonH(net, **optim.MuonH(net, hyperball=[]).defaults).get_config()["hyperball"] == []

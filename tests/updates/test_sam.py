@@ -14,9 +14,26 @@ from tests.support.agreement import assert_graphed_equals_eager
 from tests.support.configs import write
 from tests.support.datasets import data_of
 from tests.support.folders import rows, weights
-from tests.support.own_code import CODE
 from tests.support.tasks import IN_TORCH, TASK, TINY, TINY_GPT
 from tests.support.trainers import finish, trainer_for
+
+COUNTING = """
+import torch
+from torch import nn
+
+
+class Counting(nn.Module):
+    def __init__(self, in_features, out_features):
+        super().__init__()
+        self.norm, self.layer = nn.BatchNorm1d(in_features), nn.Linear(in_features, out_features)
+        self.register_buffer("assigned", torch.zeros(()))
+        self.register_buffer("expanded", torch.ones(1).expand(in_features), persistent=False)
+
+    def forward(self, x):
+        if self.training:
+            self.assigned = self.assigned + 1
+        return self.layer(self.norm(x) * self.expanded)
+"""
 
 
 def train(net, optimizer, batches, is_peer=False):
@@ -111,9 +128,10 @@ def test_a_run_equals_the_peer_as_a_torch_optimizer_and_goes_on_exactly(cli, no_
 
 @pytest.mark.slow
 def test_running_statistics_count_each_batch_once(cli, no_figures):
-    write("my_code.py", CODE)
-    cli(*TASK, "model=my_code.noisy", "optimizer.sam_rho=0.1", "out=sam")
-    assert weights("sam")["0.num_batches_tracked"] == 20
+    write("my_code.py", COUNTING)
+    cli("-m", *TASK, "model=my_code.Counting", "optimizer.sam_rho=null,0.1", "out=both")
+    for trial in ("both/0", "both/1"):
+        assert weights(trial)["norm.num_batches_tracked"] == weights(trial)["assigned"] == 20
 
 
 @pytest.mark.slow

@@ -32,9 +32,10 @@ def load(module: nn.Module, values: Mapping[str, Tensor]) -> None:
     for name, tensor in tensors_of(module).items():
         if name not in values:
             continue
-        if tensor.shape == values[name].shape:
+        is_expanded = 0 in tensor.stride() and not tensor.is_contiguous()  # torch cannot write to it
+        if tensor.shape == values[name].shape and not is_expanded:
             tensor.copy_(values[name])
-        else:  # a buffer that has grown
+        else:  # a buffer that has grown, or is expanded
             tensor.data = values[name].to(tensor.device, copy=True)
 
 
