@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from optrun._base import limits
-from optrun._base.errors import InputError
+from optrun._base.errors import InputError, listed
 from optrun._data.dataset import Examples, OwnFile, Split, Task, check_finite, encode_target, hold_out
 from optrun._data.doubts import FEWEST_ROWS, first_doubtful_row
 from optrun._schema.options import OpenFraction, Seed, Texts
@@ -56,7 +56,9 @@ def npz(
     else:
         train, test = hold_out(Split(x, y), "data.test_fraction", test_fraction, [seed, 1])
     precision = np.finfo(np.float32 if xs[0].dtype == np.float32 else np.float64).eps
-    own_file = OwnFile(standardize, standardize_target, precision=float(precision))
+    unused = sorted(arrays.keys() - {f"{name}{end}" for name in "xy" for end in ends})
+    notes = [f"arrays left out: {listed(unused)}"] if unused else []
+    own_file = OwnFile(standardize, standardize_target, notes=notes, precision=float(precision))
     return Examples(train, test, classes, xs[0].shape[1:], own_file=own_file)
 
 

@@ -133,7 +133,7 @@ def _read_dataset(dataset: Any, name: str) -> Split:
 
 
 def _encoded_targets(y: np.ndarray, task: str) -> tuple[np.ndarray, list[str] | None]:
-    """Whole numbers are classes, and keep their values, since a module or a transform may rely on those."""
+    """Encode the targets. Integers keep their values as classes, since the user's code may rely on those."""
     y = y[:, 0] if y.shape[1:] == (1,) else y
     if y.dtype.kind in "US":
         return encode_target(y.astype(str).astype(object), task, standardize=False)

@@ -50,10 +50,12 @@ def csv(
 ) -> Examples:
     """`target` names the column to predict, by default the last. Text features are one-hot encoded."""
     mark = _DECIMAL_MARKS[decimal]
-    table = read_table("data.path", Path(path), header, mark, encoding, may_guess=not strict)
+    table = read_table("data.path", Path(path), header, mark, encoding, strict)
     predicted, features = _columns_in_use(table, target, drop)
     as_text = {table.find("data.categorical", name) for name in categorical}
-    trusted = as_text | {table.find("data.keep", name) for name in keep} if strict else {*features, predicted}
+    trusted = {*features, predicted}
+    if strict:
+        trusted = as_text | {table.find("data.keep", name) for name in keep}
     features, notes = _drop_identifiers(table, features, trusted)
     if missing == "drop":
         lacking = {column: table.missing_rows(column) for column in sorted([*features, predicted])}
@@ -100,7 +102,8 @@ def _columns_in_use(table: DataTable, target: str | None, drop: list[str]) -> tu
         )
     predicted = kept[-1] if target is None else table.find("data.target", target)
     # A first column without a name is the index that pandas and R write.
-    features = [column for column in kept if column != predicted and (column or table.names[0])]
+    index = None if table.names[0] else 0
+    features = [column for column in kept if column not in (predicted, index)]
     if not features:
         raise InputError(f"data.path={table.path}: it has no feature beside the target.")
     return predicted, features

@@ -180,3 +180,9 @@ def test_the_teachers_inputs_are_ill_scaled_and_its_noise_is_the_floor():
     assert data.train.x.std(0)[[0, -1]] == pytest.approx([1, 0.01], rel=0.02)
     assert (data.train.y - exact.train.y).std() == pytest.approx(0.1, rel=0.02)
     assert data.fingerprint == load_data("teacher").fingerprint != load_data("teacher", seed=1).fingerprint
+
+
+def test_arrays_that_are_not_read_are_named():
+    x, y = np.arange(60.0).reshape(20, 3) % 7, np.arange(20) % 2
+    np.savez("three.npz", x_train=x, y_train=y, x_val=x, y_val=y, x_test=x, y_test=y)
+    assert "arrays left out: x_val, y_val" in load_data("npz", path="three.npz").describe()

@@ -296,3 +296,11 @@ def test_a_table_of_texts_without_a_header_keeps_its_first_row():
     lines = [[line[2], line[3].replace("cat", "+").replace("dog", "-")] for line in LINES]
     data = load_csv(text_of(lines[1:]), missing="drop")
     assert data.fingerprint == load_csv(text_of(lines)).fingerprint and data.classes == ["+", "-"]
+
+
+def test_without_a_header_an_empty_column_keeps_its_number():
+    Path("gap.csv").write_text(
+        "".join(f"{R.random():.3f},,{row % 2},{R.random():.3f}\n" for row in range(60))
+    )
+    assert len(load_data("csv", path="gap.csv", target="3").classes) == 2
+    assert not load_data("csv", path="gap.csv", target="3", strict=False).classes  # as older runs read it

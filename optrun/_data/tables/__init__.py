@@ -118,13 +118,13 @@ def read_table(
     header: bool | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
-    may_guess: bool = True,
+    strict: bool = False,
 ) -> DataTable:
     """Read the file that the option `key` names. A guessed encoding is harmless if only numbers are used."""
-    rows = split_rows(path, read_text(key, path, encoding, _BYTES_IN_MEMORY, may_guess))
+    rows = split_rows(path, read_text(key, path, encoding, _BYTES_IN_MEMORY, may_guess=not strict))
     if not rows:
         raise InputError(f"{key}={path}: the file is empty.")
-    names, columns, row_numbers = find_columns(path, rows, header)
+    names, columns, row_numbers = find_columns(path, rows, header, counts_empty_columns=strict)
     if not row_numbers:
         raise InputError(f"{key}={path}: the table has a header and no rows.")
     return DataTable(path, names, columns, row_numbers, decimal)

@@ -141,7 +141,7 @@ def _lined_up_rows(path: Path, lines: Sequence[str], sample: Sequence[str]) -> I
 
 
 def find_columns(
-    path: Path, rows: list[Row], header: bool | None
+    path: Path, rows: list[Row], header: bool | None, counts_empty_columns: bool
 ) -> tuple[list[str], list[Sequence[str]], list[int]]:
     """Return the names of the columns, their cells, and the number of each row of data in the file."""
     body = _Body(rows[len(rows) // 2 :][-_SAMPLE_ROWS:])
@@ -159,11 +159,14 @@ def find_columns(
                 f"{path}, row {row.number}: it has {row.extent} cells, and row {first.number} has {width}."
             )
     padded = (row.padded(width) for row in (first, *rest))
-    columns: list[Sequence[str]] = [column for column in zip(*padded, strict=True) if any(column)]
+    filled = {place: column for place, column in enumerate(zip(*padded, strict=True)) if any(column)}
+    columns: list[Sequence[str]] = list(filled.values())
     numbers = [row.number for row in (first, *rest)]
     if header or (header is None and _has_header(columns)):
         return [column[0] for column in columns], [column[1:] for column in columns], numbers[1:]
-    return [str(index) for index in range(1, len(columns) + 1)], columns, numbers
+    places = list(filled) if counts_empty_columns else range(len(columns))
+    # Counted from the first that has a cell, since a row of Markdown starts with a delimiter.
+    return [str(place - places[0] + 1) for place in places], columns, numbers
 
 
 class _Body:
