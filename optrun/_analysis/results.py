@@ -9,7 +9,7 @@ from optrun._analysis.pooling import Setting, settings_of
 from optrun._analysis.ranking import Ranking, rankings_of
 from optrun._analysis.standings import by_workload
 from optrun._analysis.transfer import Family, families_in
-from optrun._analysis.verdict import Group, candidates_in, groups_of
+from optrun._analysis.verdict import Group, candidates_in, groups_of, in_planned_order
 from optrun._schema.metrics import METRICS, Metric
 from optrun._store.folder import RunFolder
 from optrun._store.plan import title_of
@@ -39,13 +39,13 @@ class Results:
 
     @cached_property
     def families(self) -> list[Family]:
-        """Those of a sweep over widths and rates."""
+        """The groups of settings that differ only in width and rate. A comparison has none."""
         return [] if self.groups else families_in(self.settings, self.ranking)
 
     @property
     def candidates(self) -> list[Candidate]:
         """In the order of the plan, so that a candidate has one colour in every figure."""
-        return sorted(candidates_in(self.groups), key=lambda candidate: candidate.index)
+        return in_planned_order(self.groups)
 
     @property
     def shown_settings(self) -> list[Setting]:

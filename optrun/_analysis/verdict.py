@@ -50,6 +50,10 @@ def candidates_in(groups: Sequence[Group]) -> list[Candidate]:
     return [candidate for group in groups for candidate in group.candidates]
 
 
+def in_planned_order(groups: Sequence[Group]) -> list[Candidate]:
+    return sorted(candidates_in(groups), key=lambda candidate: candidate.index)
+
+
 def groups_of(comparison: PlannedComparison, trials: Sequence[Trial], rank_by: str | None) -> list[Group]:
     """Judge a comparison. With `rank_by`, the settings stay as they were chosen, and are scored anew."""
     candidates, groups = candidates_of(comparison, trials, rank_by), []

@@ -69,7 +69,7 @@ def set_ticks(axis: Any, name: str = "", is_count: bool = False) -> None:
     if is_count and high >= 1e5:
         axis.set_major_formatter(EngFormatter(sep=""))
     else:
-        axis.set_major_formatter(lambda value, _: f"{value * factor + 0:.6g}{sign}")
+        axis.set_major_formatter(lambda value, _: f"{value * factor:z.6g}{sign}")  # z turns -0 into 0
 
 
 def _log_locator(low: float, high: float, room: int) -> Locator:

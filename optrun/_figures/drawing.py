@@ -43,7 +43,7 @@ _MANY_POINTS = 200
 _DODGE = 0.5  # the share of a name's place over which its points are spread
 _BETWEEN_BARS, _ALL_BARS = 0.012, 0.06  # of an axis of numbers. All must fit into its margin
 _FLATTENING = 2  # times the range of the other scores
-_ABOVE_THE_START = 10  # a loss that grows beyond this many times its first value is cut off
+_ABOVE_THE_START = 10  # a loss axis ends at this many times the lowest first value of its curves
 # These end near 0 when the rate does, which would take up a log axis. It leaves out a share of each curve.
 _FADING, _LEFT_OUT = ("lr", "update_norm", "update_ratio"), 0.12
 
@@ -120,6 +120,9 @@ def _draw_panel(axes: Axes, panel: Panel, chart: Chart) -> list[Event]:
         _draw_line(axes, line, panel, chart)
     _draw_marks(axes, marks, panel, chart.styles)
     chart.notes += [f"{key_label(name)}: a logarithmic axis cannot show 0 or less." for name in cut_off]
+    has_own_top = panel.y.limits[1] is not None
+    if not has_own_top and any(line.y.min() > axes.get_ylim()[1] for line in panel.lines):
+        chart.notes.append(f"{key_label(panel.y.name)}: some curves lie above the axis. See plot.ylim.")
     return [mark.event for mark in marks]
 
 
@@ -155,7 +158,8 @@ def _set_y(axes: Axes, panel: Panel, facets: Sequence[Panel], points: Sequence[P
     shown = values[values > 0] if is_log else values
     low, high = (shown.min(), shown.max()) if len(shown) else (0, 1)
     # The trials that blow up must not flatten those that learn.
-    if name in METRICS and len(lines) > 1 and low > 0:
+    is_loss = name in METRICS and not METRICS[name].higher_is_better
+    if is_loss and len(lines) > 1 and low > 0:
         high = min(high, _ABOVE_THE_START * max(min(line.y[0] for line in lines), low))
     if limits and len(limits) == len(lines):
         high = min(high, 3 * max(limits))
@@ -241,8 +245,11 @@ def _shifted(axes: Axes, x: float, share: float) -> float:
 
 
 def _join(axes: Axes, placed: Sequence[tuple[float, Point, Look]], joined_by: Sequence[str]) -> None:
-    lines = [line for line in grouped(placed, lambda entry: text_of(entry[1].keys, joined_by)) if line[1:]]
-    for line in lines if len(lines) <= _MOST_JOINED else ():
+    groups = grouped(placed, lambda entry: text_of(entry[1].keys, joined_by))
+    lines = [group for group in groups if len(group) > 1]
+    if len(lines) > _MOST_JOINED:
+        return
+    for line in lines:
         xs, points, looks = zip(*line, strict=True)
         look = looks[0] | {"marker": None, "zorder": 1}
         # Where the key on the axis also has a colour or dashes, the line between its points is plain.

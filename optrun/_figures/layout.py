@@ -138,7 +138,8 @@ def _add_legend(figure: Figure, entries: Sequence[Entry], room: float) -> Legend
         gaps = _inches(style.points_of("legend.columnspacing")) * (columns - 1)
         return gaps + sum(column.max() for column in np.array_split(widths, columns)) <= room
 
-    rows = math.ceil(len(labels) / next(filter(fits, range(min(len(labels), 20), 1, -1)), 1))
+    most_columns = max(filter(fits, range(2, min(len(labels), 20) + 1)), default=1)
+    rows = math.ceil(len(labels) / most_columns)
     handles = [Line2D([], [], **look) for _, look in entries]
     return figure.subfigs[0].legend(
         handles, labels, loc="outside lower center", ncols=math.ceil(len(labels) / rows)

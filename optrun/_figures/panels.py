@@ -24,7 +24,7 @@ _BY_TENSOR = (*NORMS, ACTIVATIONS)
 MODEL_PROBES = [name for names in PROBES.values() for name in names if name not in _BY_TENSOR]
 _CHANGE_PLAIN_SGD = (
     *("momentum", "weight_decay", "vary", "lr_multipliers", "adamw_for", "cautious", "lookahead_steps"),
-    *("clip_value", "clip_norm", "clip_norm_per_tensor", "role_lr"),
+    *("clip_value", "clip_norm", "clip_norm_per_tensor", "role_lr", "sam_rho", "hyperball"),
 )
 
 
@@ -107,7 +107,10 @@ def per_step(setting: Setting, unit: str) -> float | None:
     if config["model"]["_target_"] == "surface":
         return None
     examples = setting.planned.examples_in_a_step
-    return examples if unit == "examples" else examples * config["data"].get("context", 0) or None
+    if unit == "examples":
+        return examples
+    context = config["data"].get("context")
+    return examples * context if context else None
 
 
 def _places_of(steps: Any, setting: Setting, unit: str) -> Any:

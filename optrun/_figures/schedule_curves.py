@@ -67,7 +67,7 @@ def follow_schedules(request: Request, drafts: Sequence[Draft]) -> list[Followed
         raise InputError(
             f"plot.labels: expected {len(drafts)} labels, one for each curve, and got {len(labels)}."
         )
-    if labels and len({"step", *labels}) <= len(labels):
+    if labels and ("step" in labels or len(set(labels)) < len(labels)):
         raise InputError("plot.labels: the labels must differ from each other, and from `step`.")
     maker = SpecMaker()
     schedules, timings = zip(*(schedule_to_plot(draft, maker) for draft in drafts), strict=True)

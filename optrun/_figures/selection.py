@@ -71,7 +71,7 @@ class SelectedTrials:
         for value in values:
             if not any(_is_same(value, trial.keys[key]) for trial in having):
                 found = listed(show(trial.keys[key]) for trial in having)
-                raise InputError(f"{key}={shorten(show(value))}: no trial has that. There are: {found}.")
+                raise InputError(f"{key}={shorten(value)}: no trial has that. There are: {found}.")
         self.trials = [trial for trial in having if any(_is_same(value, trial.keys[key]) for value in values)]
 
     def settings(self, used: Collection[str]) -> list[Setting]:

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from optrun._analysis.candidates import Candidate
 from optrun._analysis.keys import Keys, keys_in, short_names
-from optrun._analysis.verdict import Group, candidates_in
+from optrun._analysis.verdict import Group, in_planned_order
 from optrun._figures.axes import with_margins
 from optrun._figures.channels import Channels, Quantity
 from optrun._figures.chart import Chart, Event, Mark, Panel, Point
@@ -20,7 +20,7 @@ _NOTE = "Each neighbour is paired by seed with the tuned setting. Bars are 95% i
 
 
 def figure_of_neighbours(groups: Sequence[Group]) -> Figure | None:
-    candidates = sorted(candidates_in(groups), key=lambda rival: rival.index)
+    candidates = in_planned_order(groups)
     if not any(rival.neighbours for rival in candidates):
         return None
     labels = map(keys_label, short_names([rival.keys for rival in candidates]))

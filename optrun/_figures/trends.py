@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from optrun._analysis.candidates import Candidate
 from optrun._analysis.keys import RATE, in_common, is_number, is_size, only, varying, without
-from optrun._analysis.verdict import Group, candidates_in
+from optrun._analysis.verdict import Group, in_planned_order
 from optrun._figures.channels import Quantity
 from optrun._figures.chart import Chart, Event, Mark, Panel, Point
 from optrun._figures.drawing import draw
@@ -20,9 +20,7 @@ def against_numbers(groups: Sequence[Group]) -> Figure | None:
     """Draw a row of panels for each key of `compare.by` whose values are numbers, or lists of them."""
     by = varying(group.keys for group in groups)
     numbers = [key for key, values in by.items() if all(is_number(x) or is_size(x) for x in values)]
-    candidates = sorted(
-        (rival for rival in candidates_in(groups) if rival.score), key=lambda rival: rival.index
-    )
+    candidates = [rival for rival in in_planned_order(groups) if rival.score]
     if not (numbers and candidates):
         return None
     common = in_common([rival.keys for rival in candidates])

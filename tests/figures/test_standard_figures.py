@@ -84,7 +84,16 @@ def test_the_report_draws_what_was_probed(cli, saved):
         assert line.get_ydata()[-1] == found[19, "update_norm", name] / found[19, "weight_norm", name]
 
 
-@pytest.mark.parametrize("other", ["optimizer.momentum=0.5", "optimizer.clip_norm=1", "optimizer=adam"])
+@pytest.mark.parametrize(
+    "other",
+    [
+        "optimizer.momentum=0.5",
+        "optimizer.clip_norm=1",
+        "optimizer=adam",
+        "optimizer.sam_rho=0.1",
+        "optimizer.hyperball=[weight]",
+    ],
+)
 def test_only_plain_sgd_gets_the_line_of_its_stability(cli, saved, other):
     cli(*TINY, "optimizer=sgd", other, "train.steps=2", "train.probes=sharpness")
     assert len(saved["probes.png"].axes[0].lines) == 1

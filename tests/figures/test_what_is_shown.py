@@ -196,3 +196,25 @@ def test_shares_of_the_time_of_unlike_stacks_are_refused(refused, axes):
             json.dumps(summary(f"old/{trial}") | {"timed_among": among})
         )
     assert "seconds do not compare" in refused("plot", "old", *axes.split(), "plot.color=lr")
+
+
+def test_the_accuracy_of_a_trial_that_learns_is_not_cut_off(cli, saved):
+    many_classes = ("data.classes=100", "data.features=20", "data.noise=0.1", "model.hidden=[64]")
+    cli("-m", *TINY, *many_classes, "train.steps=200", "optimizer.lr=1e-7,0.03", "out=run")
+    cli("plot", "run", "plot.x=step", "plot.y=val_accuracy", "plot.color=optimizer.lr")
+    [axes] = panels_in(saved["plot.png"])
+    assert 0.5 < max(line.get_ydata().max() for line in axes.lines) <= axes.get_ylim()[1]
+
+
+def test_a_curve_that_lies_wholly_above_the_axis_gets_a_note(cli, saved):
+    cli(
+        "-m",
+        *TINY,
+        "data.noise=0.1",
+        "optimizer.lr=1e-7,0.1",
+        "train.steps=400",
+        "train.eval_every=100",
+        "out=run",
+    )
+    printed = cli("plot", "run", "plot.x=step", "plot.y=val_loss", "plot.color=optimizer.lr")
+    assert "some curves lie above the axis" in printed.out + printed.err
