@@ -60,7 +60,7 @@ class Candidate:
 
     @property
     def searches(self) -> list[PlannedSearch]:
-        """Those of its tunings, in order."""
+        """The search of each of its tunings, in order."""
         trials = [trial for setting in self.tried for trial in setting.trials]
         places = {trial.planned.search for trial in trials if trial.planned.search is not None}
         return [trials[0].folder.plan.searches[place] for place in sorted(places)]

@@ -33,7 +33,7 @@ class Speedup:
     log: float = 0.0
     low: float = 0.0
     high: float = 0.0
-    bound: str = ""  # AT_LEAST, AT_MOST, or for a mean of both kinds EITHER
+    bound: str = ""  # AT_LEAST, AT_MOST, or EITHER where it may lie on both sides
 
     @property
     def estimate(self) -> Estimate:
@@ -92,6 +92,9 @@ def speedup_of(
     logs, samples = leads_of(rival, baseline, sign)
     leads = list(map(measure, samples))
     log, bound = crossing(logs, [lead.mean for lead in leads])
+    limit = math.log(LIMIT)
+    if (bound == AT_LEAST and logs[-1] < -limit) or (bound == AT_MOST and logs[0] > limit):
+        return Speedup(log, -math.inf, math.inf, EITHER)  # the runs differ too much in length to tell
     if leads[0].is_exact:
         return Speedup(log, log, log, bound)
     low, bound_of_low = crossing(logs, [lead.low for lead in leads])

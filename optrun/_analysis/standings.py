@@ -49,8 +49,10 @@ def standings_of(groups: Sequence[Group]) -> list[list[Standing]]:
         for name, (group, entry) in zip(names, entries, strict=True):
             keys = without(name, WORKLOAD)
             standing = standings.setdefault(repr(keys), Standing(keys, without(group.keys, WORKLOAD)))
-            if standing.entries.setdefault(workload, entry) is entry and entry.scores:
-                standing.ranks.append(_rank_of(entry.scores, group))
+            if workload not in standing.entries:
+                standing.entries[workload] = entry
+                if entry.scores:
+                    standing.ranks.append(_rank_of(entry.scores, group))
     for standing in standings.values():
         if len(standing.ranks) == len(workloads):
             standing.mean_rank = statistics.fmean(standing.ranks)

@@ -19,8 +19,8 @@ from optrun._store.summary import Status
 _BOUND_NAMES = {AT_LEAST: "at least", AT_MOST: "at most", EITHER: "mixed"}
 _WIN = "*"
 _ABOUT_SPEEDUPS = (
-    "A speed-up is how many times more steps the baseline needs for the same score, by complete runs of a "
-    "half and a quarter of the steps. It is limited to ¼ and 4."
+    "A speed-up is how many times more gradients the baseline needs for the same score, by complete runs "
+    "of a half and a quarter of the steps. It is limited to ¼ and 4."
 )
 _ABOUT_SETTINGS = "A candidate's setting is the choice that is expected to do best in validation."
 

@@ -362,3 +362,11 @@ def test_overall_ranks_stay_within_each_value_of_by(cli):
         "batch_size=8",
         "batch_size=16",
     ]
+
+
+def test_runs_of_far_different_lengths_give_no_bound_that_they_do_not_show():
+    long = Budgets([800, 1600, 3200], np.array([[0.51], [0.4], [0.3]]))
+    short = Budgets([25, 50, 100], np.array([[0.9], [0.7], [0.52]]))
+    for rival, baseline in ((long, short), (short, long)):
+        speedup = speedup_of(rival, baseline, -1, estimate)
+        assert (speedup.bound, speedup.low, speedup.high) == ("≈", -math.inf, math.inf)
