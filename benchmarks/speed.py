@@ -97,11 +97,11 @@ def earlier_version():
 
 
 def headline():
-    """Time the README's comparison. It trains 396 trials, and in version 0.2 it trained 168."""
+    """Time a comparison of three optimizers. It trains 396 trials, and in version 0.2 it trained 168."""
     words = ("compare", "workload=language", "optimizer=adamw,muon,soap", "compare.baseline=adamw")
     with earlier_version() as earlier:
         ours, theirs = cold_run(*OPTRUN, *words), cold_run(*earlier, *words)
-    yield share("The README's comparison", ours.seconds, "optrun 0.2", theirs.seconds, 1.6, "s")
+    yield share("A comparison of AdamW, Muon and SOAP", ours.seconds, "optrun 0.2", theirs.seconds, 1.6)
 
 
 def against_the_earlier_version():

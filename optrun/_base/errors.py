@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from optrun._base.text import show
+
 
 class InputError(ValueError):
     """Something the user can correct. The command line prints it without a traceback and exits 2."""
@@ -32,9 +34,7 @@ def listed(names: Iterable[str], most: int = 30) -> str:
 
 def shorten(value: object) -> str:
     """Return a value as the command line spells it, cut to fit in a message."""
-    if value is None:
-        return "null"
-    text = str(value).lower() if isinstance(value, bool) else str(value)
+    text = show(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 

@@ -9,6 +9,7 @@ from optrun._cli.help import COMMANDS
 from optrun._config.compose import Composer
 from optrun._config.draft import compose_draft
 from optrun._schema import presets
+from optrun._schema.settings import SECTIONS
 from optrun._spec.assignment import Assignment, leaf_keys
 
 _BASH = """\
@@ -50,7 +51,8 @@ def _candidates(earlier: list[str], typed: str) -> list[str]:
     if earlier[:1] in (["report"], ["resume"], ["export"]):
         return []  # the shell offers folders
     if earlier[:1] == ["list"]:
-        return ["runs", *_GROUPS, *(name for group in _GROUPS for name in composer.choices(group))]
+        groups = (*presets.GROUPS, *presets.BUNDLES)
+        return ["runs", *groups, *SECTIONS, *(name for group in groups for name in composer.choices(group))]
     if equals:
         listed = value[: value.rfind(",") + 1]
         return [f"{key}={listed}{name}" for name in composer.choices(key)] if key in _GROUPS else []

@@ -9,7 +9,7 @@ from typing import Any
 from optrun._base.errors import InputError, suggest
 from optrun._cli.terminal import out, say, show_table
 from optrun._config import torch_names
-from optrun._config.catalogue import Entry, entry_of, meaning_of, summary_of
+from optrun._config.catalogue import Description, description_of, meaning_of, summary_of
 from optrun._config.compose import Composer
 from optrun._schema import presets
 from optrun._schema.options import REQUIRED, Options, defaults
@@ -61,7 +61,7 @@ def main(flags: Namespace) -> int:
 def _show_name(composer: Composer, name: str, names: dict[str, list[str]]) -> None:
     groups = [group for group, choices in names.items() if name in choices]
     if not groups and presets.is_import_path(name):
-        groups = list(names)[:1]
+        groups = [group for group in names if group in presets.GROUPS][:1]
     if not groups:
         known = ["runs", *_GROUPS, *SECTIONS, *(choice for choices in names.values() for choice in choices)]
         hint = torch_names.hint_for("scheduler", name) or torch_names.hint_for("optimizer", name)
@@ -76,7 +76,7 @@ def _show_name(composer: Composer, name: str, names: dict[str, list[str]]) -> No
             say(Path(loaded.path).read_text(encoding="utf-8-sig").rstrip())
             continue
         try:
-            entry = entry_of(composer, group, name)
+            entry = description_of(composer, group, name)
         except presets.UserCodeError as error:
             raise InputError(str(error)) from error
         say(f"{entry.summary}\n\n{textwrap.indent(entry.formula, '  ')}\n")
@@ -87,7 +87,7 @@ def _show_name(composer: Composer, name: str, names: dict[str, list[str]]) -> No
             say(f"optrun compare searches {key} in {interval}", "dim")
 
 
-def _show_entry_options(group: str, entry: Entry) -> None:
+def _show_entry_options(group: str, entry: Description) -> None:
     """Print the choice's own options first, with the rate, its floor, and whatever its preset changes."""
     own, usual = entry.own_options, defaults(entry.options)
     first: list[list[str]] = []

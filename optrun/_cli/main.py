@@ -16,8 +16,8 @@ from optrun._base.streams import PipeSafeStream
 from optrun._cli.help import COMMANDS, HELP
 from optrun._launch.process import head_start
 
-# The endings of the keys in whose values a comma is no syntax.
-_TAKE_TEXT = ("out", "reuse", ".dir", ".path", "plot.metrics", "plot.title", "plot.xlabel", "plot.ylabel")
+# The keys in whose values a comma is no syntax.
+_TAKES_TEXT = re.compile(r"\+*(out|reuse|settings|plot\.(metrics|title|xlabel|ylabel)|.*\.(dir|path))")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -31,7 +31,7 @@ def _with_lists_joined(argv: Sequence[str]) -> list[str]:
     for word in argv:
         key, equals, _ = joined[-1].partition("=") if joined else ("", "", "")
         is_value = "=" not in word and not re.match(r"~|-[-a-z]", word)
-        takes_list = equals and not key.endswith(_TAKE_TEXT)
+        takes_list = equals and not _TAKES_TEXT.fullmatch(key)
         if takes_list and is_value and (joined[-1].endswith(",") or word.startswith(",")):
             joined[-1] += word
         else:
@@ -47,7 +47,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--multirun", "-m", action="store_true")
     parser.add_argument("--cfg", "-c", choices=("job", "hydra", "all"))
     parser.add_argument("--package", "-p")
-    parser.add_argument("--resolve", action="store_true")
+    parser.add_argument("--resolve", action="store_true")  # Hydra's flag. --cfg always resolves
     parser.add_argument("--config-dir", "-cd", "--config-path", "-cp", action="append", default=[])
     parser.add_argument("--config-name", "-cn")
     parser.add_argument("--shell-completion", "-sc", action="store_true")
@@ -83,13 +83,13 @@ def _dispatch(argv: Sequence[str]) -> int:
 
 
 def program() -> NoReturn:
-    # Collecting finds nothing while libraries load, and costs a fifth of the time.
+    # Garbage collection finds nothing while libraries load, and costs a fifth of that time.
     gc.set_threshold(100_000)
     sys.stdout, sys.stderr = PipeSafeStream(sys.stdout), PipeSafeStream(sys.stderr)
     if hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # which a terminal sends as it closes
     status = main()
-    gc.freeze()  # nor is it worth doing on the way out
+    gc.freeze()  # skip the garbage collection at exit
     sys.exit(status)
 
 

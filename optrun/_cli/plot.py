@@ -117,7 +117,8 @@ def _may_be_a_plots_table(path: Path) -> bool:
     """Tell by its header. A table of schedules starts with the step, and one of results has a band."""
     with path.open(encoding="utf-8", errors="replace") as file:
         header = file.readline().rstrip().split(",")
-    return header == [""] or header[0] == "step" or any(name.endswith("_low") for name in header)
+    has_band = "seeds" in header and any(name.endswith("_low") for name in header)
+    return header == [""] or header[0] == "step" or has_band
 
 
 def _write(out: Path, chart: Chart, plot: Plot, table: Callable[[], str]) -> None:

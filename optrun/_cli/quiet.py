@@ -1,4 +1,4 @@
-"""`optrun.run`: a sweep that prints nothing. As a program, it runs one for a process that cannot."""
+"""`optrun.run`: a sweep that prints nothing. It moves to a new process if this one has stale modules."""
 
 import linecache
 import pickle

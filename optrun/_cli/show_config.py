@@ -21,7 +21,7 @@ def main(flags: Namespace) -> int:
         shown = {key: value for key, value in draft.config.items() if flags.cfg in ("all", _part_of(key))}
         for part in flags.package.split(".") if flags.package else ():
             if not isinstance(shown, dict) or part not in shown:
-                hint = suggest(part, draft.config)
+                hint = suggest(part, shown if isinstance(shown, dict) else ())
                 raise InputError(f"--package {flags.package}: there is no such key. {hint}")
             shown = shown[part]
         if len(drafts) > 1:

@@ -23,7 +23,7 @@ from optrun.schedules._schedule import find_curve
 
 
 @dataclass
-class Entry:
+class Description:
     target: str
     summary: str
     formula: str
@@ -67,12 +67,12 @@ def _definition_of(group: str, target: str) -> tuple[Any, Options]:
     return function, {} if group == "optimizer" else declared_by(group, target).options
 
 
-def entry_of(composer: Composer, group: str, name: str) -> Entry:
+def description_of(composer: Composer, group: str, name: str) -> Description:
     draft = compose_draft(composer, [Assignment(group, [name])], check=False)
     node = draft.config[group]
     target = node["_target_"]
     function, own_options = _definition_of(group, target)
-    return Entry(
+    return Description(
         target,
         summary_of(composer, group, name),
         inspect.getdoc(function) or "",

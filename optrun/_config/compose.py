@@ -142,7 +142,7 @@ def _merge_files(files: Sequence[_File], choices: dict[str, Any], picked: Collec
             earlier = config.get(group) or {}
             config[group] = {key: earlier[key] for key in earlier if f"{group}.{key}" in from_workload}
             choices = choices | {group: target}
-        # A file that sets an option means it, whatever range it inherits. But every preset has an `lr`.
+        # An option that a file sets loses its inherited search range, except lr, which every preset sets.
         for group, values in _groups_in(file.node).items():
             ranges = _groups_in(config).get(group, {}).get("_search_") or {}
             for name in values.keys() - {"lr"}:

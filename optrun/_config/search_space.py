@@ -68,7 +68,7 @@ def _usual_ranges(draft: Draft) -> Iterator[tuple[str, Interval]]:
     yield RATE, _RATES
     if is_number(options.get("weight_decay")):
         is_applied_for_it = rule and "weight_decay" not in rule.own_options
-        mode = options["weight_decay_mode"].removesuffix("_before_clip") if is_applied_for_it else None
+        mode = values["weight_decay_mode"].removesuffix("_before_clip") if is_applied_for_it else None
         yield "optimizer.weight_decay", _DECAYS.get(mode or "", _DECAYS_OF_ANY_KIND)
     yield from _ranges_of_betas(options)
     if rule and (rule.falls_back or node.get("adamw_for")) and options.get("adamw_lr_ratio"):
@@ -85,8 +85,9 @@ def has_warmup(draft: Draft) -> bool:
 def _ranges_of_betas(options: Mapping[str, Any]) -> Iterator[tuple[str, Interval]]:
     """Tell a moment's coefficient by its name and its size. One that is off, or small, is something else."""
     for name, value in options.items():
-        is_rmsprops = name == "alpha" and is_number(value) and value >= 0.9  # others mean a step by it
-        if not (_NAMES_A_BETA.search(name) or is_rmsprops):
+        # RMSprop calls its decay alpha. In other optimizers, alpha is a step size.
+        is_decay = name == "alpha" and is_number(value) and value >= 0.9
+        if not (_NAMES_A_BETA.search(name) or is_decay):
             continue
         if isinstance(value, list | tuple):
             betas = [(f"{name}.{index}", index + 1, item) for index, item in enumerate(value)]

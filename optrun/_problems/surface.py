@@ -192,7 +192,7 @@ class _SurfaceSample(Sample):
     def __init__(self, surface: Surface) -> None:
         self.surface, self.added_variance = surface, surface.size.parameters * surface.noise**2
 
-    def losses(self, weights: dict[str, Tensor], places: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def losses(self, weights: dict[str, Tensor], indices: Tensor) -> tuple[Tensor, list[Tensor]]:
         points = weights[_POINT].detach().requires_grad_()
         return self.surface.values(points), [points]
 

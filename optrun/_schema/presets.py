@@ -22,7 +22,7 @@ SHIPPED = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
 GROUPS = ("optimizer", "scheduler", "model", "data")
 BUNDLES = ("workload", "experiment")  # groups whose files set keys of any other
 APPLIED_BY_OPTRUN = "_applied_by_optrun_"  # lists the options that the user's code does not get
-# Keys of a preset that describe it and are not options.
+# Keys of a preset that are not options. `_partial_` is Hydra's, and is ignored in a user's file.
 METADATA = ("_doc_", "_class_", "_search_", "_default_lr_", "_partial_", APPLIED_BY_OPTRUN)
 
 

@@ -1,1 +1,1 @@
-"""The only reader and writer of the run folder."""
+"""The run folder: its plan, summaries, logs, checkpoints and migrations."""

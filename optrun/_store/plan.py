@@ -196,7 +196,7 @@ class Carry:
     steps: int  # of a full run
     work: float  # the multiply-adds of a step
     rate_trials: int = 0  # in each tuning, if the rate is tuned again
-    rate_span: float = 1.0  # the factor on each side of the carried rate within which that is
+    rate_span: float = 1.0  # the rate is searched from the carried rate over this, to that rate times this
 
 
 @dataclass

@@ -15,7 +15,7 @@ from optrun._user_code.inputs import files_in
 OUTPUTS, LATEST = Path("outputs"), "latest"
 _RECORDS = (
     *(*LOGS, "results.csv", "comparison.csv", "overall.csv", "sensitivity.csv"),
-    *("curves.png", "probes.png", "tensors.png", "paths.png", "overall.png"),
+    *("curves.png", "probes.png", "tensors.png", "paths.png", "overall.png", "trends.png", "transfer.png"),
 )
 
 

@@ -49,10 +49,12 @@ class Lineup:
             )
 
     def _baselines(self, request: Request) -> list[int]:
-        """Return each group's baseline. null names a candidate only if it was typed, and one has it."""
+        """Return the place of each group's baseline, or nothing if no baseline is given."""
         given = request.settings.compare.baseline
         is_typed = any(assignment.key == "compare.baseline" for assignment in request.assignments)
-        if given is None and not (is_typed and any(None in name.values() for name in self.names)):
+        # compare.baseline=null can name a candidate, as in optimizer.clip_norm=null,1.
+        null_is_a_candidate = is_typed and any(None in name.values() for name in self.names)
+        if given is None and not null_is_a_candidate:
             return []
         return [group[_find_baseline(given, [self.names[place] for place in group])] for group in self.groups]
 

@@ -39,7 +39,7 @@ def follow_move(folder: RunFolder, listener: Listener) -> None:
         if not _exists(Path(path)) and (found := next(filter(_exists, moved), None)):
             plan.move_file(path, str(found))
             listener.note(f"{path} is gone, so {found} is read.")
-    modules = {path.partition(".")[0] for path in plan.import_paths()}
+    modules = set(map(sources.top_of, plan.import_paths()))
     for root in (before, *roots):
         if any((root / f"{name}.py").is_file() or any((root / name).glob("*.py")) for name in modules):
             plan.working_directory = str(root)

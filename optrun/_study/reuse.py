@@ -130,8 +130,9 @@ class Reuse:
 
     def why_none(self, trials: Sequence[PlannedTrial]) -> str:
         for trial in trials:
-            if equal := self.sources.get(_identity(trial)):
-                return self._why_unusable(equal[0], trial) or "they were not finished in time"
+            equal = self.sources.get(_identity(trial))
+            if equal and (reason := self._why_unusable(equal[0], trial)):
+                return reason
         theirs = [(source, source.planned.values()) for source, *_ in self.sources.values()]
         ours = [trial.values() for trial in trials[:: max(1, len(trials) // _MOST_COMPARED)]]
         pairs = ((_differing(new, values), source) for new in ours for source, values in theirs)

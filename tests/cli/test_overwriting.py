@@ -68,3 +68,12 @@ def test_a_plot_of_schedules_spares_what_it_reads(refused, words):
     Path("log.csv").write_text("step,val_loss\n99,1.0\n")
     Path("my_rate.py").write_text("def factor(step): return float(open('log.csv').read()[-4:])")
     assert "log.csv is an input" in refused("plot", *words, "out=log.csv")
+
+
+def test_a_plot_spares_a_table_with_a_column_of_lows_and_every_figure_of_a_run(cli, refused):
+    Path("prices.csv").write_text("day,price_low,price_high\n1,2,3\n")
+    assert "no plot wrote" in refused("plot", "out=prices.csv")
+    cli(*TINY, "out=run")
+    for name in ("trends.png", "transfer.png"):
+        Path("run", name).write_bytes(b"drawn")
+        assert name in refused("plot", "run", f"out=run/{name}")

@@ -90,3 +90,14 @@ def test_a_plot_counts_the_epochs_of_a_schedules_duration(cli, no_figures, typed
     cli(*common, typed, "out=epochs.csv")
     cli(*common, typed.replace("2ep", str(two_epochs)), "out=steps.csv")
     assert Path("epochs.csv").read_text() == Path("steps.csv").read_text()
+
+
+def test_a_key_that_only_ends_in_out_takes_a_list_with_spaces(cli):
+    words = "--cfg job -m model=cnn model.layout=channels_first, channels_last"
+    assert cli(*words.split()).out == cli(*words.replace(", ", ",").split()).out
+
+
+def test_mistakes_in_looking_things_up_name_what_was_meant(refused):
+    assert "Did you mean steps?" in refused("--cfg", "job", "-p", "train.step")
+    assert "no such group or name" in refused("list", "experiment=a.b")
+    assert "model.hidden=[64,null]" in refused("model.hidden=[64,null]")

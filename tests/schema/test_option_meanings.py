@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from optrun._config.catalogue import entry_of, meaning_of
+from optrun._config.catalogue import description_of, meaning_of
 from optrun._config.compose import Composer
 from optrun._schema import presets
 from optrun._schema.settings import SECTIONS
@@ -15,7 +15,7 @@ from optrun._schema.settings import SECTIONS
 @pytest.mark.parametrize("group", presets.GROUPS)
 def test_every_option_of_every_choice_has_a_meaning(group):
     composer = Composer()
-    entries = [entry_of(composer, group, name) for name in presets.preset_names(group)]
+    entries = [description_of(composer, group, name) for name in presets.preset_names(group)]
     options = {(entry.target, name) for entry in entries for name in entry.options}
     assert {option for option in options if not meaning_of(group, *option)} == set()
 

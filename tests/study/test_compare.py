@@ -152,3 +152,10 @@ def test_formulas_follow_the_values_of_every_round_as_in_the_command_that_repeat
     cli(*trials[-1].overrides, "out=again")
     assert RunFolder.open(Path("again")).plan.trials[0].setting_key() == trials[-1].setting_key()
     assert all(row["mean"] for row in rows("run/comparison.csv"))
+
+
+@pytest.mark.slow
+def test_the_mode_of_decay_may_be_an_interpolation(cli, no_figures):
+    mode = "optimizer.weight_decay_mode=${oc.env:MY_MODE,decoupled}"
+    cli("compare", *TINY, "optimizer=sgd,lion", mode, "search.trials=2", "compare.tunings=1", "out=tuned")
+    assert min(float(row["optimizer.weight_decay"]) for row in rows("tuned/results.csv")) >= 1e-5

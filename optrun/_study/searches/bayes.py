@@ -16,7 +16,8 @@ _GROWTH, _LARGEST_ROUND = 6, 64  # a long search has rounds of a sixth of what i
 # With many keys, most points would have one at an extreme. So the first round keeps this far from each end.
 _MARGIN = 0.1
 
-_SHORTLISTED, _MOST_DRAWN = 200, 2048  # places near the best. The cost of sampling is the former's cube
+_MOST_DRAWN = 2048  # random places near the best
+_SHORTLISTED = 200  # the most promising of them. Thompson sampling costs the cube of this
 _RADII = (0.05, 0.35)  # the spreads of those places, as shares of a range
 
 
