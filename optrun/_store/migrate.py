@@ -45,6 +45,8 @@ class Unpickler(pickle.Unpickler):
     """Finds the classes that have moved. `torch.load` takes this file as its `pickle_module`."""
 
     def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("optrun._rules.") and name in built_in_rules():  # wherever it lies today
+            return built_in_rules()[name]
         return super().find_class(_MOVED_MODULES.get(module, module), name)
 
 

@@ -145,7 +145,8 @@ class Optimizer(torch.optim.Optimizer):
         if self._is_evaluating():
             raise RuntimeError("Call train() before step(): since eval(), the model holds averaged weights.")
         sam_groups = [group for group in self.param_groups if self._rule.shared_values(group).get("sam_rho")]
-        if sam_groups and not closure:
+        # torch.distributed.checkpoint makes the state by a step at rate 0, without a closure.
+        if not closure and any(group["lr"] for group in sam_groups):
             raise RuntimeError(
                 "sam_rho takes two gradients in each step, so call step(closure). The closure calls "
                 "zero_grad(), computes the loss, calls backward() and returns the loss."

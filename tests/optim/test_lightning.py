@@ -36,8 +36,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:LightningCLI's args")
 @pytest.mark.slow
 @pytest.mark.parametrize("name", optim.__all__[2:])
 def test_each_class_is_made_with_its_own_defaults(name):
-    made = configured(f"--optimizer=optrun.optim.{name}", "--optimizer.clip_norm=2")
-    expected = getattr(optim, name)([torch.ones(1)], clip_norm=2)
+    # Bare parameters have no roles, for which a preset with Hyperball asks.
+    words = (f"--optimizer=optrun.optim.{name}", "--optimizer.clip_norm=2", "--optimizer.hyperball=[]")
+    made, expected = configured(*words), getattr(optim, name)([torch.ones(1)], clip_norm=2, hyperball=[])
     assert made.get_config() | {"seed": 0} == expected.get_config() | {"seed": 0}
 
 

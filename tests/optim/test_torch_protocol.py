@@ -14,6 +14,7 @@ from torch.distributed.checkpoint.state_dict import (
 )
 
 from optrun import optim
+from tests.support.optimizers import rule_of
 from tests.support.small_net import assert_equal, backward, small_net, train
 from tests.support.tasks import CORE, OPTIMIZERS
 
@@ -163,7 +164,8 @@ CYCLES = [
 @pytest.mark.parametrize("name", CORE)
 def test_a_cycled_momentum_reaches_the_rule(name, cycle):
     net, by_hand = small_net(), small_net()
-    optimizer, manual = optim.create(name, net), optim.create(name, by_hand)
+    noise = {"seed": 0} if rule_of(name).noisy else {}
+    optimizer, manual = optim.create(name, net, **noise), optim.create(name, by_hand, **noise)
     if not {"momentum", "betas"} & optimizer.defaults.keys():
         with pytest.raises(ValueError, match="must support momentum"):
             cycle(optimizer)

@@ -13,7 +13,7 @@ from optrun._problems.surface import LANDSCAPES
 from optrun._store.reading import read_rows
 from tests.support.folders import assert_same_results, column, rows, summary, weights
 from tests.support.plans import stacks_in
-from tests.support.tasks import OPTIMIZERS
+from tests.support.tasks import OPTIMIZERS, WITH_HYPERBALL
 from tests.support.trainers import capture_by_tracing, finish, trainer_for
 
 SURFACE = ("workload=rosenbrock", "train.steps=20")
@@ -111,7 +111,7 @@ def test_each_function_is_zero_at_its_minima_and_descends_from_its_start(cli, no
 def test_every_optimizer_runs(cli, no_figures):
     cli("-m", *SURFACE, "optimizer=glob(*)", "out=run")
     statuses = {row["optimizer"]: row["status"] for row in rows("run/results.csv")}
-    assert list(statuses) == OPTIMIZERS
+    assert list(statuses) == sorted(OPTIMIZERS + WITH_HYPERBALL)
     assert set(statuses.values()) == {"completed", "diverged"}
     cli(*SURFACE, "optimizer=torch.optim.LBFGS", "optimizer.lr=1", "out=lbfgs")
     assert weights("lbfgs")["point"].tolist() == pytest.approx([1, 1], abs=1e-2)

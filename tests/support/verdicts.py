@@ -17,7 +17,9 @@ def judged(losses, tunings=1, names=None, baseline=None):
     """Return the group with these losses: [candidates, seeds], or [candidates, budgets, seeds]."""
     candidates = []
     for index, own in enumerate(np.array(losses, float)):
-        planned = SimpleNamespace(is_baseline=index == baseline, tunings=tunings, ranges={})
+        planned = SimpleNamespace(
+            is_baseline=index == baseline, tunings=tunings, ranges={}, gradients_per_step=1
+        )
         keys = {"optimizer": names[index] if names else f"c{index}"}
         candidate = Candidate(index, keys, planned, {}, [], [], DIVERGED_SCORE)
         candidate.scores = np.atleast_2d(own)[-1].tolist()

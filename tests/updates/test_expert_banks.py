@@ -14,7 +14,17 @@ from optrun._updates.param import Param
 from tests.support.trainers import run_trace
 
 MATRIX_RULES = [name for name, rule in built_in_rules().items() if rule.on_matrices]
+OLDER_THAN_BANKS = ["muon", "normuon", "shampoo", "soap"]
 SHAPE = (3, 4, 4)
+
+
+@pytest.fixture(autouse=True)
+def one_noise(monkeypatch):
+    """Give every expert and every lone matrix the same noise in a step."""
+    monkeypatch.setattr(
+        "optrun.optim._stepper.gaussian_noise",
+        lambda seed, t, index, like: values(1000 + t, SHAPE[1:]).expand_as(like).clone(),
+    )
 
 
 def values(seed, shape=SHAPE):
@@ -75,6 +85,7 @@ def test_each_trial_of_a_stack_gives_its_own_numbers_to_its_experts(name):
         for t in range(1, 13):
             grad = values(t).expand_as(weight)
             p = Param(rule, weight, grad, state, options, Treatment(is_bank=True), number / 10, t)
+            p.noise = values(1000 + t).expand_as(weight)
             stages.update([p], [])
             stages.after_step(p)
         return weight
@@ -83,8 +94,10 @@ def test_each_trial_of_a_stack_gives_its_own_numbers_to_its_experts(name):
     torch.testing.assert_close(stacked, torch.cat([trained(0.5, trials=1), trained(0.9, trials=1)]))
 
 
-@pytest.mark.parametrize("lacks_the_option", [False, True])
-@pytest.mark.parametrize("name", MATRIX_RULES)
+@pytest.mark.parametrize(
+    ("name", "lacks_the_option"),
+    [(name, False) for name in MATRIX_RULES] + [(name, True) for name in OLDER_THAN_BANKS],
+)
 def test_state_that_took_a_bank_for_a_kernel_goes_on_that_way(name, lacks_the_option):
     straight, paused = with_banks(), with_banks()
     expected = train(optim.create(name, straight.named_parameters()), straight, range(12))

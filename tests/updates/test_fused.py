@@ -25,6 +25,8 @@ def test_traced_fused_kernel_equals_eager(monkeypatch, name):
     monkeypatch.setattr(pieces, "SMALL", 0)
     shapes = {"fc.weight": (5, 5), "second.weight": (5, 5)}
     options = WRAPPED | {"lr_multipliers": [["second", 0.5]]}
+    if period := rule_of(name).period:
+        options[period] = 3  # those steps are eager, and Kron's default is every one
     results = [
         take_steps(create(name, make_params(shapes=shapes), fused=is_fused, **options), range(6))
         for is_fused in (True, False)
