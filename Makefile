@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 INSTALL_MUP := $(BIN)/pip install --quiet --no-deps mup==1.0.0
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=worksteal
 
-.PHONY: run test quick lint bench docs
+.PHONY: run test quick lint bench docs leaderboard
 
 run: .venv/has-all
 	$(BIN)/optrun optimizer=lamb scheduler=cosine
@@ -27,6 +27,12 @@ bench: .venv/has-bench
 
 docs: .venv/has-all
 	$(BIN)/python docs/generate.py
+
+# It takes hours. If it is stopped, the same target goes on. To start afresh, delete the folder.
+BOARD ?= outputs/leaderboard
+leaderboard: .venv/has-all
+	$(BIN)/optrun $(if $(wildcard $(BOARD)),resume $(BOARD),compare experiment=leaderboard out=$(BOARD))
+	$(BIN)/python -m leaderboard $(BOARD)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -130,6 +130,8 @@ Keys, beside those of training:
   compare.test_examples=8192  the most test examples that score a fresh seed
   workload=A,B                a verdict on each, and one over them all
   reuse=DIR                   copy the trials that DIR has finished, and train only the others
+  compare.carry=true          tune only the smallest size in compare.by, and carry its choices to the others
   settings=DIR                take the choices of comparison DIR, and tune only the other candidates
+  settings=leaderboard        the same with the shipped choices, on workload=language, llama or teacher
   only.CHOICE.KEY=VALUE       a value or an interval for just the trials with that choice""",
 }

@@ -4,20 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from optrun._analysis.candidates import Candidate, candidates_of
 from optrun._analysis.keys import BASE_WIDTH, WIDTHS, amount_of, describe, only, varying, without
 from optrun._base.errors import InputError, listed
 from optrun._base.text import show
 from optrun._config.draft import Draft
+from optrun._config.entries import Entry, entries_in
+from optrun._config.leaderboard import LEADERBOARD, Leaderboard
 from optrun._config.overrides import Point
 from optrun._config.request import Request
 from optrun._config.search_space import WARMUP, assignments_of, has_warmup, is_within
 from optrun._schema.interval import Interval
-from optrun._schema.presets import BUNDLES, GROUPS, is_import_path
+from optrun._schema.presets import BUNDLES, GROUPS
 from optrun._spec.assignment import Assignment
 from optrun._spec.interpolation import leaves
 from optrun._store import runs
-from optrun._store.trial import trials_in
 
 _MOST_NOTES = 8
 _OF_THE_BASE_MODEL = ("init_std", "output_scale")
@@ -27,7 +27,7 @@ _OF_THE_BASE_MODEL = ("init_std", "output_scale")
 class Tuned:
     """What one point takes from the comparison."""
 
-    folder: str
+    source: str  # its folder, or the leaderboard
     options: dict[str, Any]  # that named the candidate there
     choices: list[dict[str, Any]]  # the values of each tuning
     best_tuning: int
@@ -63,7 +63,8 @@ def tuned_for_candidates(request: Request, points: Sequence[Point]) -> list[Tune
         draft = request.draft_in_the_middle(point)
         try:
             found.append(tuned := source.tuned_for(draft, request.notes))
-            request.notes += [source.about(draft, tuned.options)] if tuned.options else []
+            if tuned.options:
+                request.notes.append(source.about(draft, tuned.options))
         except _NotFound as error:
             found.append(None)
             missing.append(error)
@@ -75,14 +76,17 @@ def tuned_for_candidates(request: Request, points: Sequence[Point]) -> list[Tune
 class _Source:
     def __init__(self, typed: str) -> None:
         self.typed = typed
+        self.leaderboard = Leaderboard() if typed == LEADERBOARD else None
+        self.place, self.entries = (typed, []) if self.leaderboard else self._read_folder()
+
+    def _read_folder(self) -> tuple[str, list[Entry]]:
         try:
-            self.folder = runs.opened(typed)
+            folder = runs.opened(self.typed)
         except InputError as error:
             raise InputError(f"settings: {error}") from None
-        if not (comparison := self.folder.plan.comparison):
+        if not folder.plan.comparison:
             raise self._refusal("it holds no comparison. Name a folder that optrun compare wrote.")
-        candidates = candidates_of(comparison, trials_in(self.folder))
-        self.candidates = [candidate for candidate in candidates if candidate.names]  # those that have begun
+        return str(folder.path.absolute()), entries_in(folder)
 
     def _refusal(self, reason: str, kind: type[InputError] = InputError) -> InputError:
         return kind(f"settings={self.typed}: {reason}")
@@ -92,29 +96,27 @@ class _Source:
         return f"From {self.typed}, for {draft.names['optimizer']}: {values}"
 
     def tuned_for(self, draft: Draft, notes: list[str]) -> Tuned:
-        candidate = self._candidate_for(draft)
-        if not candidate.choices:
-            advice = "If it was stopped, finish it with optrun resume."
-            raise self._refusal(f"it has chosen no setting for {describe(candidate.keys)}. {advice}")
-        if candidate.scores and candidate.diverged_in_finals == len(candidate.scores):
-            raise self._refusal(f"{describe(candidate.keys)} diverged on every seed, so it has no setting.")
+        entries = self.leaderboard.entries_for(draft, notes) if self.leaderboard else self.entries
+        candidate = self._fitting(entries, draft)
+        if candidate.fault:
+            raise self._refusal(candidate.fault)
         # The options that name it, as only.sgd.optimizer.momentum=0.9 does, are part of what was tuned.
         naming = [key for key in candidate.keys if key.startswith(("optimizer.", "scheduler."))]
-        keys = [key for key in (*naming, *candidate.planned.ranges) if not is_within(key, draft.given)]
+        keys = [key for key in (*naming, *candidate.ranges) if not is_within(key, draft.given)]
         if unsuited := _of_another_schedule(keys, candidate, draft):
             schedule = f"scheduler={candidate.names['scheduler']}"
             notes.append(f"Not taken from {self.typed}, which has {schedule}: {listed(unsuited)}.")
         keys = [key for key in keys if key not in unsuited]
-        ranges = only(candidate.planned.ranges, keys)
-        choices = [only(choice.planned.swept, ranges) for choice in candidate.choices]
+        ranges = only(candidate.ranges, keys)
+        choices = [only(choice, ranges) for choice in candidate.choices]
         options = only(candidate.keys, keys) | self._mup_for(candidate, draft)
-        best = candidate.planned.best_tuning
+        best = candidate.best_tuning
         assignments = assignments_of(draft, options | choices[best])
-        return Tuned(str(self.folder.path.absolute()), options, choices, best, ranges, assignments)
+        return Tuned(self.place, options, choices, best, ranges, assignments)
 
-    def _mup_for(self, candidate: Candidate, draft: Draft) -> dict[str, int]:
+    def _mup_for(self, candidate: Entry, draft: Draft) -> dict[str, int]:
         """Return the base width, if the candidate had one. Without it, its rate would suit no other width."""
-        theirs, ours = _model_under_mup(candidate), draft.config["model"]
+        theirs, ours = candidate.model_under_mup, draft.config["model"]
         if theirs.get("_target_") != ours["_target_"]:
             return {}
         # These are not taken, since a rival that takes no settings would then train another model.
@@ -125,15 +127,16 @@ class _Source:
                 )
         return without({BASE_WIDTH: theirs["base_width"]}, *draft.keys_set)
 
-    def _candidate_for(self, draft: Draft) -> Candidate:
+    def _fitting(self, entries: Sequence[Entry], draft: Draft) -> Entry:
         """Return the one candidate with this optimizer that agrees with what the user gave."""
         optimizer, given = draft.names["optimizer"], _given_values(draft)
-        fitting = [rival for rival in self.candidates if rival.names["optimizer"] == optimizer]
+        fitting = [rival for rival in entries if rival.names["optimizer"] == optimizer]
         if not fitting:
-            known = listed(rival.names["optimizer"] for rival in self.candidates)
+            known = listed(rival.names["optimizer"] for rival in entries)
             raise self._refusal(f"it has no optimizer={optimizer}, only {known}.", _NotFound)
         for key, values in varying(rival.keys for rival in fitting).items():
-            if key in WIDTHS and all(map(_model_under_mup, fitting)) and given.get(key) not in values:
+            has_mup = all(rival.model_under_mup for rival in fitting)
+            if key in WIDTHS and has_mup and given.get(key) not in values:
                 given[key] = max(values, key=amount_of)  # under muP, its setting suits any other width
             if key in given:
                 fitting = [rival for rival in fitting if _are_same(rival.keys.get(key), given[key])]
@@ -146,12 +149,6 @@ class _Source:
             key, values = next(iter(open_keys.items()))
             raise self._refusal(f"several candidates fit. Give {key}, as one of {listed(map(show, values))}.")
         return fitting[0]
-
-
-def _model_under_mup(candidate: Candidate) -> dict[str, Any]:
-    """Return the options of its model if it had muP, and otherwise nothing."""
-    model = candidate.setting.planned.config["model"] if candidate.setting else {}
-    return model if model.get("base_width") and not is_import_path(model["_target_"]) else {}
 
 
 def _are_same(first: Any, second: Any) -> bool:
@@ -168,7 +165,7 @@ def _given_values(draft: Draft) -> dict[str, Any]:
     return {key: value for key, value in given.items() if value is not None} | typed
 
 
-def _of_another_schedule(keys: Sequence[str], candidate: Candidate, draft: Draft) -> list[str]:
+def _of_another_schedule(keys: Sequence[str], candidate: Entry, draft: Draft) -> list[str]:
     """Return the keys that belong to the candidate's schedule. A warmup suits any other that has one."""
     if candidate.names["scheduler"] == draft.names["scheduler"]:
         return []

@@ -135,7 +135,7 @@ def _planned_comparison(
         candidate.can_be_shortened = shorter_runs.can_be_shortened(entrant.spec)
         candidate.gradients_per_step = entrant.spec.gradients_per_step
         candidate.tunings = tunings if entrant.ranges else 1
-        candidate.tuned_in = entrant.tuned.folder if entrant.tuned else None
+        candidate.tuned_in = entrant.tuned.source if entrant.tuned else None
         planned.append(candidate)
     carrying.plan_carrying(planned, specs, sources, request.settings.search.trials)
     for places in lineup.groups:
