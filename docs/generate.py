@@ -3,53 +3,32 @@
 from pathlib import Path
 
 from optrun import schedules
-from optrun._config.catalogue import entry_of
+from optrun._config.catalogue import description_of
 from optrun._config.compose import Composer
 from optrun._figures import layout, style
-from optrun._rules.shared import SHARED
 from optrun._schema import presets
-from optrun._schema.options import options_of
-from optrun._spec.assignment import spell
-from optrun.schedules._schedule import _Floor, _Warmup
 
 DOCS = Path(__file__).parent
 FRAMEWORKS = ("mxnet_", "keras_", "tf_", "oneflow_", "paddle_", "mindspore_")
 
 
-def names_of(group):
-    return sorted(presets.preset_names(group), key=lambda name: (name.startswith(FRAMEWORKS), name))
-
-
-def settings(name, group, entry, shared):
-    """A core preset's own options, and whatever any preset changes."""
-    preset = presets.load_preset(group, name)
-    keys = [
-        key for key in entry.values if key in preset or not (name.startswith(FRAMEWORKS) or key in shared)
-    ]
-    return ", ".join(f"`{key}={spell(entry.values[key])}`" for key in keys if key != "lr")
+def core_names(group):
+    return [name for name in presets.preset_names(group) if not name.startswith(FRAMEWORKS)]
 
 
 def optimizer_table():
-    yield "| Name | Class | Is | Rule | lr | Options |\n|---|---|---|---|---|---|"
-    for name in names_of("optimizer"):
-        entry = entry_of(Composer(), "optimizer", name)
-        class_name = presets.load_preset("optimizer", name).get("_class_", {}).get("name", "")
-        options = settings(name, "optimizer", entry, (*SHARED, "vary"))
-        lr = entry.values["lr"]
-        yield f"| `{name}` | {class_name} | {entry.summary} | {entry.target} | {lr:g} | {options} |"
+    yield "| Name | Class | Is |\n|---|---|---|"
+    for name in core_names("optimizer"):
+        preset = presets.load_preset("optimizer", name)
+        yield f"| `{name}` | {preset['_class_']['name']} | {preset['_doc_']} |"
 
 
 def schedule_table():
-    yield "| Name | Is | Rate after warmup | Options |\n|---|---|---|---|"
-    for name in names_of("scheduler"):
-        entry = entry_of(Composer(), "scheduler", name)
-        formula = (
-            " ".join(entry.formula.split("\n\n")[0].split())
-            if name == entry.target
-            else f"As `{entry.target}`"
-        )
-        options = settings(name, "scheduler", entry, {**options_of(_Warmup), **options_of(_Floor)})
-        yield f"| `{name}` | {entry.summary} | {formula} | {options} |"
+    yield "| Name | Rate after warmup |\n|---|---|"
+    for name in core_names("scheduler"):
+        entry = description_of(Composer(), "scheduler", name)
+        formula = " ".join(entry.formula.split("\n\n")[0].split())
+        yield f"| `{name}` | {formula if name == entry.target else entry.summary} |"
 
 
 def updated_pages():
@@ -61,7 +40,7 @@ def updated_pages():
 
 @style.styled
 def gallery():
-    names = [name for name in names_of("scheduler") if not name.startswith(FRAMEWORKS)]
+    names = core_names("scheduler")
     figure, panels = layout.grid_of(len(names), 5, (2.1, 1.35))
     for axes, name in zip(panels, names, strict=True):
         rate = schedules.create(name, None if name in ("piecewise", "table") else 0.01, total_steps=2000)

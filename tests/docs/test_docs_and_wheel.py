@@ -68,7 +68,9 @@ def test_page(cli, no_figures, page):
                 words = shlex.split(line.replace("\\$", "$"), comments=True)
                 cli(*words if page.name == "continuing.md" else shrunk(words))  # its steps name each other
     if page.name == "own-code.md":
-        assert sorted(row["optimizer"] for row in rows("verdict/comparison.csv")) == ["even_muon", "muon"]
+        trials = rows("verdict/results.csv")
+        assert {row["optimizer"] for row in trials} == {"adamw", "muon", "even_muon"}
+        assert {row["optimizer"] for row in trials if row["phase"] == "tune"} == {"even_muon"}
         for name, options in (("even_muon", ["optimizer.evenness=0"]), ("muon", [])):
             cli(*TINY_GPT, f"optimizer={name}", *options, "train.precision=float64", f"out={name}")
         torch.testing.assert_close(weights("even_muon"), weights("muon"), rtol=0, atol=1e-3)
