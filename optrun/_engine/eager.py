@@ -151,7 +151,8 @@ class Stack:
         # Running statistics count each batch once, so what the second pass does to them is undone.
         real = self.objective.real
         others = [] if real else [weights[name] for name in weights if name not in grads]
-        with sam.uphill(params, others), instances.undoing_changes(real.module) if real else nullcontext():
+        module_restored = instances.undoing_changes(real.module) if real else nullcontext()
+        with sam.uphill(params, others), module_restored:
             uphill = self.gradients(weights, constants, drawn)
         if real:
             real.current_weights()  # the module has its own buffers back

@@ -36,8 +36,9 @@ def nested_direction(
     weight = outer.w  # read before the copy, so that both share this cached tensor
     p = copy.copy(outer)
     p.rule, p.state_prefix = rule, f"{outer.state_prefix}{name}_"
-    p.options = {**outer.options, **defaults(rule.own_options), **options}
-    p.grad, p.weight_decay = outer.grad if grad is None else grad, 0.0
+    p.options = {**outer.options, **options}
+    p.grad = outer.grad if grad is None else grad
+    p.weight_decay = 0.0
     if rule.noisy:
         p.noise = weight.new_empty(weight.shape).normal_()
     direction = p.call(rule.update)

@@ -62,15 +62,17 @@ def _check_mup(spec: TrialSpec) -> None:
             factor, outcome = None, f"raises {first_line(error)}"
         if isinstance(factor, int | float) and 0 < factor < math.inf:
             continue
-        if rule and rule.shared_values(spec.optimizer.options)["hyperball"]:
-            name, rule = f"{name}, with hyperball,", None
+        typed = f"model.base_width={spec.planned.config['model']['base_width']}"
+        advice = "Leave that key out and tune the rate at each width, as compare.carry=true does."
+        if spec.optimizer.uses("hyperball"):
+            raise NoRuleOfScaling(
+                f"{typed}: optimizer={name}, with hyperball, has no known rule of scaling. {advice}"
+            )
         if rule and rule.mup and not rule.is_built_in:
             call = f"for {tensor}, mup({shape}, {base_shape}) {outcome}"
             raise InputError(f"optimizer={name}: {call}. It must give a number above 0.")
-        advice = "Leave that key out and tune the rate at each width, as compare.carry=true does."
         if rule and not rule.is_built_in:
             advice = 'Declare one, as in @optrun.rule(mup="adam").'
-        typed = f"model.base_width={spec.planned.config['model']['base_width']}"
         raise NoRuleOfScaling(f"{typed}: optimizer={name} has no known rule of scaling. {advice}")
 
 

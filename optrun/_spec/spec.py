@@ -93,6 +93,11 @@ class OptimizerSpec(Choice):
         """The rule, or None for a torch optimizer. It is not stored, so unpickling runs no user code."""
         return find_rule(self.target)
 
+    def uses(self, shared_option: str) -> bool:
+        """Return whether a stage around its rule is on. A torch optimizer has none."""
+        rule = self.rule
+        return bool(rule and rule.shared_values(self.options)[shared_option])
+
     def varied(self, schedule: Schedule, start: int, rates: Sequence[float]) -> dict[str, np.ndarray]:
         """Return the values of each option that varies, at the steps from `start` on that have `rates`."""
         if not self.variations or not (rule := self.rule):
@@ -152,8 +157,7 @@ class TrialSpec:
 
     @property
     def gradients_per_step(self) -> int:
-        rule = self.optimizer.rule
-        return 2 if rule and rule.shared_values(self.optimizer.options)["sam_rho"] else 1
+        return 2 if self.optimizer.uses("sam_rho") else 1
 
     @property
     def kept_steps(self) -> set[int]:
@@ -220,8 +224,8 @@ class TrialSpec:
         return [*notes, *self._hyperball_notes(), *self._sharpness_notes()]
 
     def _hyperball_notes(self) -> list[str]:
-        rule, tensors = self.optimizer.rule, self.problem.size.tensors
-        if not (rule and tensors and rule.shared_values(self.optimizer.options)["hyperball"]):
+        tensors = self.problem.size.tensors
+        if not (tensors and self.optimizer.uses("hyperball")):
             return []
         if any(treated.keeps_norm for treated in self.treatments(tensors).values()):
             return []

@@ -43,9 +43,8 @@ class Program:
             sizes = [DimDynamic.DUCK if axis == dynamic_axis else DimDynamic.STATIC for axis in axes]
             return mode.from_tensor(tensor, symbolic_context=StatelessSymbolicContext(sizes))
 
-        examples = self.examples
-        graph = make_fx(self.function, tracing_mode="symbolic")(*map(stand_in, examples, self.dynamic_axes))
-        return graph, examples
+        stand_ins = map(stand_in, self.examples, self.dynamic_axes)
+        return make_fx(self.function, tracing_mode="symbolic")(*stand_ins), self.examples
 
     def name(self, device: torch.device) -> str:
         key = [self.key, self.dynamic_axes, torch.get_num_threads(), _environment()]
