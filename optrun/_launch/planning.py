@@ -4,7 +4,7 @@ The decisions depend on the configuration and the machine, never on timing or on
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from optrun._data import Datasets
 from optrun._launch import machine
@@ -29,9 +29,16 @@ def _stack_key(spec: TrialSpec) -> str:
 
 
 def plan_stacks(
-    specs: Sequence[TrialSpec], numbers: Sequence[int], datasets: Datasets, is_local: bool
+    specs: Sequence[TrialSpec],
+    numbers: Sequence[int],
+    datasets: Datasets,
+    is_local: bool,
+    newcomers: Collection[int] = (),
 ) -> tuple[list[StackPlan], list[str]]:
-    """Return the stacks of the trials with these numbers, and notes for the user."""
+    """Return the stacks of the trials with these numbers, and notes for the user.
+
+    `newcomers` are the candidates that are tuned while their rivals take their values from `settings`.
+    """
     alike: dict[str, list[int]] = {}
     for number in numbers:
         alike.setdefault(_stack_key(specs[number]), []).append(number)
@@ -47,17 +54,19 @@ def plan_stacks(
     total = sum(seconds)
     stacks, notes = [], []
     for members, choice, group_seconds in zip(groups, choices, seconds, strict=True):
-        stacks += _divide(members, choice, _cores_for(choice, group_seconds, total))
+        is_newcomer = choice.spec.planned.candidate in newcomers
+        stacks += _divide(members, choice, _cores_for(choice, group_seconds, total, is_newcomer))
         notes += [*choice.spec.notes, *choice.notes]
     return stacks, list(dict.fromkeys(notes))
 
 
-def _cores_for(choice: RunnerChoice, seconds: float, total: float) -> int:
+def _cores_for(choice: RunnerChoice, seconds: float, total: float, is_newcomer: bool) -> int:
     """Return a group's share of the workers. It takes `seconds`, and all the groups take `total`."""
     cores, is_a_candidate = machine.cores(), choice.spec.planned.candidate is not None
     if is_a_candidate:
-        # Rounding steers a search, so a candidate's stacks must not depend on its rivals. Assume one alike.
-        total = 2 * seconds
+        # Rounding steers a search, so a candidate's stacks must not depend on its rivals. Assume one alike,
+        # or none if they are tuned already: they finish long before a search does.
+        total = seconds if is_newcomer else 2 * seconds
     # Threads change rounding, and a lone trial must round as a longer one does that goes on from it.
     is_lone = choice.count == 1 and total == seconds
     if choice.on_gpu or (total <= PARALLEL_SECONDS and not is_lone):

@@ -231,6 +231,17 @@ class PlannedComparison:
         """How many fresh seeds each candidate has."""
         return sum(map(len, self.fresh_seeds))
 
+    @property
+    def newcomers(self) -> list[int]:
+        """The candidates that are tuned from nothing, in a comparison that has `settings`."""
+        if not any(candidate.tuned_in for candidate in self.candidates):
+            return []
+        return [
+            place
+            for place, candidate in enumerate(self.candidates)
+            if not candidate.tuned_in and not candidate.carry
+        ]
+
     def shortens(self, candidate: PlannedCandidate) -> bool:
         """Return whether the candidate has shorter runs."""
         baselines = (rival for rival in self.candidates if rival.is_baseline)

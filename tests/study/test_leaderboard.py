@@ -10,11 +10,13 @@ import yaml
 from leaderboard import fingerprints
 from optrun._config import leaderboard
 from optrun._config.search_space import search_space
+from optrun._launch import machine, planning
 from optrun._spec import idle
 from optrun._store.folder import RunFolder
 from tests.support.configs import drafts, specs_for, write
 from tests.support.folders import rows
 from tests.support.paths import ROOT
+from tests.support.plans import stacks_in
 
 SHIPPED = json.loads(leaderboard.FILE.read_bytes())
 STORED = json.loads(fingerprints.FILE.read_bytes())
@@ -81,6 +83,20 @@ def test_only_the_users_optimizer_is_tuned_and_each_tuning_takes_its_own_choice(
     choices = SHIPPED["language"]["optimizers"]["muon"]["choices"]
     assert taken == {(tuning, choice["optimizer.lr"]) for tuning, choice in enumerate(choices)}
     assert "tuned at train.steps=800" in " ".join((printed.out + printed.err).split())
+
+
+@pytest.mark.slow
+def test_each_round_of_the_users_optimizer_has_a_stack_for_each_core(cli, monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 2)
+    monkeypatch.setattr(planning, "PARALLEL_SECONDS", 0)  # or trials this short would not be divided
+    write("conf/optimizer/mine.yaml", "defaults: [muon, _self_]\nnesterov: false\n")
+    quick = ("search.trials=20", "compare.test_examples=16")
+    cli("compare", *TAKING, *SHORT, "optimizer=muon,mine", *quick, "out=both")
+    rival, *first_round, one_half, other_half, fresh, more_fresh = (
+        len(stack.trials) for stack in stacks_in("both")
+    )
+    assert (rival, sum(first_round)) == (12, 48)
+    assert one_half == other_half == fresh == more_fresh == 6
 
 
 @pytest.mark.parametrize(
