@@ -136,7 +136,9 @@ class Display(Finisher):
         if seconds is not None:
             self.owes_a_forecast = False
             if seconds > _WORTH_A_FORECAST:
-                terminal.say(f"This will take about {_roughly(seconds)}.")
+                # Which trials of later rounds can be reused is not known until they are proposed.
+                unless = ", or less if more trials are reused" if self.run.folder.plan.reuse else ""
+                terminal.say(f"This will take about {_roughly(seconds)}{unless}.")
 
     def advanced(self, trials: list[int], step: int, ended: list[int]) -> None:
         self.done |= {trial: max(0, step - self.run.specs[trial].planned.first_step) for trial in trials}

@@ -222,9 +222,11 @@ def test_fresh_seeds_are_scored_on_more_test_examples_and_those_never_choose(cli
 @pytest.mark.slow
 def test_it_soon_says_how_long_it_will_take(cli, monkeypatch):
     monkeypatch.setattr(train, "_WORTH_A_FORECAST", 0)
-    lines = cli(*COMPARE, "optimizer=sgd,adam", "search.trials=2").out.splitlines()
+    lines = cli(*COMPARE, "optimizer=sgd,adam", "search.trials=2", "out=first").out.splitlines()
     [place] = (place for place, line in enumerate(lines) if line.startswith("This will take about"))
-    assert not any(line.startswith("Fresh seeds") for line in lines[:place])
+    assert not any(line.startswith("Fresh seeds") for line in lines[:place]) and "reused" not in lines[place]
+    printed = cli(*COMPARE, "optimizer=sgd,adam,lion", "search.trials=2", "reuse=first").out
+    assert "or less if more trials are reused" in printed
 
 
 @pytest.mark.parametrize(
