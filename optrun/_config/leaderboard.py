@@ -85,6 +85,13 @@ class Leaderboard:
             _check_optimizer(draft, fields, name)
         return [_entry(optimizer, fields, draft) for optimizer, fields in workload["optimizers"].items()]
 
+    def option_changed_in(self, draft: Draft, searched: Collection[str]) -> str | None:
+        """Return an option as it was tuned, if the draft makes a variant of the entry by changing it."""
+        _, workload = self._workload_with(stated_values(draft.config, PROBLEM), draft)
+        if fields := workload["optimizers"].get(draft.names["optimizer"]):
+            return _first_change(draft, fields, searched)
+        return None
+
     def _workload_with(self, ours: Values, draft: Draft) -> tuple[str, Any]:
         def changes(name: str) -> list[str]:
             return [key for key in _differing(ours, self.workloads[name]["problem"]) if key not in SIZES]
@@ -109,14 +116,21 @@ class Leaderboard:
 
 def _check_optimizer(draft: Draft, fields: Mapping[str, Any], workload: str) -> None:
     """Refuse a difference that the user did not type, as when a file of theirs replaces the preset."""
+    if option := _first_change(draft, fields, draft.given):
+        raise InputError(
+            f"settings={LEADERBOARD}: {draft.names['optimizer']} was tuned with {option}, "
+            f"on workload={workload}. Type that, or your own value."
+        )
+
+
+def _first_change(draft: Draft, fields: Mapping[str, Any], allowed: Collection[str]) -> str | None:
+    """Return the entry's value of an option that differs in the draft, and is neither tuned nor allowed."""
     ours, theirs = stated_values(draft.config, ["optimizer"]), fields["options"]
-    open_keys = [*fields["ranges"], *draft.given]
+    open_keys = [*fields["ranges"], *allowed]
     for key in _differing(ours, theirs):
         if not any(f"{other}.".startswith(f"{key}.") for other in open_keys):
-            raise InputError(
-                f"settings={LEADERBOARD}: {draft.names['optimizer']} was tuned with {_stated(key, theirs)}, "
-                f"on workload={workload}. Type that, or your own value."
-            )
+            return _stated(key, theirs)
+    return None
 
 
 def _entry(optimizer: str, fields: Mapping[str, Any], draft: Draft) -> Entry:

@@ -1,7 +1,8 @@
 """`settings=DIR`: each trial takes the values that a comparison tuned for its candidate."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from optrun._analysis.keys import BASE_WIDTH, WIDTHS, amount_of, describe, only, varying, without
@@ -10,7 +11,7 @@ from optrun._base.text import show
 from optrun._config.draft import Draft
 from optrun._config.entries import Entry, entries_in
 from optrun._config.leaderboard import LEADERBOARD, Leaderboard
-from optrun._config.overrides import Point
+from optrun._config.overrides import Point, ranges_in
 from optrun._config.request import Request
 from optrun._config.search_space import WARMUP, assignments_of, has_warmup, is_within
 from optrun._schema.interval import Interval
@@ -62,7 +63,9 @@ def tuned_for_candidates(request: Request, points: Sequence[Point]) -> list[Tune
     for point in points:
         draft = request.draft_in_the_middle(point)
         try:
-            found.append(tuned := source.tuned_for(draft, request.notes))
+            tuned = source.tuned_for(draft, request.notes)
+            source.check_is_no_variant(draft, ranges_in(point))
+            found.append(tuned)
             if tuned.options:
                 request.notes.append(source.about(draft, tuned.options))
         except _NotFound as error:
@@ -83,7 +86,9 @@ class _Source:
         try:
             folder = runs.opened(self.typed)
         except InputError as error:
-            raise InputError(f"settings: {error}") from None
+            is_misspelt = get_close_matches(self.typed, [LEADERBOARD], cutoff=0.8)
+            hint = f" Did you mean {LEADERBOARD}?" if is_misspelt else ""
+            raise InputError(f"settings: {error}{hint}") from None
         if not folder.plan.comparison:
             raise self._refusal("it holds no comparison. Name a folder that optrun compare wrote.")
         return str(folder.path.absolute()), entries_in(folder)
@@ -113,6 +118,12 @@ class _Source:
         best = candidate.best_tuning
         assignments = assignments_of(draft, options | choices[best])
         return Tuned(self.place, options, choices, best, ranges, assignments)
+
+    def check_is_no_variant(self, draft: Draft, searched: Collection[str]) -> None:
+        """A variant, such as Muon with Hyperball, would be judged at settings that suit the plain rule."""
+        if self.leaderboard and (option := self.leaderboard.option_changed_in(draft, searched)):
+            advice = "To tune yours, leave settings out."
+            raise self._refusal(f"it has {draft.names['optimizer']} only with {option}. {advice}", _NotFound)
 
     def _mup_for(self, candidate: Entry, draft: Draft) -> dict[str, int]:
         """Return the base width, if the candidate had one. Without it, its rate would suit no other width."""

@@ -86,6 +86,26 @@ def test_only_the_users_optimizer_is_tuned_and_each_tuning_takes_its_own_choice(
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("key", "plain", "variant"),
+    [
+        ("optimizer.sam_rho", "null", "0.05"),
+        ("optimizer.orthogonalize", "newton_schulz", "polar_express"),
+        ("optimizer.hyperball", "[]", "[role:hidden]"),
+    ],
+)
+def test_a_variant_of_an_entry_is_tuned_and_the_entry_is_not(cli, key, plain, variant):
+    quick = ("search.trials=2", "compare.tunings=1", "compare.seeds=2", "compare.test_examples=16")
+    cli("compare", *TAKING, *SHORT, "optimizer=muon", f"{key}={plain},{variant}", *quick, "out=both")
+    assert {row[key] for row in rows("both/results.csv") if row["phase"] == "tune"} == {variant}
+
+
+def test_a_comparison_of_only_variants_is_refused(refused):
+    message = refused("compare", *TAKING, "optimizer=adamw,muon", "optimizer.clip_norm=null")
+    assert "it has adamw only with optimizer.clip_norm=1" in message
+
+
+@pytest.mark.slow
 def test_each_round_of_the_users_optimizer_has_a_stack_for_each_core(cli, monkeypatch):
     monkeypatch.setattr(machine, "cores", lambda: 2)
     monkeypatch.setattr(planning, "PARALLEL_SECONDS", 0)  # or trials this short would not be divided
