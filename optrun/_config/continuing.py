@@ -1,7 +1,7 @@
 """`start_from`: the parent's configuration is the default, and what its state cannot follow is refused."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -110,14 +110,17 @@ def _changed_keys(parent: PlannedTrial, trial: PlannedTrial) -> list[str]:
     ]
 
 
-def about_changes(found: Found, trial: PlannedTrial) -> str | None:
+def about_changes(found: Found, children: Sequence[PlannedTrial]) -> str | None:
     """Name what differs from the parent, since a workload or an experiment may change more than is seen."""
-    parent, values = found.trial.planned, trial.values()
-    keys = _changed_keys(parent, trial)
+    parent, trial = found.trial.planned, children[-1]
+    keys, values = _changed_keys(parent, trial), trial.values()
     if trial.names["scheduler"] != parent.names["scheduler"]:
         keys = ["scheduler", *(key for key in keys if not key.startswith("scheduler."))]
         values["scheduler"] = trial.names["scheduler"]
-    changes = [f"{key}={show(values.get(key))}" for key in keys if key not in trial.swept]
+    # With start_from=sweep/${seed}, each parent has one seed, which need not be its own.
+    has_one_seed = len({child.seed for child in children}) == 1
+    swept = without(trial.swept, SEED) if has_one_seed else trial.swept
+    changes = [f"{key}={show(values.get(key))}" for key in keys if key not in swept]
     return f"Changed from {found.word}: {listed(changes, _MOST_CHANGES)}" if changes else None
 
 

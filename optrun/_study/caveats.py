@@ -1,5 +1,6 @@
 """What the user should know of a study's first trials, before they train and beside their results."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from functools import cache
@@ -38,9 +39,12 @@ def about_examples_seen(specs: Sequence[TrialSpec]) -> list[str]:
 
 def about_changes_from_parents(drafts: Sequence[Draft], specs: Sequence[TrialSpec]) -> list[str]:
     """Return a note for each of the first few parents. `drafts` has the origin of each spec."""
-    pairs = zip(drafts, specs, strict=True)
-    children = {draft.parent.word: (draft.parent, spec.planned) for draft, spec in pairs if draft.parent}
-    notes = (about_changes(*child) for child in islice(children.values(), _MOST_PARENTS))
+    parents = {draft.parent.word: draft.parent for draft in drafts if draft.parent}
+    children = defaultdict(list)
+    for draft, spec in zip(drafts, specs, strict=True):
+        if draft.parent:
+            children[draft.parent.word].append(spec.planned)
+    notes = (about_changes(parents[word], children[word]) for word in islice(parents, _MOST_PARENTS))
     return list(filter(None, notes))
 
 

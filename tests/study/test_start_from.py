@@ -291,6 +291,13 @@ def test_parents_that_follow_the_seed_must_be_seeds_of_one_setting(cli, refused)
     assert "start_from cannot follow seed" in refused("compare", *words, "scheduler=linear,cosine")
 
 
+def test_a_parent_that_had_another_seed_is_pointed_out(cli):
+    cli("-m", *TINY, "seed=0,2", "out=sweep")
+    printed = cli("-m", "start_from=sweep/${seed}", "seed=0,1", "train.steps=30").out
+    changes = dict(line.split(": ") for line in printed.splitlines() if line.startswith("Changed from"))
+    assert "seed" not in changes["Changed from sweep/0@20"] and "seed=1" in changes["Changed from sweep/1@20"]
+
+
 def test_a_parent_may_follow_the_seed_and_have_any_name(cli):
     cli("-m", *TINY, "seed=0,1", "out=läuft@3")
     cli("-m", "start_from=läuft@3/${seed}", "seed=1,0", "train.steps=30", "out=longer")
