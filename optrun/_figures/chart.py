@@ -75,7 +75,7 @@ class Event(StrEnum):
     DIVERGED = "diverged"
     FAILED = "failed"
     UNFINISHED = "unfinished"
-    COLLAPSED = "collapsed"
+    COLLAPSED = "collapsed, off the scale"
     STABILITY_LIMIT = "2/lr"
     WARMUP_END = "end of warmup"
     PLATEAU_CUT = "plateau cut"

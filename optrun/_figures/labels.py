@@ -21,6 +21,7 @@ _NAMES = {
     "warmup_steps": "warmup",
     "hidden": "hidden sizes",
     "base_width": "muP from width",
+    "sam_rho": "SAM radius",
     "qk_norm": "QK norm",
     "mlp": "MLP",
     ACTIVATIONS: "activation RMS",

@@ -221,17 +221,20 @@ class TrialSpec:
     def notes(self) -> list[str]:
         evaluations = (self.timing.steps - 1) // self.timing.eval_every
         notes = self.problem.notes(self.timing.steps, evaluations)
-        return [*notes, *self._hyperball_notes(), *self._sharpness_notes()]
+        return [*notes, *self._optimizer_notes(), *self._sharpness_notes()]
 
-    def _hyperball_notes(self) -> list[str]:
-        tensors = self.problem.size.tensors
-        if not (tensors and self.optimizer.uses("hyperball")):
+    def _optimizer_notes(self) -> list[str]:
+        """Say so if the model has no tensor on which the optimizer's own idea would act."""
+        tensors, rule, name = self.problem.size.tensors, self.optimizer.rule, self.planned.names["optimizer"]
+        if not (tensors and rule):
             return []
-        if any(treated.keeps_norm for treated in self.treatments(tensors).values()):
-            return []
-        return [
-            f"This model has no hidden matrix, so {self.planned.names['optimizer']} is without Hyperball."
-        ]
+        treated = self.treatments(tensors)
+        fewest_axes = 2 if rule.falls_back else 0
+        if all(treated[key].gets_adamw or len(shape) < fewest_axes for key, shape in tensors.items()):
+            return [f"{name} gives every tensor of this model to AdamW, so it trains as AdamW does."]
+        if self.optimizer.uses("hyperball") and not any(tensor.keeps_norm for tensor in treated.values()):
+            return [f"This model has no hidden matrix, so {name} is without Hyperball."]
+        return []
 
     def _sharpness_notes(self) -> list[str]:
         if "sharpness" not in self.train.probes:

@@ -10,6 +10,7 @@ from optrun._figures.standard import against_options
 from optrun._schema.metrics import VAL_LOSS
 from optrun._store.folder import RunFolder
 from optrun._store.trial import trials_in
+from tests.support.configs import specs_for
 from tests.support.figures import legend_of
 from tests.support.folders import summary
 from tests.support.tasks import TINY, TINY_GPT
@@ -44,6 +45,19 @@ def test_the_majoritys_accuracy_with_a_better_loss_is_no_collapse(cli):
     x = rng.integers(2, size=(4000, 1))
     np.savez("rare.npz", x=x, y=(rng.random(4000) < 0.3 * x[:, 0]).astype(int))
     assert "collapsed" not in cli("data=npz", "data.path=rare.npz", "model=linear", "train.steps=400").out
+
+
+@pytest.mark.parametrize(
+    ("task", "is_all_adamw"),
+    [
+        (("workload=rosenbrock",), True),
+        ((*TINY, "optimizer.adamw_for=[weight]"), True),
+        (TINY, False),
+    ],
+)
+def test_it_says_if_muon_gets_no_tensor(task, is_all_adamw):
+    [spec] = specs_for(*task, "optimizer=muon")
+    assert any("trains as AdamW does" in note for note in spec.notes) == is_all_adamw
 
 
 def test_a_sweep_marks_its_collapsed_settings_also_in_the_report(cli):
@@ -89,4 +103,4 @@ def test_a_collapsed_setting_does_not_stretch_the_figures_axis(cli):
     cli("-m", *LEARNS, "optimizer.lr=0,0.01,0.02", "out=run")
     figure = against_options(settings_of(trials_in(RunFolder.open(Path("run")))), VAL_LOSS)
     assert summary("run/1")["val_loss"] < figure.axes[0].get_ylim()[1] < summary("run/0")["val_loss"]
-    assert legend_of(figure)[-1] == "collapsed"
+    assert legend_of(figure)[-1] == "collapsed, off the scale"
