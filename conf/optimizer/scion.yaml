@@ -1,5 +1,5 @@
 _target_: scion
-_doc_: Orthogonalized momentum inside, signs for embeddings and the head
+_doc_: Orthogonalized momentum, but signs for embeddings and the last layer
 lr: 0.02
 weight_decay_mode: decoupled
 _class_: {name: Scion, lr: 0.02}

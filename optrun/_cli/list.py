@@ -8,7 +8,7 @@ from typing import Any
 
 from optrun._base.errors import InputError, suggest
 from optrun._cli.terminal import out, say, show_table
-from optrun._config import torch_names
+from optrun._config import other_names
 from optrun._config.catalogue import Description, description_of, meaning_of, summary_of
 from optrun._config.compose import Composer
 from optrun._schema import presets
@@ -21,6 +21,10 @@ _PLURALS = {f"{group}s": group for group in _GROUPS} | {"schedule": "scheduler",
 _WIDTH_FOR_A_TABLE = 110  # in a narrower terminal, each meaning has a line of its own
 _NOUNS = {"optimizer": "optimizer", "scheduler": "schedule"}
 _BESIDE_THE_OWN = ("lr", "min_lr", "min_ratio")
+_HYPERBALL = (
+    "The tensors in hyperball take only the direction of that step. They move lr·‖w₀‖ along it, without "
+    "decay, and are scaled back to their initial norm ‖w₀‖."
+)
 _NOTATION = {
     "optimizer": "w is the weight, g the gradient, t the step from 1, and λ weight_decay. Moments are "
     "m = beta1·m + (1 − beta1)·g and v = beta2·v + (1 − beta2)·g², with ci = 1 − betai^t.",
@@ -64,7 +68,7 @@ def _show_name(composer: Composer, name: str, names: dict[str, list[str]]) -> No
         groups = [group for group in names if group in presets.GROUPS][:1]
     if not groups:
         known = ["runs", *_GROUPS, *SECTIONS, *(choice for choices in names.values() for choice in choices)]
-        hint = torch_names.hint_for("scheduler", name) or torch_names.hint_for("optimizer", name)
+        hint = other_names.hint_for("scheduler", name) or other_names.hint_for("optimizer", name)
         raise InputError(f"{name}: there is no such group or name. {hint or suggest(name, known)}")
     for group in groups:
         if group != groups[0]:
@@ -80,6 +84,8 @@ def _show_name(composer: Composer, name: str, names: dict[str, list[str]]) -> No
         except presets.UserCodeError as error:
             raise InputError(str(error)) from error
         say(f"{entry.summary}\n\n{textwrap.indent(entry.formula, '  ')}\n")
+        if entry.values.get("hyperball"):
+            say(textwrap.fill(_HYPERBALL, min(out.width, 110)) + "\n")
         if group in _NOTATION:
             say(textwrap.fill(_NOTATION[group], min(out.width, 110)) + "\n", "dim")
         _show_entry_options(group, entry)

@@ -43,12 +43,12 @@ def _are_schedules(bare: list[str], flags: Namespace) -> bool:
         return False
     if any(word.startswith("scheduler=") for word in flags.words):
         return False
-    from optrun._config import torch_names
+    from optrun._config import other_names
     from optrun._config.compose import Composer
 
     choices = Composer(flags.config_dir).choices("scheduler")
     names = [name for word in bare for name in word.split(",")]
-    return any(name.lower() in choices or torch_names.hint_for("scheduler", name) for name in names)
+    return any(name.lower() in choices or other_names.hint_for("scheduler", name) for name in names)
 
 
 def _plot_results(flags: Namespace) -> Path:

@@ -20,7 +20,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from optrun._base.errors import InputError, suggest
-from optrun._config import torch_names
+from optrun._config import other_names
 from optrun._config.sources import Repository
 from optrun._rules.shared import SHARED
 from optrun._schema import presets
@@ -185,7 +185,7 @@ class Composer:
     def hint_for_names(self, names: Sequence[str]) -> str | None:
         """Return what to type, if these words are choices that lack their key."""
         for group in (*presets.GROUPS, *presets.BUNDLES):
-            if hint := torch_names.hint_for(group, names[0]):
+            if hint := other_names.hint_for(group, names[0]):
                 return hint
             by_lowercase = {choice.lower(): choice for choice in self.choices(group)}
             if all(name.lower() in by_lowercase for name in names):
@@ -217,7 +217,7 @@ class Composer:
 
     def _checked_defaults_list(self, selections: Sequence[Selection]) -> DefaultsList:
         for group, name, _, _ in selections:
-            hint = torch_names.hint_for(group, name)
+            hint = other_names.hint_for(group, name)
             # Any import path counts as a preset, but torch's schedulers are not functions of the step.
             is_torch_scheduler = hint and "." in name
             if name and (is_torch_scheduler or not self.repository.config_exists(f"{group}/{name}")):

@@ -23,10 +23,10 @@ def kron(
     precondition_frequency: PositiveCount = 1,
     max_dimension: PositiveCount = 8192,
 ) -> Tensor:
-    """m as in Adam;  u = Qᵀ·Q·m/c1, with a root mean square of at most 1.1;  w −= lr·u. Li, 2018.
+    """m/c1 as in Adam, with beta1 = momentum;  w −= lr·Qᵀ·Q·m/c1, limited to an RMS of 1.1·lr. Li, 2018.
 
     Q is the Kronecker product of a triangular factor for each axis. Every `precondition_frequency` steps it
-    takes a step of `precondition_lr` down ‖Q·(m/c1 + eps·v)‖² + ‖Q⁻ᵀ·v‖², where v is Gaussian noise.
+    takes a step of `precondition_lr` down ‖Q·(m/c1 + eps·z)‖² + ‖Q⁻ᵀ·z‖², where z is Gaussian noise.
     Vectors, and axes longer than `max_dimension`, have a diagonal factor.
     """
     m = p.state("m").lerp_(p.grad, 1 - momentum) / debias(momentum, p.t)
@@ -74,7 +74,7 @@ def _over_transpose(q: Tensor, x: Tensor, axis: int) -> Tensor:
 
 
 def _fit(factors: Factors, m: Tensor, noise: Tensor, rate: float | Tensor) -> None:
-    """Step each factor within its group of triangular matrices, towards where Q·m and Q⁻ᵀ·v vary alike."""
+    """Step each factor within its group of triangular matrices, towards where Q·m and Q⁻ᵀ·z vary alike."""
     for axis, q in factors.items():
         m, noise = _times(q, m, axis), _over_transpose(q, noise, axis)
     for axis, q in factors.items():

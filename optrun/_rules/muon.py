@@ -63,7 +63,8 @@ def muon(
     """
     if len(p.shape) < 2 or (len(p.shape) > 2 and not flatten_kernels):
         return adamw_direction(p, beta1, beta2)
-    x = orthogonal.orthogonalize(muon_momentum(p, momentum, nesterov), ns_steps, orthogonalize, eps)
+    m = muon_momentum(p, momentum, nesterov)
+    x = orthogonal.orthogonalize(m, steps=ns_steps, method=orthogonalize, eps=eps)
     return x * muon_scale(p.shape, lr_scaling)
 
 
@@ -87,7 +88,7 @@ def normuon(
     """
     if len(p.shape) < 2:
         return adamw_direction(p, beta1, beta2)
-    x = orthogonal.orthogonalize(muon_momentum(p, momentum, nesterov), ns_steps, orthogonalize)
+    x = orthogonal.orthogonalize(muon_momentum(p, momentum, nesterov), steps=ns_steps, method=orthogonalize)
     row_means = x.square().mean(tuple(range(2, x.ndim)), keepdim=True)
     v = p.state("row_v", shape=row_means.shape[1:]).lerp_(row_means, 1 - beta2)
     update = x / (v.sqrt() + eps)

@@ -26,6 +26,8 @@ def nested_direction(
     rule: Rule, outer: Param, grad: Tensor | None, given: Mapping[str, Any]
 ) -> Tensor | None:
     name, options = rule.update.__name__, nested_options(rule)
+    if not hasattr(outer, "w"):
+        raise TypeError(f"rules.{name} takes p first, as in rules.{name}(p) or rules.{name}(p, grad).")
     for key, value in given.items():
         if key not in options:
             raise TypeError(f"rules.{name} has no option {key}. {suggest(key, options)}")

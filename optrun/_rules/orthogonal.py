@@ -28,7 +28,7 @@ LEAST_NORM = 1e-7
 
 
 def orthogonalize(
-    x: Tensor, steps: int = 5, method: Method = "newton_schulz", eps: float = LEAST_NORM
+    x: Tensor, *, steps: int = 5, method: Method = "newton_schulz", eps: float = LEAST_NORM
 ) -> Tensor:
     """Return about U·Vᵀ of each trial's matrix U·S·Vᵀ. `x` is [trials, rows, ...], and the rest are columns.
 

@@ -47,4 +47,4 @@ def scion(
     if p.role in SIGN_ROLES:
         return m.sign() * (sign_radius / math.prod(p.shape[1:]))
     scale = _spectral_scale(p.shape, is_input=p.role == "input")
-    return orthogonal.orthogonalize(m, ns_steps, orthogonalize) * scale
+    return orthogonal.orthogonalize(m, steps=ns_steps, method=orthogonalize) * scale

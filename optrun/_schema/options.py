@@ -42,7 +42,8 @@ class Option:
         try:
             return self.kind.convert(value)
         except (ValueError, OverflowError) as error:
-            message = f"{key}={shorten(value)}: expected {self.kind.description}. {error}"
+            or_null = ", or null" if self.nullable else ""
+            message = f"{key}={shorten(value)}: expected {self.kind.description}{or_null}. {error}"
             raise InputError(message.strip()) from None
 
 

@@ -94,14 +94,15 @@ def test_polar_express_equals_its_peer(shape, steps):
     x = torch.randn(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     # The paper divides by 1.01 times the norm. The peer divides by the norm, or by eps if that is more.
     expected = heavyball.utils.msign(x, steps, eps=1.01 * float(x.norm()))
-    torch.testing.assert_close(rules.orthogonalize(x[None], steps, "polar_express")[0], expected)
+    torch.testing.assert_close(rules.orthogonalize(x[None], steps=steps, method="polar_express")[0], expected)
 
 
 def test_polar_express_reaches_the_polar_factor_and_keeps_a_null_space():
     generator = torch.Generator().manual_seed(0)
     u, _, vh = torch.linalg.svd(torch.randn(6, 6, dtype=torch.float64, generator=generator))
     x = u * torch.tensor([1, 0.3, 0.02, 0.002, 0, 0], dtype=torch.float64) @ vh
-    torch.testing.assert_close(rules.orthogonalize(x[None], 9, "polar_express")[0], u[:, :4] @ vh[:4])
+    [found] = rules.orthogonalize(x[None], steps=9, method="polar_express")
+    torch.testing.assert_close(found, u[:, :4] @ vh[:4])
 
 
 @pytest.mark.parametrize("shape", [(5, 5), (6, 3)])

@@ -93,6 +93,8 @@ def test_mistakes_name_their_cause():
         path_of(optrun.rule(lambda p: rules.muon(p, momentun=0.9)))
     with pytest.raises(ValueError, match="lr_scaling=orginal"):
         path_of(optrun.rule(lambda p: rules.muon(p, lr_scaling="orginal")))
+    with pytest.raises(TypeError, match="takes p first"):
+        path_of(optrun.rule(lambda p: rules.adam(p.grad)))
     with pytest.raises(ValueError, match="Give vectors to AdamW"):
         path_of(optrun.rule(lambda p: rules.orthogonalize(p.grad)))
     for name in set(built_in_rules()) - set(NAMES):

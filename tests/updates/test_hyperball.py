@@ -122,3 +122,7 @@ def test_a_model_without_a_hidden_matrix_gets_a_note():
 def test_it_stays_off_in_an_optimizer_that_is_made_from_anothers_defaults():
     net = torch.nn.Linear(2, 2)
     assert optim.MuonH(net, **optim.MuonH(net, hyperball=[]).defaults).get_config()["hyperball"] == []
+
+
+def test_the_formula_of_a_preset_includes_it(cli):
+    assert "‖w₀‖" in cli("list", "muon_h").out and "‖w₀‖" not in cli("list", "muon").out

@@ -1,4 +1,4 @@
-"""Hints at what to choose in place of one of torch's classes."""
+"""Hints at what to type for a name that torch or a paper uses, and that no preset has."""
 
 _SCHEDULER_MODULE = "torch.optim.lr_scheduler."
 _COMBINED = "any schedule with scheduler.warmup_steps, or scheduler=expression"
@@ -28,11 +28,18 @@ _IN_PLACE_OF = {
         "SparseAdam": "optimizer=adam, since a run's gradients are dense",
     },
 }
+_FROM_PAPERS = {
+    "Hyperball": "optimizer=muon_h, or optimizer.hyperball=[role:hidden] with any optimizer",
+    "PSGD": "optimizer=kron",
+    "SAM": "optimizer.sam_rho=0.05 with any optimizer",
+}
 
 
 def hint_for(group: str, name: str) -> str | None:
-    """Return what to type, if `name` is a class of torch's that has no preset of that name."""
     for known, replacement in _IN_PLACE_OF.get(group, {}).items():
         if name.removeprefix(_SCHEDULER_MODULE).lower() == known.lower():
             return f"For torch's {known}, use {replacement}."
+    for known, replacement in _FROM_PAPERS.items():
+        if group == "optimizer" and name.lower() == known.lower():
+            return f"For {known}, use {replacement}."
     return None
