@@ -43,11 +43,14 @@ class Percentage(float):
 
 @cache
 def optimizer_name(preset: str) -> str:
-    """Return a preset's name as its class is spelt, where only the capitals differ."""
+    """Return a preset's name with the capitals of its class and with hyphens, as in KL-SOAP."""
     if preset not in presets.preset_names("optimizer"):
         return preset
     spelt = presets.load_preset("optimizer", preset).get("_class_", {}).get("name", "")
-    return spelt if spelt.lower() == preset else preset
+    if spelt.lower() != preset.replace("_", ""):
+        return preset
+    letters = iter(spelt)
+    return "".join("-" if character == "_" else next(letters) for character in preset)
 
 
 def key_label(key: str, among: Sequence[str] = ()) -> str:

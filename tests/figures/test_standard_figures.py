@@ -7,7 +7,7 @@ import pytest
 from matplotlib.colors import to_hex
 
 from optrun._figures import style
-from optrun._figures.labels import keys_label, value_label
+from optrun._figures.labels import keys_label, optimizer_name, value_label
 from tests.support.figures import legend_of, panels_in, words_in, y_labels
 from tests.support.folders import probed, rows
 from tests.support.tasks import TINY, TINY_GPT
@@ -183,3 +183,9 @@ def test_the_title_over_paths_names_only_what_they_show(cli, saved):
     cli("-m", "workload=teacher,rosenbrock", "train.steps=4", "train.compile=false", "out=run")
     title = saved["paths.png"].get_suptitle()
     assert title.endswith(": surface") and "teacher" not in title
+
+
+def test_an_optimizer_is_labelled_with_the_capitals_of_its_class():
+    presets = ("adamw", "kl_soap_h", "schedule_free", "mxnet_adam", "my_opt.even_muon")
+    expected = ["AdamW", "KL-SOAP-H", "Schedule-Free", "mxnet_adam", "my_opt.even_muon"]
+    assert [optimizer_name(preset) for preset in presets] == expected
