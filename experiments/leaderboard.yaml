@@ -9,4 +9,4 @@ hydra:
   sweeper:
     params:
       workload: language,llama,teacher
-      optimizer: adamw,momentum,lion,lamb,adafactor,mars,muon,normuon,muon_h,scion,shampoo,soap,soap_h,kl_soap
+      optimizer: adamw,momentum,lion,lamb,adafactor,mars,muon,normuon,muon_h,scion,shampoo,soap,soap_h,kl_soap,kl_soap_h,kron,kron_h
