@@ -1,7 +1,6 @@
 """Writes the tables and the figure of docs/leaderboard.md."""
 
 import re
-import statistics
 from pathlib import Path
 
 from scipy import stats
@@ -45,15 +44,10 @@ def as_markdown(rows):
 
 
 def scores(standings, workloads):
-    yield ["Optimizer", *(f"`{name}`" for name in workloads), "Speed-up", "Time of a step"]
-    baseline = next(standing for standing in standings if standing.is_baseline)
+    yield ["Optimizer", *(f"`{name}`" for name in workloads), "Speed-up"]
     for standing in standings:
-        paces = [
-            standing.entries[name].step_seconds / baseline.entries[name].step_seconds for name in workloads
-        ]
         losses = [loss_of(standing.entries[name]) for name in workloads]
-        pace = f"{statistics.geometric_mean(paces):.1f}"
-        yield [f"`{standing.keys['optimizer']}`", *losses, speedup_of(standing), pace]
+        yield [f"`{standing.keys['optimizer']}`", *losses, speedup_of(standing)]
 
 
 def loss_of(candidate):
