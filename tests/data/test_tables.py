@@ -298,6 +298,14 @@ def test_a_table_of_texts_without_a_header_keeps_its_first_row():
     assert data.fingerprint == load_csv(text_of(lines)).fingerprint and data.classes == ["+", "-"]
 
 
+def test_without_a_header_an_empty_first_cell_is_a_missing_value_and_no_index():
+    lines = [[f"{R.random():.3f}", f"{R.random():.3f}", str(row % 2)] for row in range(60)]
+    with_gap = text_of([["", *lines[0][1:]], *lines[1:]])
+    with pytest.raises(InputError, match="row 1, column 1: the cell is empty"):
+        load_csv(with_gap)
+    assert load_csv(with_gap, missing="drop").fingerprint == load_csv(text_of(lines[1:])).fingerprint
+
+
 def test_without_a_header_an_empty_column_keeps_its_number():
     Path("gap.csv").write_text(
         "".join(f"{R.random():.3f},,{row % 2},{R.random():.3f}\n" for row in range(60))

@@ -124,7 +124,7 @@ def read_table(
     rows = split_rows(path, read_text(key, path, encoding, _BYTES_IN_MEMORY, may_guess=not strict))
     if not rows:
         raise InputError(f"{key}={path}: the file is empty.")
-    names, columns, row_numbers = find_columns(path, rows, header, counts_empty_columns=strict)
+    names, columns, row_numbers = find_columns(path, rows, header, strict)
     if not row_numbers:
         raise InputError(f"{key}={path}: the table has a header and no rows.")
     return DataTable(path, names, columns, row_numbers, decimal)

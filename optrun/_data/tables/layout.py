@@ -141,7 +141,7 @@ def _lined_up_rows(path: Path, lines: Sequence[str], sample: Sequence[str]) -> I
 
 
 def find_columns(
-    path: Path, rows: list[Row], header: bool | None, counts_empty_columns: bool
+    path: Path, rows: list[Row], header: bool | None, strict: bool
 ) -> tuple[list[str], list[Sequence[str]], list[int]]:
     """Return the names of the columns, their cells, and the number of each row of data in the file."""
     body = _Body(rows[len(rows) // 2 :][-_SAMPLE_ROWS:])
@@ -162,9 +162,9 @@ def find_columns(
     filled = {place: column for place, column in enumerate(zip(*padded, strict=True)) if any(column)}
     columns: list[Sequence[str]] = list(filled.values())
     numbers = [row.number for row in (first, *rest)]
-    if header or (header is None and _has_header(columns)):
+    if header or (header is None and _has_header(columns, strict)):
         return [column[0] for column in columns], [column[1:] for column in columns], numbers[1:]
-    places = list(filled) if counts_empty_columns else range(len(columns))
+    places = list(filled) if strict else range(len(columns))
     # Counted from the first that has a cell, since a row of Markdown starts with a delimiter.
     return [str(place - places[0] + 1) for place in places], columns, numbers
 
@@ -219,21 +219,22 @@ def _as_header(header: Row, below: Sequence[Row]) -> Row:
     """Remove a comment's mark, and add the empty name that R and pandas leave out above row names."""
     names = [_COMMENT_MARK.sub("", header.cells[0]), *header.cells[1:]]
     is_one_short = all(len(row.cells) == len(names) + 1 for row in below)
-    if is_one_short and any(row.cells[-1] for row in below) and _start_with_row_names(below):
+    has_row_names = is_one_short and _are_row_names([row.cells[0] for row in below])
+    if has_row_names and any(row.cells[-1] for row in below):
         names.insert(0, "")
     return header._replace(cells=names)
 
 
-def _start_with_row_names(rows: Sequence[Row]) -> bool:
-    cells = [row.cells[0] for row in rows]
+def _are_row_names(cells: Sequence[str]) -> bool:
     are_distinct = len(set(cells)) == len(cells)
     return are_distinct and (all(map(str.isdecimal, cells)) or not any(map(looks_numeric, cells)))
 
 
-def _has_header(columns: Sequence[Sequence[str]]) -> bool:
+def _has_header(columns: Sequence[Sequence[str]], strict: bool) -> bool:
     heads = [column[0] for column in columns if is_mostly_numeric(column[1:_SAMPLE_ROWS])]
     heads = [head for head in heads if not is_missing(head)]
-    has_nameless_index = not columns[0][0]
+    # An empty first cell is the name of an index, or else a missing value.
+    has_nameless_index = not columns[0][0] and (not strict or _are_row_names(columns[0][1:]))
     if has_nameless_index:
         return True
     if not heads or not all(map(looks_numeric, heads)):
