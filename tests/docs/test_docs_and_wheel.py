@@ -68,16 +68,16 @@ def test_page(cli, no_figures, page):
                 words = shlex.split(line.replace("\\$", "$"), comments=True)
                 cli(*words if page.name == "continuing.md" else shrunk(words))  # its steps name each other
     if page.name == "own-code.md":
-        trials = rows("verdict/results.csv")
+        trials = rows("variant/results.csv")
         assert {row["optimizer"] for row in trials} == {"adamw", "muon", "even_muon"}
         assert {row["optimizer"] for row in trials if row["phase"] == "tune"} == {"even_muon"}
         for name, options in (("even_muon", ["optimizer.evenness=0"]), ("muon", [])):
             cli(*TINY_GPT, f"optimizer={name}", *options, "train.precision=float64", f"out={name}")
         torch.testing.assert_close(weights("even_muon"), weights("muon"), rtol=0, atol=1e-3)
     if page.name == "own-data.md":
-        assert sorted(row["optimizer"] for row in rows("verdict/comparison.csv")) == ["adamw", "muon"]
-        assert {row["status"] for row in rows("verdict/results.csv")} == {"completed"}
-        assert {"0.1.running_mean", "5.weight"} < weights("verdict/0").keys()
+        assert sorted(row["optimizer"] for row in rows("on_shapes/comparison.csv")) == ["adamw", "muon"]
+        assert {row["status"] for row in rows("on_shapes/results.csv")} == {"completed"}
+        assert {"0.1.running_mean", "5.weight"} < weights("on_shapes/0").keys()
     for target, heading in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", text):
         linked = page.parent / target if target else page
         assert linked.exists(), target
