@@ -53,8 +53,8 @@ def scores(standings, workloads):
 def loss_of(candidate):
     score = candidate.score
     decimals = 3 if score.mean > 0.2 else 4
-    mean = f"{score.mean:.{decimals}f}"
-    return f"{f'**{mean}**' if candidate.is_a_win else mean} ± {score.high - score.mean:.{decimals}f}"
+    mean, margin = f"{score.mean:.{decimals}f}", f"{score.high - score.mean:.{decimals}f}"
+    return f"**{mean}** ± {margin}" if candidate.is_a_win else f"{mean} ± {margin}"
 
 
 def speedup_of(standing):

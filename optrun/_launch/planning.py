@@ -4,13 +4,13 @@ The decisions depend on the configuration and the machine, never on timing or on
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from optrun._data import Datasets
 from optrun._launch import machine
 from optrun._launch.runner_choice import RunnerChoice, suits_flat
 from optrun._spec.spec import TrialSpec
-from optrun._store.plan import StackPlan
+from optrun._store.plan import PlannedComparison, StackPlan
 
 # Below this much work, starting worker processes costs more than it saves.
 PARALLEL_SECONDS = 1.0
@@ -33,12 +33,9 @@ def plan_stacks(
     numbers: Sequence[int],
     datasets: Datasets,
     is_local: bool,
-    newcomers: Collection[int] = (),
+    comparison: PlannedComparison | None = None,
 ) -> tuple[list[StackPlan], list[str]]:
-    """Return the stacks of the trials with these numbers, and notes for the user.
-
-    `newcomers` are the candidates that are tuned while their rivals take their values from `settings`.
-    """
+    """Return the stacks of the trials with these numbers, and notes for the user."""
     alike: dict[str, list[int]] = {}
     for number in numbers:
         alike.setdefault(_stack_key(specs[number]), []).append(number)
@@ -52,6 +49,7 @@ def plan_stacks(
     choices = [RunnerChoice([specs[number] for number in members], datasets, is_local) for members in groups]
     seconds = [choice.cost.seconds(choice.count) for choice in choices]
     total = sum(seconds)
+    newcomers = comparison.newcomers if comparison else []
     stacks, notes = [], []
     for members, choice, group_seconds in zip(groups, choices, seconds, strict=True):
         is_newcomer = choice.spec.planned.candidate in newcomers

@@ -1,12 +1,12 @@
 """What the user should know of a study's first trials, before they train and beside their results."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
 
+from optrun._analysis.keys import grouped
 from optrun._config.continuing import about_changes
 from optrun._config.draft import Draft
 from optrun._models.size import FLOAT_BYTES
@@ -39,12 +39,11 @@ def about_examples_seen(specs: Sequence[TrialSpec]) -> list[str]:
 
 def about_changes_from_parents(drafts: Sequence[Draft], specs: Sequence[TrialSpec]) -> list[str]:
     """Return a note for each of the first few parents. `drafts` has the origin of each spec."""
-    parents = {draft.parent.word: draft.parent for draft in drafts if draft.parent}
-    children = defaultdict(list)
-    for draft, spec in zip(drafts, specs, strict=True):
-        if draft.parent:
-            children[draft.parent.word].append(spec.planned)
-    notes = (about_changes(parents[word], children[word]) for word in islice(parents, _MOST_PARENTS))
+    pairs = [(draft.parent, spec.planned) for draft, spec in zip(drafts, specs, strict=True) if draft.parent]
+    notes = []
+    for family in islice(grouped(pairs, lambda pair: pair[0].word), _MOST_PARENTS):
+        parents, children = zip(*family, strict=True)
+        notes.append(about_changes(parents[0], children))
     return list(filter(None, notes))
 
 

@@ -46,9 +46,8 @@ def start(arguments: Arguments, listener: Listener, is_comparison: bool = False)
         earlier, numbers = reuse.Reuse(reused_paths, watch.present), range(len(trials))
         found = earlier.find(trials, numbers)
         to_train = [number for number in numbers if number not in found]
-        newcomers = first.comparison.newcomers if first.comparison else ()
         stacks, notes = planning.plan_stacks(
-            first.specs, to_train, maker.datasets, cluster.is_local, newcomers
+            first.specs, to_train, maker.datasets, cluster.is_local, first.comparison
         )
         if reused_paths and not found:
             notes.append(f"None of these trials can be reused: {earlier.why_none(trials)}.")
@@ -148,8 +147,9 @@ def _place_trials(
         reuse.copy(source, folder, number, run.specs[number].kept_steps)
     if not (to_train := [number for number in waiting if number not in found]):
         return []
-    newcomers = plan.comparison.newcomers if plan.comparison else ()
-    stacks, notes = planning.plan_stacks(run.specs, to_train, run.datasets, plan.cluster.is_local, newcomers)
+    stacks, notes = planning.plan_stacks(
+        run.specs, to_train, run.datasets, plan.cluster.is_local, plan.comparison
+    )
     plan.stacks += stacks
     folder.save_plan()
     for note in notes:
